@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := engine graph migrations planner sql
+COMPILED := $(shell find $(FOLDERS) -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: install demo test lint types clean
+
+install: .venv/built
+
+demo: install
+	$(BIN)/joinfit demo
+
+test: install
+	$(BIN)/pytest
+
+lint: .venv/pinned
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy does not follow the mapping of folders into one package, so it is shown a tree of links.
+types: install
+	rm -rf build/mypy && mkdir -p build/mypy/joinfit
+	ln -s $(abspath $(FOLDERS) $(wildcard package/joinfit/*.py)) build/mypy/joinfit
+	$(BIN)/mypy
+
+clean:
+	rm -rf .venv build
+
+.venv/pinned: requirements/dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv/built: .venv/pinned pyproject.toml CMakeLists.txt $(COMPILED)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@

@@ -1,0 +1,74 @@
+"""One run of training, as a model type sees it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import psutil
+
+from joinfit.engine.progress import Progress
+from joinfit.engine.record import Record
+from joinfit.errors import Timeout
+from joinfit.sql.session import Session
+from joinfit.sql.snapshot import Snapshot, read_snapshot
+
+T = TypeVar("T")
+
+
+@dataclass
+class Job:
+    """A query with checked options, and the means to read it and to report."""
+
+    session: Session
+    query: str  # one SELECT, with no closing semicolon
+    options: dict[str, Any]  # every option of the model type, defaults filled in
+    load_record: Callable[[str], Record]  # a stored model, by name
+    progress: Progress = field(default_factory=Progress)
+    notices: list[str] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def memory_limit(self) -> int:
+        return int(self.options["memory_limit"] or psutil.virtual_memory().available // 2)
+
+    @property
+    def deadline(self) -> float | None:
+        timeout = self.options["timeout"]
+        return None if timeout is None else self.started + timeout
+
+    def read(self, work: Callable[[Snapshot], T]) -> T:
+        """Run `work` in one snapshot. It may be run again if a standby ends the transaction."""
+        return read_snapshot(
+            self.session,
+            work,
+            max_connections=self.options["max_connections"],
+            deadline=self.deadline,
+        )
+
+    @contextmanager
+    def stage(self, name: str, total: int | None = None) -> Iterator[None]:
+        """Report and time a stage."""
+        self._check_deadline()
+        self.progress.stage(name, total)
+        start = time.monotonic()
+        yield
+        self.timings[name] = self.timings.get(name, 0.0) + time.monotonic() - start
+
+    def advance(self, units: int = 1) -> None:
+        """Report work done in the current stage. A job past its timeout stops here."""
+        self._check_deadline()
+        self.progress.advance(units)
+
+    def notice(self, text: str) -> None:
+        """Tell the user something about the data, now and in the model's record."""
+        if text not in self.notices:
+            self.notices.append(text)
+            self.progress.notice(text)
+
+    def _check_deadline(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise Timeout(f"the job ran past its timeout of {self.options['timeout']:g} s")

@@ -1,0 +1,15 @@
+"""The model types. Each is imported when it is first asked for, so tables need no Torch."""
+
+from pkgutil import resolve_name
+
+from joinfit.engine.models.base import Model
+
+MODEL_TYPES = {
+    "linear_reg": "joinfit.engine.models.linear:LinearRegression",
+    "node_embedding": "joinfit.engine.models.graph:NodeEmbedding",
+}
+
+
+def model_class(model_type: str) -> type[Model]:
+    found: type[Model] = resolve_name(MODEL_TYPES[model_type])
+    return found

@@ -1,0 +1,33 @@
+"""What every model type provides, and what every trained model offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from joinfit.engine.job import Job
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.sql.session import Session
+
+
+class Model(ABC):
+    """A trained model. A subclass is a model type."""
+
+    OPTIONS: ClassVar[tuple[Option, ...]]  # the type's own, beside COMMON_OPTIONS
+
+    def __init__(self, record: Record, session: Session) -> None:
+        self.record = record
+        self._session = session
+
+    @classmethod
+    @abstractmethod
+    def train(cls, job: Job) -> Record:
+        """Fit a model, and return the fields of its record that the model type fills in."""
+
+    @classmethod
+    @abstractmethod
+    def explain(cls, job: Job) -> str:
+        """Say what `train` would do, without doing it."""
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self.record.metrics

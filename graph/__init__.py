@@ -1,0 +1,1 @@
+"""Relational ERM: adjacency, samplers, Torch models and their trainer."""

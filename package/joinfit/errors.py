@@ -1,0 +1,49 @@
+"""Every error that joinfit raises on purpose."""
+
+
+class Error(Exception):
+    """The base of all joinfit errors. Its message is complete, and fit to show to a user."""
+
+
+class ConnectionFailed(Error):
+    """The server cannot be reached, or the connection to it was lost."""
+
+
+class QueryError(Error):
+    """PostgreSQL refused a statement, or the query is not one that a model can be trained on."""
+
+    def __init__(self, message: str, sqlstate: str | None = None) -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+
+
+class StatementError(Error):
+    """A CREATE MODEL, EXPLAIN or DROP MODEL statement is malformed."""
+
+
+class OptionError(Error):
+    """An option is unknown, missing, or has a value that it cannot take."""
+
+
+class DataError(Error):
+    """The rows admit no model: there are none, or they hold NaN, infinity or a bad weight."""
+
+
+class LimitError(Error):
+    """The job is past a stated limit. The message gives the way out."""
+
+
+class TrainingError(Error):
+    """Fitting failed: it diverged, or the problem is too ill-conditioned."""
+
+
+class RegistryError(Error):
+    """A model cannot be stored, found or dropped."""
+
+
+class Timeout(Error):
+    """The job ran past its `timeout`."""
+
+
+class MissingDependency(Error):
+    """The job needs an optional package. The message names the extra that brings it."""

@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: sessions, snapshots, the catalog, and bulk reads."""
