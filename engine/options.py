@@ -1,8 +1,20 @@
 """Options as data, checked in one place."""
 
-from collections.abc import Iterable, Mapping
+import datetime
+import difflib
+import math
+import numbers
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
+
+import numpy as np
+
+from joinfit.engine.statements.query import one_select
+from joinfit.errors import OptionError, QueryError
 
 Kind = Literal[
     "bool",
@@ -42,5 +54,129 @@ COMMON_OPTIONS = (
 
 
 def check_options(given: Mapping[str, Any], declared: Iterable[Option]) -> dict[str, Any]:
-    """The value of every declared option, as plain data."""
-    return {option.name: given.get(option.name, option.default) for option in declared}
+    """The value of every declared option, as plain data. Of two with one name, the later counts."""
+    options = {option.name: option for option in declared}
+    values = lowered(given)
+    for name in values:
+        if name not in options:
+            raise OptionError(f"unknown option {name!r}: {suggestion(name, options)}")
+    return {name: check_option(option, values.get(name)) for name, option in options.items()}
+
+
+def check_option(option: Option, given: object) -> Any:
+    """One option's value, as plain data."""
+    if given is None:
+        return list(option.default) if isinstance(option.default, tuple) else option.default
+    read, expected = _READERS[option.kind]
+    try:
+        value = read(given.item() if isinstance(given, np.generic) else given)
+    except QueryError as error:
+        raise OptionError(f"option {option.name}: {error}") from None
+    except (TypeError, ValueError, OverflowError):
+        raise OptionError(f"option {option.name} must be {expected}, not {given!r}") from None
+    if option.choices:
+        value = value.lower()
+        if value not in option.choices:
+            raise OptionError(
+                f"unknown {option.name} {given!r}: {suggestion(value, option.choices)}"
+            )
+    for words, bound, holds in (
+        ("at least", option.at_least, operator.ge),
+        ("above", option.above, operator.gt),
+        ("at most", option.at_most, operator.le),
+        ("below", option.below, operator.lt),
+    ):
+        if bound is not None and not holds(value, bound):
+            raise OptionError(f"option {option.name} must be {words} {bound}, not {given!r}")
+    return value
+
+
+def lowered(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options under their names in lower case."""
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        if name.lower() in values:
+            raise OptionError(f"option {name.lower()} is given twice")
+        values[name.lower()] = value
+    return values
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(names)}"
+
+
+def _bool(given: Any) -> bool:
+    if not isinstance(given, bool):
+        raise TypeError
+    return given
+
+
+def _float(given: Any) -> float:
+    if isinstance(given, bool) or not isinstance(given, numbers.Real | Decimal):
+        raise TypeError
+    if not math.isfinite(given):
+        raise ValueError
+    return float(given)
+
+
+def _int(given: Any) -> int:
+    if not _float(given).is_integer():
+        raise ValueError
+    return int(given)
+
+
+def _text(given: Any) -> str:
+    if not isinstance(given, str) or "\0" in given:
+        raise TypeError
+    return given.encode().decode()  # refuses lone surrogates, and drops any subclass
+
+
+def _names(given: Any) -> list[str]:
+    return list(dict.fromkeys(map(_text, [given] if isinstance(given, str) else given)))
+
+
+def _value(given: Any) -> str | int | float:
+    if isinstance(given, datetime.date):
+        return given.isoformat()
+    if isinstance(given, str):
+        return _text(given)
+    number = _float(given)
+    if isinstance(given, Decimal):
+        return str(given)
+    return given if isinstance(given, int) else number
+
+
+def _quantity(given: Any, units: Mapping[str, float]) -> float:
+    if not isinstance(given, str):
+        return _float(given)
+    match = re.fullmatch(r"\s*([-0-9.]+)\s*([a-z]*)\s*", given.lower())
+    if not match or match[2] not in units:
+        raise ValueError
+    return _float(float(match[1]) * units[match[2]])
+
+
+# PostgreSQL's units for its own settings, in which a kB is 1024 bytes.
+_BYTES = {"": 1, "b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30, "tb": 2**40}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
+
+_READERS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
+    "bool": (_bool, "true or false"),
+    "int": (_int, "a whole number"),
+    "float": (_float, "a finite number"),
+    "text": (_text, "text"),
+    "names": (_names, "a column name or a list of them"),
+    "query": (one_select, "a SELECT"),
+    "bytes": (
+        lambda given: int(_quantity(given, _BYTES)),
+        "a number of bytes, or text such as '2GB' (kB, MB, GB, TB)",
+    ),
+    "seconds": (
+        lambda given: _quantity(given, _SECONDS),
+        "a number of seconds, or text such as '5min' (ms, s, min, h, d)",
+    ),
+    "value": (_value, "text, a number or a date"),
+}

@@ -4,6 +4,8 @@
 class Error(Exception):
     """The base of all joinfit errors. Its message is complete, and fit to show to a user."""
 
+    line: int | None = None  # of the script that was being run, if one was
+
 
 class ConnectionFailed(Error):
     """The server cannot be reached, or the connection to it was lost."""

@@ -1,0 +1,112 @@
+"""PostgreSQL's lexical rules, as far as they decide where a statement ends.
+
+A statement is sent as the user wrote it, so these must be the server's rules and no looser.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from joinfit.errors import StatementError
+
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f])"
+_TOKEN = re.compile(
+    rf"""
+      (?P<blank>   [ \t\n\r\f\v]+ | --[^\n\r]* )
+    | (?P<comment> /\* )
+    | (?P<string>  [eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+'
+                 | (?P<tag>\$(?:{_LETTER}(?:{_LETTER}|[0-9])*+)?\$) .*? (?P=tag) )
+    | (?P<quoted>  "(?:[^"]|"")*+" )
+    | (?P<unclosed> [eE]?' | " | \$(?:{_LETTER}(?:{_LETTER}|[0-9])*+)?\$ )
+    | (?P<word>    {_LETTER}(?:{_LETTER}|[0-9$])*+ )
+    | (?P<number>  (?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)? )
+    | (?P<symbol>  . )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Token(NamedTuple):
+    kind: str  # word, quoted, string, number or symbol
+    text: str
+    start: int
+    line: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def key(self) -> str:
+        """What to compare with a keyword in capitals, or with a symbol."""
+        return self.text.upper() if self.kind == "word" else self.text
+
+
+def malformed(message: str, line: int) -> StatementError:
+    error = StatementError(message)
+    error.line = line
+    return error
+
+
+def line_at(text: str, position: int) -> int:
+    return 1 + text.count("\n", 0, position)
+
+
+def tokens(text: str) -> Iterator[Token]:
+    """The tokens of `text`, without blanks and comments."""
+    if found := _UNSENDABLE.search(text):
+        message = f"SQL cannot hold the character U+{ord(found[0]):04X}: is the text UTF-8?"
+        raise malformed(message, line_at(text, found.start()))
+    start, line = 0, 1
+    while match := _TOKEN.match(text, start):
+        kind, end = str(match.lastgroup), match.end()
+        if kind == "unclosed":
+            raise malformed(f"the quote {match[0]} is never closed", line)
+        if kind == "comment":
+            end = _comment_end(text, start, line)
+        elif kind != "blank":
+            yield Token(kind, match[0], start, line)
+        line += text.count("\n", start, end)
+        start = end
+
+
+def statements(text: str) -> Iterator[list[Token]]:
+    """The tokens of each statement, without its closing semicolon."""
+    current: list[Token] = []
+    parentheses: list[Token] = []
+    blocks = 0  # a function's BEGIN ATOMIC body holds semicolons, and a CASE in it has its own END
+    for token in tokens(text):
+        key = token.key
+        if key == ";" and not parentheses and not blocks:
+            if current:
+                yield current
+            current = []
+            continue
+        if key == "(":
+            parentheses.append(token)
+        elif key == ")":
+            if not parentheses:
+                raise malformed("a closing parenthesis has no opening one", token.line)
+            parentheses.pop()
+        elif (
+            key == "ATOMIC" and current and (current[0].key, current[-1].key) == ("CREATE", "BEGIN")
+        ):
+            blocks += 1
+        elif blocks and key in ("CASE", "END") and current[-1].key not in (".", "AS"):
+            blocks += 1 if key == "CASE" else -1
+        current.append(token)
+    if parentheses:
+        raise malformed("a parenthesis is never closed", parentheses[-1].line)
+    if current:
+        yield current
+
+
+def _comment_end(text: str, start: int, line: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(text, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    raise malformed("the comment /* is never closed", line)
