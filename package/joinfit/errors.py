@@ -49,3 +49,7 @@ class Timeout(Error):
 
 class MissingDependency(Error):
     """The job needs an optional package. The message names the extra that brings it."""
+
+
+class ServerError(Error):
+    """The embedded PostgreSQL server cannot be started or stopped."""
