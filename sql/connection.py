@@ -1,31 +1,65 @@
 """Opening connections, and turning the driver's errors into joinfit's."""
 
+import os
+import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from joinfit.errors import ConnectionFailed, QueryError
+from joinfit.errors import ConnectionFailed, Error, QueryError
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
+CONNECT_TIMEOUT = 10  # seconds, unless the DSN or PGCONNECT_TIMEOUT gives another
+
+# It quotes nothing, because any part of a string that was not understood may be the password.
+_MALFORMED = (
+    "the connection string is malformed: write postgresql://user:password@host:port/database,"
+    " with any @ / % or space in the password percent-encoded, or host=... dbname=... user=..."
+)
+_STRAY_AT_SIGN = re.compile(r"\w+://(?:[^@/]*@)?+[^?]*@")
+_SERVER_GONE = ("57P01", "57P02", "57P03", "57P04", "57P05", "25P03")
+_EXCERPT = re.compile(r"^(LINE \d+: )(.*)\n( *\^)$", re.MULTILINE)
+
 
 def conninfo_of(target: object) -> str:
-    """The libpq connection string for a DSN or URL. None leaves it to the PG* variables."""
-    return "" if target is None else str(target)
+    """The libpq connection string for a DSN, a URL, or a SQLAlchemy URL or Engine.
+
+    None leaves it to the PG* variables.
+    """
+    if target is None or isinstance(target, str):
+        return _checked(target or "")
+    # Whoever holds one of SQLAlchemy's objects has imported it, and nobody else should pay to.
+    if sqlalchemy := sys.modules.get("sqlalchemy"):
+        if isinstance(target, sqlalchemy.URL):
+            return _url_conninfo(target)
+        if isinstance(target, sqlalchemy.Engine):
+            return _engine_conninfo(target)
+    raise ConnectionFailed(
+        f"cannot connect to a {type(target).__name__}:"
+        " give a DSN, a URL, or a SQLAlchemy URL or Engine"
+    )
 
 
 def open_connection(conninfo: str) -> Connection:
     """Connect in autocommit mode, without the prepared statements that poolers cannot follow."""
-    with translated_errors():
+    timeout = conninfo_to_dict(conninfo).get("connect_timeout")
+    try:
         return psycopg.connect(
             conninfo,
             autocommit=True,
             prepare_threshold=None,
             client_encoding="UTF8",
             fallback_application_name="joinfit",
+            connect_timeout=timeout or os.environ.get("PGCONNECT_TIMEOUT") or CONNECT_TIMEOUT,
         )
+    except (psycopg.Error, UnicodeError) as error:
+        reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
+        raise ConnectionFailed(f"cannot connect to PostgreSQL: {reason}") from None
 
 
 @contextmanager
@@ -34,6 +68,72 @@ def translated_errors() -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        if error.sqlstate is None:
-            raise ConnectionFailed(str(error)) from None
-        raise QueryError(str(error), error.sqlstate) from None
+        raise _translated(error) from None
+
+
+def _translated(error: psycopg.Error) -> Error:
+    report = error.diag
+    message = report.message_primary or str(error).partition("\n")[0]
+    lost = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
+    if lost or error.sqlstate in _SERVER_GONE:
+        return ConnectionFailed(f"the connection to PostgreSQL was lost: {message}")
+    lines = [message]
+    if excerpt := _EXCERPT.search(str(error)):
+        # Its line number is dropped: it counts in the SQL that was sent, not in the user's.
+        lines += [f"  {excerpt[2]}", f"  {excerpt[3][len(excerpt[1]) :]}"]
+    for heading, text in (("DETAIL", report.message_detail), ("HINT", report.message_hint)):
+        if text:
+            lines.append(f"{heading}: {text}")
+    return QueryError("\n".join(lines), error.sqlstate, int(report.statement_position or 0))
+
+
+def _checked(dsn: str) -> str:
+    """A DSN that libpq reads as it was meant, so that its messages cannot hold the password."""
+    dsn = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", dsn.strip())
+    try:
+        values = {name: str(value) for name, value in conninfo_to_dict(dsn).items()}
+    except (psycopg.Error, UnicodeError):
+        raise ConnectionFailed(_MALFORMED) from None
+    shown = " ".join(value for name, value in values.items() if "password" not in name)
+    if (
+        _STRAY_AT_SIGN.match(dsn)
+        or re.search(r"(?i)(password|pwd)=|://", shown)
+        or not re.fullmatch(r"[0-9,]*", values.get("port", ""))
+    ):
+        raise ConnectionFailed(_MALFORMED)
+    return dsn
+
+
+def _url_conninfo(url: Any) -> str:
+    if url.get_backend_name() != "postgresql":
+        raise ConnectionFailed(f"joinfit needs PostgreSQL, not {url.get_backend_name()}")
+    values = url.translate_connect_args(username="user", database="dbname")
+    values.update({name: ",".join(given) for name, given in url.normalized_query.items()})
+    try:
+        return _checked(make_conninfo(**values))
+    except psycopg.Error:
+        raise ConnectionFailed(_MALFORMED) from None
+
+
+def _engine_conninfo(engine: Any) -> str:
+    """Ask one of the engine's connections, as its URL omits `connect_args` and any SET."""
+    if engine.driver not in ("psycopg", "psycopg2"):
+        return _url_conninfo(engine.url)
+    try:
+        with closing(engine.raw_connection()) as pooled:
+            info, cursor = pooled.driver_connection.info, pooled.cursor()
+            values = info.get_parameters() if engine.driver == "psycopg" else info.dsn_parameters
+            cursor.execute(
+                "SELECT name, setting FROM pg_settings WHERE source = 'session'"
+                " UNION ALL SELECT 'role', current_user WHERE current_user <> session_user"
+            )
+            settings = [f"-c{name}={value}" for name, value in cursor.fetchall()]
+            options = [
+                values.get("options", ""),
+                *(re.sub(r"[\\ ]", r"\\\g<0>", s) for s in settings),
+            ]
+            values = {**values, "password": info.password, "options": " ".join(options).strip()}
+    except (engine.dialect.dbapi.Error, sys.modules["sqlalchemy"].exc.SQLAlchemyError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ConnectionFailed(f"the engine cannot connect to PostgreSQL: {reason}") from None
+    return make_conninfo(**{name: value for name, value in values.items() if value})

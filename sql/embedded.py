@@ -33,7 +33,7 @@ class Server:
         self._sockets = self.folder / "run"
         self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self.dsn = make_conninfo(
-            host=str(self._sockets), port=_PORT, user="joinfit", dbname="postgres"
+            host=str(self._sockets), port=_PORT, user="postgres", dbname="postgres"
         )
         self._make_folders()
 
@@ -57,7 +57,7 @@ class Server:
     def start(self, settings: Mapping[str, str] | None = None) -> None:
         """Start the server, unless it is running. The first start creates its data."""
         if not (self.data / "PG_VERSION").exists():
-            self.run("initdb", "-U", "joinfit", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
+            self.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
         elif self.running:
             return
         values = {

@@ -14,9 +14,10 @@ class ConnectionFailed(Error):
 class QueryError(Error):
     """PostgreSQL refused a statement, or the query is not one that a model can be trained on."""
 
-    def __init__(self, message: str, sqlstate: str | None = None) -> None:
+    def __init__(self, message: str, sqlstate: str | None = None, position: int = 0) -> None:
         super().__init__(message)
         self.sqlstate = sqlstate
+        self.position = position  # of the fault in the statement, from 1; 0 if it has no place
 
 
 class StatementError(Error):
