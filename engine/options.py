@@ -26,6 +26,7 @@ Kind = Literal[
     "bytes",  # a number of bytes, or text such as '2GB'
     "seconds",  # a number of seconds, or text such as '5min'
     "value",  # a constant that PostgreSQL will read: text, a number or a date
+    "python",  # a class or function, or else one of `choices`
 ]
 
 
@@ -54,7 +55,7 @@ COMMON_OPTIONS = (
 
 
 def check_options(given: Mapping[str, Any], declared: Iterable[Option]) -> dict[str, Any]:
-    """The value of every declared option, as plain data. Of two with one name, the later counts."""
+    """The value of every declared option. Of two with one name, the later counts."""
     options = {option.name: option for option in declared}
     values = lowered(given)
     for name in values:
@@ -64,9 +65,13 @@ def check_options(given: Mapping[str, Any], declared: Iterable[Option]) -> dict[
 
 
 def check_option(option: Option, given: object) -> Any:
-    """One option's value, as plain data."""
+    """One option's value: plain data, unless it is the user's own code."""
     if given is None:
         return list(option.default) if isinstance(option.default, tuple) else option.default
+    if option.kind == "python" and callable(given):
+        return given
+    if option.kind == "python" and not option.choices:
+        raise OptionError(f"option {option.name} takes a class or function, given from Python")
     read, expected = _READERS[option.kind]
     try:
         value = read(given.item() if isinstance(given, np.generic) else given)
@@ -89,6 +94,14 @@ def check_option(option: Option, given: object) -> Any:
         if bound is not None and not holds(value, bound):
             raise OptionError(f"option {option.name} must be {words} {bound}, not {given!r}")
     return value
+
+
+def recorded(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked options as a record keeps them. Code is only named, and never imported again."""
+    return {
+        name: getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
+        for name, value in options.items()
+    }
 
 
 def lowered(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,5 +191,6 @@ _READERS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
         lambda given: _quantity(given, _SECONDS),
         "a number of seconds, or text such as '5min' (ms, s, min, h, d)",
     ),
+    "python": (_text, "text, or a class or function"),
     "value": (_value, "text, a number or a date"),
 }

@@ -13,6 +13,7 @@ from joinfit.engine.options import (
     check_option,
     check_options,
     lowered,
+    recorded,
     suggestion,
 )
 from joinfit.engine.progress import Progress
@@ -59,7 +60,7 @@ class Training:
             model_class(self.model_type).train(job),
             model_type=self.model_type,
             query=self.query,
-            options=job.options,
+            options=recorded(job.options),
             notices=job.notices,
             timings=dict(job.timings),
         )
