@@ -1,0 +1,1 @@
+"""Ridge regression over joins held in PostgreSQL: joinfit beside its peers."""
