@@ -1,12 +1,15 @@
-"""From a query and the user's options to a job, and from a job to a model's record."""
+"""From a query and the user's options to a job, and from a job to a stored model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from psycopg.pq import TransactionStatus
+
 from joinfit.engine.job import Job
 from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.models.base import Model
 from joinfit.engine.options import (
     COMMON_OPTIONS,
     Option,
@@ -18,8 +21,9 @@ from joinfit.engine.options import (
 )
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
+from joinfit.engine.registry import Registry, check_name
 from joinfit.engine.statements.query import one_select
-from joinfit.errors import LimitError, OptionError
+from joinfit.errors import LimitError, OptionError, RegistryError, StatementError
 from joinfit.sql.session import Session
 
 
@@ -42,28 +46,63 @@ class Training:
         declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
         return cls(model_type, select, check_options(options, declared))
 
+
+class Trainer:
+    """Trains, explains, loads and drops models on one session, for the API and for scripts."""
+
+    def __init__(self, session: Session, progress: Progress) -> None:
+        self.session = session
+        self.progress = progress
+        self.registry = Registry(session)
+
+    def train(self, name: str | None, training: Training, *, overwrite: bool) -> Model:
+        with self._job(training) as job:
+            if name is not None:
+                self.registry.check_can_store(check_name(name), overwrite=overwrite)
+            record = replace(
+                model_class(training.model_type).train(job),
+                model_type=training.model_type,
+                query=training.query,
+                options=recorded(job.options),
+                notices=job.notices,
+                timings=job.timings,
+            )
+            if name is not None:
+                self.progress.stage("storing")
+                record = self.registry.store(name, record, overwrite=overwrite)
+        return self._model(record)
+
+    def explain(self, training: Training) -> str:
+        with self._job(training) as job:
+            return model_class(training.model_type).explain(job)
+
+    def load(self, name: str) -> Model:
+        return self._model(self.registry.load(name))
+
+    @property
+    def in_transaction(self) -> bool:
+        with self.session.connection() as connection:
+            return connection.info.transaction_status != TransactionStatus.IDLE
+
+    def _model(self, record: Record) -> Model:
+        if record.model_type not in MODEL_TYPES:
+            raise RegistryError(f"this joinfit has no model type {record.model_type!r}: upgrade it")
+        return model_class(record.model_type)(record, self.session)
+
     @contextmanager
-    def job(
-        self, session: Session, load_record: Callable[[str], Record], progress: Progress
-    ) -> Iterator[Job]:
+    def _job(self, training: Training) -> Iterator[Job]:
+        if self.in_transaction:
+            raise StatementError(
+                "a model cannot be trained or explained inside a transaction, because it is read"
+                " in a snapshot of its own: COMMIT first"
+            )
         try:
-            yield Job(session, self.query, dict(self.options), load_record, progress)
+            yield Job(
+                self.session, training.query, training.options, self.registry.load, self.progress
+            )
         except MemoryError:
             raise LimitError(
                 "out of memory: lower memory_limit, or train a smaller model"
             ) from None
         finally:
-            progress.close()
-
-    def run(self, job: Job) -> Record:
-        return replace(
-            model_class(self.model_type).train(job),
-            model_type=self.model_type,
-            query=self.query,
-            options=recorded(job.options),
-            notices=job.notices,
-            timings=dict(job.timings),
-        )
-
-    def explain(self, job: Job) -> str:
-        return model_class(self.model_type).explain(job)
+            self.progress.close()

@@ -28,6 +28,22 @@ class Model(ABC):
     def explain(cls, job: Job) -> str:
         """Say what `train` would do, without doing it."""
 
+    def __repr__(self) -> str:
+        stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"
+        return f"<{self.record.model_type} model, {stored}>"
+
+    @property
+    def name(self) -> str | None:
+        return self.record.name
+
+    @property
+    def version(self) -> int | None:
+        return self.record.version
+
+    @property
+    def notices(self) -> list[str]:
+        return self.record.notices
+
     @property
     def metrics(self) -> dict[str, Any]:
         return self.record.metrics

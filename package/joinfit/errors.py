@@ -44,6 +44,10 @@ class RegistryError(Error):
     """A model cannot be stored, found or dropped."""
 
 
+class ModelExists(RegistryError):
+    """The name is taken, and the job did not ask to replace the model."""
+
+
 class Timeout(Error):
     """The job ran past its `timeout`."""
 

@@ -1,0 +1,144 @@
+"""Writing and reading the large parts of a record: weights, vertices and arrays.
+
+PostgreSQL refuses COPY into a table under row-level security, so a block of rows travels as one
+parameter for each column, and an INSERT takes them apart.
+"""
+
+import json
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import Cursor, RawCursor, pq
+from psycopg.adapt import Dumper
+from psycopg.postgres import types
+
+from joinfit.engine.record import Record, Vertices, Weight
+from joinfit.errors import RegistryError, TrainingError
+from joinfit.sql.connection import Connection
+
+_BLOCK_ROWS = 2**13
+_BLOCK_BYTES = 2**22
+_ARRAY_HEADER = struct.Struct(">5i")  # dimensions, any NULL, element type, length, lower bound
+
+_INSERT_WEIGHTS = """
+INSERT INTO joinfit.model_weight (version_id, position, feature, category, weight)
+SELECT $1, $2::bigint + i - 1, feature, category, weight
+FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json),
+                unnest($5::float8[])) WITH ORDINALITY AS block (feature, category, weight, i)
+"""
+_INSERT_VERTICES = """
+INSERT INTO joinfit.model_vertex (version_id, position, vertex, side, embedding)
+SELECT $1, $2::bigint + i - 1, vertex, side, ($5::real[])[(i - 1) * $6 + 1 : i * $6]
+FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json))
+     WITH ORDINALITY AS block (vertex, side, i)
+"""
+_INSERT_CHUNK = """
+INSERT INTO joinfit.model_array (version_id, name, start, dtype, shape, chunk)
+VALUES ($1, $2, $3, $4, $5, $6)
+"""
+
+
+def write_parts(connection: Connection, version_id: int, record: Record) -> None:
+    cursor = RawCursor(connection)
+    cursor.adapters.register_dumper(np.ndarray, _FloatArrayDumper)
+    for start in range(0, len(record.weights), _BLOCK_ROWS):
+        features, categories, weights = zip(
+            *record.weights[start : start + _BLOCK_ROWS], strict=True
+        )
+        block = _texts(features), _texts(categories), np.array(weights, np.float64)
+        cursor.execute(_INSERT_WEIGHTS, (version_id, start, *block))
+    if vertices := record.vertices:
+        dim = vertices.vectors.shape[1]
+        step = max(1, _BLOCK_BYTES // (8 * dim))
+        for start in range(0, len(vertices.ids), step):
+            rows = slice(start, start + step)
+            sides = _texts(vertices.sides[rows] if vertices.sides else [])
+            block = _texts(vertices.ids[rows]), sides, vertices.vectors[rows].astype(np.float32)
+            cursor.execute(_INSERT_VERTICES, (version_id, start, *block, dim))
+    for name, array in record.arrays.items():
+        dtype = _number_type(name, array.dtype.newbyteorder("<").str)
+        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
+        for start in range(0, max(len(data), 1), _BLOCK_BYTES):
+            chunk = data[start : start + _BLOCK_BYTES]
+            cursor.execute(
+                _INSERT_CHUNK, (version_id, name, start, dtype.str, [*array.shape], chunk)
+            )
+
+
+def read_parts(connection: Connection, version_id: int, record: Record) -> None:
+    cursor = connection.cursor(binary=True)
+    for rows in _blocks(cursor, "feature, category, weight FROM joinfit.model_weight", version_id):
+        record.weights += map(Weight._make, rows)
+    record.vertices = _read_vertices(cursor, version_id)
+    chunks = cursor.stream(
+        "SELECT name, start, dtype, shape, chunk FROM joinfit.model_array WHERE version_id = %s",
+        (version_id,),
+    )
+    with closing(chunks):  # an unfinished stream keeps the connection locked
+        for name, start, dtype, shape, chunk in chunks:
+            if name not in record.arrays:
+                record.arrays[name] = np.zeros(shape, _number_type(name, dtype))
+            record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
+
+
+def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
+    [(last,)] = cursor.execute(
+        "SELECT max(position) FROM joinfit.model_vertex WHERE version_id = %s", (version_id,)
+    )
+    if last is None:
+        return None
+    ids: list[str] = []
+    sides: list[str] = []
+    source = "vertex, side, array_send(embedding) FROM joinfit.model_vertex"
+    for rows in _blocks(cursor, source, version_id):
+        block_ids, block_sides, packed = zip(*rows, strict=True)
+        words = np.frombuffer(b"".join(packed), ">f4").reshape(len(rows), -1)
+        values = words[:, _ARRAY_HEADER.size // 4 + 1 :: 2]  # each comes after its length
+        if not ids:
+            vectors = np.empty((last + 1, values.shape[1]), np.float32)
+        vectors[len(ids) : len(ids) + len(rows)] = values
+        ids += block_ids
+        sides += [] if block_sides[0] is None else map(sys.intern, block_sides)
+    return Vertices(ids, vectors[: len(ids)], sides or None)
+
+
+def _blocks(cursor: Cursor[Any], source: str, version_id: int) -> Iterator[list[Any]]:
+    query = f"SELECT {source} WHERE version_id = %s AND position >= %s AND position < %s ORDER BY position"
+    for start in count(0, _BLOCK_ROWS):
+        rows = cursor.execute(query.encode(), (version_id, start, start + _BLOCK_ROWS)).fetchall()
+        if rows:
+            yield rows
+        if len(rows) < _BLOCK_ROWS:
+            return
+
+
+def _texts(values: Sequence[str | None]) -> str:
+    """As JSON, which C writes and reads: the driver would build a text[] in a Python loop."""
+    return json.dumps(values, ensure_ascii=False)
+
+
+def _number_type(name: str, dtype: str) -> np.dtype[Any]:
+    if dtype[1:2] not in ("b", "i", "u", "f"):
+        raise RegistryError(f"the model's array {name!r} holds {dtype}, which is not a number type")
+    return np.dtype(dtype)
+
+
+class _FloatArrayDumper(Dumper):
+    """Sends an array of floats, flattened, in PostgreSQL's binary form."""
+
+    format = pq.Format.BINARY
+
+    def dump(self, values: NDArray[np.floating]) -> bytes:
+        if not np.isfinite(values).all():
+            raise TrainingError("the model holds NaN or infinity, so it was not stored")
+        size = values.itemsize
+        elements = np.empty(values.size, [("length", ">i4"), ("value", f">f{size}")])
+        elements["length"], elements["value"] = size, values.reshape(-1)
+        header = _ARRAY_HEADER.pack(1, 0, types[f"float{size}"].oid, values.size, 1)
+        return header + elements.tobytes()
