@@ -8,7 +8,7 @@ COMPILED := $(shell find $(FOLDERS) -name '*.pyx' -o -name '*.pxd' -o -name '*.h
 install: .venv/built
 
 demo: install
-	$(BIN)/joinfit demo
+	$(BIN)/joinfit demo --embedded
 
 test: install
 	$(BIN)/pytest

@@ -28,7 +28,7 @@ def load(connection: Connection) -> None:
     """Create and fill the five tables in the current schema."""
     folder = data_folder()
     with connection.transaction():
-        connection.execute(files(__package__).joinpath("flights.sql").read_bytes())
+        connection.execute(files(__package__).joinpath("tables.sql").read_bytes())
         for table, key in _KEYS.items():
             name = f"{table}.csv"
             file = (

@@ -1,10 +1,14 @@
 """A tiny model type, so that the API and the registry are tested apart from any real learning."""
 
+from pathlib import Path
+
 import numpy as np
 
 from joinfit.engine.models.base import Model
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Vertices, Weight
+
+ROOT = Path(__file__).parents[2]  # from where another process can import this module
 
 
 class Mean(Model):

@@ -1,0 +1,107 @@
+"""`joinfit demo`: load real tables, run a job on them, and show what it learned."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.resources import files
+from typing import Any
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from joinfit.engine.commands import connected
+from joinfit.engine.demo import flights
+from joinfit.engine.display import model_text, table
+from joinfit.engine.models.base import Model
+from joinfit.engine.script import run_script
+from joinfit.engine.training import Trainer
+from joinfit.errors import ServerError
+from joinfit.sql.connection import conninfo_of
+from joinfit.sql.embedded import Server, kept_folder
+
+_SCHEMA = "joinfit_demo"
+_AIRCRAFT = "N14228"
+_PG_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE")
+_AIRCRAFT_FACTS = """
+SELECT f.tailnum, mode() WITHIN GROUP (ORDER BY l.name), coalesce(min(p.model), ''),
+       mode() WITHIN GROUP (ORDER BY f.dest)
+FROM flights f JOIN airlines l USING (carrier) LEFT JOIN planes p USING (tailnum)
+WHERE f.tailnum = ANY (%s) GROUP BY 1
+"""
+
+
+def demo(dsn: str | None, embedded: bool, psql: bool) -> None:
+    if psql:
+        _open_psql(Server(kept_folder("demo")))
+        return
+    if embedded or not (dsn or any(map(os.environ.get, _PG_VARIABLES))):
+        server = Server(kept_folder("demo"))
+        with server.started():
+            _tour(server.dsn)
+        advice = f"{_this_program()} demo --psql"
+        print(f"\nThe demo's server has stopped, and its data is kept in {server.folder}.")
+    else:
+        _tour(dsn)
+        advice = shlex.join(["psql", *([_without_password(dsn)] if dsn else [])])
+    print(f"\nTo look around in psql (try: TABLE joinfit.models; \\dt {_SCHEMA}.*), run:\n")
+    print(f"    {advice}")
+
+
+def _tour(dsn: str | None) -> None:
+    job = files(__package__).joinpath("job.sql").read_text(encoding="utf-8")
+    with connected(dsn) as trainer:
+        _load_tables(trainer)
+        _heading("The job")
+        print(job, end="", flush=True)
+        for _, result in run_script(trainer, job):
+            if isinstance(result, Model):
+                _heading(f"The plan of {result.name}")
+                print(f"{result.record.plan}\n\n{model_text(result)}", flush=True)
+        _heading(f"The aircraft nearest to {_AIRCRAFT}, judged only by where they flew")
+        print(_neighbours(trainer))
+
+
+def _load_tables(trainer: Trainer) -> None:
+    with trainer.session.connection() as connection, connection.transaction():
+        [(present,)] = connection.execute("SELECT to_regnamespace(%s) IS NOT NULL", (_SCHEMA,))
+        if not present:
+            trainer.progress.stage(f"loading the nycflights13 tables into schema {_SCHEMA}")
+            connection.execute(f"CREATE SCHEMA {_SCHEMA}; SET LOCAL search_path = {_SCHEMA}")
+            flights.load(connection)
+            trainer.progress.close()
+
+
+def _neighbours(trainer: Trainer) -> str:
+    fleet: Any = trainer.load("demo_fleet")
+    scores = {_AIRCRAFT: 1.0} | {match.vertex: match.score for match in fleet.nearest(_AIRCRAFT, 5)}
+    with trainer.session.connection() as connection:
+        facts = {row[0]: row for row in connection.execute(_AIRCRAFT_FACTS, (list(scores),))}
+    rows = [(*facts[aircraft], f"{score:.3f}") for aircraft, score in scores.items()]
+    return table(("aircraft", "airline", "model", "most often to", "cosine"), rows)
+
+
+def _open_psql(server: Server) -> None:
+    if not any(server.data.iterdir()):
+        raise ServerError("there is no demo database yet: run `joinfit demo --embedded` first")
+    dsn = make_conninfo(server.dsn, options=f"-csearch_path={_SCHEMA},public")
+    with server.started():
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for psql, to cancel a query
+        subprocess.run([server.binaries / "psql", dsn], check=False)
+
+
+def _without_password(dsn: str) -> str:
+    values = conninfo_to_dict(conninfo_of(dsn))
+    return make_conninfo(**{k: str(v) for k, v in values.items() if "password" not in k})
+
+
+def _this_program() -> str:
+    """As the user must type it: `make demo` runs it from an environment that is not active."""
+    found = shutil.which("joinfit")
+    on_path = found is not None and os.path.samefile(found, sys.argv[0])
+    return "joinfit" if on_path else shlex.quote(sys.argv[0])
+
+
+def _heading(text: str) -> None:
+    print(f"\n== {text} ==\n", flush=True)
