@@ -7,6 +7,8 @@ from joinfit.engine.models.base import Model
 MODEL_TYPES = {
     "linear_reg": "joinfit.engine.models.linear:LinearRegression",
     "node_embedding": "joinfit.engine.models.graph:NodeEmbedding",
+    "node_classifier": "joinfit.engine.models.graph:NodeClassifier",
+    "category_embedding": "joinfit.engine.models.graph:CategoryEmbedding",
 }
 
 

@@ -1,0 +1,149 @@
+"""`node_classifier`: vectors, and a head that gives vertices their labels."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from joinfit.engine.job import Job
+from joinfit.engine.models.graph.options import VERTEX_OPTIONS
+from joinfit.engine.models.graph.run import Run
+from joinfit.engine.models.graph.vectors import VectorModel, values_of
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.errors import DataError
+from joinfit.graph.adjacency import Floats, Ints
+from joinfit.graph.labels import Head, fit_head, is_exclusive, label_metrics
+from joinfit.graph.memory import check_memory
+
+_MIN_TO_HOLD_OUT = 500  # labelled vertices, below which none is held out by default
+_CHUNK_CELLS = 2**24
+
+
+class Prediction(NamedTuple):
+    vertex: Any
+    label: Any
+    probability: float
+
+
+class NodeClassifier(VectorModel):
+    OPTIONS = (
+        *VERTEX_OPTIONS,
+        Option("labels", "query"),
+        Option("label_weight", "float", at_least=0, below=1),
+        Option("l2_reg", "float", 1.0, above=0),
+        Option("eval_sampler", "text", "uniform", choices=("uniform", "p_sampling", "walk")),
+    )
+    REQUIRED = "labels"
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        cls._check(job)
+        run = Run(job)
+        tags = run.read_tags("labels")
+        labels, spaces = tags.matrix, run.named.spaces
+        labelled = np.flatnonzero(np.diff(labels.indptr)).astype(np.int32)
+        if labels.shape[1] < 2:
+            raise DataError(f"the only label is {tags.names.ids[0]}, so there is nothing to choose")
+        needed = len(labelled) * (32 * labels.shape[1] + 16 * run.fitter.settings["dim"])
+        what = f"a head for {labels.shape[1]:,} labels on {len(labelled):,} vertices"
+        check_memory(needed, job.memory_limit, what, "use fewer labels")
+
+        problem = run.fitting.Problem(run.named.graph, known=run.known(spaces))
+        simultaneous = run.fitter.settings["label_weight"] > 0
+
+        def embed(shown: Ints) -> Any:
+            given = _only_rows(labels, shown) if simultaneous else None
+            held_out = simultaneous and len(shown) < len(labelled)
+            return run.fitter.fit(replace(problem, labels=given), held_out=held_out)
+
+        def head_on(vectors: Floats, shown: Ints) -> Head:
+            with job.stage("fit head"):
+                truth = labels[shown].toarray()
+                return fit_head(vectors[shown], truth, is_exclusive(labels), job.options["l2_reg"])
+
+        hidden = _hide(run, labelled)
+        shown = np.setdiff1d(labelled, hidden)
+        fit = embed(shown)
+        head = head_on(vectors := fit.learned(), shown)
+        if len(hidden):
+            metrics = label_metrics(head, vectors[hidden], labels[hidden].toarray())
+            run.record.metrics = {"on": f"{len(hidden):,} held-out vertices", **metrics}
+            if job.options["refit"]:
+                fit = embed(labelled) if simultaneous else fit
+                head = head_on(vectors := fit.learned(), labelled)
+
+        run.record.counts |= {"labelled_vertices": len(labelled), "held_out_vertices": len(hidden)}
+        run.record.arrays = {
+            "head_weights": head.weights,
+            "head_biases": head.biases,
+            "label_rates": (labels.sum(axis=0) / len(labelled)).astype(np.float32),
+            "unlabelled": np.setdiff1d(np.arange(tags.side.start, tags.side.stop), labelled),
+        }
+        return run.finish(
+            fit,
+            vectors,
+            spaces,
+            labels=tags.names.ids,
+            label_type=tags.names.type_name,
+            labelled_row=int(labelled[0]),
+            exclusive=head.exclusive,
+            threshold=head.threshold,
+            ids_without_edges=tags.strays,
+        )
+
+    @property
+    def classes(self) -> list[Any]:
+        return values_of(self.record.parameters["labels"], self.record.parameters["label_type"])
+
+    def predict_vertices(
+        self, vertices: Iterable[Any] | None = None, *, all_labels: bool = False
+    ) -> list[Prediction]:
+        """The labels of `vertices`, likeliest first; by default, of those that had none.
+
+        A vertex that the labels query named, but that is in no edge, gets the labels' frequencies.
+        """
+        arrays, parameters = self.record.arrays, self.record.parameters
+        if vertices is None:
+            rows = arrays["unlabelled"]
+            names = [self._values[row] for row in rows.tolist()]
+        else:
+            names = [vertices] if isinstance(vertices, str) else list(vertices)
+            side, strays = (
+                self._side_of(parameters["labelled_row"]),
+                parameters["ids_without_edges"],
+            )
+            strays = {*strays, *values_of(strays, self._type_of(parameters["labelled_row"]))}
+            rows = np.array([-1 if v in strays else self._row(v, side) for v in names], np.int64)
+
+        weights, biases = arrays["head_weights"], arrays["head_biases"]
+        head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])
+        classes, predictions = self.classes, []
+        chunk = max(1, _CHUNK_CELLS // max(weights.shape))
+        for first in range(0, len(rows), chunk):
+            part = rows[first : first + chunk]
+            probabilities = head.probabilities(self._vertices.vectors[part])
+            probabilities[part < 0] = arrays["label_rates"]
+            at, label = np.nonzero(head.decide(probabilities) | all_labels)
+            chances = probabilities[at, label]
+            predictions += [
+                Prediction(names[first + at[i]], classes[label[i]], float(chances[i]))
+                for i in np.lexsort((-chances, at)).tolist()
+            ]
+        return predictions
+
+
+def _hide(run: Run, labelled: Ints) -> Ints:
+    options, fraction = run.job.options, run.job.options["eval_fraction"]
+    if fraction is None:
+        fraction = 0.1 if len(labelled) >= _MIN_TO_HOLD_OUT else 0
+    count = min(round(fraction * len(labelled)), len(labelled) - 1)
+    how, seed = options["eval_sampler"], options["seed"]
+    return run.fitting.hold_out_vertices(run.named.graph, labelled, count, how, seed)
+
+
+def _only_rows(matrix: "csr_array[np.bool_]", rows: Ints) -> "csr_array[np.bool_]":
+    at, columns = matrix[rows].nonzero()
+    return csr_array((np.ones(len(at), bool), (rows[at], columns)), matrix.shape)

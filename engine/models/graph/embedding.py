@@ -1,0 +1,69 @@
+"""`node_embedding`: a vector for each vertex."""
+
+from typing import Any
+
+from joinfit.engine.job import Job
+from joinfit.engine.models.graph.options import LINK_OPTIONS, VERTEX_OPTIONS
+from joinfit.engine.models.graph.run import Run
+from joinfit.engine.models.graph.vectors import Match, VectorModel, checked_k
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.errors import OptionError
+from joinfit.graph.adjacency import Floats, Graph
+from joinfit.graph.links import LinkScorer, link_priors
+from joinfit.graph.loader.attributes import read_features
+from joinfit.sql.snapshot import Snapshot
+
+
+class NodeEmbedding(VectorModel):
+    OPTIONS = (
+        *VERTEX_OPTIONS,
+        *LINK_OPTIONS,
+        Option("module", "python"),
+        Option("loss", "python"),
+        Option("features", "query"),
+    )
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        cls._check(job)
+        run = Run(job)
+
+        def read(snapshot: Snapshot) -> tuple[Floats | None, int]:
+            query = job.options["features"]
+            return (
+                read_features(snapshot, query, run.named, job.memory_limit) if query else (None, 0)
+            )
+
+        features, filled = run.read(read)
+        if filled:
+            job.notice(f"{filled:,} missing feature values were filled with their column's mean")
+        graph, spaces = run.named.graph, run.named.spaces
+        fit = run.fit_links(run.fitting.Problem(graph, features=features, known=run.known(spaces)))
+        run.record.arrays = {
+            "edge_offsets": graph.indptr,
+            "edge_targets": graph.indices,
+            "link_priors": link_priors(fit.trainer.sampler.graph, fit.settings["unigram_power"]),
+        }
+        return run.finish(fit, fit.learned(), spaces)
+
+    @classmethod
+    def _check(cls, job: Job) -> None:
+        if job.options["module"] is None:
+            if job.options["features"]:
+                raise OptionError("option features is for a model of your own: give module too")
+            return
+        for name in ("dim", "start", "start_deviation"):
+            if job.options[name] is not None:
+                raise OptionError(f"option {name} has no meaning for a module of your own")
+
+    def recommend(self, vertex: Any, k: int = 10, side: str | None = None) -> list[Match]:
+        """The `k` likeliest edges of `vertex` that do not exist yet.
+
+        An id that is on both sides means the first column's, unless `side` says otherwise.
+        """
+        arrays, split = self.record.arrays, self.record.parameters["split"]
+        graph = Graph(arrays["edge_offsets"], arrays["edge_targets"], split=split)
+        scorer = LinkScorer(self._vertices.vectors, arrays["link_priors"])
+        row = self._row(vertex, side, first_side_wins=True)
+        return self._matches(*scorer.best_new(graph, row, checked_k(k)))

@@ -1,0 +1,153 @@
+"""What every trained graph model offers. None of it needs Torch or the database."""
+
+import datetime
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.job import Job
+from joinfit.engine.models.base import Model
+from joinfit.engine.models.graph.run import edge_query, plan
+from joinfit.engine.options import Option, check_option
+from joinfit.engine.record import Vertices
+from joinfit.errors import DataError, OptionError
+from joinfit.graph.adjacency import Floats
+from joinfit.graph.links import row_lengths, top_k
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "bool": "t".__eq__,
+    "bytea": lambda text: bytes.fromhex(text[2:]),
+    "date": datetime.date.fromisoformat,
+    "float4": float,
+    "float8": float,
+    "int8": int,
+    "numeric": Decimal,
+    "timestamp": datetime.datetime.fromisoformat,
+    "timestamptz": datetime.datetime.fromisoformat,
+    "uuid": UUID,
+}
+
+
+class Match(NamedTuple):
+    """A vertex and its score. `side` is None unless the graph is bipartite."""
+
+    vertex: Any
+    score: float
+    side: str | None
+
+
+class VectorModel(Model):
+    """A model that holds a vector for each id."""
+
+    REQUIRED: ClassVar[str | None] = None  # an option that the type cannot do without
+
+    @classmethod
+    def explain(cls, job: Job) -> str:
+        cls._check(job)
+        return job.read(lambda snapshot: plan(job, edge_query(job, snapshot)))
+
+    @classmethod
+    def _check(cls, job: Job) -> None:
+        if cls.REQUIRED and job.options[cls.REQUIRED] is None:
+            raise OptionError(f"option {cls.REQUIRED} is required: a query of (vertex, value) rows")
+
+    @property
+    def sides(self) -> list[str] | None:
+        """On a bipartite graph, the side of each row of `embeddings()`: its column's name."""
+        return self._vertices.sides
+
+    def embeddings(self, side: str | None = None) -> tuple[NDArray[Any], Floats]:
+        """The ids as the database has them, and a row of the matrix for each."""
+        spans = self._spans if side is None else {side: self._span(side)}
+        rows = slice(min(s.start for s in spans.values()), max(s.stop for s in spans.values()))
+        types = {self._type_of(span.start) for span in spans.values()}
+        ids = np.fromiter(self._values[rows], np.int64 if types == {"int8"} else object)
+        return ids, self._vertices.vectors[rows].copy()
+
+    def nearest(self, vertex: Any, k: int = 10, side: str | None = None) -> list[Match]:
+        """The `k` others of the same side whose vectors have the highest cosine with `vertex`'s."""
+        row, vectors = self._row(vertex, side), self._vertices.vectors
+        span = self._spans[self._side_of(row)]
+        scores = vectors[span] @ (vectors[row] / self._lengths[row]) / self._lengths[span]
+        scores[row - span.start] = -np.inf
+        best = top_k(scores, checked_k(k))
+        return self._matches(best + span.start, scores[best].clip(-1, 1))
+
+    @property
+    def _vertices(self) -> Vertices:
+        assert self.record.vertices is not None
+        return self.record.vertices
+
+    @cached_property
+    def _spans(self) -> dict[str | None, slice]:
+        split, size = self.record.parameters["split"], len(self._vertices.ids)
+        spans = [slice(0, split), slice(split, size)] if split else [slice(0, size)]
+        return {self._side_of(span.start): span for span in spans}
+
+    @cached_property
+    def _values(self) -> list[Any]:
+        ids = self._vertices.ids
+        return [v for s in self._spans.values() for v in values_of(ids[s], self._type_of(s.start))]
+
+    @cached_property
+    def _rows(self) -> dict[str | None, dict[Any, int]]:
+        """For each side, the row of each id, by its value and by its text."""
+        return {
+            side: {
+                key: row
+                for keys in (self._vertices.ids, self._values)
+                for row, key in enumerate(keys[span], span.start)
+            }
+            for side, span in self._spans.items()
+        }
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        return row_lengths(self._vertices.vectors)
+
+    def _side_of(self, row: int) -> str | None:
+        return self.sides[row] if self.sides else None
+
+    def _type_of(self, row: int) -> str:
+        return str(self.record.parameters["id_types"][0 if row == 0 else -1])
+
+    def _span(self, side: str) -> slice:
+        if side not in self._spans:
+            known = f"its sides are {' and '.join(map(str, self._spans))}" if self.sides else ""
+            raise OptionError(f"there is no side {side!r}: {known or 'the graph is not bipartite'}")
+        return self._spans[side]
+
+    def _row(self, vertex: Any, side: str | None, *, first_side_wins: bool = False) -> int:
+        if side is not None:
+            self._span(side)
+        searched = [rows for name, rows in self._rows.items() if side in (None, name)]
+        found = [rows[vertex] for rows in searched if vertex in rows]
+        if not found:
+            raise DataError(f"the model has no vector for {side or 'id'} {vertex!r}")
+        if len(found) > 1 and not first_side_wins:
+            a, b = self._spans
+            raise OptionError(f"{vertex!r} is on both sides: give side={a!r} or side={b!r}")
+        return found[0]
+
+    def _matches(self, rows: Iterable[Any], scores: Floats) -> list[Match]:
+        return [
+            Match(self._values[row], score, self._side_of(row))
+            for row, score in zip(rows, scores.tolist(), strict=True)
+        ]
+
+
+def checked_k(k: int) -> int:
+    return int(check_option(Option("k", "int", 10, at_least=1), k))
+
+
+def values_of(texts: list[str], type_name: str) -> list[Any]:
+    """Ids as Python values. Those that Python has no value for, such as an endless date, stay text."""
+    try:
+        return list(map(_READERS.get(type_name, str), texts))
+    except ValueError:
+        return texts

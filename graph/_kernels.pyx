@@ -1,0 +1,101 @@
+"""The CPU kernels. Each fills rows `start` to `stop` of its output, so threads can share a call."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from joinfit.graph.random cimport mix
+
+
+cdef extern from "simd.h" nogil:
+    void simd_take_rows(const float*, int64_t, const int32_t*, int64_t, float*)
+    void simd_sum_rows(const float*, int64_t, const int64_t*, const int32_t*, const float*, int64_t, float*)
+    void simd_pair_dots(const float*, int64_t, const int32_t*, int64_t, float*)
+    void simd_apply_rows(float*, int64_t, const int32_t*, int64_t, const float*, float*, float)
+
+
+def take_rows(const float[:, ::1] table, const int32_t[::1] rows, float[:, ::1] out,
+              Py_ssize_t start, Py_ssize_t stop):
+    check_range(rows[start:stop], table.shape[0])
+    with nogil:
+        simd_take_rows(&table[0, 0], table.shape[1], &rows[start], stop - start, &out[start, 0])
+
+
+def sum_rows(const float[:, ::1] table, const int64_t[::1] offsets, const int32_t[::1] members,
+             const float[::1] weights, float[:, ::1] out, Py_ssize_t start, Py_ssize_t stop):
+    cdef const float* scales = NULL if weights is None else &weights[0]
+    check_range(members[offsets[start] : offsets[stop]], table.shape[0])
+    with nogil:
+        simd_sum_rows(&table[0, 0], table.shape[1], &offsets[start], &members[0], scales,
+                      stop - start, &out[start, 0])
+
+
+def pair_dots(const float[:, ::1] vectors, const int32_t[::1] ends, float[::1] out,
+              Py_ssize_t start, Py_ssize_t stop):
+    check_range(ends[2 * start : 2 * stop], vectors.shape[0])
+    with nogil:
+        simd_pair_dots(&vectors[0, 0], vectors.shape[1], &ends[2 * start], stop - start, &out[start])
+
+
+def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1] gradients,
+               float[::1] squares, float rate, Py_ssize_t start, Py_ssize_t stop):
+    cdef float* sums = NULL if squares is None else &squares[0]
+    check_range(rows[start:stop], table.shape[0])
+    with nogil:
+        simd_apply_rows(&table[0, 0], table.shape[1], &rows[start], stop - start,
+                        &gradients[start, 0], sums, rate)
+
+
+def group(const int32_t[::1] keys, Py_ssize_t size):
+    """A stable counting sort of keys below `size`: each key's offset, and the positions in order."""
+    check_range(keys, size)
+    cdef int64_t[::1] offsets = np.zeros(size + 2, np.int64)
+    cdef int32_t[::1] order = np.empty(keys.shape[0], np.int32)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(keys.shape[0]):
+            offsets[keys[i] + 2] += 1
+        for i in range(size):
+            offsets[i + 2] += offsets[i + 1]
+        for i in range(keys.shape[0]):
+            order[offsets[keys[i] + 1]] = i
+            offsets[keys[i] + 1] += 1
+    return np.asarray(offsets)[: size + 1], np.asarray(order)
+
+
+def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, const int32_t[::1] chosen):
+    """The `chosen` bags: their distinct members, their offsets, and positions among the former."""
+    check_range(chosen, offsets.shape[0] - 1)
+    cdef int64_t[::1] starts = np.zeros(chosen.shape[0] + 1, np.int64)
+    cdef Py_ssize_t i, at, count = 0
+    with nogil:
+        for i in range(chosen.shape[0]):
+            starts[i + 1] = starts[i] + offsets[chosen[i] + 1] - offsets[chosen[i]]
+    total = starts[chosen.shape[0]]
+    cdef int32_t[::1] distinct = np.empty(total, np.int32), places = np.empty(total, np.int32)
+    cdef int32_t[::1] slots = np.full(2 << int(total).bit_length(), -1, np.int32)
+    cdef uint64_t mask = slots.shape[0] - 1, slot
+    with nogil:
+        for i in range(chosen.shape[0]):
+            for at in range(starts[i + 1] - starts[i]):
+                places[starts[i] + at] = members[offsets[chosen[i]] + at]
+        for i in range(places.shape[0]):
+            slot = mix(places[i]) & mask
+            while slots[slot] >= 0 and distinct[slots[slot]] != places[i]:
+                slot = (slot + 1) & mask
+            if slots[slot] < 0:
+                slots[slot], distinct[count] = count, places[i]
+                count += 1
+            places[i] = slots[slot]
+    return np.asarray(distinct)[:count], np.asarray(starts), np.asarray(places)
+
+
+cdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1:
+    """Users' modules reach these kernels, and a stray index must not become a stray write."""
+    cdef unsigned int limit = size, outside = 0
+    cdef Py_ssize_t i
+    for i in range(indices.shape[0]):
+        outside |= <unsigned int>indices[i] >= limit
+    if outside:
+        raise IndexError(f"a row number is outside 0 to {size - 1}")
+    return 0

@@ -1,0 +1,372 @@
+"""Drawing subgraphs and their negatives, without the GIL.
+
+Subgraph i of a seed has a random stream of its own, so it is the same whichever thread draws it.
+"""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport log1p
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from joinfit.graph.random cimport below, mix, uniform
+
+
+cpdef enum Method:
+    SKIPGRAM_WALK
+    INDUCED_WALK
+    P_SAMPLING
+    UNIFORM_EDGE
+    GIVEN
+
+
+cdef struct Choice:
+    float keep
+    int32_t other
+
+
+cdef struct Place:
+    int32_t in_batch  # the vertex's number in the batch, or -1
+    int32_t in_set  # its position in the set that is being built, or -1
+
+
+@cython.final
+cdef class Alias:
+    """Walker's table: draws `first + i` in proportion to `weights[i]`, in constant time."""
+
+    cdef Choice[::1] choices
+    cdef int32_t first
+    cdef object arguments
+
+    def __init__(self, weights, int32_t first=0):
+        self.arguments = weights, first
+        self.first = first
+        self.choices = np.empty(len(weights), [("keep", np.float32), ("other", np.int32)])
+        scaled = weights / np.mean(weights)
+        cdef double[::1] mass = scaled
+        cdef int64_t[::1] light = np.flatnonzero(scaled < 1), heavy = np.flatnonzero(scaled >= 1)
+        cdef Py_ssize_t i, giver = 0
+        for i in range(mass.shape[0]):
+            self.choices[i] = Choice(1, i)
+        for i in range(light.shape[0] if heavy.shape[0] else 0):
+            self.top_up(mass, light[i], heavy[giver])
+            while mass[heavy[giver]] < 1 and giver + 1 < heavy.shape[0]:
+                self.top_up(mass, heavy[giver], heavy[giver + 1])
+                giver += 1
+
+    def __reduce__(self):
+        return Alias, self.arguments
+
+    cdef inline void top_up(self, double[::1] mass, int64_t taker, int64_t giver) noexcept:
+        self.choices[taker] = Choice(mass[taker], giver)
+        mass[giver] -= 1 - mass[taker]
+
+    cdef inline int32_t draw(self, uint64_t* state) noexcept nogil:
+        cdef double point = uniform(state) * self.choices.shape[0]
+        cdef int32_t i = <int32_t>point, other = self.choices[i].other
+        return self.first + (i if point - i < self.choices[i].keep else other)
+
+
+@cython.final
+cdef class Drawer:
+    """One thread's scratch space for a sampler. It is O(V) once; a draw clears what it touched."""
+
+    # The graph.
+    cdef const int64_t[::1] indptr
+    cdef const int32_t[::1] indices
+    cdef const double[::1] weights, cumulative
+    cdef bint weighted, directed
+    cdef int32_t size, split
+
+    # The sampler.
+    cdef Method method
+    cdef Alias starts, noise, far_noise
+    cdef int length, window, negative_samples
+    cdef double probability, back, outward, edge_weight
+    cdef bint second_order, induced_negatives, check_negatives
+
+    # The batch so far.
+    cdef uint64_t state
+    cdef Place[::1] places
+    cdef int32_t[::1] vertices, draws, members, walk, ends
+    cdef float[::1] pair_weights
+    cdef Py_ssize_t vertex_count, member_count, pair_count
+
+    def __init__(self, graph, Method method, *, Alias starts=None, int length=0, int window=0,
+                 double probability=1, double p=1, double q=1, double edge_weight=1):
+        self.indptr, self.indices = graph.indptr, graph.indices
+        self.weighted, self.directed = graph.weights is not None, graph.directed
+        self.weights, self.cumulative = graph.weights, graph.cumulative_weights
+        self.size, self.split = graph.size, graph.split
+        self.method, self.starts, self.length, self.window = method, starts, length, window
+        self.probability, self.edge_weight = probability, edge_weight
+        self.back, self.outward, self.second_order = 1 / p, 1 / q, p != 1 or q != 1
+        self.places = np.full(2 * self.size, -1, np.int32).view([("in_batch", "i4"), ("in_set", "i4")])
+        self.vertices = np.empty(self.size, np.int32)
+        self.draws = np.empty(self.size, np.int32)
+        self.members = np.empty(self.size, np.int32)
+        self.walk = np.empty(length, np.int32)
+        self.ends = np.empty(2048, np.int32)
+        self.pair_weights = np.empty(1024, np.float32)
+
+    def add_negatives(self, int samples, bint check, Alias noise=None, Alias far_noise=None):
+        """Draw negatives too: from `noise` (`far_noise` past the split), else among the sample."""
+        self.negative_samples, self.check_negatives = samples, check
+        self.noise, self.far_noise, self.induced_negatives = noise, far_noise, noise is None
+
+    def draw(self, uint64_t seed, uint64_t first, Py_ssize_t count, given=None):
+        """Subgraphs `first` onward as one batch: vertices, their draws, local pairs and weights."""
+        cdef const int32_t[:, ::1] edges
+        cdef Py_ssize_t i, j, start
+        with nogil:
+            for i in range(count):
+                self.state = mix(mix(seed) + first + i)
+                start = self.pair_count
+                if self.method == GIVEN:
+                    with gil:
+                        edges = given[i]
+                    for j in range(edges.shape[0]):
+                        self.add_edge(edges[j, 0], edges[j, 1], self.edge_weight)
+                elif self.method == P_SAMPLING:
+                    self.keep_vertices()
+                    self.induce()
+                elif self.method == UNIFORM_EDGE:
+                    self.draw_edges()
+                elif self.method == INDUCED_WALK:
+                    for j in range(self.take_walk()):
+                        self.add_member(self.walk[j])
+                    self.induce()
+                else:
+                    self.pair_window(self.take_walk())
+                self.finish_subgraph(start)
+        return self.hand_over()
+
+    cdef tuple hand_over(self):
+        cdef Py_ssize_t i, n = self.vertex_count, m = self.pair_count
+        for i in range(n):
+            self.places[self.vertices[i]].in_batch = -1
+        self.vertex_count = self.pair_count = 0
+        return (np.array(self.vertices[:n]), np.array(self.draws[:n]),
+                np.array(self.ends[: 2 * m]).reshape(m, 2), np.array(self.pair_weights[:m]))
+
+    # Edges. These add pairs of global numbers, and `finish_subgraph` makes them local.
+
+    cdef void keep_vertices(self) noexcept nogil:
+        """Keep each vertex with the sampler's probability, by skipping geometric gaps."""
+        cdef double vertex = -1, scale = 1 / log1p(-self.probability)
+        while True:
+            vertex += 1 + <int64_t>min(log1p(-uniform(&self.state)) * scale, self.size)
+            if vertex >= self.size:
+                return
+            self.add_member(<int32_t>vertex)
+
+    cdef int induce(self) except -1 nogil:
+        """Add the graph's edges among the members, and empty the set."""
+        cdef Py_ssize_t i, j
+        cdef int64_t at, start, stop
+        cdef int32_t u, v
+        for i in range(self.member_count):
+            u = self.members[i]
+            start = self.indptr[u] if self.directed else self.lower_bound(u, u)
+            stop = self.indptr[u + 1]
+            if stop - start <= 16 * self.member_count:
+                for at in range(start, stop):
+                    if self.places[self.indices[at]].in_set >= 0:
+                        self.add_induced(u, at)
+                continue
+            for j in range(self.member_count):  # a hub: search its row, and do not read it all
+                v = self.members[j]
+                at = self.lower_bound(u, v)
+                if start <= at < stop and self.indices[at] == v:
+                    self.add_induced(u, at)
+        self.clear_members()
+        return 0
+
+    cdef inline int add_induced(self, int32_t u, int64_t at) except -1 nogil:
+        cdef double weight = self.weights[at] if self.weighted else 1
+        return self.add_edge(u, self.indices[at], self.edge_weight * weight)
+
+    cdef int draw_edges(self) except -1 nogil:
+        cdef int32_t u
+        for _ in range(self.length):
+            u = self.starts.draw(&self.state)
+            self.add_edge(u, self.neighbour(u), self.edge_weight)
+        return 0
+
+    cdef int take_walk(self) noexcept nogil:
+        """Fill `walk`, and return its length, which a dead end cuts short."""
+        cdef int32_t u = self.starts.draw(&self.state)
+        cdef int i
+        self.walk[0] = u
+        for i in range(1, self.length):
+            if self.indptr[u] == self.indptr[u + 1]:
+                return i
+            u = self.biased_neighbour(self.walk[i - 2], u) if self.second_order and i > 1 else self.neighbour(u)
+            self.walk[i] = u
+        return self.length
+
+    cdef int pair_window(self, int length) except -1 nogil:
+        cdef int i, j
+        for i in range(length):
+            for j in range(i + 1, min(length, i + self.window + 1)):
+                self.add_edge(self.walk[i], self.walk[j], self.edge_weight)
+        return 0
+
+    cdef inline int32_t neighbour(self, int32_t u) noexcept nogil:
+        cdef int64_t low = self.indptr[u], high = self.indptr[u + 1] - 1, middle
+        if not self.weighted:
+            return self.indices[low + below(&self.state, high - low + 1)]
+        cdef double point = uniform(&self.state) * self.cumulative[high]
+        while low < high:
+            middle = (low + high) >> 1
+            if self.cumulative[middle] > point:
+                high = middle
+            else:
+                low = middle + 1
+        return self.indices[low]
+
+    cdef int32_t biased_neighbour(self, int32_t previous, int32_t u) noexcept nogil:
+        """node2vec's step, by rejection. An extreme p or q falls back on one pass over the row."""
+        cdef double ceiling = max(self.back, self.outward, 1.0), total = 0, mass
+        cdef int64_t at
+        cdef int32_t v = 0
+        for _ in range(8 + self.indptr[u + 1] - self.indptr[u]):
+            v = self.neighbour(u)
+            if uniform(&self.state) * ceiling < self.bias(previous, v):
+                return v
+        for at in range(self.indptr[u], self.indptr[u + 1]):
+            mass = self.bias(previous, self.indices[at]) * (self.weights[at] if self.weighted else 1)
+            total += mass
+            if uniform(&self.state) * total < mass:
+                v = self.indices[at]
+        return v
+
+    cdef inline double bias(self, int32_t previous, int32_t v) noexcept nogil:
+        if v == previous:
+            return self.back
+        return 1 if self.has_edge(previous, v) else self.outward
+
+    # Negatives.
+
+    cdef int finish_subgraph(self, Py_ssize_t start) except -1 nogil:
+        """Find the vertices of the edges from `start` on, add negatives, and number all locally."""
+        cdef Py_ssize_t i, edges = self.pair_count - start
+        for i in range(2 * start, 2 * self.pair_count):
+            self.add_member(self.ends[i])
+        for i in range(self.member_count):
+            self.draws[self.local(self.members[i])] += 1
+        if self.induced_negatives:
+            self.add_induced_negatives(edges * self.negative_samples)
+        else:
+            self.add_unigram_negatives()
+        self.clear_members()
+        for i in range(2 * start, 2 * self.pair_count):
+            self.ends[i] = self.local(self.ends[i])
+        return 0
+
+    cdef int add_unigram_negatives(self) except -1 nogil:
+        cdef Py_ssize_t i
+        cdef int32_t u
+        for i in range(self.member_count):
+            u = self.members[i]
+            for _ in range(self.negative_samples):
+                if u < self.split:
+                    self.add_negative(u, self.far_noise.draw(&self.state))
+                else:
+                    self.add_negative(u, self.noise.draw(&self.state))
+        return 0
+
+    cdef int add_induced_negatives(self, Py_ssize_t count) except -1 nogil:
+        cdef int32_t u
+        for _ in range(count):
+            u = self.members[below(&self.state, self.member_count)]
+            self.add_negative(u, self.members[below(&self.state, self.member_count)])
+        return 0
+
+    cdef inline int add_negative(self, int32_t u, int32_t v) except -1 nogil:
+        """A pair that is an edge is dropped, not drawn again, so a complete graph ends too."""
+        if self.check_negatives and self.has_edge(u, v):
+            return 0
+        return self.add_edge(u, v, -1)
+
+    # Book-keeping.
+
+    cdef inline int add_edge(self, int32_t u, int32_t v, float weight) except -1 nogil:
+        """Add a pair, unless it is one that could not be an edge of this graph."""
+        if u == v or (self.split and (u < self.split) == (v < self.split)):
+            return 0
+        if self.pair_count == self.pair_weights.shape[0]:
+            with gil:
+                self.grow()
+        self.ends[2 * self.pair_count] = u
+        self.ends[2 * self.pair_count + 1] = v
+        self.pair_weights[self.pair_count] = weight
+        self.pair_count += 1
+        return 0
+
+    cdef int grow(self) except -1:
+        self.ends = np.resize(self.ends, 4 * self.pair_count)
+        self.pair_weights = np.resize(self.pair_weights, 2 * self.pair_count)
+        return 0
+
+    cdef inline int32_t local(self, int32_t v) noexcept nogil:
+        if self.places[v].in_batch < 0:
+            self.places[v].in_batch = self.vertex_count
+            self.vertices[self.vertex_count] = v
+            self.draws[self.vertex_count] = 0
+            self.vertex_count += 1
+        return self.places[v].in_batch
+
+    cdef inline void add_member(self, int32_t v) noexcept nogil:
+        if self.places[v].in_set < 0:
+            self.places[v].in_set = self.member_count
+            self.members[self.member_count] = v
+            self.member_count += 1
+
+    cdef inline void clear_members(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.member_count):
+            self.places[self.members[i]].in_set = -1
+        self.member_count = 0
+
+    cdef inline bint has_edge(self, int32_t u, int32_t v) noexcept nogil:
+        cdef int64_t at = self.lower_bound(u, v)
+        return at < self.indptr[u + 1] and self.indices[at] == v
+
+    cdef inline int64_t lower_bound(self, int32_t u, int32_t v) noexcept nogil:
+        return first_at_least(&self.indices[0], self.indptr[u], self.indptr[u + 1], v)
+
+
+cdef inline int64_t first_at_least(const int32_t* values, int64_t at, int64_t stop, int32_t v) noexcept nogil:
+    """A binary search with no branch on the data."""
+    cdef int64_t count = stop - at, half
+    if count == 0:
+        return at
+    while count > 1:
+        half = count >> 1
+        at += half * (values[at + half - 1] < v)
+        count -= half
+    return at + (values[at] < v)
+
+
+def has_edges(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[:, ::1] pairs):
+    cdef unsigned char[::1] found = np.empty(pairs.shape[0], np.uint8)
+    cdef Py_ssize_t i
+    cdef int64_t at, stop
+    with nogil:
+        for i in range(pairs.shape[0]):
+            stop = indptr[pairs[i, 0] + 1]
+            at = first_at_least(&indices[0], indptr[pairs[i, 0]], stop, pairs[i, 1])
+            found[i] = at < stop and indices[at] == pairs[i, 1]
+    return np.asarray(found).view(bool)
+
+
+def cumulate_rows(const int64_t[::1] indptr, const double[::1] weights):
+    """Running sums that start again in each row, so that a heavy row costs no other its digits."""
+    cdef double[::1] sums = np.array(weights)
+    cdef Py_ssize_t row, at
+    with nogil:
+        for row in range(indptr.shape[0] - 1):
+            for at in range(indptr[row] + 1, indptr[row + 1]):
+                sums[at] += sums[at - 1]
+    return np.asarray(sums)

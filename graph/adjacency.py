@@ -1,0 +1,141 @@
+"""A graph as compressed sparse rows."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from joinfit.graph import _sampling
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Vertices 0 to `size` - 1. Rows are sorted, and an undirected edge is in both its ends' rows."""
+
+    indptr: NDArray[np.int64]
+    indices: Ints
+    weights: NDArray[np.float64] | None = None  # scaled to a mean of 1
+    directed: bool = False
+    split: int = 0  # of a bipartite graph: the first vertex of its second side
+
+    @classmethod
+    def from_edges(
+        cls,
+        sources: ArrayLike,
+        targets: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        size: int | None = None,
+        directed: bool = False,
+        split: int = 0,
+    ) -> Self:
+        """Repeated edges become one, whose weight is their sum. Their order makes no difference."""
+        sources, targets = np.asarray(sources, np.int32), np.asarray(targets, np.int32)
+        count = len(sources)
+        if size is None:
+            size = int(max(sources.max(), targets.max())) + 1
+        if count and not all(end.min() >= 0 and end.max() < size for end in (sources, targets)):
+            raise IndexError(f"a vertex number is outside 0 to {size - 1}")
+
+        # An edge is one word, its source above its target, so one sort orders everything.
+        keys = np.empty(count if directed else 2 * count, np.int64)
+        _pack(sources, targets, keys[:count])
+        if not directed:
+            _pack(targets, sources, keys[count:])
+        summed = None
+        if weights is None:
+            keys.sort()
+            distinct = _run_starts(keys)
+        else:
+            given = np.tile(np.asarray(weights, np.float64), 1 if directed else 2)
+            order = np.lexsort((given, keys))
+            keys = keys[order]
+            distinct = _run_starts(keys)
+            summed = np.add.reduceat(given[order] / given.max(), np.flatnonzero(distinct))
+            summed = np.maximum(summed / summed.mean(), np.finfo(np.float32).tiny)
+        if not distinct.all():
+            keys = keys[distinct]
+        indptr = np.searchsorted(keys, np.arange(size + 1, dtype=np.int64) << 32)
+        return cls(indptr, keys.astype(np.int32), summed, directed, split)
+
+    @property
+    def size(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def edge_count(self) -> int:
+        return len(self.indices) if self.directed else len(self.indices) // 2
+
+    @property
+    def nbytes(self) -> int:
+        return self.indptr.nbytes + len(self.indices) * (4 if self.weights is None else 20)
+
+    @cached_property
+    def degrees(self) -> NDArray[np.int64]:
+        """How many edges leave each vertex."""
+        return np.diff(self.indptr)
+
+    @cached_property
+    def strengths(self) -> NDArray[np.float64]:
+        """The weight of the edges that leave each vertex."""
+        if self.cumulative_weights is None:
+            return self.degrees.astype(np.float64)
+        return np.where(self.degrees, self.cumulative_weights[self.indptr[1:] - 1], 0)
+
+    @cached_property
+    def cumulative_weights(self) -> NDArray[np.float64] | None:
+        return None if self.weights is None else _sampling.cumulate_rows(self.indptr, self.weights)
+
+    @property
+    def undirected(self) -> "Graph":
+        return self._symmetrised if self.directed else self
+
+    @cached_property
+    def _symmetrised(self) -> "Graph":
+        return Graph.from_edges(
+            self.sources(), self.indices, self.weights, size=self.size, split=self.split
+        )
+
+    def sources(self) -> Ints:
+        """The row of each entry of `indices`."""
+        return np.repeat(np.arange(self.size, dtype=np.int32), self.degrees)
+
+    def neighbours(self, vertex: int) -> Ints:
+        return self.indices[self.indptr[vertex] : self.indptr[vertex + 1]]
+
+    def has_edges(self, pairs: NDArray[Any]) -> NDArray[np.bool_]:
+        if pairs.size and (pairs.min() < 0 or pairs.max() >= self.size):
+            raise IndexError(f"a vertex number is outside 0 to {self.size - 1}")
+        return _sampling.has_edges(self.indptr, self.indices, np.ascontiguousarray(pairs, np.int32))
+
+    def side_of(self, vertex: int) -> slice:
+        """The vertices of the same kind as `vertex`."""
+        return slice(0, self.split) if vertex < self.split else slice(self.split, self.size)
+
+    def partners_of(self, vertex: int) -> slice:
+        """The vertices that `vertex` could have an edge to."""
+        return self.side_of(self.split if vertex < self.split else 0)
+
+    def digest(self) -> str:
+        hasher = hashlib.sha256(f"{self.directed} {self.split}".encode())
+        for array in (self.indptr, self.indices, self.weights):
+            hasher.update(b"" if array is None else array.data)
+        return hasher.hexdigest()
+
+
+def _pack(high: Ints, low: Ints, out: NDArray[np.int64]) -> None:
+    out[:] = high
+    out <<= 32
+    out |= low
+
+
+def _run_starts(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+    starts = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=starts[1:])
+    return starts

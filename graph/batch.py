@@ -1,0 +1,55 @@
+"""What a sampler yields."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from joinfit.graph import _kernels
+
+
+class Bags(NamedTuple):
+    """Lists of row numbers, end to end: bag i is `members[offsets[i] : offsets[i + 1]]`."""
+
+    offsets: Tensor  # int64
+    members: Tensor  # int32
+
+    @classmethod
+    def of(cls, offsets: NDArray[Any], members: NDArray[Any]) -> Self:
+        return cls(
+            torch.from_numpy(offsets.astype(np.int64, copy=False)),
+            torch.from_numpy(members.astype(np.int32, copy=False)),
+        )
+
+
+class Batch(NamedTuple):
+    """Several subgraphs as one. Each vertex is here once, however many pairs it is in."""
+
+    vertices: Tensor  # (n,) numbers in the graph
+    draws: Tensor  # (n,) how many of the subgraphs hold each vertex; 0 if only negatives do
+    pairs: Tensor  # (m, 2) positions in `vertices`
+    weights: Tensor  # (m,) above zero for an edge, and below zero for a non-edge
+    partners: Bags  # for each vertex, the other end of each pair that it is in
+    pair_of: Tensor  # (2m,) for each of those, the pair
+
+    @classmethod
+    def of(
+        cls,
+        vertices: NDArray[np.int32],
+        draws: NDArray[np.int32],
+        pairs: NDArray[np.int32],
+        weights: NDArray[np.float32],
+    ) -> Self:
+        # Listing pairs by vertex lets each row of a gradient have one writer, on any device.
+        ends = pairs.ravel()
+        offsets, order = _kernels.group(ends, len(vertices))
+        return cls(
+            torch.from_numpy(vertices),
+            torch.from_numpy(draws),
+            torch.from_numpy(pairs),
+            torch.from_numpy(weights),
+            Bags.of(offsets, ends.take(order ^ 1)),
+            torch.from_numpy(order >> 1),
+        )

@@ -1,0 +1,247 @@
+"""From a graph and settings to trained vectors."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import nn
+
+from joinfit.errors import LimitError, MissingDependency, OptionError
+from joinfit.graph import spectral, starts
+from joinfit.graph.adjacency import Floats, Graph, Ints
+from joinfit.graph.checkpoint import Checkpoint
+from joinfit.graph.memory import check_memory
+from joinfit.graph.modules import CategorySums, LabelLoss
+from joinfit.graph.ops import pair_loss
+from joinfit.graph.samplers import SAMPLERS, PSampling, Sampler, SkipgramWalk
+from joinfit.graph.settings import Settings, settle
+from joinfit.graph.table import Table
+from joinfit.graph.threads import available_cores, kernel_threads
+from joinfit.graph.trainer import Trainer, finite
+
+_SAMPLER_OPTIONS = {field.name for kind in SAMPLERS.values() for field in fields(kind)} - {"graph"}
+_RESOURCES = {"threads", "device", "memory_limit", "timeout", "max_connections"}
+_BATCH_PAIRS = {"cpu": 16_000, "cuda": 400_000}  # at most: the CPU's rows should stay in its cache
+_MIN_BATCH_PAIRS, _MIN_STEPS = 2_000, 200
+_SETTLED_SQUARES = 50.0  # Adagrad's sum for a vector that a stored model has already trained
+
+
+class Reporter(Protocol):
+    def stage(self, name: str, total: int | None = None) -> AbstractContextManager[None]: ...
+    def advance(self, units: int = 1) -> None: ...
+
+
+@dataclass
+class Problem:
+    """What one run learns from."""
+
+    graph: Graph
+    labels: "csr_array[np.bool_] | None" = None
+    categories: "csr_array[np.bool_] | None" = None
+    features: Floats | None = None
+    known: starts.Known | None = None
+
+    def digest(self) -> str:
+        arrays: list[Any] = [self.features, *(self.known or ())]
+        for tags in (self.labels, self.categories):
+            arrays += [] if tags is None else [tags.indptr, tags.indices]
+        parts = [hashlib.sha256(array.data).hexdigest() for array in arrays if array is not None]
+        return " ".join([self.graph.digest(), *parts])
+
+
+class Fitter:
+    """Checks the options before any data is read, and then fits problems with them."""
+
+    def __init__(self, options: Mapping[str, Any], memory_limit: int, reporter: Reporter) -> None:
+        self.settings = settle(options)
+        self._memory_limit, self._reporter = memory_limit, reporter
+        self._device = _device(self.settings.get("device", "auto"))
+        self._threads = self.settings.get("threads") or available_cores()
+        self._checkpoints: list[Path] = []
+
+        chosen = self.settings["sampler"]
+        self._sampler_class: type[Sampler] = SAMPLERS.get(chosen, chosen)
+        if not (isinstance(self._sampler_class, type) and issubclass(self._sampler_class, Sampler)):
+            raise OptionError("sampler must be a name, or a subclass of joinfit's Sampler")
+        self._sampler_fields = _SAMPLER_OPTIONS & {
+            field.name for field in fields(self._sampler_class)
+        }
+        for name in sorted(_SAMPLER_OPTIONS - self._sampler_fields):
+            if options.get(name) is not None:
+                raise OptionError(f"option {name} has no meaning for sampler {_name(chosen)}")
+
+    def fit(self, problem: Problem, *, held_out: bool = False) -> "Fit":
+        """`held_out` marks the run that is only for evaluation."""
+        sampler = self._sampler(problem.graph)
+        steps = self._steps(sampler)
+        self._check_memory(problem, sampler)
+        checkpoint = self._checkpoint(problem, sampler, held_out)
+        resuming = checkpoint is not None and checkpoint.path.exists()
+        names = "optimizer", "learning_rate", "dense_learning_rate", "schedule"
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(self.settings["seed"])
+                trainer = Trainer(
+                    sampler,
+                    self._module(problem, resuming),
+                    self._loss(problem, sampler),
+                    steps,
+                    device=self._device,
+                    threads=self._threads,
+                    **{name: self.settings[name] for name in names},
+                )
+                with self._reporter.stage("train to evaluate" if held_out else "train", steps):
+                    trainer.run(self._reporter.advance, checkpoint)
+        except torch.OutOfMemoryError:
+            raise LimitError(
+                f"{self._device} is out of memory; lower dim or batch_size, or set device = 'cpu'"
+            ) from None
+        used = {name: getattr(sampler, name) for name in sorted(self._sampler_fields)}
+        used |= {name: self.settings[name] for name in (*names, "start")}
+        used |= {"sampler": _name(self.settings["sampler"]), "device": str(self._device)}
+        return Fit(trainer, used | {"steps": steps})
+
+    def discard_checkpoints(self) -> None:
+        for path in self._checkpoints:
+            path.unlink(missing_ok=True)
+
+    def _sampler(self, graph: Graph) -> Sampler:
+        given = {name: self.settings[name] for name in self._sampler_fields & self.settings.keys()}
+        sampler = self._sampler_class(graph, **given)
+        if "batch_size" not in given:
+            # About a pair for each vertex, so that few gradients in a batch are stale.
+            pairs = np.clip(graph.size, _MIN_BATCH_PAIRS, _BATCH_PAIRS[self._device.type])
+            sampler.batch_size = math.ceil(pairs / sampler.pairs_per_subgraph)
+        return sampler
+
+    def _steps(self, sampler: Sampler) -> int:
+        if "steps" in self.settings:
+            return int(self.settings["steps"])
+        pairs = self.settings["pairs_per_vertex"] * sampler.graph.size
+        subgraphs = self.settings.get("subgraphs", pairs / sampler.pairs_per_subgraph)
+        return max(_MIN_STEPS, math.ceil(float(subgraphs) / sampler.batch_size))
+
+    def _module(self, problem: Problem, resuming: bool) -> nn.Module:
+        if "module" in self.settings:
+            return _own_module(self.settings["module"], problem)
+        graph, dim, seed = problem.graph, self.settings["dim"], self.settings["seed"]
+        size = graph.size if problem.categories is None else problem.categories.shape[1]
+        directions = None
+        if self.settings["start"] == "spectral" and not resuming:
+            with self._reporter.stage("start", spectral.ROUNDS), kernel_threads(self._threads):
+                directions = spectral.spectral_start(graph, dim, seed, self._reporter.advance)
+        start = starts.random_start(size, dim, self.settings.get("start_deviation", 1 / dim), seed)
+        if directions is not None:
+            directions *= starts.SPECTRAL_LENGTH
+            start += directions
+        if problem.known:
+            start[problem.known.rows] = problem.known.vectors
+            if problem.categories is None:
+                starts.spread(graph, start, problem.known.rows)
+        table = Table(size, dim, start)
+        if problem.known:
+            table.squares.numpy()[problem.known.rows] = _SETTLED_SQUARES
+        return table if problem.categories is None else CategorySums(problem.categories, table)
+
+    def _loss(self, problem: Problem, sampler: Sampler) -> Callable[..., torch.Tensor]:
+        if problem.labels is None:
+            loss: Callable[..., torch.Tensor] = self.settings.get("loss", pair_loss)
+            return loss
+        dim, q = self.settings["dim"], self.settings["label_weight"]
+        return LabelLoss(problem.labels, dim, q, self.settings["l2_reg"] * sampler.batch_size)
+
+    def _check_memory(self, problem: Problem, sampler: Sampler) -> None:
+        graph, dim = problem.graph, self.settings["dim"]
+        rows = graph.size if problem.categories is None else problem.categories.shape[1]
+        vectors = rows * dim * (16 if problem.known else 8)
+        if self.settings["start"] == "spectral":
+            vectors = spectral.spectral_bytes(graph.size, 2 * graph.edge_count, dim)
+        pairs = sampler.pairs_per_subgraph * sampler.batch_size * (1 + 2 * sampler.negative_samples)
+        batches = 32 * pairs * (2 * self._threads + 2) + 12 * dim * min(graph.size, 2 * pairs)
+        adjacency = graph.nbytes * (8 if graph.directed else 2)
+        needed = vectors + batches + adjacency + graph.size * (200 + 20 * self._threads)
+        what = f"training on {graph.size:,} vertices and {graph.edge_count:,} edges"
+        check_memory(int(needed), self._memory_limit, what, "lower dim or batch_size")
+
+    def _checkpoint(self, problem: Problem, sampler: Sampler, held_out: bool) -> Checkpoint | None:
+        if "checkpoint" not in self.settings:
+            return None
+        path = Path(self.settings["checkpoint"] + (".eval" if held_out else "")).expanduser()
+        self._checkpoints.append(path)
+        settings = {
+            name: _name(value)
+            for name, value in sorted((self.settings | {"batch_size": sampler.batch_size}).items())
+            if name not in _RESOURCES and not name.startswith("checkpoint")
+        }
+        interval = self.settings.get("checkpoint_interval", 60)
+        return Checkpoint(path, f"{problem.digest()} {settings}", interval)
+
+
+class Fit(NamedTuple):
+    trainer: Trainer
+    settings: Settings  # as they were used, with nothing left open
+
+    def learned(self) -> Floats:
+        """The vectors to store: the categories' if they are what was learned, else the vertices'."""
+        module = self.trainer.module
+        if isinstance(module, CategorySums):
+            return finite(module.table.weight)
+        return self.trainer.vectors()
+
+
+def hold_out_vertices(graph: Graph, candidates: Ints, count: int, how: str, seed: int) -> Ints:
+    """The first `count` candidates that a sampler meets. Uniform draws make up any shortfall."""
+    order = []
+    if how != "uniform":
+        sampler = PSampling(graph) if how == "p_sampling" else SkipgramWalk(graph)
+        wanted = np.zeros(graph.size, bool)
+        wanted[candidates] = True
+        draws = math.ceil(200 * graph.size / sampler.pairs_per_subgraph)
+        for vertices, *_ in sampler.subgraphs(seed + 2**63 - 1, draws):
+            order.append(vertices[wanted[vertices]])
+            wanted[vertices] = False
+            if sum(map(len, order)) >= count:
+                break
+        candidates = candidates[wanted[candidates]]
+    order.append(np.random.default_rng([seed, 4]).permutation(candidates))
+    return np.sort(np.concatenate(order)[:count])
+
+
+def _own_module(given: Any, problem: Problem) -> nn.Module:
+    if isinstance(given, nn.Module):
+        if problem.features is not None:
+            raise OptionError("with features, module must be a class that takes (graph, features)")
+        return given
+    features = [] if problem.features is None else [torch.from_numpy(problem.features)]
+    module = given(problem.graph, *features)
+    if not isinstance(module, nn.Module):
+        raise OptionError(f"module must make a torch.nn.Module, not a {type(module).__name__}")
+    return module
+
+
+def _device(name: str) -> torch.device:
+    has_triton = find_spec("triton") is not None
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() and has_triton else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    kind, _, index = name.partition(":")
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise OptionError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise OptionError(f"device {name!r} is not available to this Torch; use device = 'cpu'")
+    if not has_triton:
+        raise MissingDependency("training on CUDA needs Triton: pip install triton")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def _name(value: Any) -> Any:
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value

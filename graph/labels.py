@@ -1,0 +1,106 @@
+"""A logistic head on vertices' vectors, and its scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+
+from joinfit.graph.adjacency import Floats
+
+Flags = NDArray[np.bool_]
+
+
+class Head(NamedTuple):
+    """A softmax if every vertex has one label, else a sigmoid for each label."""
+
+    weights: Floats  # (dim, labels)
+    biases: Floats
+    exclusive: bool
+    threshold: float = 1.0  # a label beyond the likeliest is given at this probability
+
+    def probabilities(self, vectors: Floats) -> Floats:
+        return _link(vectors @ self.weights + self.biases, self.exclusive)[0]
+
+    def decide(self, probabilities: Floats) -> Flags:
+        """The likeliest label of each vertex, and every other that reaches the threshold."""
+        chosen = probabilities >= self.threshold
+        chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
+        return chosen
+
+
+def is_exclusive(labels: "csr_array[np.bool_]") -> bool:
+    return bool(np.diff(labels.indptr).max() <= 1)
+
+
+def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> Head:
+    """Minimise the summed cross-entropy + `l2_reg`/2 · ‖weights‖²."""
+    count, centre = len(vectors), vectors.mean(axis=0)
+    centred = vectors - centre
+    # Scaling each principal axis and label by its curvature makes L-BFGS end in a few steps.
+    rates = (truth.sum(axis=0) + 0.5) / (count + 1)
+    spreads, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+    design = np.column_stack([centred @ axes.astype(np.float32), np.ones(count, np.float32)])
+    penalties = np.append(np.full(len(axes), l2_reg), 0)[:, None]
+    scales = (np.outer(np.append(spreads.clip(0), count), rates * (1 - rates)) + penalties) ** -0.5
+    targets = truth.astype(np.float32)
+
+    def objective(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        weights = point.reshape(scales.shape) * scales
+        logits = design @ weights.astype(np.float32)
+        probabilities, normalisers = _link(logits, exclusive)
+        loss = normalisers.sum(dtype=np.float64) - logits[truth].sum(dtype=np.float64)
+        gradient = design.T @ (probabilities - targets) + penalties * weights
+        return loss + (penalties * weights**2).sum() / 2, (gradient * scales).ravel()
+
+    start = np.zeros_like(scales)
+    start[-1] = np.log(rates if exclusive else rates / (1 - rates)) / scales[-1]
+    found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-6).x
+    solution = found.reshape(scales.shape) * scales
+    weights = (axes @ solution[:-1]).astype(np.float32)
+    head = Head(weights, (solution[-1] - centre @ weights).astype(np.float32), exclusive)
+    if exclusive:
+        return head
+    return head._replace(threshold=_best_threshold(head, head.probabilities(vectors), truth))
+
+
+def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]:
+    """F1 of the model's own decisions, and of the top k labels when each vertex's k is told."""
+    probabilities = head.probabilities(vectors)
+    chosen = head.decide(probabilities)
+    if head.exclusive:
+        return {"accuracy": f1(chosen, truth)[1], "macro_f1": f1(chosen, truth)[0]}
+    names = "macro_f1", "micro_f1", "macro_f1_top_k", "micro_f1_top_k"
+    scores = *f1(chosen, truth), *f1(top_labels(probabilities, truth.sum(axis=1)), truth)
+    return dict(zip(names, scores, strict=True))
+
+
+def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> Flags:
+    return np.less(np.argsort(-scores, axis=1, kind="stable").argsort(axis=1), counts[:, None])
+
+
+def f1(chosen: Flags, truth: Flags) -> tuple[float, float]:
+    """Macro and micro. A label that is neither true nor chosen anywhere is left out."""
+    hits, sizes = (chosen & truth).sum(axis=0), chosen.sum(axis=0) + truth.sum(axis=0)
+    return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])), float(
+        2 * hits.sum() / sizes.sum()
+    )
+
+
+def _best_threshold(head: Head, probabilities: Floats, truth: Flags) -> float:
+    def score(threshold: float) -> float:
+        return f1(head._replace(threshold=threshold).decide(probabilities), truth)[1]
+
+    return max((twentieths / 20 for twentieths in range(10, 0, -1)), key=score)
+
+
+def _link(logits: Floats, exclusive: bool) -> tuple[Floats, Floats]:
+    """Probabilities, and the logarithms of their normalisers."""
+    if exclusive:
+        top = logits.max(axis=1, keepdims=True)
+        masses = np.exp(logits - top)
+        totals = masses.sum(axis=1, keepdims=True)
+        return masses / totals, top + np.log(totals)
+    small = np.exp(-np.abs(logits))
+    return np.maximum(small, logits > 0) / (1 + small), np.maximum(logits, 0) + np.log(1 + small)

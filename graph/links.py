@@ -1,0 +1,109 @@
+"""Scoring edges that a model has not seen: holding them out, ranking them, and the metrics."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.graph import _kernels
+from joinfit.graph.adjacency import Floats, Graph, Ints
+
+_MAX_PAIRS = 200_000  # held-out edges that the AUC is taken on
+_MAX_RANKED = 1_000  # vertices that recall is taken on; each is scored against a whole side
+
+
+class LinkScorer(NamedTuple):
+    """The score of a pair is the dot product of its vectors, plus a prior for each end.
+
+    Popular vertices are drawn as negatives more often, which takes their popularity out of the dot
+    product. The prior, the logarithm of that rate, puts it back.
+    """
+
+    vectors: Floats
+    priors: Floats
+
+    def of_pairs(self, pairs: Ints) -> Floats:
+        dots = np.empty(len(pairs), np.float32)
+        _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
+        return dots + self.priors[pairs[:, 0]] + self.priors[pairs[:, 1]]
+
+    def best_new(self, graph: Graph, vertex: int, k: int) -> tuple[NDArray[np.intp], Floats]:
+        """The `k` likeliest partners that `vertex` has no edge to, and their scores."""
+        side = graph.partners_of(vertex)
+        scores = np.full(graph.size, -np.inf, np.float32)
+        scores[side] = self.vectors[side] @ self.vectors[vertex] + self.priors[side]
+        scores[graph.neighbours(vertex)] = scores[vertex] = -np.inf
+        best = top_k(scores, k)
+        return best, scores[best] + self.priors[vertex]
+
+
+def link_priors(graph: Graph, power: float) -> Floats:
+    strengths = graph.undirected.strengths
+    floor = strengths[strengths > 0].min() / 2
+    return (power * np.log(np.maximum(strengths, floor) / strengths.mean())).astype(np.float32)
+
+
+def row_lengths(vectors: Floats) -> Floats:
+    """Never zero, so that they can be divided by."""
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.maximum(lengths, np.float32(1e-18))
+
+
+def top_k(scores: Floats, k: int) -> NDArray[np.intp]:
+    """The positions of the highest finite scores, best first, with ties in order of position."""
+    k = min(k, len(scores))
+    found = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
+    return found[np.argsort(-scores[found], kind="stable")[:k]]
+
+
+def hold_out_edges(graph: Graph, fraction: float, seed: int) -> tuple[Graph, Ints]:
+    """The graph less about `fraction` of its edges, and those edges.
+
+    An edge and its reverse go together, since the score cannot tell them apart.
+    """
+    sources, targets = graph.sources(), graph.indices
+    rng = np.random.default_rng([seed, 1])
+    lots = rng.integers(2**32, size=graph.size, dtype=np.uint32) | 1
+    held = lots[sources] * lots[targets] < np.uint32(fraction * 2**32)
+    once = held if graph.directed else held & (sources < targets)
+    indptr = np.searchsorted(sources[~held], np.arange(graph.size + 1, dtype=np.int32))
+    weights = None if graph.weights is None else graph.weights[~held]
+    rest = Graph(indptr, targets[~held], weights, graph.directed, graph.split)
+    return rest, np.column_stack([sources[once], targets[once]])
+
+
+def link_metrics(
+    scorer: LinkScorer, whole: Graph, trained_on: Graph, held: Ints, k: int, seed: int
+) -> dict[str, float]:
+    """AUC, and recall at `k` on a bipartite graph, each beside a ranking by degree alone."""
+    rng = np.random.default_rng([seed, 2])
+    degrees = np.log1p(trained_on.undirected.degrees).astype(np.float32)
+    scorers = {"": scorer, "popular_": LinkScorer(np.zeros((whole.size, 1), np.float32), degrees)}
+    edges = rng.permutation(held)[:_MAX_PAIRS]
+    # Each edge is set against a non-edge that has the same first end.
+    others = np.tile(edges, (1 + 1_000 // len(edges), 1))
+    others[:, 1] = rng.integers(whole.split, whole.size, size=len(others))
+    others = others[(others[:, 0] != others[:, 1]) & ~whole.undirected.has_edges(others)]
+
+    metrics = {}
+    if len(others):
+        for name, each in scorers.items():
+            metrics[f"{name}auc"] = auc(each.of_pairs(edges), each.of_pairs(others))
+    if whole.split:
+        wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
+        vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
+        for name, each in scorers.items():
+            recalls = [
+                np.isin(wanted.neighbours(v), each.best_new(trained_on, v, k)[0]).mean()
+                for v in vertices
+            ]
+            metrics[f"{name}recall_at_k"] = float(np.mean(recalls))
+        metrics["k"] = k
+    return metrics
+
+
+def auc(positives: Floats, negatives: Floats) -> float:
+    """The chance that a positive outscores a negative, a tie counting as half."""
+    ordered = np.sort(negatives)
+    below = np.searchsorted(ordered, positives) + np.searchsorted(ordered, positives, "right")
+    return float(below.mean() / (2 * len(ordered)))

@@ -1,0 +1,169 @@
+"""An edge query as a graph."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csgraph
+
+from joinfit.errors import DataError, OptionError, QueryError
+from joinfit.graph.adjacency import Graph, Ints
+from joinfit.graph.loader.blocks import Block, Source, blocks_sql, read_blocks
+from joinfit.graph.loader.ids import IdCollector, IdSpace
+from joinfit.graph.loader.sides import why_bipartite
+from joinfit.graph.memory import check_memory
+from joinfit.sql.describe import describe
+from joinfit.sql.snapshot import Snapshot
+
+# Peak bytes while the rows are sorted into a graph.
+_ROW_BYTES, _WEIGHTED_ROW_BYTES, _ID_BYTES = 48, 128, 200
+
+
+@dataclass
+class NamedGraph:
+    """A graph with the ids of its vertices."""
+
+    graph: Graph
+    spaces: list[IdSpace]  # one, or one for each side
+    ends: list[str]  # the two columns' names
+    counts: dict[str, int]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [vertex for space in self.spaces for vertex in space.ids]
+
+
+class EdgeQuery:
+    """A query whose first two columns are an edge's ends."""
+
+    def __init__(
+        self, snapshot: Snapshot, query: str, weight: str | None, bipartite: bool | None
+    ) -> None:
+        self._snapshot = snapshot
+        self._source = source = Source(query, describe(snapshot, query))
+        if len(source.columns) < 2:
+            raise QueryError("a graph's query needs two columns, the ends of each edge")
+        a, b = source.columns[:2]
+        self.ends = [a.name, b.name] if a.name != b.name else [f"{a.name}_1", f"{b.name}_2"]
+        self.evidence = why_bipartite(snapshot, a, b) if bipartite is None else None
+        self.bipartite = bool(bipartite or self.evidence)
+        groups = [(0,), (1,)] if self.bipartite else [(0, 1)]
+        self._collectors = [IdCollector(source, *group) for group in groups]
+        self._fields = [field for collector in self._collectors for field in collector.fields]
+        self._numbers = [] if weight is None else [self._weight_position(weight)]
+
+    @property
+    def sql(self) -> str:
+        return blocks_sql(self._source, self._fields, self._numbers)
+
+    def read(
+        self,
+        memory_limit: int,
+        *,
+        directed: bool = False,
+        largest_component: bool = False,
+        advance: Callable[[int], None] = lambda rows: None,
+    ) -> NamedGraph:
+        """Leave out rows with a NULL end, no weight or equal ends, and merge repeated edges."""
+        blocks = self._blocks(memory_limit, advance)
+        counts = {"rows": sum(len(block.ids[0]) + block.null_rows for block in blocks)}
+        counts["null_end_rows"] = sum(block.null_rows for block in blocks)
+        if counts["rows"] == counts["null_end_rows"]:
+            cause = "every row has a NULL end" if counts["rows"] else "the query returns no rows"
+            raise DataError(f"the graph has no edges: {cause}")
+
+        spaces, places = zip(*(c.finish(self._snapshot) for c in self._collectors), strict=True)
+        split = len(spaces[0].ids) if self.bipartite else 0
+        sources = np.concatenate([places[0][block.ids[0]] for block in blocks])
+        targets = np.concatenate([places[-1][block.ids[1]] + split for block in blocks])
+        weights = np.concatenate([block.numbers[0] for block in blocks]) if self._numbers else None
+        blocks.clear()
+
+        keep = sources != targets
+        counts["self_loop_rows"] = len(keep) - int(keep.sum())
+        if weights is not None:
+            counts["zero_weight_rows"] = int((keep & (weights == 0)).sum())
+            keep &= weights > 0
+        if not keep.any():
+            raise DataError("the graph has no edges: every row is a self-loop or has zero weight")
+        size = sum(len(space.ids) for space in spaces)
+        if largest_component:
+            inside = _largest_component(sources[keep], targets[keep], size)[sources]
+            counts["other_component_rows"] = int((keep & ~inside).sum())
+            keep &= inside
+        if not keep.all():
+            sources, targets = sources[keep], targets[keep]
+            weights = None if weights is None else weights[keep]
+
+        at_source, at_target = _present(sources, size), _present(targets, size)
+        used = at_source | at_target
+        if not used.all():
+            numbers = np.cumsum(used, dtype=np.int32) - 1
+            sources, targets = numbers[sources], numbers[targets]
+            spaces[-1].keep(used[split:])
+            if split:
+                spaces[0].keep(used[:split])
+                split = len(spaces[0].ids)
+        graph = Graph.from_edges(sources, targets, weights, directed=directed, split=split)
+        counts |= {
+            "repeated_rows": len(sources) - graph.edge_count,
+            "ids_without_edges": size - graph.size,
+            "vertices": graph.size,
+            "edges": graph.edge_count,
+        }
+        if not self.bipartite:
+            counts["ids_at_both_ends"] = int((at_source & at_target).sum())
+        return NamedGraph(graph, list(spaces), self.ends, counts)
+
+    def _blocks(self, memory_limit: int, advance: Callable[[int], None]) -> list[Block]:
+        blocks, rows = [], 0
+        row_bytes = _WEIGHTED_ROW_BYTES if self._numbers else _ROW_BYTES
+        stream = read_blocks(self._snapshot, self._source, self._fields, self._numbers)
+        with closing(stream):
+            for block in stream:
+                blocks.append(block)
+                rows += len(block.ids[0])
+                ids = sum(
+                    c.numbering.count * _ID_BYTES + 2 * c.numbering.nbytes for c in self._collectors
+                )
+                what = f"reading the first {rows:,} edges"
+                check_memory(rows * row_bytes + ids, memory_limit, what, "select fewer edges")
+                self._check_weights(block)
+                advance(len(block.ids[0]))
+        return blocks
+
+    def _check_weights(self, block: Block) -> None:
+        for weights in block.numbers:
+            for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+                a = self._collectors[0].spellings()[block.ids[0][row]]
+                b = self._collectors[-1].spellings()[block.ids[1][row]]
+                value = "NULL or NaN" if np.isnan(weights[row]) else f"{weights[row]:g}"
+                raise DataError(
+                    f"the edge from {a} to {b} has a weight of {value};"
+                    " a weight must be finite and not negative"
+                )
+
+    def _weight_position(self, weight: str) -> int:
+        columns = self._source.columns
+        found = [i for i, column in enumerate(columns) if column.name == weight]
+        if len(found) != 1:
+            names = ", ".join(column.name for column in columns)
+            raise OptionError(f"weight {weight!r} must name one of the query's columns: {names}")
+        if columns[found[0]].category != "N":
+            raise OptionError(f"weight {weight!r} is {columns[found[0]].type_sql}, not a number")
+        return found[0]
+
+
+def _present(vertices: Ints, size: int) -> NDArray[np.bool_]:
+    present = np.zeros(size, bool)
+    present[vertices] = True
+    return present
+
+
+def _largest_component(sources: Ints, targets: Ints, size: int) -> NDArray[np.bool_]:
+    matrix = coo_array((np.ones(len(sources), bool), (sources, targets)), (size, size))
+    _, components = csgraph.connected_components(matrix, directed=False)
+    return np.equal(components, np.bincount(components).argmax())

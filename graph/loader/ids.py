@@ -1,0 +1,120 @@
+"""Sets of ids of any type. PostgreSQL decides which of them are equal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from psycopg.sql import Literal
+
+from joinfit.graph._ids import Numbering
+from joinfit.graph.adjacency import Ints
+from joinfit.graph.loader.blocks import INTEGERS, IdField, Source
+from joinfit.sql.describe import Column, describe
+from joinfit.sql.snapshot import Snapshot
+
+Origin = tuple[Source, int]  # a query's column
+
+
+def comparable(a: Column, b: Column) -> bool:
+    """Whether the two types hold the same kind of value, as integer and numeric do."""
+    return a.type_oid == b.type_oid or (a.category == b.category and a.category in "NSD")
+
+
+@dataclass
+class IdSpace:
+    """Ids in a fixed order, each as PostgreSQL prints it."""
+
+    ids: list[str]
+    type_name: str
+    origins: Sequence[Origin]
+
+    def find(self, snapshot: Snapshot, other: "IdSpace") -> Ints:
+        """The position here of each of `other`'s ids, or -1."""
+        first = _first_equal(snapshot, self.ids + other.ids, [*self.origins, *other.origins])
+        positions = dict(zip(other.ids, [-1] * len(other.ids), strict=True))
+        positions.update(zip(self.ids, range(len(self.ids)), strict=True))
+        found = np.fromiter(map(positions.__getitem__, other.ids), np.int32, len(other.ids))
+        equal = first[len(self.ids) :]
+        return np.where(equal < len(self.ids), equal, found)
+
+    def keep(self, wanted: np.ndarray) -> None:
+        if not wanted.all():
+            self.ids = [self.ids[i] for i in np.flatnonzero(wanted).tolist()]
+
+
+class IdCollector:
+    """Gathers the ids of some columns into one space."""
+
+    def __init__(self, source: Source, *positions: int) -> None:
+        self.numbering = Numbering()
+        self._origins = [(source, i) for i in positions]
+        columns = [source.columns[i] for i in positions]
+        self._as_integers = all(column.type_name in INTEGERS for column in columns)
+        self.fields = [
+            IdField(i, source.columns[i], self.numbering, self._as_integers) for i in positions
+        ]
+
+    def spellings(self) -> list[str]:
+        """The ids so far, by the numbers that their blocks have."""
+        if self._as_integers:
+            return list(map(str, self.numbering.integers().tolist()))
+        return self.numbering.texts()
+
+    def finish(self, snapshot: Snapshot) -> tuple[IdSpace, Ints]:
+        """The ids sorted, so that row order is forgotten, and where each block's number went."""
+        places = np.empty(self.numbering.count, np.int32)
+        if self._as_integers:
+            values = self.numbering.integers()
+            order = np.argsort(values)
+            places[order] = np.arange(len(order))
+            return IdSpace(list(map(str, values[order].tolist())), "int8", self._origins), places
+        texts = self.numbering.texts()
+        ranked = sorted(range(len(texts)), key=texts.__getitem__)
+        texts = [texts[i] for i in ranked]
+        kept, merged = np.unique(_first_equal(snapshot, texts, self._origins), return_inverse=True)
+        places[ranked] = merged
+        common = _common_type(snapshot, self._origins)
+        type_name = common.type_name if common else "text"
+        return IdSpace([texts[i] for i in kept.tolist()], type_name, self._origins), places
+
+
+def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> Ints:
+    """For each text, the first that spells an equal value, as 1.0 does for 1.00."""
+    first = np.arange(len(texts), dtype=np.int32)
+    common = _common_type(snapshot, origins)
+    if not texts or common is None or _has_one_spelling(snapshot, common):
+        return first
+    [[type_sql]] = snapshot.rows(f"SELECT format_type({common.type_oid}, -1)")
+    array = Literal(texts).as_string(snapshot.connection)
+    # The empty branches lend their collation to the union.
+    for [group] in snapshot.rows(
+        f"SELECT array_agg(i - 1) FROM ({_no_rows(origins)} UNION ALL SELECT t::{type_sql}, i"
+        f" FROM unnest({array}::text[]) WITH ORDINALITY u (t, i)) ids (id, i)"
+        " GROUP BY id HAVING count(*) > 1"
+    ):
+        first[group] = min(group)
+    return first
+
+
+def _common_type(snapshot: Snapshot, origins: Sequence[Origin]) -> Column | None:
+    """None if the columns have none, and so can only be compared as text."""
+    head, *rest = (source.columns[i] for source, i in origins)
+    if all(column.type_oid == head.type_oid for column in rest):
+        return head
+    if all(comparable(head, column) for column in rest):
+        return describe(snapshot, _no_rows(origins))[0]
+    return None
+
+
+def _has_one_spelling(snapshot: Snapshot, column: Column) -> bool:
+    if column.type_name in ("text", "varchar"):
+        return not snapshot.rows(
+            "SELECT FROM pg_catalog.pg_collation WHERE NOT collisdeterministic"
+        )
+    return column.type_name in (*INTEGERS, "uuid")
+
+
+def _no_rows(origins: Sequence[Origin]) -> str:
+    return " UNION ALL ".join(
+        f"SELECT c{i}, 0::int8 FROM {source.relation()} WHERE false" for source, i in origins
+    )

@@ -1,0 +1,58 @@
+"""The built-in models' Torch modules, beside the plain `Table` of an embedding."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+from torch.nn import functional
+
+from joinfit.graph import _kernels
+from joinfit.graph.batch import Bags, Batch
+from joinfit.graph.labels import is_exclusive
+from joinfit.graph.ops import gather, pair_loss
+from joinfit.graph.table import Table
+
+
+class CategorySums(nn.Module):
+    """A vertex's vector is the sum of its categories' vectors."""
+
+    def __init__(self, memberships: "csr_array[np.bool_]", table: Table) -> None:
+        super().__init__()
+        self.table = table
+        self._offsets = memberships.indptr.astype(np.int64)
+        self._members = memberships.indices.astype(np.int32)
+
+    def prepare(self, vertices: Tensor) -> tuple[Tensor, Bags, Bags]:
+        rows, offsets, places = _kernels.select_bags(self._offsets, self._members, vertices.numpy())
+        holders = np.repeat(np.arange(len(vertices), dtype=np.int32), np.diff(offsets))
+        starts, order = _kernels.group(places, len(rows))
+        return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(starts, holders[order])
+
+    def forward(self, rows: Tensor, bags: Bags, inverse: Bags) -> Tensor:
+        return gather(self.table(rows), bags, inverse)
+
+
+class LabelLoss(nn.Module):
+    """(1 − q) × the edge loss + q × a logistic head's loss on each subgraph's labelled vertices."""
+
+    def __init__(self, labels: "csr_array[np.bool_]", dim: int, q: float, penalty: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(dim, labels.shape[1]))
+        self.bias = nn.Parameter(torch.zeros(labels.shape[1]))
+        self._labels, self._labelled = labels, np.diff(labels.indptr) > 0
+        self._exclusive = is_exclusive(labels)
+        self._q, self._penalty = q, penalty
+
+    def prepare(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        vertices = batch.vertices.numpy()
+        rows = np.flatnonzero(self._labelled[vertices] & (batch.draws.numpy() > 0))
+        return torch.from_numpy(rows), torch.from_numpy(self._labels[vertices[rows]].toarray())
+
+    def forward(self, vectors: Tensor, batch: Batch, rows: Tensor, targets: Tensor) -> Tensor:
+        logits = torch.addmm(self.bias, vectors.index_select(0, rows), self.weight)
+        if self._exclusive:
+            each = functional.cross_entropy(logits, targets.float(), reduction="none")
+        else:
+            each = (functional.softplus(logits) - targets * logits).sum(1)
+        head = each @ batch.draws[rows].float() + self._penalty / 2 * self.weight.square().sum()
+        return (1 - self._q) * pair_loss(vectors, batch) + self._q * head

@@ -1,0 +1,84 @@
+"""The hot step: `gather`, `pair_loss` and `apply_rows`. Every model is made of these three."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from joinfit.graph.batch import Bags, Batch
+from joinfit.graph.ops import cpu
+
+
+def gather(table: Tensor, rows: Tensor | Bags, inverse: Bags | None = None) -> Tensor:
+    """Rows of `table`, or the sum of each bag's rows.
+
+    Sums are differentiable when `inverse` lists, for each row of `table`, the bags that hold it.
+    """
+    gathered: Tensor
+    if isinstance(rows, Tensor):
+        gathered = _kernels(table).take_rows(table.detach(), rows)
+    else:
+        gathered = _SumRows.apply(table, rows, inverse)  # type: ignore[no-untyped-call]
+    return gathered
+
+
+def pair_loss(vectors: Tensor, batch: Batch) -> Tensor:
+    """−Σ log σ(λᵢ·λⱼ) over the batch's edges, −Σ log(1 − σ(λᵢ·λⱼ)) over its non-edges.
+
+    `vectors` has a row for each of `batch.vertices`. Each term is scaled by its pair's weight.
+    """
+    if vectors.ndim != 2 or len(vectors) != len(batch.vertices):
+        raise ValueError(
+            f"{len(batch.vertices)} vertices need a vector each, not shape {tuple(vectors.shape)}"
+        )
+    loss: Tensor = _PairLoss.apply(vectors.float().contiguous(), batch)  # type: ignore[no-untyped-call]
+    return loss
+
+
+def apply_rows(
+    table: Tensor, rows: Tensor, gradients: Tensor, rate: float, squares: Tensor | None = None
+) -> None:
+    """Take a step on distinct `rows`: SGD, or row-wise Adagrad with each row's sum in `squares`."""
+    if gradients.shape != (len(rows), table.shape[1]):
+        raise ValueError(f"{len(rows)} rows cannot take gradients of {tuple(gradients.shape)}")
+    _kernels(table).apply_rows(table, rows, gradients.contiguous(), squares, rate)
+
+
+def _kernels(tensor: Tensor) -> ModuleType:
+    return import_module("joinfit.graph.ops.cuda") if tensor.is_cuda else cpu
+
+
+class _SumRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, bags: Bags, inverse: Bags | None) -> Any:
+        ctx.inverse = inverse
+        sums = _kernels(table).sum_rows(table.detach(), bags)
+        if inverse is None:
+            ctx.mark_non_differentiable(sums)
+        return sums
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradients: Tensor) -> Any:
+        return _kernels(gradients).sum_rows(gradients.contiguous(), ctx.inverse), None, None
+
+
+class _PairLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, batch: Batch) -> Any:
+        loss, ctx.slopes = _kernels(vectors).pair_terms(
+            vectors.detach(), batch.pairs, batch.weights
+        )
+        ctx.save_for_backward(vectors)
+        ctx.batch = batch
+        return loss
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, scale: Tensor) -> Any:
+        [vectors] = ctx.saved_tensors
+        weights = (ctx.slopes * scale).index_select(0, ctx.batch.pair_of)
+        return _kernels(vectors).sum_rows(vectors.detach(), ctx.batch.partners, weights), None

@@ -1,0 +1,45 @@
+"""The operations' kernels on the CPU. Their results do not depend on the number of threads."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from joinfit.graph import _kernels
+from joinfit.graph.batch import Bags
+from joinfit.graph.threads import share
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    count = len(rows)
+    out = table.new_empty(count, table.shape[1])
+    share(_kernels.take_rows, table.numpy(), rows.numpy(), out.numpy(), rows=count, reads=count)
+    return out
+
+
+def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor:
+    offsets, members = bags.offsets.numpy(), bags.members.numpy()
+    out = table.new_empty(len(offsets) - 1, table.shape[1])
+    arguments = table.numpy(), offsets, members, None if weights is None else weights.numpy()
+    share(_kernels.sum_rows, *arguments, out.numpy(), rows=len(offsets) - 1, reads=len(members))
+    return out
+
+
+def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss, and its slope in each pair's dot product."""
+    signed, ends = weights.numpy(), pairs.numpy().ravel()
+    margins = np.empty_like(signed)
+    share(_kernels.pair_dots, vectors.numpy(), ends, margins, rows=len(signed), reads=len(signed))
+    with np.errstate(all="ignore"):  # the trainer reports a loss that is not finite
+        margins *= np.sign(signed)
+        small = np.exp(-np.minimum(np.abs(margins), 60))  # subnormal floats are slow
+        losses = np.abs(signed) * (np.log(1 + small) - np.minimum(margins, 0))
+        slopes = -signed * np.maximum(small, margins < 0) / (1 + small)
+        return torch.from_numpy(np.asarray(losses.sum())), torch.from_numpy(slopes)
+
+
+def apply_rows(
+    table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None, rate: float
+) -> None:
+    sums = None if squares is None else squares.numpy()
+    arguments = table.numpy(), rows.numpy(), gradients.numpy(), sums, rate
+    share(_kernels.apply_rows, *arguments, rows=len(rows), reads=len(rows))

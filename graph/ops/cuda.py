@@ -1,0 +1,128 @@
+"""The operations' kernels on CUDA, in Triton. None waits for the device, and none uses atomics."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from joinfit.graph.batch import Bags
+
+_TILE = 16  # rows that a program holds at a time
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows)
+
+
+def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor:
+    out = table.new_empty(len(bags.offsets) - 1, table.shape[1])
+    if len(out):
+        _sum_rows[(len(out),)](table, *bags, weights, out, **_shape(table))
+    return out
+
+
+def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss, and its slope in each pair's dot product."""
+    count = len(weights)
+    losses, slopes = weights.new_empty(triton.cdiv(count, _TILE)), torch.empty_like(weights)
+    if count:
+        _pair_terms[(len(losses),)](
+            vectors, pairs, weights, losses, slopes, count, **_shape(vectors)
+        )
+    return losses.sum(), slopes
+
+
+def apply_rows(
+    table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None, rate: float
+) -> None:
+    if count := len(rows):
+        _apply_rows[(triton.cdiv(count, _TILE),)](
+            table, rows, gradients, squares, float(rate), count, **_shape(table)
+        )
+
+
+def _shape(table: Tensor) -> dict[str, int]:
+    return {"DIM": table.shape[1], "WIDTH": triton.next_power_of_2(table.shape[1]), "TILE": _TILE}
+
+
+@triton.jit
+def _load_rows(table, rows, live, DIM: tl.constexpr, WIDTH: tl.constexpr):
+    columns = tl.arange(0, WIDTH)[None, :]
+    cells = table + rows.to(tl.int64)[:, None] * DIM + columns
+    return tl.load(cells, mask=live[:, None] & (columns < DIM), other=0.0)
+
+
+@triton.jit
+def _sum_rows(
+    table,
+    offsets,
+    members,
+    weights,
+    out,
+    DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TILE: tl.constexpr,
+):
+    bag = tl.program_id(0).to(tl.int64)
+    start, stop = tl.load(offsets + bag), tl.load(offsets + bag + 1)
+    sums = tl.zeros((TILE, WIDTH), tl.float32)
+    while start < stop:
+        at = start + tl.arange(0, TILE)
+        live = at < stop
+        rows = _load_rows(table, tl.load(members + at, mask=live, other=0), live, DIM, WIDTH)
+        if weights is not None:
+            rows *= tl.load(weights + at, mask=live, other=0.0)[:, None]
+        sums += rows
+        start += TILE
+    columns = tl.arange(0, WIDTH)
+    tl.store(out + bag * DIM + columns, tl.sum(sums, axis=0), mask=columns < DIM)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _pair_terms(
+    vectors,
+    pairs,
+    weights,
+    losses,
+    slopes,
+    count,
+    DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TILE: tl.constexpr,
+):
+    at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
+    live = at < count
+    left = _load_rows(vectors, tl.load(pairs + 2 * at, mask=live, other=0), live, DIM, WIDTH)
+    right = _load_rows(vectors, tl.load(pairs + 2 * at + 1, mask=live, other=0), live, DIM, WIDTH)
+    signed = tl.load(weights + at, mask=live, other=0.0)
+    margins = tl.sum(left * right, axis=1) * tl.where(signed < 0, -1.0, 1.0)
+    small = tl.exp(-tl.abs(margins))
+    terms = tl.abs(signed) * (tl.log(1 + small) + tl.where(margins > 0, 0.0, -margins))
+    tl.store(losses + tl.program_id(0), tl.sum(terms, axis=0))
+    tl.store(slopes + at, -signed * tl.where(margins < 0, 1.0, small) / (1 + small), mask=live)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _apply_rows(
+    table,
+    rows,
+    gradients,
+    squares,
+    rate,
+    count,
+    DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TILE: tl.constexpr,
+):
+    at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
+    live = at < count
+    row = tl.load(rows + at, mask=live, other=0).to(tl.int64)
+    steps = _load_rows(gradients, at, live, DIM, WIDTH)
+    if squares is not None:
+        sums = tl.load(squares + row, mask=live, other=1.0) + tl.sum(steps * steps, axis=1) / DIM
+        tl.debug_barrier()  # several threads may have read a sum that one of them now writes
+        tl.store(squares + row, sums, mask=live)
+        steps = steps / tl.sqrt(sums)[:, None]
+    columns = tl.arange(0, WIDTH)[None, :]
+    cells, inside = table + row[:, None] * DIM + columns, live[:, None] & (columns < DIM)
+    tl.store(cells, tl.load(cells, mask=inside) - rate * steps, mask=inside)

@@ -1,0 +1,65 @@
+"""The defaults. Each layer overrides the one before, and the user's options override them all."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Settings = dict[str, Any]
+
+_BASE: Settings = {
+    "sampler": "skipgram_walk",
+    "negatives": "unigram",
+    "dim": 128,
+    "optimizer": "adagrad",
+    "schedule": "linear",
+    "dense_learning_rate": 0.05,
+    "unigram_power": 0.75,
+    "label_weight": 0.0,
+}
+
+# A good start is only refined. From a random one, the sampler's risk decides everything.
+_BY_START: dict[str, Settings] = {
+    "spectral": {"learning_rate": 0.01, "pairs_per_vertex": 400},
+    "warm": {"learning_rate": 0.05, "pairs_per_vertex": 400},
+    "random": {"learning_rate": 0.05, "pairs_per_vertex": 4_000},
+}
+
+# Plain SGD adds up a batch's gradients, so it is stable only on small batches.
+_SGD: Settings = {"learning_rate": 0.025, "dense_learning_rate": 0.001, "batch_size": 1}
+
+# Veitch et al. (2019), with the details that their code adds.
+_PAPER: Settings = {
+    "optimizer": "sgd",
+    "schedule": "constant",
+    "check_negatives": False,
+    "walk_length": 80,
+    "window": 10,
+    "subgraphs": 50_000,
+}
+_PAPER_BY_MODEL: dict[str, Settings] = {
+    "labels": {"label_weight": 0.001, "dense_learning_rate": 10.0, "subgraphs": 120_000},
+    "categories": {"batch_size": 32, "subgraphs": 3_200_000},
+}
+
+
+def settle(options: Mapping[str, Any]) -> Settings:
+    """Every setting that does not depend on the graph. An option of None is one not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    paper = given.get("preset") == "paper"
+    if "warm_start" in given:
+        start = "warm"
+    elif paper or given.keys() & {"sampler", "module", "loss", "categories"}:
+        start = given.get("start", "random")
+    else:
+        start = given.get("start", "spectral")
+
+    settings = _BASE | _BY_START[start]
+    if given.get("optimizer", "sgd" if paper else None) == "sgd":
+        settings |= _SGD
+    if paper:
+        settings |= _PAPER
+        for option in _PAPER_BY_MODEL.keys() & given:
+            settings |= _PAPER_BY_MODEL[option]
+        induced = given.get("sampler") in ("induced_walk", "p_sampling")
+        if induced and given.get("negatives") != "induced":
+            settings["edge_weight"] = 2.0  # their code lists such an edge in both directions
+    return settings | given | {"start": start}

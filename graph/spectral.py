@@ -1,0 +1,93 @@
+"""A start for the vectors, from the leading eigenvectors of the normalised adjacency matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from joinfit.graph import _kernels
+from joinfit.graph.adjacency import Floats, Graph
+from joinfit.graph.links import row_lengths
+from joinfit.graph.threads import share
+
+ROUNDS = 4
+_DEGREE = 4  # of the Chebyshev filter in each round; even, and low enough for float32
+_SPARE = 32  # eigenvectors beyond those wanted, which speed the others' convergence
+_REGULARISER = 0.15  # of the mean degree, added to each, or dangling trees would lead the spectrum
+
+
+def spectral_start(
+    graph: Graph, dim: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
+) -> Floats:
+    """A unit vector for each vertex with an edge, in O(V + E) time and memory."""
+    graph = graph.undirected
+    values, vectors = leading_eigenpairs(graph, dim + _SPARE, seed, advance)
+    kept = min(dim, len(values))
+    # The first eigenvector says little but degree, so it must not outweigh the rest.
+    weights = np.clip(values[:kept], 0, max(values[1], values[0] / 2)) ** 1.5
+    start = np.zeros((graph.size, dim), np.float32)
+    np.multiply(vectors[:, :kept], weights, out=start[:, :kept])
+    start[graph.degrees == 0] = 0
+    start /= row_lengths(start)[:, None]
+    return start
+
+
+def spectral_bytes(size: int, entries: int, dim: int) -> int:
+    return 16 * size * (dim + _SPARE) + 12 * entries
+
+
+def leading_eigenpairs(
+    graph: Graph, count: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
+) -> tuple[Floats, Floats]:
+    """Approximately, largest first, by filtered subspace iteration."""
+    multiply = _normalised_adjacency(graph)
+    if graph.size <= 3 * count:
+        values, basis = np.linalg.eigh(multiply(np.eye(graph.size, dtype=np.float32)))
+        advance(ROUNDS)
+        return values[::-1][:count], basis[:, ::-1][:, :count]
+
+    basis = np.random.default_rng(seed).random((graph.size, count), np.float32)
+    basis -= 0.5
+    low, high = -1.0, 0.0  # the part of the spectrum to damp
+    for _ in range(ROUNDS):
+        centre, radius = (low + high) / 2, (high - low) / 2
+        previous = None
+        for _ in range(_DEGREE):
+            following = multiply(basis)
+            following -= centre * basis
+            following *= (1 if previous is None else 2) / radius
+            if previous is not None:
+                following -= previous
+            previous, basis = basis, following
+        del previous, following
+        values, basis = _ritz_pairs(basis, multiply)
+        # No eigenvalue of a matrix without negative entries lies below minus the largest.
+        low, high = -1.05 * float(values[0]), max(float(values[-1]), 0.0)
+        advance(1)
+    return values, basis
+
+
+def _ritz_pairs(basis: Floats, multiply: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    gram = (basis.T @ basis).astype(np.float64)
+    scales = np.diag(gram) ** -0.5
+    lengths, axes = np.linalg.eigh(gram * np.outer(scales, scales))
+    whiten = scales[:, None] * axes / np.sqrt(np.maximum(lengths, 1e-6 * lengths[-1]))
+    basis = basis @ whiten.astype(np.float32)
+    values, rotation = np.linalg.eigh(basis.T @ multiply(basis))
+    return values[::-1], basis @ np.ascontiguousarray(rotation[:, ::-1])
+
+
+def _normalised_adjacency(graph: Graph) -> Callable[[Floats], Floats]:
+    scales = ((graph.strengths + _REGULARISER * graph.strengths.mean()) ** -0.5).astype(np.float32)
+    entries = np.repeat(scales, graph.degrees)
+    entries *= scales[graph.indices]
+    if graph.weights is not None:
+        entries *= graph.weights
+    return lambda rows: neighbour_sums(graph, rows, entries)
+
+
+def neighbour_sums(graph: Graph, rows: Floats, entries: Floats | None) -> Floats:
+    """The adjacency matrix, with these entries, times `rows`."""
+    out = np.empty_like(rows)
+    arguments = rows, graph.indptr, graph.indices, entries, out
+    share(_kernels.sum_rows, *arguments, rows=graph.size, reads=len(graph.indices))
+    return out

@@ -1,0 +1,186 @@
+"""Stochastic gradient descent on a sampler's subgraphs."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from joinfit.errors import TrainingError
+from joinfit.graph.adjacency import Floats
+from joinfit.graph.checkpoint import Checkpoint
+from joinfit.graph.ops import pair_loss
+from joinfit.graph.samplers import Sampler
+from joinfit.graph.table import Table
+from joinfit.graph.threads import available_cores, kernel_threads
+from joinfit.graph.transfer import Parcel
+
+_TASK_PAIRS = 8_000  # a sampling thread is handed at least this much work at a time
+_CHECK_STEPS = 256  # the loss is read this seldom, because reading it waits for the device
+_BLOW_UP = 1_000  # a loss this many times its first value has diverged, though it is finite
+
+
+@dataclass
+class Trainer:
+    """Minimises the mean of `loss(module(batch.vertices), batch)` over a sampler's batches.
+
+    Two optional methods run on the sampling threads, and return tuples of tensors. Those of
+    `module.prepare(vertices)` replace the module's argument, and the first repeats no value. Those
+    of `loss.prepare(batch)` follow the loss's two.
+    """
+
+    sampler: Sampler
+    module: nn.Module
+    loss: Callable[..., Tensor] = pair_loss
+    steps: int = 1_000
+    optimizer: Literal["adagrad", "sgd"] = "adagrad"
+    learning_rate: float = 0.05  # of each Table
+    dense_learning_rate: float = 0.05  # of all other parameters
+    schedule: Literal["linear", "constant"] = "linear"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    threads: int = field(default_factory=available_cores)
+
+    def __post_init__(self) -> None:
+        parts = (part for part in (self.module, self.loss) if isinstance(part, nn.Module))
+        self._model = nn.ModuleList(parts).to(self.device)
+        self._tables = [part for part in self._model.modules() if isinstance(part, Table)]
+        self._dense: torch.optim.Optimizer | None = None
+        if parameters := list(self._model.parameters()):
+            kind = torch.optim.Adagrad if self.optimizer == "adagrad" else torch.optim.SGD
+            self._dense = kind(parameters, lr=self.dense_learning_rate)
+
+    def run(
+        self,
+        advance: Callable[[int], None] = lambda steps: None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        """Train, or go on from `checkpoint`. `advance` hears of the steps as they are taken."""
+        done = checkpoint.restore(self._model, self._dense) if checkpoint else 0
+        advance(done)
+        self._model.train()
+        watch = _LossWatch(self.device)
+        computing = 1 if self.device.type == "cuda" else max(1, self.threads // 2)
+        batches = self._batches(done, max(1, self.threads - computing))
+        with _computing(computing, self.device), closing(batches):
+            for step, prepared in enumerate(batches, done + 1):
+                watch.add(*self._step(step, prepared))
+                saving = checkpoint is not None and (checkpoint.due() or step == self.steps)
+                if saving or step % _CHECK_STEPS == 0 or step == self.steps:
+                    watch.check(step)
+                if checkpoint and saving:
+                    checkpoint.save(step, self._model, self._dense)
+                advance(1)
+
+    def vectors(self) -> Floats:
+        """What the module gives for each vertex."""
+        self._model.eval()
+        if isinstance(self.module, Table):
+            return finite(self.module.weight)
+        everyone = torch.arange(self.sampler.graph.size, dtype=torch.int32)
+        parts = []
+        with torch.no_grad():
+            for vertices in everyone.split(65_536):
+                inputs = Parcel(self._inputs(vertices), pin=False).open(self.device)
+                parts.append(self.module(*inputs).cpu())
+        return finite(torch.cat(parts))
+
+    def _step(self, step: int, prepared: Any) -> tuple[Tensor, int]:
+        batch, inputs, extras = prepared.open(self.device) if self._is_remote else prepared
+        if not (pairs := len(batch.weights)):
+            return torch.zeros((), device=self.device), 0
+        loss = self.loss(self.module(*inputs), batch, *extras)
+        loss.backward()  # type: ignore[no-untyped-call]
+        scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
+        for table in self._tables:
+            table.step(scale * self.learning_rate, self.optimizer == "adagrad", inputs[0])
+        if self._dense:
+            self._dense.param_groups[0]["lr"] = scale * self.dense_learning_rate
+            self._dense.step()
+            self._dense.zero_grad()
+        return loss.detach(), pairs
+
+    def _batches(self, start: int, threads: int) -> Any:
+        """Prepared batches in order, drawn ahead while the device works."""
+        chunk = math.ceil(_TASK_PAIRS / (self.sampler.pairs_per_subgraph * self.sampler.batch_size))
+        pending: deque[Future[list[Any]]] = deque()
+        if start < self.steps:
+            yield self._prepare(start)  # the sampler builds its shared tables once, here
+        pool = ThreadPoolExecutor(threads, "joinfit-sampler")
+        try:
+            for first in range(start + 1, self.steps, chunk):
+                indices = range(first, min(first + chunk, self.steps))
+                pending.append(pool.submit(list, map(self._prepare, indices)))
+                if len(pending) > 2 * threads:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _prepare(self, index: int) -> Any:
+        batch = self.sampler.batch(index)
+        extras = self.loss.prepare(batch) if hasattr(self.loss, "prepare") else ()
+        prepared = batch, self._inputs(batch.vertices), extras
+        return Parcel(prepared, pin=self.device.type == "cuda") if self._is_remote else prepared
+
+    def _inputs(self, vertices: Tensor) -> Any:
+        prepare = getattr(self.module, "prepare", None)
+        return prepare(vertices) if prepare else (vertices,)
+
+    @property
+    def _is_remote(self) -> bool:
+        return self.device.type != "cpu"
+
+
+def finite(values: Tensor) -> Floats:
+    """`values` as an array that is fit to store."""
+    array = values.detach().float().cpu().numpy()
+    # Past this size, a dot product of two vectors overflows.
+    if array.size and not np.maximum(array.max(), -array.min()) < 1e15:
+        raise _diverged("its vectors are not finite")
+    return array
+
+
+class _LossWatch:
+    """Adds up losses on the device, and raises once they have blown up."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._total = torch.zeros((), device=device)
+        self._pairs = 0
+        self._limit = math.inf
+
+    def add(self, loss: Tensor, pairs: int) -> None:
+        self._total += loss
+        self._pairs += pairs
+        if pairs and self._limit == math.inf:
+            self._limit = _BLOW_UP * max(1.0, abs(float(loss)) / pairs)
+
+    def check(self, step: int) -> None:
+        mean = float(self._total) / max(1, self._pairs)
+        if not abs(mean) < self._limit:
+            raise _diverged(f"by step {step:,} the loss for each pair was {mean:.3g}")
+        self._total.zero_()
+        self._pairs = 0
+
+
+def _diverged(symptom: str) -> TrainingError:
+    return TrainingError(f"training diverged: {symptom}; lower learning_rate or batch_size")
+
+
+@contextmanager
+def _computing(threads: int, device: torch.device) -> Iterator[None]:
+    """Keep Torch's own threads, which spin while they wait, off the sampling threads' cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        # Triton launches on the current device. A negative index selects none.
+        with kernel_threads(threads), torch.cuda.device(device if device.type == "cuda" else -1):
+            yield
+    finally:
+        torch.set_num_threads(before)
