@@ -8,7 +8,6 @@ import json
 import struct
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from itertools import count
 from typing import Any
 
@@ -76,15 +75,14 @@ def read_parts(connection: Connection, version_id: int, record: Record) -> None:
     for rows in _blocks(cursor, "feature, category, weight FROM joinfit.model_weight", version_id):
         record.weights += map(Weight._make, rows)
     record.vertices = _read_vertices(cursor, version_id)
-    chunks = cursor.stream(
-        "SELECT name, start, dtype, shape, chunk FROM joinfit.model_array WHERE version_id = %s",
-        (version_id,),
-    )
-    with closing(chunks):  # an unfinished stream keeps the connection locked
-        for name, start, dtype, shape, chunk in chunks:
-            if name not in record.arrays:
-                record.arrays[name] = np.zeros(shape, _number_type(name, dtype))
-            record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
+    source = "FROM joinfit.model_array WHERE version_id = %s"
+    index = cursor.execute(f"SELECT name, start, dtype, shape {source}".encode(), (version_id,))
+    for name, start, dtype, shape in index.fetchall():
+        if name not in record.arrays:
+            record.arrays[name] = np.zeros(shape, _number_type(name, dtype))
+        query = f"SELECT chunk {source} AND name = %s AND start = %s"
+        [(chunk,)] = cursor.execute(query.encode(), (version_id, name, start))
+        record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
 
 
 def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
@@ -109,7 +107,8 @@ def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
 
 
 def _blocks(cursor: Cursor[Any], source: str, version_id: int) -> Iterator[list[Any]]:
-    query = f"SELECT {source} WHERE version_id = %s AND position >= %s AND position < %s ORDER BY position"
+    block = "version_id = %s AND position >= %s AND position < %s"
+    query = f"SELECT {source} WHERE {block} ORDER BY position"
     for start in count(0, _BLOCK_ROWS):
         rows = cursor.execute(query.encode(), (version_id, start, start + _BLOCK_ROWS)).fetchall()
         if rows:

@@ -85,8 +85,9 @@ def test_other_targets_are_refused(target):
 def test_a_server_that_never_answers_times_out(monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_TIMEOUT", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://me:{SECRET}@127.0.0.1:{silent.getsockname()[1]}/db"
         with pytest.raises(ConnectionFailed, match="timeout expired"):
-            joinfit.connect(f"postgresql://me:{SECRET}@127.0.0.1:{silent.getsockname()[1]}/db")
+            joinfit.connect(url)
 
 
 def test_errors_carry_the_servers_words(db):
