@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import io
 import os
 import re
 import signal
@@ -19,6 +20,8 @@ _DSN = re.compile(r"://|password\s*=", re.IGNORECASE)
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not stop a job
     try:
         name = arguments.pop("command")
         module = "joinfit.engine.demo.tour" if name == "demo" else "joinfit.engine.commands"

@@ -9,6 +9,7 @@ from pathlib import Path
 from joinfit.engine.display import metrics_text, result_text, table
 from joinfit.engine.progress import shown_progress
 from joinfit.engine.script import explain_script, run_script
+from joinfit.engine.statements.lexer import statements
 from joinfit.engine.training import Trainer
 from joinfit.errors import StatementError
 from joinfit.migrations import HEAD
@@ -17,8 +18,11 @@ from joinfit.sql.session import Session
 
 def run(dsn: str | None, file: Path) -> None:
     script = _read(file)
+    if not any(statements(script)):
+        raise StatementError(f"{file} has no statements")
     with connected(dsn) as trainer:
-        show_script(trainer, script)
+        for statement, result in run_script(trainer, script):
+            print(result_text(statement, result), flush=True)
         if trainer.in_transaction:
             raise StatementError(
                 f"{file} ends inside a transaction, which was rolled back: add COMMIT"
@@ -68,11 +72,6 @@ def connected(dsn: str | None) -> Iterator[Trainer]:
         with session.connection():
             pass  # a server that cannot be reached is no statement's fault
         yield Trainer(session, progress)
-
-
-def show_script(trainer: Trainer, script: str) -> None:
-    for statement, result in run_script(trainer, script):
-        print(result_text(statement, result), flush=True)
 
 
 def _read(file: Path) -> str:

@@ -4,6 +4,7 @@ A statement is sent as the user wrote it, so these must be the server's rules an
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+# What pasting from a web page leaves. PostgreSQL would take these for letters of a name.
+_INVISIBLE = re.compile("[\u00a0\u2000-\u200b\u2028\u2029\u202f\u2060\u3000\ufeff]")
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -64,6 +67,9 @@ def tokens(text: str) -> Iterator[Token]:
         kind, end = str(match.lastgroup), match.end()
         if kind == "unclosed":
             raise malformed(f"the quote {match[0]} is never closed", line)
+        if kind == "word" and (found := _INVISIBLE.search(match[0])):
+            name = unicodedata.name(found[0]).lower()
+            raise malformed(f"this line holds a {name}: replace it with an ordinary space", line)
         if kind == "comment":
             end = _comment_end(text, start, line)
         elif kind != "blank":

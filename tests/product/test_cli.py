@@ -43,6 +43,11 @@ def test_rows_are_shown_as_the_server_prints_them(cli, job_file):
     assert output == "day       x  b\n--------  -  -\ninfinity     t\n"
 
 
+def test_a_narrow_locale_does_not_stop_a_job(cli, job_file):
+    sys.stdout.reconfigure(encoding="ascii")
+    assert cli("run", job_file("SELECT 'Zürich' AS city"))[1].endswith("Z\\xfcrich\n")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -51,6 +56,7 @@ def test_rows_are_shown_as_the_server_prints_them(cli, job_file):
         ("CREATE MODEL m OPTIONS (model_type='mean', sed=1) AS TABLE t", "did you mean 'seed'?"),
         ("DROP MODEL m", "job.sql:1: there is no model 'm'"),
         ("BEGIN; CREATE TABLE t ()", "ends inside a transaction, which was rolled back"),
+        ("-- nothing\n", "has no statements"),
         (JOB.encode("utf-16"), "save it as UTF-8"),
         (JOB.encode("utf-16-le"), "UTF-8"),
         (JOB.encode("latin-1"), "is not UTF-8 (line 3)"),

@@ -34,6 +34,7 @@ def test_a_query_keeps_its_text(query, ending):
         ("SELECT $a$ $b$", r"quote \$a\$ is never closed"),
         ("SELECT 1 /* /* */", "comment"),
         ("SELECT '\0'", "U\\+0000"),
+        ("SELECT a,\u00a0b", "holds a no-break space"),
         ("UPDATE t SET x = 1", "begins with UPDATE"),
         (" -- nothing", "empty"),
         (None, "not NoneType"),
