@@ -9,6 +9,7 @@ import struct
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import count
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def write_parts(connection: Connection, version_id: int, record: Record) -> None
 def read_parts(connection: Connection, version_id: int, record: Record) -> None:
     cursor = connection.cursor(binary=True)
     for rows in _blocks(cursor, "feature, category, weight FROM joinfit.model_weight", version_id):
-        record.weights += map(Weight._make, rows)
+        record.weights += (Weight(feature, level, weight) for _, feature, level, weight in rows)
     record.vertices = _read_vertices(cursor, version_id)
     source = "FROM joinfit.model_array WHERE version_id = %s"
     index = cursor.execute(f"SELECT name, start, dtype, shape {source}".encode(), (version_id,))
@@ -95,7 +96,7 @@ def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
     sides: list[str] = []
     source = "vertex, side, array_send(embedding) FROM joinfit.model_vertex"
     for rows in _blocks(cursor, source, version_id):
-        block_ids, block_sides, packed = zip(*rows, strict=True)
+        _, block_ids, block_sides, packed = zip(*rows, strict=True)
         words = np.frombuffer(b"".join(packed), ">f4").reshape(len(rows), -1)
         values = words[:, _ARRAY_HEADER.size // 4 + 1 :: 2]  # each comes after its length
         if not ids:
@@ -107,12 +108,12 @@ def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
 
 
 def _blocks(cursor: Cursor[Any], source: str, version_id: int) -> Iterator[list[Any]]:
-    block = "version_id = %s AND position >= %s AND position < %s"
-    query = f"SELECT {source} WHERE {block} ORDER BY position"
+    """Rows in order, each led by its position. ORDER BY would spill every block to disk."""
+    query = f"SELECT position, {source} WHERE version_id = %s AND position >= %s AND position < %s"
     for start in count(0, _BLOCK_ROWS):
         rows = cursor.execute(query.encode(), (version_id, start, start + _BLOCK_ROWS)).fetchall()
         if rows:
-            yield rows
+            yield sorted(rows, key=itemgetter(0))
         if len(rows) < _BLOCK_ROWS:
             return
 

@@ -79,11 +79,13 @@ def registry(dsn):
 
 
 @pytest.mark.parametrize("small_blocks", [False, True])
-def test_a_record_comes_back_exactly(registry, monkeypatch, small_blocks):
+def test_a_record_comes_back_exactly(registry, pg, monkeypatch, small_blocks):
     if small_blocks:
         monkeypatch.setattr(parts, "_BLOCK_ROWS", 5)
         monkeypatch.setattr(parts, "_BLOCK_BYTES", 1001)
     stored = registry.store("m'; --", awkward_record(), overwrite=False)
+    for table in ("model_weight", "model_vertex"):  # moves these rows to the end of their table
+        pg.execute(f"UPDATE joinfit.{table} SET version_id = version_id WHERE position % 3 = 0")
     assert_same(registry.load("m'; --"), stored)
     bare = registry.store("bare", Record(), overwrite=False)
     assert registry.load("bare") == bare
