@@ -19,9 +19,16 @@ CONNECT_TIMEOUT = 10  # seconds, unless the DSN or PGCONNECT_TIMEOUT gives anoth
 # It quotes nothing, because any part of a string that was not understood may be the password.
 _MALFORMED = (
     "the connection string is malformed: write postgresql://user:password@host:port/database,"
-    " with any @ / % or space in the password percent-encoded, or host=... dbname=... user=..."
+    " with any @ / % or space in a part percent-encoded, or host=... dbname=... user=..."
 )
 _STRAY_AT_SIGN = re.compile(r"\w+://(?:[^@/]*@)?+[^?]*@")
+# What was SET on a connection, but for what drivers and poolers set for their own sake.
+_SESSION_SETTINGS = """
+SELECT name, setting FROM pg_settings
+WHERE source = 'session'
+  AND name !~ '^(application_name|client_encoding|DateStyle|standard_conforming|transaction_)'
+UNION ALL SELECT 'role', current_user WHERE current_user <> session_user
+"""
 _SERVER_GONE = ("57P01", "57P02", "57P03", "57P04", "57P05", "25P03")
 _EXCERPT = re.compile(r"^(LINE \d+: )(.*)\n( *\^)$", re.MULTILINE)
 
@@ -94,7 +101,7 @@ def _checked(dsn: str) -> str:
         values = {name: str(value) for name, value in conninfo_to_dict(dsn).items()}
     except (psycopg.Error, UnicodeError):
         raise ConnectionFailed(_MALFORMED) from None
-    shown = " ".join(value for name, value in values.items() if "password" not in name)
+    shown = " ".join(values.get(name, "") for name in ("host", "hostaddr", "dbname", "user"))
     if (
         _STRAY_AT_SIGN.match(dsn)
         or re.search(r"(?i)(password|pwd)=|://", shown)
@@ -123,10 +130,7 @@ def _engine_conninfo(engine: Any) -> str:
         with closing(engine.raw_connection()) as pooled:
             info, cursor = pooled.driver_connection.info, pooled.cursor()
             values = info.get_parameters() if engine.driver == "psycopg" else info.dsn_parameters
-            cursor.execute(
-                "SELECT name, setting FROM pg_settings WHERE source = 'session'"
-                " UNION ALL SELECT 'role', current_user WHERE current_user <> session_user"
-            )
+            cursor.execute(_SESSION_SETTINGS)
             settings = [f"-c{name}={value}" for name, value in cursor.fetchall()]
             options = [
                 values.get("options", ""),

@@ -56,8 +56,14 @@ class Server:
 
     def start(self, settings: Mapping[str, str] | None = None) -> None:
         """Start the server, unless it is running. The first start creates its data."""
+        unfinished = self.folder / "initdb-unfinished"
+        if unfinished.exists():
+            shutil.rmtree(self.data)
+            self._make_folders()
         if not (self.data / "PG_VERSION").exists():
+            unfinished.touch()
             self.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N")
+            unfinished.unlink()
         elif self.running:
             return
         values = {

@@ -100,7 +100,7 @@ def _this_program() -> str:
     """As the user must type it: `make demo` runs it from an environment that is not active."""
     found = shutil.which("joinfit")
     on_path = found is not None and os.path.samefile(found, sys.argv[0])
-    return "joinfit" if on_path else shlex.quote(sys.argv[0])
+    return "joinfit" if on_path else shlex.quote(os.path.abspath(sys.argv[0]))
 
 
 def _heading(text: str) -> None:

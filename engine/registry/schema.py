@@ -69,7 +69,7 @@ def migrate(connection: Connection, grantees: Iterable[str] = ()) -> str | None:
         # A client that loses a race waits here, and then finds the winner's schema.
         connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
         state, revision = _inspect(connection)
-        roles = [sql.Identifier(role) for role in grantees]
+        roles = [sql.Identifier("public" if role == "PUBLIC" else role) for role in grantees]
         if revision == HEAD and not roles:
             return revision
         if not (state.may_alter if state.owner else state.may_create):

@@ -112,7 +112,7 @@ def test_explain_says_when_a_skipped_statement_may_be_the_cause(cli, job_file):
 def test_migrate_and_models(cli, db):
     assert cli("models")[:2] == (0, "no models are stored\n")
     assert "is now at revision" in cli("migrate")[1]
-    assert "was already at revision" in cli("migrate")[1]
+    assert "was already at revision" in cli("migrate", "--grant", "PUBLIC")[1]
     db.execute(f"{MODEL} SELECT 1 AS y")
     assert cli("models")[1].splitlines()[2].split()[:4] == ["m", "postgres", "1", "mean"]
     [entry] = json.loads(cli("models", "--json")[1])

@@ -39,6 +39,20 @@ def test_the_packaged_server_keeps_its_data_and_stays_private(folder, monkeypatc
         assert connection.execute("TABLE t").fetchall() == [("7MB",)]
 
 
+def test_a_first_start_that_was_interrupted_begins_again(folder, monkeypatch):
+    def interrupted(server, program, *arguments):
+        (server.data / "PG_VERSION").write_text("15")
+        raise KeyboardInterrupt
+
+    server = Server(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(Server, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            server.start()
+    with server.started():
+        assert server.running
+
+
 def test_a_failed_start_shows_the_servers_log(folder):
     with pytest.raises(ServerError, match="unheard_of"):
         Server(folder).start({"unheard_of": "1"})
