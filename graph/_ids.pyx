@@ -2,12 +2,18 @@
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy, strlen
 
 from joinfit.graph.random cimport mix
 
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
+
+
+@cython.final
 cdef class Numbering:
     """Gives each distinct id the next number. One instance takes integers or texts, not both."""
 
@@ -38,6 +44,9 @@ cdef class Numbering:
         cdef Py_ssize_t i
         with nogil:
             for i in range(ids.shape[0]):
+                if i + 32 < ids.shape[0]:  # a look-up misses the cache twice, so both start early
+                    prefetch(&self.slots[self.home(ids[i + 32])])
+                    prefetch(&self.keys[max(0, self.slots[self.home(ids[i + 16])])])
                 numbers[i] = self.number(ids[i], NULL, 0)
         return np.asarray(numbers)
 
@@ -53,8 +62,11 @@ cdef class Numbering:
                 text += length
         return np.asarray(numbers)
 
+    cdef inline uint64_t home(self, int64_t key) noexcept nogil:
+        return mix(key) & (self.slots.shape[0] - 1)
+
     cdef inline int32_t number(self, int64_t key, const char* text, Py_ssize_t length) except -1 nogil:
-        cdef uint64_t mask = self.slots.shape[0] - 1, slot = mix(key) & mask
+        cdef uint64_t mask = self.slots.shape[0] - 1, slot = self.home(key)
         cdef int32_t found
         while self.slots[slot] >= 0:
             found = self.slots[slot]
@@ -88,7 +100,7 @@ cdef class Numbering:
         cdef uint64_t mask = self.slots.shape[0] - 1, slot
         cdef Py_ssize_t number
         for number in range(self.count):
-            slot = mix(self.keys[number]) & mask
+            slot = self.home(self.keys[number])
             while self.slots[slot] >= 0:
                 slot = (slot + 1) & mask
             self.slots[slot] = number

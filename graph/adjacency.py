@@ -16,7 +16,7 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Vertices 0 to `size` - 1. Rows are sorted, and an undirected edge is in both its ends' rows."""
+    """Vertices 0 to `size` - 1. Rows are sorted, and an undirected edge is in two of them."""
 
     indptr: NDArray[np.int64]
     indices: Ints
@@ -35,7 +35,7 @@ class Graph:
         directed: bool = False,
         split: int = 0,
     ) -> Self:
-        """Repeated edges become one, whose weight is their sum. Their order makes no difference."""
+        """Repeated edges become one, with the sum of their weights. None may be a self-loop."""
         sources, targets = np.asarray(sources, np.int32), np.asarray(targets, np.int32)
         count = len(sources)
         if size is None:

@@ -68,7 +68,7 @@ class Fitter:
         self._checkpoints: list[Path] = []
 
         chosen = self.settings["sampler"]
-        self._sampler_class: type[Sampler] = SAMPLERS.get(chosen, chosen)
+        self._sampler_class: type[Sampler] = chosen if callable(chosen) else SAMPLERS[chosen]
         if not (isinstance(self._sampler_class, type) and issubclass(self._sampler_class, Sampler)):
             raise OptionError("sampler must be a name, or a subclass of joinfit's Sampler")
         self._sampler_fields = _SAMPLER_OPTIONS & {
@@ -190,7 +190,7 @@ class Fit(NamedTuple):
     settings: Settings  # as they were used, with nothing left open
 
     def learned(self) -> Floats:
-        """The vectors to store: the categories' if they are what was learned, else the vertices'."""
+        """The vectors to store: the categories' if there are any, else the vertices'."""
         module = self.trainer.module
         if isinstance(module, CategorySums):
             return finite(module.table.weight)

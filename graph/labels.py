@@ -77,7 +77,8 @@ def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]
 
 
 def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> Flags:
-    return np.less(np.argsort(-scores, axis=1, kind="stable").argsort(axis=1), counts[:, None])
+    chosen: Flags = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1) < counts[:, None]
+    return chosen
 
 
 def f1(chosen: Flags, truth: Flags) -> tuple[float, float]:

@@ -25,7 +25,8 @@ class LinkScorer(NamedTuple):
     def of_pairs(self, pairs: Ints) -> Floats:
         dots = np.empty(len(pairs), np.float32)
         _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
-        return dots + self.priors[pairs[:, 0]] + self.priors[pairs[:, 1]]
+        dots += self.priors[pairs].sum(axis=1)
+        return dots
 
     def best_new(self, graph: Graph, vertex: int, k: int) -> tuple[NDArray[np.intp], Floats]:
         """The `k` likeliest partners that `vertex` has no edge to, and their scores."""

@@ -94,23 +94,28 @@ class Sampler(IterableDataset[Batch]):
         """Each vertex's chance of being in a subgraph, estimated in a seeded pass."""
         # Counts start at the degrees, scaled to a mean of 1, so no vertex is ruled out.
         strengths = self.graph.undirected.strengths
-        counts = strengths / strengths.mean()
+        counts: NDArray[np.float64] = strengths / strengths.mean()
         wanted = _PREPASS_VISITS * self.graph.size / math.sqrt(self.pairs_per_subgraph)
         draws = int(np.clip(wanted, *_PREPASS_DRAWS))
         for vertices, hits, _, _ in self.subgraphs(self.seed + 2**63, draws):
             counts[vertices] += hits
-        return counts / draws
+        counts /= draws
+        return counts
 
     def _settings(self) -> dict[str, Any]:
         return {}
 
+    @property
+    def _method(self) -> Method:
+        return self.METHOD if type(self).draw is Sampler.draw else Method.GIVEN
+
     def _drawer(self, **more: Any) -> Drawer:
-        return Drawer(self.graph, self.METHOD, **self._settings(), **more)
+        return Drawer(self.graph, self._method, **self._settings(), **more)
 
     def _draw(
         self, drawer: Drawer, seed: int, first: int, count: int
     ) -> tuple[Ints, Ints, Ints, Floats]:
-        if self.METHOD != Method.GIVEN:
+        if self._method != Method.GIVEN:
             return drawer.draw(seed, first, count)
         streams = (np.random.default_rng([seed, first + i]) for i in range(count))
         return drawer.draw(seed, first, count, [self._checked(self.draw(rng)) for rng in streams])
@@ -210,7 +215,8 @@ class UniformEdge(Sampler):
 
     def inclusion(self) -> NDArray[np.float64]:
         strengths = self.graph.undirected.strengths
-        return 1 - np.maximum(1 - 2 * strengths / strengths.sum(), 0) ** self.sample_edges
+        missed = np.maximum(1 - 2 * strengths / strengths.sum(), 0)
+        return np.asarray(1 - missed**self.sample_edges)
 
     @cached_property
     def _starts(self) -> Alias:

@@ -6,10 +6,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-enum { AHEAD = 6 }; /* rows of a large table that are on their way from memory */
+enum { AHEAD = 6 }; /* rows that are on their way from memory */
 
 INLINE void prefetch(const float *row, int64_t dim) {
-    for (int64_t k = 0; k < dim; k += 16) __builtin_prefetch(row + k);
+    UNROLLED for (int64_t k = 0; k < dim; k += 16) __builtin_prefetch(row + k);
 }
 
 static void simd_take_rows(const float *table, int64_t dim, const int32_t *rows, int64_t count,

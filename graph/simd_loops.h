@@ -21,12 +21,13 @@ TARGET INLINE float NAME(dot)(const float *a, const float *b, int64_t dim) {
 
 /* One bag's weighted sum over the first `blocks` * LANES columns, held in registers. */
 TARGET INLINE void NAME(sum_blocks)(const float *rows, int64_t dim, const int32_t *members,
-                                    const float *weights, int64_t count, float *out,
+                                    const float *weights, int64_t count, int64_t rest, float *out,
                                     const int blocks) {
     lanes sums[8];
     UNROLLED for (int k = 0; k < blocks; k++) sums[k] = (lanes){0};
     for (int64_t i = 0; i < count; i++) {
         const lanes *row = (const lanes *)(rows + members[i] * dim);
+        if (i + AHEAD < rest) prefetch(rows + members[i + AHEAD] * dim, blocks * LANES);
         const float weight = weights ? weights[i] : 1;
         UNROLLED for (int k = 0; k < blocks; k++) sums[k] += weight * row[k];
     }
@@ -37,14 +38,14 @@ TARGET static void NAME(sum_rows)(const float *rows, int64_t dim, const int64_t 
                                   const int32_t *members, const float *weights, int64_t bags,
                                   float *out) {
     for (int64_t bag = 0; bag < bags; bag++, out += dim) {
-        const int64_t count = offsets[bag + 1] - offsets[bag];
+        const int64_t count = offsets[bag + 1] - offsets[bag], rest = offsets[bags] - offsets[bag];
         const int32_t *m = members + offsets[bag];
         const float *w = weights ? weights + offsets[bag] : NULL;
         int64_t k = 0;
         for (; k + 8 * LANES <= dim; k += 8 * LANES)
-            NAME(sum_blocks)(rows + k, dim, m, w, count, out + k, 8);
+            NAME(sum_blocks)(rows + k, dim, m, w, count, rest, out + k, 8);
         for (; k + 2 * LANES <= dim; k += 2 * LANES)
-            NAME(sum_blocks)(rows + k, dim, m, w, count, out + k, 2);
+            NAME(sum_blocks)(rows + k, dim, m, w, count, rest, out + k, 2);
         for (; k < dim; k++) {
             float sum = 0;
             for (int64_t i = 0; i < count; i++) sum += (w ? w[i] : 1) * rows[m[i] * dim + k];
@@ -55,8 +56,10 @@ TARGET static void NAME(sum_rows)(const float *rows, int64_t dim, const int64_t 
 
 TARGET static void NAME(pair_dots)(const float *rows, int64_t dim, const int32_t *pairs,
                                    int64_t count, float *out) {
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (i + AHEAD < count) prefetch(rows + pairs[2 * (i + AHEAD) + 1] * dim, dim);
         out[i] = NAME(dot)(rows + pairs[2 * i] * dim, rows + pairs[2 * i + 1] * dim, dim);
+    }
 }
 
 TARGET static void NAME(apply_rows)(float *table, int64_t dim, const int32_t *rows, int64_t count,

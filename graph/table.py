@@ -41,7 +41,7 @@ class Table(nn.Module):
             return
         rows, gradients = used[0]
         if len(used) > 1 or rows is not distinct:
-            rows, places = torch.cat([rows for rows, _ in used]).unique(return_inverse=True)
+            rows, places = torch.unique(torch.cat([rows for rows, _ in used]), return_inverse=True)
             gradients = gradients.new_zeros(len(rows), gradients.shape[1])
             gradients.index_add_(0, places, torch.cat([each for _, each in used]))
         apply_rows(self.weight, rows, gradients, rate, self.squares if adaptive else None)

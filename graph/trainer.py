@@ -23,7 +23,7 @@ from joinfit.graph.transfer import Parcel
 
 _TASK_PAIRS = 8_000  # a sampling thread is handed at least this much work at a time
 _CHECK_STEPS = 256  # the loss is read this seldom, because reading it waits for the device
-_BLOW_UP = 1_000  # a loss this many times its first value has diverged, though it is finite
+_BLOW_UP = 100  # a loss this many times its first value has diverged, though it is finite
 
 
 @dataclass
@@ -76,6 +76,11 @@ class Trainer:
                 if checkpoint and saving:
                     checkpoint.save(step, self._model, self._dense)
                 advance(1)
+            if done < self.steps:  # no loss has yet seen what the last step did
+                self._model.eval()
+                with torch.no_grad():
+                    watch.add(*self._forward(self._prepare(self.steps))[:2])
+                watch.check(self.steps)
 
     def vectors(self) -> Floats:
         """What the module gives for each vertex."""
@@ -85,20 +90,26 @@ class Trainer:
         everyone = torch.arange(self.sampler.graph.size, dtype=torch.int32)
         parts = []
         with torch.no_grad():
-            for vertices in everyone.split(65_536):
+            for vertices in torch.split(everyone, 65_536):
                 inputs = Parcel(self._inputs(vertices), pin=False).open(self.device)
                 parts.append(self.module(*inputs).cpu())
         return finite(torch.cat(parts))
 
-    def _step(self, step: int, prepared: Any) -> tuple[Tensor, int]:
+    def _forward(self, prepared: Any) -> tuple[Tensor, int, Tensor]:
+        """The loss, its number of pairs, and the module's first input."""
         batch, inputs, extras = prepared.open(self.device) if self._is_remote else prepared
         if not (pairs := len(batch.weights)):
-            return torch.zeros((), device=self.device), 0
-        loss = self.loss(self.module(*inputs), batch, *extras)
+            return torch.zeros((), device=self.device), 0, inputs[0]
+        return self.loss(self.module(*inputs), batch, *extras), pairs, inputs[0]
+
+    def _step(self, step: int, prepared: Any) -> tuple[Tensor, int]:
+        loss, pairs, distinct = self._forward(prepared)
+        if not pairs:
+            return loss, 0
         loss.backward()  # type: ignore[no-untyped-call]
         scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
         for table in self._tables:
-            table.step(scale * self.learning_rate, self.optimizer == "adagrad", inputs[0])
+            table.step(scale * self.learning_rate, self.optimizer == "adagrad", distinct)
         if self._dense:
             self._dense.param_groups[0]["lr"] = scale * self.dense_learning_rate
             self._dense.step()
@@ -115,7 +126,7 @@ class Trainer:
         try:
             for first in range(start + 1, self.steps, chunk):
                 indices = range(first, min(first + chunk, self.steps))
-                pending.append(pool.submit(list, map(self._prepare, indices)))
+                pending.append(pool.submit(lambda run: [*map(self._prepare, run)], indices))
                 if len(pending) > 2 * threads:
                     yield from pending.popleft().result()
             while pending:

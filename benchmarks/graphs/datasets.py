@@ -8,6 +8,27 @@ import numpy as np
 import psycopg
 
 REAL = ("blogcatalog3", "ppi", "cora", "wikispeedia")
+PLANTED = {  # vertices, groups, mean degree, and the share of edges drawn within a group
+    "planted_faint": (5_000, 5, 20, 0.3),
+    "planted_sparse": (10_000, 20, 5, 0.7),
+    "planted_many": (10_000, 250, 12, 0.5),
+}
+
+
+def ensure_small(dsn):
+    for name in _missing(dsn, REAL):
+        load_real(dsn, name)
+    for name in _missing(dsn, PLANTED):
+        load_planted(dsn, name, *PLANTED[name])
+    if _missing(dsn, ["ratings"]):
+        load_movielens(dsn)
+
+
+def ensure_large(dsn):
+    if _missing(dsn, ["links"]):
+        links, members = power_law()
+        copy_pairs(dsn, "link_categories", "vertex int, category int", members)
+        copy_pairs(dsn, "links", "src int, dst int", links)
 
 
 def data_folder():
@@ -80,3 +101,9 @@ def _copy_csv(dsn, table, columns, path):
         with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)") as copy:
             copy.write(gzip.decompress(path.read_bytes()))
         connection.execute(f"ANALYZE {table}")
+
+
+def _missing(dsn, tables):
+    with psycopg.connect(dsn) as connection:
+        query = "SELECT name FROM unnest(%s::text[]) name WHERE to_regclass(name) IS NULL"
+        return [name for [name] in connection.execute(query, [list(tables)])]

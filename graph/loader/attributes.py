@@ -73,7 +73,7 @@ def read_features(
         values[rows[rows >= 0]] = np.concatenate([block.numbers[i] for block in blocks])[rows >= 0]
         missing = np.isnan(values)
         if (np.abs(values) > np.finfo(np.float32).max).any():
-            raise DataError(f"feature {column.name} is infinite, or too large for a real")
+            raise DataError(f"feature {column.name} holds NaN, infinity or a number past 3e38")
         features[:, i] = np.where(missing, 0 if missing.all() else values[~missing].mean(), values)
         filled += int(missing.sum())
     return features, filled

@@ -14,6 +14,7 @@ from joinfit.sql.snapshot import Snapshot
 
 INTEGERS = {"int2": ">i2", "int4": ">i4", "int8": ">i8"}
 _BLOCK_BITS = 16
+_NUMBER = "CASE WHEN {0} IS NULL THEN 'NaN' ELSE least({0}, 'Infinity') END"
 
 # The server keeps the blocks in a hash table. With 512 MB it seldom spills them, which would more
 # than double the time. The other two settings make an id's text the same in every session.
@@ -61,7 +62,7 @@ class IdField(NamedTuple):
 
 class Block(NamedTuple):
     ids: list[Ints]
-    numbers: list[NDArray[np.float64]]  # NULL is NaN
+    numbers: list[NDArray[np.float64]]  # NULL is NaN, and NaN is infinity
     null_rows: int  # left out for a NULL id
 
 
@@ -87,7 +88,7 @@ def blocks_sql(source: Source, ids: Sequence[IdField], numbers: Sequence[int] = 
     aggregates = [
         "count(*)",
         *(field.packed() for field in ids),
-        *(f"string_agg(float8send(coalesce(c{i}::float8, 'NaN')), '')" for i in numbers),
+        *(f"string_agg(float8send({_NUMBER.format(f'c{i}::float8')}), '')" for i in numbers),
     ]
     selected = "".join(f",\n       {each} FILTER (WHERE present)" for each in aggregates)
     used = ", ".join(f"c{i}" for i in positions)

@@ -140,7 +140,8 @@ class EdgeQuery:
             for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
                 a = self._collectors[0].spellings()[block.ids[0][row]]
                 b = self._collectors[-1].spellings()[block.ids[1][row]]
-                value = "NULL or NaN" if np.isnan(weights[row]) else f"{weights[row]:g}"
+                value = f"{weights[row]:g}"
+                value = {"nan": "NULL", "inf": "NaN or infinity"}.get(value, value)
                 raise DataError(
                     f"the edge from {a} to {b} has a weight of {value};"
                     " a weight must be finite and not negative"

@@ -1,5 +1,8 @@
 """The operations' kernels on CUDA, in Triton. None waits for the device, and none uses atomics."""
 
+# Triton reads a kernel's annotations as its own types, and has no stubs.
+# mypy: disable-error-code="import-untyped, import-not-found, no-untyped-def, untyped-decorator"
+
 import torch
 import triton
 import triton.language as tl

@@ -141,7 +141,7 @@ def _hide(run: Run, labelled: Ints) -> Ints:
         fraction = 0.1 if len(labelled) >= _MIN_TO_HOLD_OUT else 0
     count = min(round(fraction * len(labelled)), len(labelled) - 1)
     how, seed = options["eval_sampler"], options["seed"]
-    return run.fitting.hold_out_vertices(run.named.graph, labelled, count, how, seed)
+    return np.asarray(run.fitting.hold_out_vertices(run.named.graph, labelled, count, how, seed))
 
 
 def _only_rows(matrix: "csr_array[np.bool_]", rows: Ints) -> "csr_array[np.bool_]":

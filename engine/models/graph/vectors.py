@@ -146,7 +146,7 @@ def checked_k(k: int) -> int:
 
 
 def values_of(texts: list[str], type_name: str) -> list[Any]:
-    """Ids as Python values. Those that Python has no value for, such as an endless date, stay text."""
+    """Ids as Python values. They stay text if Python has none for one, as for an endless date."""
     try:
         return list(map(_READERS.get(type_name, str), texts))
     except ValueError:

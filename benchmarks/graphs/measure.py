@@ -1,0 +1,51 @@
+"""Training against the clock, and scoring vectors as the literature does."""
+
+import time
+import warnings
+
+import numpy as np
+import psycopg
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import MultiLabelBinarizer
+from threadpoolctl import threadpool_limits
+
+import joinfit
+import joinfit.graph.fitting  # imports are left out of the times
+
+SPLITS = 5
+
+
+def train(dsn, query, name=None, **options):
+    """A model, and the seconds from connecting to having it."""
+    start = time.perf_counter()
+    with joinfit.connect(dsn) as db:
+        model = db.train(name, query, **{"model_type": "node_embedding", "device": "cpu"} | options)
+    return model, time.perf_counter() - start
+
+
+def macro_f1(dsn, table, ids, vectors):
+    """Logistic regression (C = 1) on half the labelled vertices; the rest get their top k labels."""
+    with psycopg.connect(dsn) as connection:
+        query = f"SELECT vertex, array_agg(label) FROM {table}_labels GROUP BY 1"
+        labels = dict(connection.execute(query).fetchall())
+    rows = [row for row in np.argsort(ids) if ids[row] in labels]
+    features = vectors[rows]
+    truth = MultiLabelBinarizer().fit_transform([labels[ids[row]] for row in rows])
+    scores = []
+    for split in range(SPLITS):
+        shown, hidden = np.array_split(np.random.default_rng(split).permutation(len(rows)), 2)
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Label .* is present in all")
+            head = OneVsRestClassifier(LogisticRegression(max_iter=1000))
+            chances = head.fit(features[shown], truth[shown]).predict_proba(features[hidden])
+        chosen = (-chances).argsort(axis=1).argsort(axis=1) < truth[hidden].sum(axis=1)[:, None]
+        scores.append(f1_score(truth[hidden], chosen, average="macro", zero_division=0))
+    return float(np.mean(scores))
+
+
+def embed_and_score(dsn, table, **options):
+    """The macro-F1 of a node_embedding, and its seconds."""
+    model, seconds = train(dsn, f"SELECT src, dst FROM {table}", **options)
+    return macro_f1(dsn, table, *model.embeddings()), seconds

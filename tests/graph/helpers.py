@@ -1,0 +1,26 @@
+import numpy as np
+
+PLANTED = "SELECT src, dst FROM planted"
+
+
+def embed(db, query=PLANTED, name=None, **options):
+    options = {"model_type": "node_embedding", "device": "cpu"} | options
+    return db.train(name, query, **options)
+
+
+def quick(db, query=PLANTED, name=None, **options):
+    """A model that is hardly trained, for tests of everything but its quality."""
+    return embed(db, query, name, **{"dim": 8, "steps": 5} | options)
+
+
+def purity(model):
+    """The share of vertices whose nearest neighbour is in their planted group."""
+    ids, _ = model.embeddings()
+    return np.mean([model.nearest(vertex, 1)[0].vertex % 4 == vertex % 4 for vertex in ids])
+
+
+def edges_of(model):
+    """The edges that a node_embedding was trained on, as pairs of ids."""
+    ids, arrays = model.embeddings()[0].tolist(), model.record.arrays
+    sources = np.repeat(np.arange(len(ids)), np.diff(arrays["edge_offsets"]))
+    return {(ids[u], ids[v]) for u, v in zip(sources, arrays["edge_targets"], strict=True)}

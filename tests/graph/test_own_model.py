@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from examples.custom_graph_model import WithFeatures, penalised_loss
+from joinfit.errors import DataError, OptionError, TrainingError
+from joinfit.graph.samplers import Sampler
+from tests.graph.helpers import embed, purity
+
+
+class Ego(Sampler):
+    def draw(self, rng):
+        centre = rng.integers(self.graph.size)
+        return [(centre, other) for other in self.graph.neighbours(centre)]
+
+
+class Features(nn.Module):
+    def __init__(self, graph, features):
+        super().__init__()
+        self.features = features
+
+    def forward(self, vertices):
+        return self.features[vertices]
+
+
+def plain_embedding(graph):
+    return nn.Embedding(graph.size, 8, sparse=True, _weight=torch.randn(graph.size, 8) / 8)
+
+
+def distance_loss(vectors, batch):
+    distances = (vectors[batch.pairs[:, 0]] - vectors[batch.pairs[:, 1]]).square().sum(1)
+    return torch.where(batch.weights > 0, distances, (2 - distances).relu()).sum()
+
+
+def test_the_example_trains_and_is_stored(planted):
+    features = "SELECT vertex, label % 2, label / 2 * 1000.5, 1 FROM planted_labels"
+    options = {"module": WithFeatures, "loss": penalised_loss, "features": features, "steps": 100}
+    model = embed(planted, name="own", sampler="p_sampling", eval_fraction=0.1, **options)
+    assert model.metrics["auc"] > 0.7
+    assert purity(planted.model("own")) > 0.95
+    assert planted.model("own").record.options["module"] == "WithFeatures"
+    again = embed(planted, sampler="p_sampling", **options)
+    assert np.array_equal(again.embeddings()[1], model.embeddings()[1])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+def test_plain_torch_with_a_sampler_in_python(planted):
+    options = {"sampler": Ego, "batch_size": 20, "steps": 150, "dense_learning_rate": 0.5}
+    assert purity(embed(planted, module=plain_embedding, loss=distance_loss, **options)) > 0.9
+
+
+def test_features_follow_their_vertices_and_gaps_take_the_mean(planted):
+    features = "SELECT * FROM (VALUES (3, 30, 1), (1, 10, NULL), (99, 5000, 5000)) f"
+    query = "SELECT * FROM (VALUES (1, 2), (2, 3)) e"
+    model = embed(planted, query, module=Features, features=features, steps=0)
+    assert model.embeddings()[1].tolist() == [[10, 1], [20, 1], [30, 1]]
+    assert "3 missing feature values were filled with their column's mean" in model.record.notices
+
+
+@pytest.mark.parametrize(
+    ("features", "error", "words"),
+    [
+        ("SELECT 1, 2 UNION ALL SELECT 1, 3", DataError, "more than one row for 1"),
+        ("SELECT 1, 'Infinity'::float8 AS x", DataError, "feature x"),
+        ("SELECT 1, 'NaN'::float8 AS x", DataError, "feature x"),
+        ("SELECT 1, 'word'", OptionError, "columns of numbers"),
+    ],
+)
+def test_bad_features(planted, features, error, words):
+    with pytest.raises(error, match=words):
+        embed(planted, module=Features, features=features, steps=0)
+
+
+def test_a_module_that_gives_nan_is_not_stored(planted):
+    module = nn.Embedding.from_pretrained(torch.full((600, 4), torch.nan), freeze=False)
+    with pytest.raises(TrainingError, match="diverged"):
+        embed(planted, module=module, steps=3)

@@ -1,0 +1,156 @@
+"""What holds for any run: determinism, limits, checkpoints and warm starts."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics.pairwise import paired_cosine_distances
+
+import joinfit
+from joinfit.engine.progress import Progress
+from joinfit.errors import LimitError, OptionError, Timeout, TrainingError
+from joinfit.graph.adjacency import Graph
+from joinfit.graph.ops import pair_loss
+from joinfit.graph.samplers import SAMPLERS
+from joinfit.graph.table import Table
+from joinfit.graph.trainer import Trainer
+from tests.graph.helpers import PLANTED, embed, purity, quick
+
+CLASSIFIER = {
+    "model_type": "node_classifier",
+    "labels": "SELECT * FROM planted_labels",
+    "label_weight": 0.1,
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_thread_count_and_row_order_change_nothing(planted, sampler):
+    query = "SELECT 'v' || src a, 'v' || dst b, (src + dst) % 7 / 3.0 + 0.1 w FROM planted"
+    options = {"sampler": sampler, "weight": "w", "steps": 30, "unigram": "inclusion"}
+    first = quick(planted, query, threads=1, **options).embeddings()
+    again = quick(planted, f"{query} ORDER BY random()", threads=4, **options).embeddings()
+    assert all(map(np.array_equal, first, again))
+    assert not np.array_equal(first[1], quick(planted, query, seed=1, **options).embeddings()[1])
+
+
+@pytest.mark.parametrize("options", [{}, CLASSIFIER])
+def test_the_same_seed_gives_the_same_model(planted, options):
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    first, again = (quick(planted, steps=30, **options).embeddings()[1] for _ in range(2))
+    assert np.array_equal(first, again)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(("rate", "steps"), [(1e30, 300), (1e30, 1), (3, 8)])
+def test_divergence_is_an_error_and_the_old_model_stays(planted, rate, steps):
+    old = quick(planted, name="kept", replace=True).embeddings()[1]
+    with pytest.raises(TrainingError, match="diverged"):
+        quick(planted, name="kept", replace=True, optimizer="sgd", learning_rate=rate, steps=steps)
+    assert np.array_equal(planted.model("kept").embeddings()[1], old)
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_star_of_a_million_leaves(name):
+    leaves = 1_000_000
+    tracemalloc.start()
+    graph = Graph.from_edges(np.zeros(leaves), np.arange(1, leaves + 1))
+    sampler = SAMPLERS[name](graph, batch_size=32, **{"q": 4} if name == "node2vec" else {})
+    trainer = Trainer(sampler, Table(graph.size, 2), steps=10, threads=2)
+    trainer.run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    batch = sampler.batch(11)
+    assert pair_loss(trainer.module(batch.vertices), batch).isfinite()
+    assert peak < 250 * leaves
+
+
+def test_a_model_too_large_is_refused_before_training(planted):
+    with pytest.raises(LimitError, match=r"training on 600 vertices .* lower dim"):
+        quick(planted, dim=2048, memory_limit="8MB")
+
+
+def test_a_timeout_stops_training(planted):
+    with pytest.raises(Timeout):
+        quick(planted, steps=10**9, timeout=0.5)
+
+
+class Interrupt(Progress):
+    """Counts steps, and stops the run after `limit` of them in the stage "train"."""
+
+    def __init__(self, limit=None):
+        self.limit, self.single_steps = limit, 0
+
+    def stage(self, name, total=None):
+        self.training = name.startswith("train")
+        self.last = name == "train"
+        self.steps = 0
+
+    def advance(self, units):
+        self.steps += units
+        self.single_steps += self.training and units == 1
+        if self.last and self.steps == self.limit:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("options", [{"eval_fraction": 0.1}, CLASSIFIER])
+def test_a_checkpoint_resumes_to_the_same_model(planted, planted_dsn, tmp_path, options):
+    options = options | {"steps": 20}
+    wanted = quick(planted, **options)
+    options |= {"checkpoint": str(tmp_path / "run"), "checkpoint_interval": 0}
+    with (
+        joinfit.connect(planted_dsn, progress=Interrupt(13)) as db,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        quick(db, **options)
+    with pytest.raises(OptionError, match="other rows or options"):
+        quick(planted, f"{PLANTED} WHERE src <> 5", **options)
+
+    with joinfit.connect(planted_dsn, progress=(progress := Interrupt())) as db:
+        resumed = quick(db, threads=3, **options)
+    assert progress.single_steps == 7
+    assert np.array_equal(resumed.embeddings()[1], wanted.embeddings()[1])
+    assert resumed.metrics == pytest.approx(wanted.metrics)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("contents", [b"", b"my notes", b"PK\3\4 cut short"])
+def test_another_file_is_never_taken_for_a_checkpoint(planted, tmp_path, contents):
+    (path := tmp_path / "notes").write_bytes(contents)
+    with pytest.raises(OptionError, match="not a joinfit checkpoint"):
+        quick(planted, checkpoint=str(path))
+    assert path.read_bytes() == contents
+    with pytest.raises(OptionError, match="cannot write checkpoint"):
+        quick(planted, checkpoint=str(tmp_path / "missing" / "run"))
+
+
+def test_a_warm_start_keeps_old_vectors_comparable(planted):
+    old = embed(planted, f"{PLANTED} WHERE src >= 60 AND dst >= 60", "old", dim=32)
+    warm, cold = embed(planted, warm_start="old"), embed(planted, dim=32)
+    drift = [
+        paired_cosine_distances(old.embeddings()[1], model.embeddings()[1][60:]).mean()
+        for model in (warm, cold)
+    ]
+    assert drift[0] < 0.05 < 0.5 < drift[1]
+    assert warm.record.counts["warm_vectors"] == 540
+    assert np.mean([warm.nearest(new, 1)[0].vertex % 4 == new % 4 for new in range(60)]) > 0.9
+    assert purity(warm) > 0.95
+
+    for query, options, words in [
+        (PLANTED, {"dim": 8}, "has dim 32"),
+        (PLANTED, {"bipartite": True}, "only one is bipartite"),
+        (PLANTED, {"start": "random"}, "cannot both"),
+        ("SELECT -1, -2", {}, "none of these ids"),
+    ]:
+        with pytest.raises(OptionError, match=words):
+            embed(planted, query, warm_start="old", **options)
+
+
+def test_a_warm_start_keeps_the_sides_apart(planted):
+    old = quick(planted, name="sided", bipartite=True)
+    warm = embed(
+        planted, "SELECT dst, src FROM planted", bipartite=True, warm_start="sided", steps=0
+    )
+    for side in ("src", "dst"):
+        assert all(map(np.array_equal, warm.embeddings(side), old.embeddings(side)))
