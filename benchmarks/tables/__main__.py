@@ -47,6 +47,8 @@ def main() -> int:
                 if route == "madlib" and not _has_madlib(server):
                     print(f"{name:18} {route:16} not installed in this database")
                     continue
+                if route == "housing_by_hand" and route not in workload.peers:
+                    continue
                 found = in_new_process(measure, ROUTES[route], problem, arguments.seconds)
                 results.add(name, route, found)
                 faults += bool(results.fault(name, route))

@@ -31,7 +31,7 @@ _favorita = Workload(
     favorita.CATEGORICAL,
     peers=("export", *_SUMS),
 )
-_housing = Workload("housing", housing.QUERY, housing.TABLES, "price", peers=("duckdb",))
+_housing = Workload("housing", housing.QUERY, housing.TABLES, "price", peers=("housing_by_hand",))
 
 WORKLOADS = {
     "tiny": Workload("tiny", tiny.QUERY, tiny.TABLES, "amount"),
@@ -71,7 +71,7 @@ WORKLOADS = {
     "retailer_86m": replace(_retailer, dataset="retailer_86m", peers=("duckdb",)),
     "favorita": _favorita,
     "favorita_shuffled": replace(_favorita, dataset="favorita_shuffled"),
-    "housing_2m": replace(_housing, dataset="housing_2m", peers=Workload.peers),
+    "housing_2m": replace(_housing, dataset="housing_2m", peers=(*Workload.peers, *_housing.peers)),
     "housing": _housing,
     "housing_shuffled": replace(_housing, dataset="housing_shuffled"),
 }

@@ -9,6 +9,7 @@ PEERS = {
     "flat_sql": f"{_HERE}.in_postgres:fit",
     "flat_sql_no_jit": f"{_HERE}.in_postgres:fit_without_jit",
     "madlib": f"{_HERE}.in_postgres:fit_with_madlib",
+    "housing_by_hand": f"{_HERE}.housing_by_hand:fit",
 }
 OURS = {
     "database": f"{_HERE}.with_joinfit:fit_in_database",

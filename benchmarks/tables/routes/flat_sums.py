@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import linalg, sparse
 
+from benchmarks.tables.datasets.writing import Array
 from benchmarks.tables.problem import Answer, Key, Problem, answer_in_own_units, level_text
 from benchmarks.tables.routes.arrow import encoded
 from benchmarks.tables.workloads import L2_REG
@@ -55,8 +56,14 @@ def solve(problem: Problem, result: pa.Table) -> Answer:
     onehot = sparse.hstack(blocks, "csr")
     pairs, mixed = (onehot.T @ (onehot * counts)).toarray(), onehot.T @ sums
     means = np.concatenate([pairs.diagonal(), sums.sum(axis=0)]) / counts.sum()
-    covariance = np.block([[pairs, mixed], [mixed.T, squares]]) / counts.sum()
-    covariance -= np.outer(means, means)
+    moments = np.block([[pairs, mixed], [mixed.T, squares]]) / counts.sum()
+    return ridge(keys, numbers, means, moments)
+
+
+def ridge(keys: list[Key], numbers: list[str], means: Array, moments: Array) -> Answer:
+    """Fit from the first and second moments of the levels in `keys`, and then of `numbers`."""
+    width = len(numbers)
+    covariance = moments - np.outer(means, means)
     spreads = np.sqrt(covariance.diagonal()[-width:])
     units = np.concatenate([np.ones(len(keys)), spreads[:-1]])
     system = covariance[:-1, :-1] / np.outer(units, units) + L2_REG * np.eye(len(units))
@@ -64,5 +71,5 @@ def solve(problem: Problem, result: pa.Table) -> Answer:
 
     intercept = means[-1] - means[: len(keys)] @ weights[: len(keys)]
     scales = dict(zip(numbers, zip(means[-width:], spreads, strict=True), strict=True))
-    keys += [(name, None) for name in numbers[:-1]]
+    keys = [*keys, *((name, None) for name in numbers[:-1])]
     return answer_in_own_units(keys, weights, intercept, scales)
