@@ -9,10 +9,10 @@ from pathlib import Path
 from joinfit.engine.display import metrics_text, result_text, table
 from joinfit.engine.progress import shown_progress
 from joinfit.engine.script import explain_script, run_script
-from joinfit.engine.statements.lexer import statements
 from joinfit.engine.training import Trainer
 from joinfit.errors import StatementError
 from joinfit.migrations import HEAD
+from joinfit.sql.lexer import statements
 from joinfit.sql.session import Session
 
 

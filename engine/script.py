@@ -11,10 +11,10 @@ from psycopg.errors import Diagnostic
 
 from joinfit.engine.models.base import Model
 from joinfit.engine.registry import check_name
-from joinfit.engine.statements.lexer import line_at
 from joinfit.engine.statements.parser import CreateModel, DropModel, Plain, Statement, parse_script
 from joinfit.engine.training import Trainer, Training
 from joinfit.errors import ConnectionFailed, Error, ModelExists, QueryError
+from joinfit.sql.lexer import line_at
 
 Result = Cursor[Any] | Model | str | None  # of plain SQL, CREATE MODEL, EXPLAIN, and the rest
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from joinfit.engine.statements.lexer import Token, malformed, statements
 from joinfit.errors import StatementError
+from joinfit.sql.lexer import Token, malformed, statements
 
 _SHAPE = "CREATE MODEL name OPTIONS (model_type = '...', ...) AS SELECT ..."
 _REPLACE = ["CREATE", "OR", "REPLACE", "MODEL"]

@@ -1,7 +1,7 @@
 """Making sure that a query is one SELECT, which can then be set inside another statement."""
 
-from joinfit.engine.statements.lexer import statements
 from joinfit.errors import QueryError, StatementError
+from joinfit.sql.lexer import statements
 
 _OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE")
 
