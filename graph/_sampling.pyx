@@ -265,29 +265,28 @@ cdef class Drawer:
         return 0
 
     cdef int add_unigram_negatives(self) except -1 nogil:
+        """A pair that is an edge is dropped, not drawn again, so a complete graph ends too."""
         cdef Py_ssize_t i
-        cdef int32_t u
+        cdef int32_t u, v
         for i in range(self.member_count):
             u = self.members[i]
             for _ in range(self.negative_samples):
-                if u < self.split:
-                    self.add_negative(u, self.far_noise.draw(&self.state))
-                else:
-                    self.add_negative(u, self.noise.draw(&self.state))
+                v = self.far_noise.draw(&self.state) if u < self.split else self.noise.draw(&self.state)
+                if not (self.check_negatives and self.has_edge(u, v)):
+                    self.add_edge(u, v, -1)
         return 0
 
     cdef int add_induced_negatives(self, Py_ssize_t count) except -1 nogil:
-        cdef int32_t u
-        for _ in range(count):
+        """`count` absent pairs, by rejection. The tries are limited, as there may be none."""
+        cdef Py_ssize_t stop = self.pair_count + count, tries = 32 * count
+        cdef int32_t u, v
+        while tries and self.pair_count < stop:
+            tries -= 1
             u = self.members[below(&self.state, self.member_count)]
-            self.add_negative(u, self.members[below(&self.state, self.member_count)])
+            v = self.members[below(&self.state, self.member_count)]
+            if not self.has_edge(u, v):
+                self.add_edge(u, v, -1)
         return 0
-
-    cdef inline int add_negative(self, int32_t u, int32_t v) except -1 nogil:
-        """A pair that is an edge is dropped, not drawn again, so a complete graph ends too."""
-        if self.check_negatives and self.has_edge(u, v):
-            return 0
-        return self.add_edge(u, v, -1)
 
     # Book-keeping.
 

@@ -38,7 +38,7 @@ def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> H
     """Minimise the summed cross-entropy + `l2_reg`/2 · ‖weights‖²."""
     count, centre = len(vectors), vectors.mean(axis=0)
     centred = vectors - centre
-    # Scaling each principal axis and label by its curvature makes L-BFGS end in a few steps.
+    # Scaling each principal axis and label by its curvature makes the search end in a few steps.
     rates = (truth.sum(axis=0) + 0.5) / (count + 1)
     spreads, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
     design = np.column_stack([centred @ axes.astype(np.float32), np.ones(count, np.float32)])
@@ -56,7 +56,8 @@ def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> H
 
     start = np.zeros_like(scales)
     start[-1] = np.log(rates if exclusive else rates / (1 - rates)) / scales[-1]
-    found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-6).x
+    # L-BFGS-B would wake SciPy's own BLAS threads, which then fight NumPy's for the cores.
+    found = minimize(objective, start.ravel(), jac=True, method="CG", tol=1e-2).x
     solution = found.reshape(scales.shape) * scales
     weights = (axes @ solution[:-1]).astype(np.float32)
     head = Head(weights, (solution[-1] - centre @ weights).astype(np.float32), exclusive)

@@ -38,7 +38,7 @@ class Sampler(IterableDataset[Batch]):
     negative_samples: int = 5  # for each vertex (unigram) or each edge (induced)
     unigram: Literal["inclusion", "degree"] = "degree"
     unigram_power: float = 0.75
-    check_negatives: bool = True
+    check_negatives: bool = True  # whether a unigram pair that is an edge is dropped
     edge_weight: float = 1.0
 
     METHOD: ClassVar[Method] = Method.GIVEN

@@ -16,12 +16,16 @@ _BASE: Settings = {
     "label_weight": 0.0,
 }
 
-# A good start is only refined. From a random one, the sampler's risk decides everything.
+# A good start is only refined. Longer training fits the edges better and other labels worse.
 _BY_START: dict[str, Settings] = {
-    "spectral": {"learning_rate": 0.01, "pairs_per_vertex": 400},
-    "warm": {"learning_rate": 0.05, "pairs_per_vertex": 400},
-    "random": {"learning_rate": 0.05, "pairs_per_vertex": 4_000},
+    "spectral": {"learning_rate": 0.01, "pairs_per_vertex": 400, "negative_samples": 2},
+    "warm": {"learning_rate": 0.05, "pairs_per_vertex": 400, "negative_samples": 2},
+    "random": {"learning_rate": 0.1, "pairs_per_vertex": 4_000},
 }
+# Someone who chooses the risk should see its effect, so the start is left further behind.
+_CHOSEN_RISK: Settings = {"learning_rate": 0.02, "pairs_per_vertex": 2_000}
+# Vertices share their categories' vectors, so each needs fewer pairs: as many as in the paper.
+_CATEGORIES: Settings = {"pairs_per_vertex": 1_300}
 
 # Plain SGD adds up a batch's gradients, so it is stable only on small batches.
 _SGD: Settings = {"learning_rate": 0.025, "dense_learning_rate": 0.001, "batch_size": 1}
@@ -30,6 +34,7 @@ _SGD: Settings = {"learning_rate": 0.025, "dense_learning_rate": 0.001, "batch_s
 _PAPER: Settings = {
     "optimizer": "sgd",
     "schedule": "constant",
+    "negative_samples": 5,
     "check_negatives": False,
     "walk_length": 80,
     "window": 10,
@@ -47,12 +52,16 @@ def settle(options: Mapping[str, Any]) -> Settings:
     paper = given.get("preset") == "paper"
     if "warm_start" in given:
         start = "warm"
-    elif paper or given.keys() & {"sampler", "module", "loss", "categories"}:
+    elif paper or given.keys() & {"module", "categories"}:
         start = given.get("start", "random")
     else:
         start = given.get("start", "spectral")
 
     settings = _BASE | _BY_START[start]
+    if start == "spectral" and given.keys() & {"sampler", "loss"}:
+        settings |= _CHOSEN_RISK
+    if "categories" in given:
+        settings |= _CATEGORIES
     if given.get("optimizer", "sgd" if paper else None) == "sgd":
         settings |= _SGD
     if paper:

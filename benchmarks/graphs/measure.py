@@ -26,7 +26,7 @@ def train(dsn, query, name=None, **options):
 
 
 def macro_f1(dsn, table, ids, vectors):
-    """Logistic regression (C = 1) on half the labelled vertices; the rest get their top k labels."""
+    """Logistic regression (C = 1) on half the vertices; the rest get their top k labels."""
     with psycopg.connect(dsn) as connection:
         query = f"SELECT vertex, array_agg(label) FROM {table}_labels GROUP BY 1"
         labels = dict(connection.execute(query).fetchall())

@@ -33,6 +33,9 @@ def table1(dsn, arguments):
             score, seconds = embed_and_score(dsn, table, **options)
             wanted = published[GRAPHS.index(table)]
             yield f"{table:13} {cell} published {wanted:.2f}, ours {score:.3f} in {seconds:.1f} s"
+            if score < wanted - 0.02:  # is it the optimum that differs, or the time to reach it?
+                score, seconds = embed_and_score(dsn, table, steps=200_000, **options)
+                yield f"{table:13} {cell} with four times the steps {score:.3f} in {seconds:.1f} s"
 
 
 def table2(dsn, arguments):

@@ -1,13 +1,12 @@
 """The defaults beside gensim, PecanPy and fastnode2vec."""
 
-import statistics
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.graphs.measure import embed_and_score, macro_f1, train
+from benchmarks.graphs.measure import embed_and_score, macro_f1
 
 PEERS = ("gensim", "pecanpy", "fastnode2vec")
 OURS = {
@@ -20,13 +19,14 @@ def peers(dsn, arguments):
     for table in arguments.graphs or ("blogcatalog3", "ppi"):
         for name in arguments.only or (*OURS, *PEERS):
             if name in OURS:
-                score, first = embed_and_score(dsn, table, **OURS[name])
-                query = f"SELECT src, dst FROM {table}"
-                more = [train(dsn, query, **OURS[name])[1] for _ in range(2)]
-                seconds = statistics.median([first, *more])
+                runs = [embed_and_score(dsn, table, seed=seed, **OURS[name]) for seed in range(3)]
             else:
-                score, seconds = _peer(dsn, table, name, arguments.peers_python)
-            yield f"{table:13} {name:13} macro-F1 {score:.3f} in {seconds:6.2f} s"
+                runs = [_peer(dsn, table, name, arguments.peers_python)]
+            scores, seconds = np.transpose(runs)
+            yield (
+                f"{table:13} {name:13} macro-F1 {scores.mean():.3f} in {np.median(seconds):6.2f} s"
+                f" (runs: {' '.join(f'{score:.4f}' for score in scores)})"
+            )
 
 
 def _peer(dsn, table, name, python):

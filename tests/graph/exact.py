@@ -92,17 +92,18 @@ class Exact:
         """The mean weight of each pair as an edge, and as a non-edge."""
         edges, non_edges = np.zeros((2, *self.matrix.shape))
         unigram = self.unigram((self.matrix + self.matrix.T).sum(axis=1))
+        allowed = [[self.could_be_edge(u, v) for v in self.vertices] for u in self.vertices]
+        absent = allowed & (self.matrix == 0)
         for pairs, probability in subgraphs.items():
             for u, v, weight in pairs:
                 edges[u, v] += probability * weight
             inside = members(pairs)
+            among = np.ix_(inside, inside)
             if negatives == "unigram":
                 non_edges[inside] += probability * samples * unigram[inside]
-            elif inside:
-                each = samples * len(pairs) / len(inside) ** 2
-                non_edges[np.ix_(inside, inside)] += probability * each
-        allowed = [[self.could_be_edge(u, v) for v in self.vertices] for u in self.vertices]
-        return edges, non_edges * allowed * (self.matrix == 0)
+            elif absent[among].any():
+                non_edges[among] += probability * samples * len(pairs) / absent[among].sum()
+        return edges, non_edges * absent
 
 
 def members(pairs):

@@ -34,8 +34,7 @@ def test_the_defaults_find_planted_groups(planted):
     ],
 )
 def test_every_sampler_learns_from_a_random_start(planted, sampler, negatives):
-    model = embed(planted, sampler=sampler, negatives=negatives, dim=8, steps=300)
-    assert model.record.parameters["settings"]["start"] == "random"
+    model = embed(planted, sampler=sampler, negatives=negatives, start="random", dim=8, steps=300)
     assert purity(model) > 0.8
 
 
