@@ -31,13 +31,13 @@ if __name__ == "__main__":
     with joinfit.connect(sys.argv[1]) as db:
         model = db.train(
             "fleet_with_features",
-            "SELECT tailnum, dest FROM flights",
+            "SELECT tailnum, dest FROM joinfit_demo.flights",
             model_type="node_embedding",
             bipartite=True,
             sampler="p_sampling",
             module=WithFeatures,
             loss=penalised_loss,
-            features="SELECT tailnum, year, seats, engines FROM planes",
+            features="SELECT tailnum, year, seats, engines FROM joinfit_demo.planes",
             eval_fraction=0.1,
             steps=500,
             replace=True,

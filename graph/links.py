@@ -23,7 +23,7 @@ class LinkScorer(NamedTuple):
     priors: Floats
 
     def of_pairs(self, pairs: Ints) -> Floats:
-        dots = np.empty(len(pairs), np.float32)
+        dots: Floats = np.empty(len(pairs), np.float32)
         _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
         dots += self.priors[pairs].sum(axis=1)
         return dots

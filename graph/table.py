@@ -10,7 +10,10 @@ _FIRST_SQUARE = 1e-4  # Adagrad's sums start here, so a tiny first gradient take
 
 
 class Table(nn.Module):
-    """Like `nn.Embedding`, but a step costs only the rows used. The trainer calls `step`."""
+    """Like `nn.Embedding`, but a step costs only the rows used. The trainer calls `step`.
+
+    A float32 `start` is trained in place.
+    """
 
     weight: Tensor
     squares: Tensor

@@ -89,7 +89,7 @@ class Trainer:
             return finite(self.module.weight)
         everyone = torch.arange(self.sampler.graph.size, dtype=torch.int32)
         parts = []
-        with torch.no_grad():
+        with torch.no_grad(), _computing(self.threads, self.device):
             for vertices in torch.split(everyone, 65_536):
                 inputs = Parcel(self._inputs(vertices), pin=False).open(self.device)
                 parts.append(self.module(*inputs).cpu())

@@ -12,6 +12,12 @@ PEERS = ("gensim", "pecanpy", "fastnode2vec")
 OURS = {
     "default": {},
     "paper": {"preset": "paper", "sampler": "p_sampling", "batch_size": 16},
+    "paper_decay": {
+        "preset": "paper",
+        "sampler": "p_sampling",
+        "batch_size": 16,
+        "schedule": "linear",
+    },
 }
 
 

@@ -30,7 +30,9 @@ def gensim(text):
     steps = [np.concatenate([rng.permutation(np.flatnonzero(degrees)) for _ in range(WALKS)])]
     for _ in range(LENGTH - 1):
         steps.append(graph.indices[graph.indptr[steps[-1]] + rng.integers(degrees[steps[-1]])])
-    walks = np.column_stack(steps).tolist()
+    # With integers for words, gensim scores far lower.
+    words = np.arange(len(degrees)).astype(str).astype(object)
+    walks = words[np.column_stack(steps)].tolist()
     model = Word2Vec(
         walks, vector_size=DIM, window=WINDOW, min_count=0, sg=1, workers=CORES, epochs=1
     )

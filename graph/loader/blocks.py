@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.graph._ids import Numbering
 from joinfit.graph.adjacency import Ints
+from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column
 from joinfit.sql.snapshot import Snapshot
 
@@ -56,8 +56,8 @@ class IdField(NamedTuple):
     def unpack(self, block: bytes, count: int) -> Ints:
         if self.as_integers:
             ids = np.frombuffer(block, INTEGERS[self.column.type_name])
-            return self.numbering.add_integers(ids.astype(np.int64))
-        return self.numbering.add_texts(block, count)
+            return self.numbering.number_integers(ids.astype(np.int64))
+        return self.numbering.number_texts(block + b"\0", count)
 
 
 class Block(NamedTuple):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from psycopg.sql import Literal
 
-from joinfit.graph._ids import Numbering
 from joinfit.graph.adjacency import Ints
 from joinfit.graph.loader.blocks import INTEGERS, IdField, Source
+from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column, describe
 from joinfit.sql.snapshot import Snapshot
 
@@ -58,7 +58,7 @@ class IdCollector:
         """The ids so far, by the numbers that their blocks have."""
         if self._as_integers:
             return list(map(str, self.numbering.integers().tolist()))
-        return self.numbering.texts()
+        return [text.decode() for text in self.numbering.texts()]
 
     def finish(self, snapshot: Snapshot) -> tuple[IdSpace, Ints]:
         """The ids sorted, so that row order is forgotten, and where each block's number went."""
@@ -68,7 +68,7 @@ class IdCollector:
             order = np.argsort(values)
             places[order] = np.arange(len(order))
             return IdSpace(list(map(str, values[order].tolist())), "int8", self._origins), places
-        texts = self.numbering.texts()
+        texts = self.spellings()
         ranked = sorted(range(len(texts)), key=texts.__getitem__)
         texts = [texts[i] for i in ranked]
         kept, merged = np.unique(_first_equal(snapshot, texts, self._origins), return_inverse=True)
@@ -111,7 +111,8 @@ def _has_one_spelling(snapshot: Snapshot, column: Column) -> bool:
         return not snapshot.rows(
             "SELECT FROM pg_catalog.pg_collation WHERE NOT collisdeterministic"
         )
-    return column.type_name in (*INTEGERS, "uuid")
+    # A row with no named type cannot be read back from text, so its text has to serve.
+    return column.type_name in (*INTEGERS, "uuid", "record")
 
 
 def _no_rows(origins: Sequence[Origin]) -> str:

@@ -135,6 +135,25 @@ def test_a_single_edge_and_a_complete_graph(planted, sampler, size):
     assert model.recommend(1) == []
 
 
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "0, g + 1, 1",  # a star
+        "g, g + 1, 1",  # a path
+        "g % 40, 40 + g / 40, 1",  # complete and bipartite
+        "g, (g * 7 + 1) % 2000, 10 ^ (g % 600 - 300)::float8",  # weights of every size
+    ],
+)
+@pytest.mark.parametrize("directed", [False, True])
+def test_the_defaults_on_degenerate_spectra(planted, edges, directed):
+    query = f"SELECT {edges} AS w FROM generate_series(0, 1999) g"
+    model = embed(
+        planted, query, weight="w", directed=directed, dim=16, eval_fraction=0.1, steps=30
+    )
+    assert 0 < np.linalg.norm(model.embeddings()[1], axis=1).max() < 10
+    assert all(np.isfinite(match.score) for match in model.recommend(1))
+
+
 def test_small_components_keep_to_themselves(planted):
     pairs = "SELECT g, g + 1 FROM generate_series(1000, 1999, 2) g"
     model = embed(planted, f"{PLANTED} UNION ALL {pairs}")

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
-from joinfit.graph._ids import Numbering
 from joinfit.graph.adjacency import Graph
 from tests.graph.helpers import edges_of, quick
 
@@ -62,6 +61,14 @@ def test_postgresql_decides_which_ids_are_equal(db, pg, a, b, rows):
     pg.execute(f"CREATE TABLE e (a {a}, b {b}); INSERT INTO e VALUES {rows}")
     counts = quick(db, "SELECT * FROM e").record.counts
     assert (counts["vertices"], counts["edges"], counts["ids_at_both_ends"]) == (3, 3, 3)
+
+
+def test_a_composite_key_and_an_enum_are_ids(db, pg):
+    pg.execute("CREATE TYPE mood AS ENUM ('sad', 'glad')")
+    query = (
+        "SELECT (g, 'a b') AS k, m FROM generate_series(1, 2) g, unnest(enum_range(NULL::mood)) m"
+    )
+    assert quick(db, query).embeddings()[0].tolist() == ['(1,"a b")', '(2,"a b")', "glad", "sad"]
 
 
 def test_the_rule_for_awkward_rows(planted):
@@ -183,11 +190,3 @@ def test_csr_equals_a_dense_matrix_in_any_row_order(rows, directed, random):
     random.shuffle(edges)
     again = Graph.from_edges(*zip(*edges, strict=True), size=7, directed=directed)
     assert again.digest() == graph.digest()
-
-
-def test_numbering_survives_growth():
-    texts = [f"{'x' * (n % 20)}{n}" for n in np.random.default_rng(0).integers(5000, size=20_000)]
-    numbering = Numbering()
-    numbers = numbering.add_texts("\0".join(texts).encode(), len(texts))
-    assert numbering.texts() == list(dict.fromkeys(texts))
-    assert np.array(numbering.texts())[numbers].tolist() == texts

@@ -93,6 +93,14 @@ def test_apply_rows_with_adagrad(device, dim):
     assert_close(found[3], squares)
 
 
+def test_an_empty_batch(device):
+    batch = moved(random_batch(3, 0), device)
+    vectors = torch.ones(3, 4, device=device, requires_grad=True)
+    loss = ops.pair_loss(vectors, batch)
+    assert loss == 0
+    assert not torch.autograd.grad(loss, vectors)[0].any()
+
+
 def test_a_table_used_twice_and_with_repeats_steps_as_an_embedding_does():
     table = Table(6, 4)
     plain = nn.Embedding.from_pretrained(table.weight.clone(), freeze=False)
