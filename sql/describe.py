@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 from joinfit.sql.snapshot import Snapshot
 
+_TYPES = """
+SELECT oid, typname::text, format_type(oid, -1), typcategory::text
+FROM pg_type WHERE oid = ANY ('{%s}')
+"""
+
 
 @dataclass(frozen=True)
 class Column:
@@ -12,7 +17,7 @@ class Column:
     name: str
     type_oid: int
     type_name: str  # as in pg_type: "int4", "_float8"
-    type_sql: str  # as written in a cast: "integer", "double precision[]"
+    type_sql: str  # as written in a cast that limits nothing: "integer", "bpchar"
     category: str  # pg_type.typcategory
     table_oid: int  # 0 unless the column comes straight from a table or view
     attnum: int
@@ -20,15 +25,20 @@ class Column:
 
 def describe(snapshot: Snapshot, query: str) -> list[Column]:
     """The columns of `query`. An invalid query raises the server's own error."""
-    result = snapshot.connection.execute(f"SELECT * FROM (\n{query}\n) q LIMIT 0".encode()).pgresult
+    probe = f"SELECT * FROM (\n{query}\n) q LIMIT 0"
+    result = snapshot.connection.execute(probe.encode()).pgresult
     assert result is not None
-    columns = []
-    for i in range(result.nfields):
-        oid = result.ftype(i)
-        [row] = snapshot.rows(
-            "SELECT typname::text, format_type(oid, NULL), typcategory::text"
-            f" FROM pg_type WHERE oid = {oid}"
+    oids = [result.ftype(i) for i in range(result.nfields)]
+    types = {oid: names for oid, *names in snapshot.rows(_TYPES % ",".join(map(str, oids)))}
+    return [
+        Column(
+            (result.fname(i) or b"").decode(),
+            oid,
+            types[oid][0],
+            types[oid][1],
+            types[oid][2],
+            result.ftable(i),
+            result.ftablecol(i),
         )
-        name = (result.fname(i) or b"").decode()
-        columns.append(Column(name, oid, *row, result.ftable(i), result.ftablecol(i)))
-    return columns
+        for i, oid in enumerate(oids)
+    ]

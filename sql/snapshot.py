@@ -1,28 +1,70 @@
 """Reading in one read-only snapshot."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from joinfit.errors import Error, QueryError, Timeout
 from joinfit.sql.connection import Connection
+from joinfit.sql.crew import Crew
 from joinfit.sql.session import Session
+from joinfit.sql.statement import BEGIN, Reader, Row, Statement
 
 T = TypeVar("T")
-Row = tuple[Any, ...]
+
+ATTEMPTS = 4
+_CONFLICT = "40001"  # a standby ends a transaction that holds up its replay
+_CANCELLED = "57014"
+
+# TRUNCATE and table rewrites ignore snapshots: a table that one of them replaced between the
+# snapshot and our lock reads as empty. Its row in pg_class then names a file that is not its own.
+_REPLACED = """
+SELECT 1 FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'm') AND c.relfilenode <> 0
+  AND c.relfilenode <> pg_relation_filenode(c.oid)
+"""
 
 
 class Snapshot:
     """Statements that all see the same rows. SQL is sent as it is: `%` means nothing here."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, conninfo: str, max_connections: int) -> None:
         self.connection = connection
+        self.max_connections = max_connections
+        self._leader = Reader(connection)
+        self._crew = Crew(self._leader, conninfo, max_connections - 1)
 
     def rows(self, sql: str) -> list[Row]:
         """The whole result, read in binary."""
         return self.connection.execute(sql.encode(), binary=True).fetchall()
 
-    def stream(self, sql: str) -> Iterator[Row]:
+    def results(self, queries: Sequence[str]) -> list[list[Row]]:
+        """The results of several small queries, in one round trip."""
+        if not queries:
+            return []
+        cursor = self.connection.execute("\n;".join(queries).encode())
+        return [result.fetchall() for result in cursor.results()]
+
+    def stream(self, sql: str) -> Generator[Row, None, None]:
         """The result a row at a time, for queries whose rows are packed blocks."""
-        return self.connection.cursor().stream(sql.encode(), binary=True)
+        return self._leader.stream(Statement(sql))
+
+    def run(self, work: Sequence[tuple[Statement, Callable[[Row], None]]]) -> None:
+        """Run statements side by side. Each one's rows go to its callback, on any thread."""
+        self._crew.run(work)
+
+    def cancel(self) -> None:
+        """Stop whatever the server is doing for this snapshot. Any thread may call this."""
+        self._crew.cancel()
+        self._leader.cancel()
+
+    def close(self) -> None:
+        self._crew.close()
 
 
 def read_snapshot(
@@ -32,7 +74,77 @@ def read_snapshot(
     max_connections: int = 1,
     deadline: float | None = None,
 ) -> T:
-    """Run `work` in one snapshot, and release it. `deadline` is a `time.monotonic()` value."""
-    with session.connection() as connection, connection.transaction(force_rollback=True):
-        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        return work(Snapshot(connection))
+    """Run `work` in one snapshot, and release it. `deadline` is a `time.monotonic()` value.
+
+    `work` is run again, in a new snapshot, if the server did not keep the first one whole.
+    """
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return _attempt(session, work, max_connections, deadline)
+        except QueryError as error:
+            if error.sqlstate != _CONFLICT:
+                raise
+    return _attempt(session, work, max_connections, deadline)
+
+
+def _attempt(
+    session: Session, work: Callable[[Snapshot], T], max_connections: int, deadline: float | None
+) -> T:
+    with session.connection() as connection:
+        if connection.info.transaction_status != TransactionStatus.IDLE:
+            raise QueryError("a transaction is open: COMMIT or ROLLBACK it before using a model")
+        snapshot = Snapshot(connection, session.conninfo, max_connections)
+        try:
+            with _cancelled_at(deadline, snapshot):
+                connection.execute(BEGIN)
+                try:
+                    result = work(snapshot)
+                except Error:
+                    # A replaced table reads as empty, and may be what the work complains of.
+                    if connection.info.transaction_status == TransactionStatus.INTRANS:
+                        _check_whole(snapshot)
+                    raise
+                _check_whole(snapshot)
+                return result
+        finally:
+            snapshot.close()
+            _release(connection)
+
+
+def _check_whole(snapshot: Snapshot) -> None:
+    if snapshot.rows(_REPLACED):
+        raise QueryError("a table kept being truncated or rewritten while it was read", _CONFLICT)
+
+
+def _release(connection: Connection) -> None:
+    if connection.info.transaction_status == TransactionStatus.ACTIVE:
+        # An abandoned stream still holds the connection, so it cannot be used again.
+        Reader(connection).cancel()
+        connection.close()
+    with suppress(psycopg.Error):
+        connection.rollback()
+
+
+@contextmanager
+def _cancelled_at(deadline: float | None, snapshot: Snapshot) -> Iterator[None]:
+    if deadline is None:
+        yield
+        return
+    finished = threading.Event()
+
+    def watch() -> None:
+        # A request to cancel is lost if it falls between two statements, so it is repeated.
+        while not finished.wait(max(deadline - time.monotonic(), 0.05)):
+            snapshot.cancel()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    except psycopg.Error as error:
+        if error.sqlstate == _CANCELLED and time.monotonic() >= deadline:
+            raise Timeout("the job ran past its timeout while PostgreSQL was reading") from None
+        raise
+    finally:
+        finished.set()
+        watcher.join()

@@ -1,0 +1,73 @@
+"""The weighted sum over rows of one block times another, by the cheapest route."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array, sparray
+
+from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Mixture, OneHot, Side
+
+Matrix = Floats | sparray
+_SPARSE_WORK = 50  # for each row, in the units of Block.work
+
+
+class Crossing:
+    """Products over one set of weighted rows, which share their partial sums."""
+
+    def __init__(self, rows: int, weights: Floats | None) -> None:
+        self._rows = rows
+        self._weights = weights
+        self._partial: dict[tuple[Side, Block], Floats] = {}
+
+    def product(self, a: Side, u: Block, b: Side, v: Block) -> Matrix:
+        """The sum of weight × uᵀv, for `u` of side `a` and `v` of side `b`."""
+        if isinstance(u, Dense) and isinstance(v, Dense) and a.index is None and b.index is None:
+            weighted = v.data if self._weights is None else v.data * self._weights[:, None]
+            return u.data.T @ weighted
+        if u is v and isinstance(u, OneHot):
+            codes = u.data if a.index is None else u.data.take(a.index)
+            return diags_array(
+                np.bincount(codes, self._weights, u.width), dtype=float, format="coo"
+            )
+        routes = [(cost, route, False) for cost, route in self._routes(a, u, b, v)]
+        routes += [(cost, route, True) for cost, route in self._routes(b, v, a, u)]
+        if not (isinstance(u, Dense) or isinstance(v, Dense)):
+            cost = self._rows * _SPARSE_WORK * u.work * v.work
+            routes.append((cost, lambda: self._sparse(a, u, b, v), False))
+        _, route, transposed = min(routes, key=lambda each: each[0])
+        return route().T if transposed else route()
+
+    def _routes(
+        self, a: Side, u: Block, b: Side, v: Block
+    ) -> list[tuple[float, Callable[[], Matrix]]]:
+        """The ways to add `v` up for each of something of `u`'s, with their costs."""
+        if isinstance(v, Mixture):
+            return []
+        routes: list[tuple[float, Callable[[], Matrix]]] = []
+        if (index := a.index) is not None:
+
+            def by_key() -> Matrix:
+                if (a, v) not in self._partial:
+                    self._partial[a, v] = v.scatter(index, a.size, self._weights, b.index)
+                return u.contract(self._partial[a, v])
+
+            adding = (self._rows * v.work + a.size * v.width) / len(a.blocks)
+            contracting = a.size * u.work * (0.7 + 0.3 * v.width)
+            routes.append((contracting + adding * ((a, v) not in self._partial), by_key))
+        if isinstance(u, OneHot):
+
+            def by_level() -> Matrix:
+                codes = u.data if a.index is None else u.data.take(a.index)
+                return v.scatter(codes, u.width, self._weights, b.index)
+
+            routes.append(
+                (self._rows * (v.work + (a.index is not None)) + u.width * v.width, by_level)
+            )
+        return routes
+
+    def _sparse(self, a: Side, u: Block, b: Side, v: Block) -> Matrix:
+        every = np.arange(self._rows)
+        weights = np.ones(self._rows) if self._weights is None else self._weights
+        places = (every if a.index is None else a.index, every if b.index is None else b.index)
+        link = csr_array((weights, places), shape=(a.size, b.size))
+        return u.matrix().T @ (link @ v.matrix())

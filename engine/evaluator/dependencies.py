@@ -1,0 +1,54 @@
+"""Functional dependencies among categories, found on the rows that the client holds anyway."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Ints, OneHot, Side
+
+_FIRST_LOOK = 2000  # rows; most pairs are ruled out by these
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """In every row of the join, the level of `determinant` gives that of `determined`."""
+
+    determinant: int
+    determined: int
+    levels: tuple[Ints, Ints]  # that go together
+
+
+def find_dependencies(sides: Iterable[Side], known: Sequence[Dependency]) -> list[Dependency]:
+    """Those that hold among these sides' rows, of categories that none determines so far."""
+    taken = {dependency.determined for dependency in known}
+    placed = [
+        (side, block)
+        for side in sides
+        for block in side.blocks
+        if isinstance(block, OneHot) and block.space not in taken
+    ]
+    placed.sort(key=lambda each: -len(np.flatnonzero(np.bincount(each[1].data))))
+    found: list[Dependency] = []
+    free: list[tuple[Side, OneHot]] = []
+    for b, v in placed:
+        for a, u in reversed(free):
+            if _mapping(a, u, b, v, _FIRST_LOOK) and (levels := _mapping(a, u, b, v, None)):
+                found.append(Dependency(u.space, v.space, levels))
+                break
+        else:
+            free.append((b, v))
+    return found
+
+
+def _mapping(a: Side, u: OneHot, b: Side, v: OneHot, rows: int | None) -> tuple[Ints, Ints] | None:
+    left, right = (
+        block.data[:rows] if side.index is None else block.data.take(side.index[:rows])
+        for side, block in ((a, u), (b, v))
+    )
+    image = np.full(u.width, -1)
+    image[left] = right
+    if not np.array_equal(image.take(left), right):
+        return None
+    seen = np.flatnonzero(image >= 0)
+    return u.positions[seen], v.positions[image[seen]]

@@ -1,0 +1,149 @@
+"""A child's message as PostgreSQL is to see it, and the way back from a view's groups."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from joinfit.engine.evaluator._kernels import compact
+from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, Mixture, OneHot, Side
+from joinfit.engine.evaluator.levels import Levels
+from joinfit.engine.evaluator.messages import Message
+from joinfit.planner import views
+from joinfit.planner.projection import Projection
+from joinfit.planner.split import CELLS
+from joinfit.planner.view_sql import Parameter, lowest_subscript
+from joinfit.sql._numbering import Numbering
+from joinfit.sql.arrays import number_array, text_array
+from joinfit.sql.statement import Binary
+
+_SUMMED_LEVELS = 16  # a category with no more than these may be summed, a column for each
+
+
+class Upload:
+    """One child of the root."""
+
+    def __init__(
+        self,
+        message: Message,
+        root: Projection,
+        skipped: Collection[int],
+        text_keys: Mapping[int, Levels],
+    ) -> None:
+        self.message = message
+        self._text_keys = text_keys
+        self._keys = [root.fields[root.keys[variable]] for variable in message.node.key]
+        self._placed = {
+            block.name: (side, _held_levels(block))
+            for side in message.sides
+            for block in side.blocks
+            if block.space not in skipped
+        }
+        one_hot = [name for name, (_, block) in self._placed.items() if isinstance(block, OneHot)]
+        as_array = all(key.carrier != "text" for key in self._keys)
+        self.port = views.Port(
+            message.node.name,
+            tuple(key.name for key in self._keys),
+            max(message.size, 1),
+            classes=max(self._classes(one_hot, by_cell=False, rows=20_000)[1], 1),
+            functional=message.functional,
+            weighted=message.weighted,
+            fans_out=message.fans_out,
+            cells=1 if message.cell is None else np.count_nonzero(np.bincount(message.cell)),
+            padding=int(message.first_entry[-1]),
+            outer=message.node.outer,
+            box=message.index.box if as_array else None,
+        )
+        self.blocks = [self._facts(block) for _, block in self._placed.values()]
+
+    def array(self, parameter: Parameter) -> Binary:
+        message = self.message
+        match parameter.holds:
+            case "index":
+                box = self.port.box or ()
+                entries = message.first_entry.take(message.index.table[:-1])
+                lows = list(map(lowest_subscript, self._keys, box))
+                return number_array(entries.reshape([len(e) for e in box]), "int4", lows)
+            case "key":
+                values = message.key_columns[parameter.column].data.take(self._row_of_key)
+                if self._keys[parameter.column].carrier != "text":
+                    return number_array(values, "int8")
+                texts = self._text_keys[message.node.key[parameter.column]].texts()
+                return text_array([texts[code] for code in values.tolist()])
+            case "entry":
+                return number_array(message.first_entry[:-1], "int4")
+            case "count":
+                return number_array(message.counts, "float8")
+            case "class":
+                # A class is named by one of its entries, so a group finds its features by that.
+                classes, count = self._classes([block.name for block in parameter.blocks])
+                example = np.empty(count, np.int64)
+                example[classes] = np.arange(message.size)
+                return number_array(example.take(classes), "int4")
+            case "feature":
+                side, block = self._placed[parameter.blocks[0].name]
+                column = _column(block, parameter.column)
+                return number_array(
+                    column if side.index is None else column.take(side.index), "float8"
+                )
+
+    def of_classes(self, blocks: Sequence[views.Block], examples: Ints) -> list[Side]:
+        """The categories that a view grouped by."""
+        placed = (self._placed[block.name] for block in blocks)
+        return [replace(side, blocks=[block]).through(examples) for side, block in placed]
+
+    def of_means(self, block: views.Block, means: Floats) -> Dense:
+        """A block that a view summed."""
+        _, own = self._placed[block.name]
+        return Dense(own.name, own.space, own.positions, means)
+
+    @cached_property
+    def _row_of_key(self) -> Ints:
+        numbers = self.message.index.numbers
+        rows = np.empty(self.message.index.count + 1, np.int64)
+        rows[numbers] = np.arange(len(numbers))
+        return rows[:-1]
+
+    def _facts(self, block: Block) -> views.Block:
+        summable = isinstance(block, Dense) or 0 < block.width <= _SUMMED_LEVELS
+        levels = max(block.width, 1) if isinstance(block, OneHot) else None
+        return views.Block(block.name, self.port, block.width if summable else None, levels)
+
+    def _classes(
+        self, names: Sequence[str], by_cell: bool = True, rows: int | None = None
+    ) -> tuple[Ints, int]:
+        """A number for each entry's combination of these categories, and how many there are."""
+        size = self.message.size
+        step = size // rows + 1 if rows else 1
+        columns = []
+        for side, block in (self._placed[name] for name in names):
+            assert isinstance(block, OneHot)
+            codes = (
+                block.data[::step] if side.index is None else block.data.take(side.index[::step])
+            )
+            columns.append((codes, block.width))
+        if by_cell and self.message.cell is not None:
+            columns.append((self.message.cell, CELLS))
+        classes, count = np.zeros(len(range(0, size, step)), np.int64), 1
+        for codes, width in columns:
+            numbering = Numbering()
+            classes = numbering.number_integers(classes * width + codes).astype(np.int64)
+            count = numbering.count
+        return classes, count * step if count * step > size // 2 else count
+
+
+def _held_levels(block: Block) -> Block:
+    """A category without the levels that it never has, such as NULL."""
+    if not isinstance(block, OneHot):
+        return block
+    codes, used = compact(block.data, block.width)
+    return replace(block, data=codes, positions=block.positions[used])
+
+
+def _column(block: Block, column: int) -> Floats:
+    if isinstance(block, OneHot):
+        return (block.data == column).astype(float)
+    if isinstance(block, Mixture):
+        return np.asarray(block.data[:, [column]].toarray()[:, 0])
+    return block.data[:, column]

@@ -1,0 +1,5 @@
+"""Linear models, fitted to the moments of a join."""
+
+from joinfit.engine.models.linear.regression import LinearRegression
+
+__all__ = ["LinearRegression"]

@@ -1,0 +1,49 @@
+"""Choosing `l2_reg` by cross-validation, on sums that are already in hand."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from math import log10
+
+from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.models.linear.design import Design
+from joinfit.engine.models.linear.solvers import Ridge
+from joinfit.errors import TrainingError
+
+UNVALIDATED = 1e-3  # for rows too few to be cut in two
+_LARGEST = 3  # as a power of ten
+_GAIN = 1e-7  # a smaller share of the error is no reason to move
+
+
+def choose_penalty(
+    moments: Moments, parts: Sequence[int], design: Callable[[list[int]], Design], ordered: bool
+) -> float:
+    """Each part is predicted from the others. Parts that are `ordered` are only predicted forward."""
+    if len(parts) < 2:
+        return UNVALIDATED
+    folds = []
+    for validated in parts[-1:] if ordered else parts:
+        own = design([part for part in parts if part != validated])
+        folds.append((own, Ridge(own.system), validated))
+
+    @cache
+    def error(power: float) -> float:
+        try:
+            return sum(
+                own.formula(ridge.solve(10**power, 1e-8).weights).squared_error(
+                    moments, [validated]
+                )
+                for own, ridge, validated in folds
+            )
+        except TrainingError:
+            return float("inf")
+
+    # Downhill in steps of ten and then of three, from a penalty that weighs as much as ten rows.
+    best = float(max(round(1 - log10(moments.rows(parts))), -6))
+    smallest = max(best - 4, -9)
+    for step in (1, -1, 0.5, -0.5):
+        while smallest <= best + step <= _LARGEST and (
+            error(best + step) < error(best) * (1 - _GAIN)
+            or (step > 0 and error(best) == float("inf"))
+        ):
+            best += step
+    return float(10**best)

@@ -1,0 +1,97 @@
+"""What all models over a join share: their options, and the features and split that those choose."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.job import Job
+from joinfit.engine.options import Option, suggestion
+from joinfit.errors import DataError, OptionError
+from joinfit.planner.features import Features, choose_features
+from joinfit.planner.placement import EXECUTIONS
+from joinfit.planner.split import HELD_OUT, Split
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+
+TABLE_OPTIONS = (
+    Option("label", "text"),
+    Option("categorical", "names", ()),
+    Option("id_columns", "names", ()),
+    Option("l2_reg", "float", at_least=0),
+    Option("standardize", "bool", True),
+    Option("fit_intercept", "bool", True),
+    Option("execution", "text", "auto", choices=EXECUTIONS),
+    Option("split_by", "names", ()),
+    Option("split_column", "text"),
+    Option("eval_from", "value"),
+)
+
+EVAL_FRACTION = 0.1
+FEWEST_ROWS_TO_HOLD_OUT = 500
+
+
+def choose(job: Job, columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
+    """The features and the split that a job's options ask for."""
+    options, names = job.options, [column.name for column in columns]
+
+    def named(option: str, given: str) -> str:
+        # As in SQL, a name that is not found as it is written is folded to lower case.
+        name = given if given in names else given.lower()
+        if name not in names:
+            raise OptionError(
+                f"option {option}: the query has no column {given!r}: {suggestion(given, names)}"
+            )
+        return name
+
+    def all_named(option: str) -> tuple[str, ...]:
+        return tuple(named(option, given) for given in options[option])
+
+    if options["label"] is None and "label" not in names:
+        raise OptionError(f"option label is required: {suggestion('', names)}")
+    label = named("label", options["label"] or "label")
+    features = choose_features(
+        job.query, columns, label, all_named("categorical"), all_named("id_columns"), catalog
+    )
+
+    fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
+    split = Split(fraction, options["l2_reg"] is None, options["seed"], all_named("split_by"))
+    if (options["split_column"] is None) != (options["eval_from"] is None):
+        raise OptionError("options split_column and eval_from go together")
+    if options["split_column"] is None:
+        return features, split
+    if split.by or options["eval_fraction"] is not None:
+        raise OptionError(
+            "eval_from chooses the held-out rows: leave out split_by and eval_fraction"
+        )
+    column = named("split_column", options["split_column"])
+    return features, replace(split, fraction=0, column=column, held_from=str(options["eval_from"]))
+
+
+def training_parts(job: Job, moments: Moments) -> tuple[list[int], list[int]]:
+    """The parts to train on, and those to hold out."""
+    parts, options = list(moments.parts), job.options
+    if not parts:
+        label = moments.features.numbers[0].column
+        raise DataError(
+            f'there is nothing to train on: "{label}" is NULL in all {moments.unlabelled:,.0f} rows'
+            if moments.unlabelled
+            else "there is nothing to train on: the query returns no rows"
+        )
+    by_order = options["split_column"] is not None
+    asked = by_order or bool(options["eval_fraction"])
+    if not asked and (
+        options["eval_fraction"] == 0 or moments.rows(parts) < FEWEST_ROWS_TO_HOLD_OUT
+    ):
+        return parts, []
+    if HELD_OUT in parts and len(parts) > 1:
+        return [part for part in parts if part != HELD_OUT], [HELD_OUT]
+    side = "every" if HELD_OUT in parts else "no"
+    if by_order:
+        raise DataError(
+            f'{side} labelled row has "{options["split_column"]}" at or after eval_from'
+            f" ({options['eval_from']}): choose a value within its range"
+        )
+    job.notice(
+        f"nothing is held out, as the split put {side} row there: there are too few to split"
+    )
+    return parts, []

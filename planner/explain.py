@@ -1,0 +1,98 @@
+"""A plan as text for people."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from textwrap import fill, indent
+
+from joinfit.planner.factorise import Tree
+from joinfit.planner.features import Features
+from joinfit.planner.node import Node
+from joinfit.planner.passes import Pass
+from joinfit.planner.text import Stability
+from joinfit.planner.variable_order import Variable, variable_order
+from joinfit.planner.view_sql import Parameter
+
+
+def explain_tree(
+    tree: Tree,
+    features: Features,
+    passes: Mapping[Node, Sequence[Pass]],
+    dependencies: Sequence[tuple[str, str]],
+) -> str:
+    def names(node: Node) -> list[str]:
+        numbers = [features.numbers[slot] for slot in node.numbers if slot < len(features.numbers)]
+        columns = [f.column for f in (*numbers, *(features.categories[i] for i in node.categories))]
+        return list(dict.fromkeys(columns))
+
+    nodes = list(tree.root.walk())
+    products = [features.numbers[product.slot].name for product in tree.products]
+    sections = {
+        "Variable order": list(_branches(variable_order(tree.root, names), "")),
+        "Passes": list(_passes(nodes, passes)),
+        "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
+        "Sums of products, kept factorised": products,
+        "Not factorised": tree.notes or ["nothing"],
+        "Views": [line for node in nodes for line in _views(tree, node, passes[node])],
+    }
+    return "\n\n".join(
+        f"{title}\n" + indent("\n".join(lines), "  ") for title, lines in sections.items() if lines
+    ).rstrip()
+
+
+def _branches(variables: Sequence[Variable], margin: str) -> Iterator[str]:
+    for variable in variables:
+        last = variable is variables[-1]
+        inner = margin + ("   " if last else "│  ")
+        head = margin + ("└─ " if last else "├─ ")
+        yield _wrapped(variable.label, head, inner + "  ")
+        yield from _branches(variable.children, inner)
+
+
+def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[Pass]]) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for node in nodes:
+        read = [
+            source for each in (node, *node.reduced_by) for source in each.sources + each.lookups
+        ]
+        for source in read:
+            for relation in source.relations:
+                counts[relation.table.name if relation.table else relation.alias] += len(
+                    passes[node]
+                )
+    for name, count in counts.items():
+        yield f"{name}: {count}"
+
+
+def _views(tree: Tree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
+    for each in passes:
+        if not each.views:
+            how = "rows read as they are"
+        else:
+            how = f"{sum(sql.view.aggregates for sql in each.views)} aggregates in PostgreSQL"
+        if node.once:
+            why = "expensive" if node.stability == Stability.EXPENSIVE else "unrepeatable"
+            how += f", in one statement, as it is {why}"
+        elif len(each.statements) > 1:
+            how += f", in {len(each.statements)} page ranges"
+        role = "the root, " * (node is tree.root)
+        yield f"{node.name} ({role}about {tree.profiles[node].rows:,.0f} rows): {how}"
+        yield from (_wrapped(line, "    ", "      ") for line in each.shown.splitlines())
+        if each.parameters:
+            described = (f"${i + 1} {_held(p)}" for i, p in enumerate(each.parameters))
+            yield _wrapped(f"-- {'; '.join(described)}", "    ", "    -- ")
+        yield ""
+
+
+def _held(parameter: Parameter) -> str:
+    return f"{parameter.holds} of {parameter.port.name}"
+
+
+def _wrapped(text: str, first: str, rest: str) -> str:
+    return fill(
+        text,
+        98,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

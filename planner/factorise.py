@@ -1,0 +1,198 @@
+"""From one flat query to a join tree whose nodes hold its features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from joinfit.planner import values
+from joinfit.planner.clauses import equality
+from joinfit.planner.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
+from joinfit.planner.join_tree import root_tree
+from joinfit.planner.lookups import host_with_lookups
+from joinfit.planner.node import Node
+from joinfit.planner.products import Product, place_terms, sum_of_products
+from joinfit.planner.profile import Profile
+from joinfit.planner.query import Query, Source
+from joinfit.planner.split import UNLABELLED
+from joinfit.planner.text import Text
+from joinfit.planner.values import Types, Value
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+
+_BYTES_PER_VALUE = 32  # as read, as decoded, and in the message that is made of it
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to sum over a query's rows."""
+
+    numbers: Sequence[tuple[Text, Value]]  # as selected and as converted; the label comes first
+    categories: Sequence[tuple[Text, Column]]
+    cell_bits: Sequence[Text]
+    parts: int  # that those bits cut the rows into
+    memory_limit: int
+    products: bool  # whether a feature may be expanded into a sum of products
+
+
+@dataclass
+class Tree:
+    root: Node
+    products: list[Product] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was not factorised, and why
+    profiles: dict[Node, Profile] = field(default_factory=dict)
+
+
+def factorise(
+    query: Query, request: Request, types: Types, catalog: Catalog, flat: str | None = None
+) -> Tree:
+    """Merge only the relations that must be. `flat` is a reason to merge them all."""
+    _simplify_outer_joins(query)
+    types.learn(equality_sides(query))
+    groups = DisjointSet(query.sources)
+    notes = [f"{_names([s])} is one relation, as {s.reason}" for s in query.sources if s.reason]
+    builder = _Builder(request, types, catalog)
+    merge = Merge(query.sources, flat) if flat and len(query.sources) > 1 else None
+    while True:
+        if merge is not None:
+            for source in merge.sources:
+                groups.merge(merge.sources[0], source)
+            joined = [s for s in query.sources if groups.connected(s, merge.sources[0])]
+            notes.append(f"{_names(joined)} are joined by PostgreSQL, as {merge.reason}")
+        members: dict[Source, list[Source]] = {}
+        for source in query.sources:
+            members.setdefault(groups[source], []).append(source)
+        try:
+            tree = builder.build(JoinGraph(query, members.values(), types))
+        except Merge as needed:
+            merge = needed
+        else:
+            tree.notes[:0] = notes
+            return tree
+
+
+def _simplify_outer_joins(query: Query) -> None:
+    """A LEFT JOIN is an inner join if a later equality refuses its padded rows."""
+    for source in reversed(query.sources):
+        sides = [side for condition in query.filters for side in equality(condition) or ()]
+        if source.on is not None and any(s.column and s.aliases <= source.aliases for s in sides):
+            query.filters += source.on
+            source.on = None
+
+
+def _names(sources: list[Source]) -> str:
+    *others, last = (relation.alias for source in sources for relation in source.relations)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+class _Builder:
+    """Tries one grouping of the sources after another, and asks the server nothing twice."""
+
+    def __init__(self, request: Request, types: Types, catalog: Catalog) -> None:
+        self._request = request
+        self._types = types
+        self._catalog = catalog
+        self._estimates: dict[str, float] = {}
+        self._uniques: dict[str, bool] = {}
+
+    def build(self, graph: JoinGraph) -> Tree:
+        self._graph = graph
+        self._estimate(graph.nodes)
+        self._tree = tree = Tree(root_tree(graph, self._catalog))
+        for condition in graph.spanning:
+            self._host(condition, unfactorisable(condition)).filters.append(condition)
+        for slot, (selected, value) in enumerate(self._request.numbers):
+            self._place_number(slot, selected, value)
+        for feature, (selected, column) in enumerate(self._request.categories):
+            value = values.as_level(self._in_dimension(selected, column), column)
+            self._host(value.text).categories[feature] = value
+        for bits in self._request.cell_bits:
+            host = self._host(bits)
+            host.cell_bits.append(bits)
+            host.cells = self._request.parts
+        self._mark_unlabelled()
+        self._check_memory()
+        for node in graph.nodes:
+            if node.lookups:
+                looked_up = _names(node.lookups)
+                tree.notes.append(f"{node.name} looks up {looked_up}, for what spans them")
+        return tree
+
+    def _estimate(self, nodes: list[Node]) -> None:
+        queries = {node: node.select(Text()).sql for node in nodes}
+        fresh = [query for query in queries.values() if query not in self._estimates]
+        self._estimates |= zip(fresh, self._catalog.estimate_rows(fresh), strict=True)
+        for node, query in queries.items():
+            node.rows = self._estimates[query]
+
+    def _home(self, text: Text) -> Node | None:
+        nodes = self._graph.nodes_of(text.aliases) or [self._tree.root]
+        return nodes[0] if len(nodes) == 1 else None
+
+    def _determining(self, text: Text) -> Node | None:
+        nodes = self._graph.nodes_of(text.aliases)
+        return self._home(text) or host_with_lookups(nodes, self._graph.nodes, self._is_unique)
+
+    def _host(self, text: Text, reason: str | None = None) -> Node:
+        if (host := self._determining(text)) is None:
+            nodes = self._graph.nodes_of(text.aliases)
+            raise self._graph.merge(nodes, reason or f"{text.sql[:80]} spans them")
+        return host
+
+    def _is_unique(self, node: Node, variables: tuple[int, ...]) -> bool:
+        if node.unique_on(variables):
+            return True
+        keys = node.key_list(variables)
+        own = [condition for condition in node.conditions if condition.aliases <= node.aliases]
+        rows = Node(node.sources, own).select(keys).sql
+        places = ", ".join(str(i + 1) for i in range(len(variables)))
+        query = f"SELECT NOT EXISTS ({rows} GROUP BY {places} HAVING count(*) > 1)"
+        if query not in self._uniques:
+            [(self._uniques[query],)] = self._catalog.measure([query])
+        return self._uniques[query]
+
+    def _place_number(self, slot: int, selected: Text, value: Value) -> None:
+        if self._determining(selected) is None and self._request.products:
+            terms = sum_of_products(selected, self._home, self._types)
+            if terms is not None:
+                taken = (s for node in self._graph.nodes for s in node.numbers)
+                free = max([len(self._request.numbers) - 1, *taken]) + 1
+                self._tree.products.append(place_terms(slot, terms, self._home, free))
+                return
+        self._host(selected).numbers[slot] = value
+
+    def _in_dimension(self, selected: Text, column: Column) -> Text:
+        """A category that is a join key is read from the table that has each key once."""
+        nodes = self._graph.nodes
+        for node in nodes:
+            for variable, key in node.keys.items():
+                if key.original != selected or key.domain not in ("integer", "text", "date"):
+                    continue
+                for other in nodes:
+                    same = other.keys[variable].original if other.key == (variable,) else None
+                    fits = same and self._types[same].type_oid == column.type_oid
+                    if same and fits and not other.outer and other.unique_on(other.key):
+                        return same
+        return selected
+
+    def _mark_unlabelled(self) -> None:
+        product = next((p for p in self._tree.products if p.slot == 0), None)
+        for node in self._graph.nodes:
+            for slot in product.presence if product else [0]:
+                if slot in node.numbers and node.may_be_null(node.numbers[slot]):
+                    label = node.numbers[slot].text.wrapped()
+                    node.cell_bits.append(Text.of("(", label, f"IS NULL)::int4 * {UNLABELLED}"))
+
+    def _check_memory(self) -> None:
+        """A node below the root is held by the client, unless it is too large for that."""
+        budget = self._request.memory_limit / 2
+        below = [(node, parent) for parent in self._graph.nodes for node in parent.children]
+        sizes = [
+            node.rows
+            * _BYTES_PER_VALUE
+            * (1 + len(node.keys) + len(node.numbers) + len(node.categories))
+            for node, _ in below
+        ]
+        if sum(sizes) > budget:
+            node, parent = below[sizes.index(max(sizes))]
+            raise self._graph.merge([parent, node], f"{node.name} would not fit in memory_limit")

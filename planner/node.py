@@ -1,0 +1,100 @@
+"""A node of the join tree: one relation, or several that PostgreSQL joins."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from joinfit.planner.query import Source, all_of, from_clause
+from joinfit.planner.text import Stability, Text
+from joinfit.planner.values import Key, Value
+
+
+@dataclass(eq=False)
+class Node:
+    sources: list[Source]
+    filters: list[Text] = field(default_factory=list)
+    keys: dict[int, Key] = field(default_factory=dict)  # by join variable
+    rows: float = 0.0  # as estimated
+
+    # Of the padded side of a LEFT JOIN. Its `filters` apply after padding.
+    anchor: "Node | None" = None  # the side that is kept
+    match: list[Text] = field(default_factory=list)  # the conditions of ON that are on it alone
+    outer_key: tuple[int, ...] = ()
+
+    key: tuple[int, ...] = ()  # the variables that it shares with its parent
+    children: list["Node"] = field(default_factory=list)
+
+    lookups: list[Source] = field(default_factory=list)  # read for expressions that span relations
+    reducers: list[Text] = field(default_factory=list)  # semi-joins, which drop only dangling rows
+    reduced_by: list["Node"] = field(default_factory=list)  # the nodes that those read
+    numbers: dict[int, Value] = field(default_factory=dict)  # by slot
+    categories: dict[int, Value] = field(default_factory=dict)  # by feature
+    cell_bits: list[Text] = field(default_factory=list)
+    cells: int = 1  # that its rows are expected to fall in
+
+    @cached_property
+    def aliases(self) -> frozenset[str]:
+        return frozenset(alias for source in self.sources for alias in source.aliases)
+
+    @cached_property
+    def name(self) -> str:
+        return " + ".join(r.alias for source in self.sources for r in source.relations)
+
+    @property
+    def outer(self) -> bool:
+        return self.anchor is not None
+
+    @property
+    def conditions(self) -> list[Text]:
+        """What its own rows must satisfy."""
+        return (self.match if self.outer else self.filters) + self.reducers
+
+    @property
+    def texts(self) -> list[Text]:
+        values = [*self.keys.values(), *self.numbers.values(), *self.categories.values()]
+        joined = from_clause(self.sources + self.lookups)
+        conditions = [*self.filters, *self.match, *self.reducers]
+        return [joined, *conditions, *self.cell_bits, *(value.text for value in values)]
+
+    @property
+    def stability(self) -> Stability:
+        return max(text.stability for text in self.texts)
+
+    @property
+    def once(self) -> bool:
+        """It is evaluated in one statement only."""
+        return self.stability >= Stability.EXPENSIVE
+
+    def walk(self) -> Iterator["Node"]:
+        """Its subtree, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def select(self, items: Text, *more: Text) -> Text:
+        """A query over its own rows."""
+        source = Text.of("SELECT", items, "FROM", from_clause(self.sources + self.lookups))
+        conditions = [*self.conditions, *more]
+        return Text.of(source, "WHERE", all_of(conditions)) if conditions else source
+
+    def key_list(self, variables: tuple[int, ...]) -> Text:
+        return Text.join(",", (self.keys[variable].text for variable in variables))
+
+    def unique_on(self, variables: tuple[int, ...]) -> bool:
+        """Whether a constraint proves that no two of its rows agree on these variables."""
+        table = self.sources[0].stored if len(self.sources) == 1 else None
+        originals = (self.keys[variable].original for variable in variables)
+        columns = {text.column[1] for text in originals if text and text.column}
+        return table is not None and any(key <= columns for key in table.unique_keys)
+
+    def may_be_null(self, value: Value) -> bool:
+        column = value.text.column or _widened(value.text)
+        for source in self.sources:
+            for relation in source.relations:
+                if column and column[0] == relation.alias and relation.table:
+                    return relation.nullable or column[1] not in relation.table.not_null
+        return True
+
+
+def _widened(text: Text) -> tuple[str, str] | None:
+    return text.pieces[0].column if len(text) == 3 and text.key(1) == "::" else None

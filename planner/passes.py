@@ -1,0 +1,192 @@
+"""How a node is evaluated: the statements that read its rows, or that compute views of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+
+from joinfit.planner.projection import Projection
+from joinfit.planner.view_sql import Parameter, ViewSql
+from joinfit.planner.views import (
+    SCAN,
+    WORK_MEM,
+    Block,
+    Port,
+    Problem,
+    View,
+)
+from joinfit.sql.packing import Field, Packing
+
+# PostgreSQL refuses a product that underflows. No value is closer to this shift than 2^-353,
+# and to any value that is not itself tiny the shift makes no difference.
+TINY = 2.0**-300
+
+_SHARED_PAGES = 400  # a smaller table is read before another connection has opened
+_MAX_BLOCK_PAGES = 16_384
+_COMPILED_ROWS = 1_000_000
+_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 28, 45, 60, 3  # nanoseconds, as in views.py
+
+
+@dataclass
+class Pass:
+    """One evaluation of a node, as statements over disjoint parts of it."""
+
+    statements: list[str]
+    shown: str  # the same without ranges or packing, for people
+    # A statement gives rows of (result, block, count, data). There is a result for each view, and
+    # a last one if it chose its own shifts. With no views, the one result is the node's rows.
+    packings: list[Packing]
+    views: list[ViewSql] = field(default_factory=list)
+    parameters: list[Parameter] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    portable: bool = False
+
+
+def read_rows(projection: Projection, connections: int) -> Pass:
+    packing = Packing(list(projection.fields.values()))
+    block_rows = packing.block_rows
+    count = _ranges(projection, connections)
+    if projection.is_scan:
+        # A block for each range. The estimate may be far too low, so the pages are bounded too.
+        blocks = max(projection.profile.rows / block_rows, projection.pages / _MAX_BLOCK_PAGES)
+        count *= max(ceil(blocks / count), 1)
+    parts = projection.parts(count)
+    packed = [packing.select(rows, None if projection.is_scan else block_rows) for rows in parts]
+    return Pass(
+        [_numbered(0, sql) for sql in packed],
+        projection.parts(1)[0],
+        [packing],
+        settings={"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {},
+        portable=projection.portable and projection.pages >= _SHARED_PAGES,
+    )
+
+
+def compute_views(
+    views: Sequence[View], projection: Projection, shifts: Mapping[int, float], connections: int
+) -> list[Pass]:
+    """A pass for each view, or one for them all if the node may be evaluated only once."""
+    written = {slot: _shift(projection, slot, shifts.get(slot, 0)) for slot in projection.numbers}
+    if projection.node.once:
+        return [_one_statement(views, projection, {s: written[s] for s in written if s in shifts})]
+    passes = []
+    for view in views:
+        parameters: list[Parameter] = []
+        sql = ViewSql(view, projection, written, parameters)
+        parts = projection.parts(_ranges(projection, connections))
+        settings = _settings([sql]) | {"enable_sort": "off"}
+        if len(parts) > 1:
+            settings["max_parallel_workers_per_gather"] = "0"
+        if projection.profile.rows / len(parts) >= _COMPILED_ROWS:
+            settings |= _compiled(projection.profile.rows / len(parts), view.aggregates)
+        passes.append(
+            Pass(
+                [_numbered(0, _packed(sql, rows)) for rows in parts],
+                sql.select(projection.parts(1)[0]),
+                [sql.packing],
+                [sql],
+                parameters,
+                settings,
+                portable=projection.portable and projection.pages >= _SHARED_PAGES,
+            )
+        )
+    return passes
+
+
+def own_blocks(projection: Projection) -> list[Block]:
+    profile = projection.profile
+    blocks = [
+        Block(f"numbers {slots[0]}", width=len(slots), slots=tuple(slots))
+        for slots in projection.chunks
+    ]
+    for name, slots in projection.patterns.items():
+        levels = 2 ** len(slots) if slots[0] in profile.with_nulls else 1
+        blocks.append(Block(f"nulls {slots[0]}", levels=levels, field=name))
+    for feature, name in projection.categories.items():
+        levels = int(profile.distinct_of(projection.texts[name]))
+        blocks.append(Block(f"category {feature}", levels=levels, field=name))
+    return blocks
+
+
+def by_every_key(projection: Projection) -> View:
+    """The one view that leaves all joining to the client."""
+    blocks = own_blocks(projection)
+    fields = [*projection.keys.values(), *(block.field for block in blocks if block.field)]
+    return View(()).extended(fields, (), *((block, block) for block in blocks))
+
+
+def root_problem(
+    projection: Projection, ports: Sequence[Port], below: Sequence[Block], connections: int
+) -> Problem:
+    profile, blocks = projection.profile, own_blocks(projection)
+    distinct = {name: profile.distinct_of(text) for name, text in projection.texts.items()}
+    distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
+    ranges = _ranges(projection, connections)
+    return Problem(profile.rows, ranges, distinct, projection.node.cells, ports, [*blocks, *below])
+
+
+def reading_cost(projection: Projection, blocks: int) -> float:
+    """Of reading a node's rows and summing them in the client, among so many blocks."""
+    fields = projection.fields.values()
+    values = sum(_READ_TEXT if field.carrier == "text" else _READ_VALUE for field in fields)
+    summing = _PAIR * blocks * (len(projection.node.children) + 1) / 2
+    per_row = SCAN + values + summing + _NUMBERING * (not projection.is_scan)
+    return projection.profile.rows * per_row
+
+
+def _ranges(projection: Projection, connections: int) -> int:
+    return connections if projection.portable and projection.pages >= _SHARED_PAGES else 1
+
+
+def _packed(sql: ViewSql, rows: str) -> str:
+    return sql.packing.select(sql.select(rows), sql.packing.block_rows)
+
+
+def _numbered(result: int, packed: str) -> str:
+    return f"SELECT {result}, * FROM ({packed}) result"
+
+
+def _shift(projection: Projection, slot: int, shift: float) -> str:
+    if abs(shift) < TINY and projection.fields[projection.numbers[slot]].carrier == "float8":
+        shift = TINY
+    return f"'{float(shift)!r}'::float8"
+
+
+def _one_statement(views: Sequence[View], projection: Projection, known: dict[int, str]) -> Pass:
+    """Every view over one evaluation, whose first usable values serve as the shifts."""
+    chosen = {
+        f"x{slot}": f"coalesce((SELECT nullif({name}, 0)::float8 FROM once"
+        f" WHERE abs({name}::float8) < 1e150 AND (abs({name}::float8) > 1e-80 OR {name} = 0) LIMIT 1),"
+        f" {_shift(projection, slot, 0)})"
+        for slot, name in projection.numbers.items()
+        if slot not in known
+    }
+    shifts = {slot: f"(SELECT x{slot} FROM shifts)" for slot in projection.numbers} | known
+    parameters: list[Parameter] = []
+    sqls = [ViewSql(view, projection, shifts, parameters) for view in views]
+    packing = Packing([Field(name, "float8") for name in chosen])
+    results = [_packed(sql, "TABLE once") for sql in sqls] + [packing.select("TABLE shifts")]
+    head = (
+        f"WITH once AS MATERIALIZED ({projection.parts(1)[0]}),\nshifts AS MATERIALIZED"
+        f" (SELECT {', '.join(f'{sql} AS {name}' for name, sql in chosen.items())})\n"
+    )
+    statement = head + "\nUNION ALL\n".join(_numbered(*each) for each in enumerate(results))
+    shown = head + "\n-- and, in the same statement:\n".join(s.select("TABLE once") for s in sqls)
+    packings = [*(sql.packing for sql in sqls), packing]
+    return Pass([statement], shown, packings, sqls, parameters, _settings(sqls))
+
+
+def _settings(sqls: Sequence[ViewSql]) -> dict[str, str]:
+    settings = {"work_mem": f"{WORK_MEM >> 20}MB", "hash_mem_multiplier": "2"}
+    if any(sql.joins for sql in sqls):
+        # PostgreSQL has no statistics on a message, and a wrong guess here is very costly.
+        settings |= {"enable_nestloop": "off", "enable_mergejoin": "off"}
+    return settings
+
+
+def _compiled(rows: float, aggregates: int) -> dict[str, str]:
+    optimise = "0" if rows >= 4 * _COMPILED_ROWS and aggregates < 100 else "-1"
+    return {
+        "jit": "on",
+        "jit_above_cost": "0",
+        "jit_inline_above_cost": optimise,
+        "jit_optimize_above_cost": optimise,
+    }

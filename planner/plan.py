@@ -1,0 +1,145 @@
+"""The planner's pipeline: resolve names, factorise, measure, reduce."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from joinfit.errors import LimitError
+from joinfit.planner.factorise import Request, Tree, factorise
+from joinfit.planner.features import Features, number_value
+from joinfit.planner.node import Node
+from joinfit.planner.profile import profile_nodes, spread_sample
+from joinfit.planner.query import Query, all_of, from_clause, one_relation
+from joinfit.planner.reduce import reduce_fully, reduce_where_it_pays
+from joinfit.planner.resolve import resolve
+from joinfit.planner.split import Split, cell_bits, row_identities
+from joinfit.planner.text import Text, Unsupported
+from joinfit.planner.values import Types
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+from joinfit.sql.quoting import literal
+
+MAX_RELATIONS = 100
+
+
+class Caution(IntEnum):
+    """What a plan gives up, because a bolder one failed."""
+
+    NONE = 0
+    REDUCED = 1  # every relation is cut to the rows of the join before its expressions run
+    FLAT = 2  # PostgreSQL joins all the relations
+    VERBATIM = 3  # the query is run as it is written
+
+
+@dataclass(frozen=True)
+class Task:
+    query: str
+    columns: Sequence[Column]
+    features: Features
+    split: Split
+    memory_limit: int
+    caution: Caution = Caution.NONE
+    failure: str = ""  # of the bolder plan
+    products: bool = True
+
+
+def plan(task: Task, catalog: Catalog) -> list[Tree]:
+    """One tree for each branch of a UNION ALL. Their sums add up to the query's."""
+    queries = flat_queries(task, catalog)
+    if (count := max(len(query.sources) for query in queries)) > MAX_RELATIONS:
+        raise LimitError(
+            f"the query joins {count} relations, and the limit is {MAX_RELATIONS}:"
+            " put some of them in a WITH query that is AS MATERIALIZED"
+        )
+    if task.split.column is not None and task.split.folds:
+        task = replace(task, split=_with_validation(queries, task, catalog))
+    return [_tree(query, task, catalog) for query in queries]
+
+
+def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
+    reason = f"the planner's SQL failed ({task.failure})"
+    if task.caution < Caution.VERBATIM:
+        try:
+            return _with_result_types(
+                resolve(task.query, len(task.columns), catalog), task, catalog
+            )
+        except Unsupported as obstacle:
+            reason = str(obstacle)
+    return [one_relation(Text.of(task.query), len(task.columns), reason)]
+
+
+def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:
+    """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
+    for query in queries:
+        types = Types(query, catalog)
+        types.learn(query.outputs)
+        for i, (text, column) in enumerate(zip(query.outputs, task.columns, strict=True)):
+            if types[text].type_oid != column.type_oid:
+                if len(queries) == 1:
+                    raise Unsupported(
+                        f"the type of {column.name} changed when its names were bound"
+                    )
+                query.outputs[i] = Text.of(text.wrapped(), f"::{column.type_sql}")
+    return queries
+
+
+def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Split:
+    """Cut off the last fifth or so of the rows before those held out, to choose a penalty on."""
+    split = task.split
+    place = [column.name for column in task.columns].index(str(split.column))
+    samples = []
+    for query in queries:
+        query = _sealed(query, [])[0] if query.indivisible else query
+        value = query.outputs[place]
+        own = [
+            s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases
+        ]
+        node = Node(own[:1] or query.sources)
+        node.filters = [each for each in query.filters if each.aliases <= node.aliases]
+        node.filters.append(Text.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
+        samples.append(spread_sample(node, Text.of(value, "AS value")))
+    cut = "percentile_disc(0.8) WITHIN GROUP (ORDER BY value)::text"
+    [(found,)] = catalog.measure([f"SELECT {cut} FROM ({' UNION ALL '.join(samples)}) sample"])
+    return replace(split, validated_from=found)
+
+
+def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
+    features = task.features
+    names = [column.name for column in task.columns]
+    label = query.outputs[names.index(features.numbers[0].column)]
+    identities = row_identities(query, label) if task.split.hashes_rows else []
+    if query.indivisible:
+        query, identities = _sealed(query, identities)
+    outputs = dict(zip(names, query.outputs, strict=False))
+    columns = dict(zip(names, task.columns, strict=True))
+    types = Types(query, catalog)
+    request = Request(
+        [
+            (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
+            for f in features.numbers
+        ],
+        [(outputs[f.column], columns[f.column]) for f in features.categories],
+        cell_bits(task.split, outputs, identities, types),
+        task.split.parts,
+        task.memory_limit,
+        task.products,
+    )
+    flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
+    tree = factorise(query, request, types, catalog, flat)
+    if task.caution == Caution.REDUCED:
+        reduce_fully(tree.root)
+        tree.notes.append(f"each relation is first cut to the rows of the join ({task.failure})")
+    profiles = profile_nodes(tree.root, catalog)
+    if task.caution == Caution.NONE:
+        reduce_where_it_pays(tree.root, profiles)
+    return replace(tree, profiles=profiles)
+
+
+def _sealed(query: Query, identities: list[list[Text]]) -> tuple[Query, list[list[Text]]]:
+    """A query as one relation, which also gives the keys that its split is made by."""
+    items = [*query.outputs, *(text for identity in identities for text in identity)]
+    select = Text.of("SELECT", Text.join(",", items), "FROM", from_clause(query.sources))
+    select = Text.of(select, "WHERE", all_of(query.filters), query.tail)
+    sealed = one_relation(select, len(items), str(query.indivisible))
+    hidden = iter(sealed.outputs[len(query.outputs) :])
+    return sealed, [[next(hidden) for _ in identity] for identity in identities]

@@ -1,0 +1,105 @@
+"""What a small sample says of a node, measured in the server. It needs no statistics."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from joinfit.planner.node import Node
+from joinfit.planner.text import Text
+from joinfit.sql.catalog import Catalog
+
+SAMPLE_PAGES = 48
+SAMPLE_ROWS = 6000
+_RUN = 64  # neighbouring rows are alike, so a value is counted once for each run that holds it
+_UNKNOWN_DISTINCT = 200.0
+
+
+@dataclass
+class Profile:
+    """Used only to choose among plans and shifts: no answer depends on it being right."""
+
+    rows: float
+    unique: bool = False  # on the key that it shares with its parent
+    distinct: dict[Text, float] = field(default_factory=dict)
+    with_nulls: set[int] = field(default_factory=set)  # slots
+    centres: dict[int, float] = field(default_factory=dict)  # by slot
+
+    def distinct_of(self, *texts: Text) -> float:
+        return min(self.rows, prod(self.distinct.get(text, _UNKNOWN_DISTINCT) for text in texts))
+
+
+def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
+    profiles, sampled = {}, []
+    for node in root.walk():
+        summary = len(node.sources) == 1 and node.sources[0].is_summary
+        profile = profiles[node] = Profile(node.rows)
+        if node is not root and (summary or node.unique_on(node.key)):
+            profile.unique = True
+            share = node.rows ** (1 / max(len(node.key), 1))
+            profile.distinct = {node.keys[variable].text: share for variable in node.key}
+        elif not node.once:
+            sampled.append(node)
+    for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
+        size, repeats, centres, nulls, counts = row
+        profile = profiles[node]
+        whole = size < SAMPLE_ROWS and _percent(node) is None
+        profile.rows = max(size if whole else node.rows, size, 1)
+        profile.unique = node is not root and bool(node.key) and not repeats
+        profile.centres = {
+            s: c for s, c in zip(node.numbers, centres, strict=True) if c is not None
+        }
+        profile.with_nulls = {s for s, null in zip(node.numbers, nulls, strict=True) if null}
+        for text, (seen, once, twice) in zip(_grouped(node), counts, strict=True):
+            unseen = 0 if whole else once * (once - 1) / (2 * (twice + 1))  # Chao's estimator
+            profile.distinct[text] = max(min(seen + unseen, profile.rows), 1)
+    return profiles
+
+
+def spread_sample(node: Node, items: Text) -> str:
+    """A query over some of a node's rows from all over its table, or else over all of them."""
+    sources = list(node.sources)
+    if (percent := _percent(node)) is not None:
+        sample = Text.of(sources[0].text, f"TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0)")
+        sources[0] = replace(sources[0], text=sample)
+    return replace(node, sources=sources).select(items).sql
+
+
+def _percent(node: Node) -> float | None:
+    table = node.sources[0].stored
+    if table is None or table.pages <= SAMPLE_PAGES or node.once:
+        return None
+    # Enough pages for a selective filter to leave some rows, and few enough to stay cheap.
+    pages = min(max(SAMPLE_PAGES, SAMPLE_ROWS / 4 * table.pages / max(node.rows, 1)), 1000)
+    return 100 * pages / table.pages if pages < table.pages else None
+
+
+def _grouped(node: Node) -> list[Text]:
+    return list(dict.fromkeys(v.text for v in (*node.keys.values(), *node.categories.values())))
+
+
+def _query(node: Node) -> str:
+    grouped = {text: f"g{i}" for i, text in enumerate(_grouped(node))}
+    numbers = [f"x{slot}" for slot in node.numbers]
+    items = [Text.of(text, f"AS {name}") for text, name in grouped.items()]
+    items += [Text.of(value.text, f"AS x{slot}") for slot, value in node.numbers.items()]
+    key = ", ".join(grouped[node.keys[variable].text] for variable in node.key) or "()"
+    # The median is one of the values, so integers stay integers and their sums stay exact.
+    centres = [
+        f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {x}) FILTER (WHERE abs({x}::float8) < 1e150)"
+        for x in numbers
+    ]
+    counts = [
+        "(SELECT ARRAY[count(*), count(*) FILTER (WHERE runs = 1), count(*) FILTER (WHERE runs = 2)]"
+        f" FROM (SELECT count(*) AS runs FROM (SELECT DISTINCT {name}, run FROM sample) seen"
+        f" GROUP BY {name}) counted)"
+        for name in grouped.values()
+    ]
+    repeats = (
+        f"EXISTS (SELECT FROM sample GROUP BY {key} HAVING count(*) > 1)" if node.key else "true"
+    )
+    return (
+        f"WITH sample AS MATERIALIZED (SELECT *, row_number() OVER () / {_RUN} AS run"
+        f" FROM ({spread_sample(node, Text.join(',', items))} LIMIT {SAMPLE_ROWS}) few)"
+        f" SELECT count(*), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
+        f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
+        f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"
+    )

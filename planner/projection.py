@@ -1,0 +1,120 @@
+"""A node's rows as SQL: one field for each thing that is needed of them, in page ranges."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from joinfit.planner.node import Node
+from joinfit.planner.profile import Profile
+from joinfit.planner.query import Source, all_of
+from joinfit.planner.split import DROPPED, PADDING
+from joinfit.planner.text import Stability, Text
+from joinfit.planner.values import Value
+from joinfit.sql.packing import Field
+from joinfit.sql.quoting import identifier
+
+CELL = "cell"
+MAX_SUMMED_TOGETHER = 36  # the products of two such blocks fit in one statement
+
+
+class Projection:
+    """The names of a node's fields. They are never in scope together with the user's."""
+
+    def __init__(self, node: Node, profile: Profile) -> None:
+        self.node = node
+        self.profile = profile
+        self.fields: dict[str, Field] = {}
+        self.texts: dict[str, Text] = {}
+        self._names: dict[Text, str] = {}
+        self.keys = {v: self._add("k", key) for v, key in node.keys.items()}
+        self.numbers = {slot: self._add("x", value) for slot, value in node.numbers.items()}
+        self.categories = {f: self._add("c", value) for f, value in node.categories.items()}
+        self.has_cells = bool(node.cell_bits or node.outer)
+        if self.has_cells:
+            self.fields[CELL] = Field(CELL, "int4", nullable=False)
+
+        slots = list(self.numbers)
+        self.chunks = _chunks(slots, MAX_SUMMED_TOGETHER)
+        # Views group by which numbers are NULL. Those that often are make many patterns each.
+        nullable = [slot for slot in slots if self.fields[self.numbers[slot]].nullable]
+        often = [slot for slot in nullable if slot in profile.with_nulls]
+        seldom = [slot for slot in nullable if slot not in profile.with_nulls]
+        self.patterns = {f"n{part[0]}": part for part in _chunks(often, 6) + _chunks(seldom, 30)}
+
+        scanned = [s for s in node.sources if s.stored and s.stored.readable]
+        scanned = [s for s in scanned if s.on is None or s is node.sources[0]]
+        self.scanned = max(scanned, key=_pages, default=None) if not node.once else None
+
+    @property
+    def pages(self) -> int:
+        return _pages(self.scanned) if self.scanned else 0
+
+    @property
+    def portable(self) -> bool:
+        return self.node.stability == Stability.PORTABLE
+
+    @property
+    def is_scan(self) -> bool:
+        """It reads one table and no more, so a part of it costs just that part."""
+        node = self.node
+        nested = any(piece.key == "SELECT" for text in node.texts for piece in text.pieces)
+        return self.scanned is not None and len(node.sources + node.lookups) == 1 and not nested
+
+    def parts(self, count: int) -> list[str]:
+        """Queries that together give its rows: `count` of them, if it can be cut."""
+        table = self.scanned.stored if self.scanned else None
+        if self.scanned is None or table is None or min(count, table.longest) <= 1:
+            return [self._select([], first=True)]
+        # Every partition is cut at the same pages. The last range is open, as tables grow.
+        count = min(count, table.longest)
+        ctid = f"{identifier(self.scanned.relations[0].alias)}.ctid"
+        bounds = [table.longest * i // count for i in range(count)]
+        ranges = [f"{ctid} >= '({a},0)' AND {ctid} < '({b},0)'" for a, b in pairwise(bounds)]
+        ranges.append(f"{ctid} >= '({bounds[-1]},0)'")
+        return [self._select([Text.of(each)], first=i == 0) for i, each in enumerate(ranges)]
+
+    def _add(self, prefix: str, value: Value) -> str:
+        if value.text not in self._names:
+            name = self._names[value.text] = f"{prefix}{len(self.fields)}"
+            self.fields[name] = Field(name, value.carrier, self.node.may_be_null(value))
+            self.texts[name] = value.text
+        return self._names[value.text]
+
+    def _select(self, within: list[Text], first: bool) -> str:
+        node = self.node
+        rows = node.select(self._items(0), *within).sql
+        if not (node.outer and first):
+            return rows
+        # The row that a key with no match is padded with: the same expressions, over NULLs.
+        [source] = node.sources
+        nothing = [
+            Source(Text.of('(SELECT) "no match"'), ()),
+            replace(source, on=[Text.of("false")]),
+        ]
+        padding = Node(nothing, lookups=node.lookups).select(self._items(PADDING))
+        return f"{rows}\nUNION ALL\n{padding.sql}"
+
+    def _items(self, mark: int) -> Text:
+        node = self.node
+        items = [
+            Text.of(text.wrapped(), f'COLLATE "C" AS {name}')
+            if self.fields[name].carrier == "text"
+            else Text.of(text, f"AS {name}")
+            for name, text in self.texts.items()
+        ]
+        if self.has_cells:
+            bits = [bits.wrapped() for bits in node.cell_bits]
+            cell = Text.join("|", bits + [Text.of(str(mark))] * bool(mark or not bits))
+            if node.outer and node.filters:
+                cell = Text.of(
+                    "CASE WHEN", all_of(node.filters), "THEN", cell, f"ELSE {DROPPED} END"
+                )
+            items.append(Text.of(cell, f"AS {CELL}"))
+        return Text.join(",", items)
+
+
+def _pages(source: Source) -> int:
+    return source.stored.pages if source.stored else 0
+
+
+def _chunks(slots: list[int], size: int) -> list[list[int]]:
+    return [slots[i : i + size] for i in range(0, len(slots), size)]

@@ -1,0 +1,100 @@
+"""A SELECT with its names resolved: sources, conditions and outputs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from joinfit.planner.text import Piece, Stability, Text
+from joinfit.sql.catalog import Table
+from joinfit.sql.quoting import identifier
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """Anything in FROM that has an alias."""
+
+    alias: str  # unique in the whole query
+    columns: tuple[str, ...]
+    table: Table | None = None  # unless it is a sub-select or function, or its columns are renamed
+    nullable: bool = False  # an outer join may pad it
+
+    def column(self, name: str) -> Text:
+        sql = f"{identifier(self.alias)}.{identifier(name)}"
+        return Text([Piece(sql, "", "column", column=(self.alias, name))])
+
+
+@dataclass(eq=False)
+class Source:
+    """What the planner takes as one relation, and joins to those before it."""
+
+    text: Text  # as it stands in FROM
+    relations: tuple[Relation, ...]
+    on: list[Text] | None = None  # of its LEFT JOIN; None for an inner join
+    reason: str | None = None  # why it is not taken apart
+
+    @property
+    def aliases(self) -> frozenset[str]:
+        return frozenset(relation.alias for relation in self.relations)
+
+    @property
+    def is_summary(self) -> bool:
+        """Its rows are aggregates already."""
+        return self.reason in ("it aggregates", "it has DISTINCT")
+
+    @property
+    def stored(self) -> Table | None:
+        """The table whose pages hold its rows, if it is no more than that."""
+        table = self.relations[0].table
+        plain = table and table.kind in "rpm" and not table.remote and self.reason is None
+        return table if plain and len(self.relations) == 1 else None
+
+
+@dataclass
+class Query:
+    """The bag of rows of its sources' join that pass its filters."""
+
+    sources: list[Source] = field(default_factory=list)
+    filters: list[Text] = field(default_factory=list)
+    outputs: list[Text] = field(default_factory=list)
+    # What applies to the joined rows as a whole, so that they must be taken as one relation.
+    indivisible: str | None = None
+    tail: Text = field(default_factory=Text)
+
+    @property
+    def relations(self) -> dict[str, Relation]:
+        return {r.alias: r for source in self.sources for r in source.relations}
+
+    @property
+    def texts(self) -> list[Text]:
+        """Every expression in it."""
+        joins = [text for source in self.sources for text in (source.text, *(source.on or ()))]
+        return [*joins, *self.filters, *self.outputs]
+
+
+def from_clause(sources: Sequence[Source]) -> Text:
+    """The sources joined in order. The first is taken as it is, whatever its join."""
+    parts: list[str | Text] = [sources[0].text]
+    for source in sources[1:]:
+        if source.on is None:
+            parts += ["CROSS JOIN", source.text]
+        else:
+            parts += ["LEFT JOIN", source.text, "ON", all_of(source.on)]
+    return Text.of(*parts)
+
+
+def all_of(conditions: Iterable[Text]) -> Text:
+    parts = [c.wrapped() if c.find("OR") else c for c in conditions]
+    return Text.join("AND", parts) or Text.of("true")
+
+
+def one_relation(select: Text, width: int, reason: str) -> Query:
+    """A query that is evaluated once, as it is written."""
+    relation = Relation("q", tuple(f"c{i}" for i in range(width)))
+    text = Text.of("(", select, f") q ({', '.join(relation.columns)})")
+    source = Source(marked(text, Stability.UNREPEATABLE), (relation,), reason=reason)
+    return Query([source], outputs=[relation.column(name) for name in relation.columns])
+
+
+def marked(text: Text, stability: Stability) -> Text:
+    """`text`, known to be no more stable than this."""
+    first = text.pieces[0]
+    return Text([first._replace(stability=max(first.stability, stability)), *text.pieces[1:]])

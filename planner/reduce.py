@@ -1,0 +1,71 @@
+"""Semi-join reduction: dropping a node's dangling rows before any work is spent on them."""
+
+from joinfit.planner.node import Node
+from joinfit.planner.profile import Profile
+from joinfit.planner.text import Text
+
+_WORTH_IT = 0.3  # the share of a node's rows that a semi-join must be expected to leave, at most
+_SMALL_JOIN = 50_000
+
+
+def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
+    """Reduce each node by the smaller one that leaves the fewest of its rows."""
+    nodes = sorted(root.walk(), key=lambda node: profiles[node].rows)
+    if profiles[nodes[-1]].rows < _SMALL_JOIN:
+        return
+    for i, node in enumerate(nodes):
+        choices = []
+        for other in nodes[:i]:
+            if shared := _binding(node, other):
+                own, allowed = (
+                    profiles[n].distinct_of(*(n.keys[v].text for v in shared))
+                    for n in (node, other)
+                )
+                choices.append((allowed / max(own, 1), other, shared))
+        if choices:
+            share, other, shared = min(choices, key=lambda choice: choice[0])
+            if share < _WORTH_IT:
+                node.reducers.append(_semi_join(node, other, shared))
+                node.reduced_by = [other, *other.reduced_by]
+                profiles[node].rows *= share
+
+
+def reduce_fully(root: Node) -> None:
+    """Leave each node only rows of the whole join, so that an expression fails on no other."""
+    nodes = list(root.walk())
+    neighbours = {node: list(node.children) for node in nodes}
+    for node in nodes:
+        for child in node.children:
+            neighbours[child].append(node)
+
+    def semi_joins(node: Node, came_from: Node | None) -> list[Text]:
+        return [
+            _semi_join(node, other, shared, *semi_joins(other, node))
+            for other in neighbours[node]
+            if other is not came_from and (shared := _binding(node, other))
+        ]
+
+    reducers = [semi_joins(node, None) for node in nodes]
+    for node, own in zip(nodes, reducers, strict=True):
+        node.reducers = own
+        node.reduced_by = [
+            other for other in nodes if own and _reads(own, other) and other is not node
+        ]
+
+
+def _reads(conditions: list[Text], node: Node) -> bool:
+    return any(condition.aliases & node.aliases for condition in conditions)
+
+
+def _binding(node: Node, other: Node) -> tuple[int, ...]:
+    """The variables on which a row of `node` is of no use unless `other` has its match."""
+    if other.outer or other.once:
+        return ()
+    if node.outer:
+        return node.outer_key if node.anchor is other else ()
+    return tuple(variable for variable in sorted(node.keys) if variable in other.keys)
+
+
+def _semi_join(node: Node, other: Node, shared: tuple[int, ...], *more: Text) -> Text:
+    allowed = other.select(other.key_list(shared), *more)
+    return Text.of("(", node.key_list(shared), ") IN (", allowed, ")")

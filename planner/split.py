@@ -1,0 +1,98 @@
+"""Which cell each row of the join is counted in: a fold, the held-out rows, or the unlabelled.
+
+Each relation sets some bits of a row's cell, and the row's cell is all of them together.
+"""
+
+from dataclasses import dataclass
+
+from joinfit.planner.query import Query, Relation
+from joinfit.planner.text import Text
+from joinfit.planner.values import Types, hashed
+from joinfit.sql.quoting import literal
+
+FOLDS = 3
+HELD_OUT = FOLDS  # the part after the folds
+
+DROPPED = -1  # a row that its outer join matched, and that WHERE then refused
+UNLABELLED = 1
+CELLS = 64
+PADDING = CELLS  # marks the row that stands for no match; no part of the cell
+_PART, _PADDED, _SPARE_PART = 2, 8, 16
+
+
+@dataclass(frozen=True)
+class Split:
+    fraction: float = 0.0  # to hold out
+    folds: bool = False  # whether the other rows are cut into folds
+    seed: int = 0
+    by: tuple[str, ...] = ()  # columns whose groups stay whole
+    column: str | None = None  # rows are held out by its order
+    held_from: str | None = None
+    validated_from: str | None = None  # the rows from here to `held_from` are fold 1
+
+    @property
+    def parts(self) -> int:
+        return (FOLDS if self.folds else 1) + bool(self.fraction or self.column)
+
+    @property
+    def hashes_rows(self) -> bool:
+        return bool(self.fraction or self.folds) and not self.by and self.column is None
+
+
+def part_of(cell: int) -> int:
+    """The fold of a labelled cell, or HELD_OUT."""
+    return cell // (_SPARE_PART if cell & _PADDED else _PART) % 4
+
+
+def row_identities(query: Query, label: Text) -> list[list[Text]]:
+    """What to hash, so that a row that the join repeats stays on one side.
+
+    That is the key of the label's relation. Where an outer join pads that relation and the label
+    still has a value, a second key stands in, as all the padded rows are alike in the first.
+    """
+    relations = list(query.relations.values())
+    own = next((r for r in relations if r.alias in label.aliases), relations[0])
+    if not own.nullable or label.column:
+        return [_identity(own, query)]
+    others = sorted((r for r in relations if r is not own), key=lambda r: r.nullable)
+    return [_identity(own, query), _identity(others[0], query)]
+
+
+def cell_bits(
+    split: Split, outputs: dict[str, Text], identities: list[list[Text]], types: Types
+) -> list[Text]:
+    """Expressions for the bits that give a row's part."""
+    if split.column is not None and split.held_from is not None:
+        value = outputs[split.column].wrapped()
+        arms = [Text.of("WHEN", value, f">= {literal(split.held_from)} THEN {HELD_OUT * _PART}")]
+        if split.validated_from is not None:
+            arms.append(Text.of("WHEN", value, f">= {literal(split.validated_from)} THEN {_PART}"))
+        return [Text.of("CASE", *arms, "ELSE 0 END")]
+    if not (split.fraction or split.folds):
+        return []
+    keys = [[outputs[name] for name in split.by]] if split.by else identities
+    types.learn(text for key in keys for text in key)
+    own, *spare = (_part(hashed(key, types, split.seed), split) for key in keys)
+    if not spare:
+        return [Text.of(own, f"* {_PART}")]
+    padded = Text.of("num_nonnulls(", Text.join(",", keys[0]), ") = 0")
+    return [
+        Text.of("CASE WHEN", padded, f"THEN {_PADDED} ELSE", own, f"* {_PART} END"),
+        Text.of(spare[0], f"* {_SPARE_PART}"),
+    ]
+
+
+def _identity(relation: Relation, query: Query) -> list[Text]:
+    if relation.table and relation.table.primary_key:
+        return [relation.column(name) for name in relation.table.primary_key]
+    used = {column for text in query.texts for column in text.columns}
+    names = [name for name in relation.columns if (relation.alias, name) in used]
+    return [relation.column(name) for name in names or relation.columns]
+
+
+def _part(hash_value: Text, split: Split) -> Text:
+    kept = 1 - split.fraction
+    shares = [kept * (i + 1) / FOLDS if split.folds else kept for i in range(FOLDS)]
+    bounds = [int(share * 2**64) - 2**63 for share in shares[: None if split.fraction else -1]]
+    listed = ",".join(str(min(bound, 2**63 - 1)) for bound in bounds)
+    return Text.of("width_bucket(", hash_value, f", '{{{listed}}}'::int8[])")

@@ -1,0 +1,180 @@
+"""How a value of each type becomes a number, a level, a join key or a hash."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from joinfit.planner.query import Query, from_clause
+from joinfit.planner.text import Text
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+from joinfit.sql.packing import Carrier
+
+INTEGERS = ("int2", "int4", "int8")
+NUMBERS = (*INTEGERS, "float4", "float8", "numeric")
+TIMES = ("date", "timestamp", "timestamptz", "time", "timetz", "interval")
+_TEXTS = ("text", "varchar", "bpchar")
+
+
+@dataclass(frozen=True)
+class Value:
+    """An expression of one of the types that cross the wire."""
+
+    text: Text
+    carrier: Carrier
+
+
+@dataclass(frozen=True)
+class Key(Value):
+    """One side of an equality, in a form whose bytes are equal just when PostgreSQL says so."""
+
+    domain: str  # only keys of one domain are compared
+    original: Text | None  # unless two of its values may share a form
+
+
+class Types:
+    """The types that PostgreSQL gives to expressions over a query's relations."""
+
+    def __init__(self, query: Query, catalog: Catalog) -> None:
+        self._from = from_clause(query.sources).sql
+        self._catalog = catalog
+        self._columns: dict[Text, Column] = {}
+        self._loose: set[Text] = set()
+
+    def learn(self, texts: Iterable[Text]) -> None:
+        fresh = [text for text in dict.fromkeys(texts) if text not in self._columns]
+        if not fresh:
+            return
+        found = self._catalog.describe(f"SELECT {Text.join(',', fresh).sql} FROM {self._from}")
+        self._columns |= zip(fresh, found, strict=True)
+        strings = [text for text in fresh if self._columns[text].type_name in _TEXTS]
+        bytewise = self._catalog.compare_bytewise([text.sql for text in strings], self._from)
+        self._loose |= {text for text, plain in zip(strings, bytewise, strict=True) if not plain}
+
+    def __getitem__(self, text: Text) -> Column:
+        self.learn([text])
+        return self._columns[text]
+
+    def keys(self, left: Text, right: Text) -> tuple[Key, Key] | None:
+        """Both sides of `left = right`; None if only PostgreSQL can tell which are equal."""
+        a, b = self[left], self[right]
+        domain = _domain(a, b)
+        if domain is None or {left, right} & self._loose:
+            return None
+        return _key(left, a, domain), _key(right, b, domain)
+
+
+def is_number(column: Column) -> bool:
+    return column.type_name in (*NUMBERS, *TIMES, "money")
+
+
+def is_vector(column: Column) -> bool:
+    name = column.type_name
+    return name in ("vector", "halfvec") or (column.category == "A" and name[1:] in NUMBERS)
+
+
+def is_category(column: Column) -> bool:
+    return column.category in "SBE" or column.type_name in ("uuid", "char")
+
+
+def as_number(text: Text, column: Column) -> Value:
+    name = column.type_name
+    if name in ("int2", "int4", "bool"):
+        return Value(cast(text, column, "int4"), "int4")
+    if name in TIMES:
+        return Value(Text.of("date_part('epoch',", text, ")"), "float8")
+    if name == "money":
+        return Value(Text.of(text.wrapped(), "::numeric::float8"), "float8")
+    return Value(cast(text, column, "float8"), "float8")
+
+
+def as_element(text: Text, column: Column, element: int, length: int) -> Value:
+    """One element of an array. In an array of another shape the first is NaN, to be refused."""
+    array = text.wrapped() if column.category == "A" else Text.of("(", text.wrapped(), "::real[])")
+    value = Text.of("(", array, f")[{element}]::float8")
+    if element == 1:
+        shape = Text.of("coalesce(array_dims(", array, f"), '') <> '[1:{length}]'")
+        value = Text.of(
+            "CASE WHEN", array, "IS NOT NULL AND", shape, "THEN 'NaN' ELSE", value, "END"
+        )
+    return Value(value, "float8")
+
+
+def as_level(text: Text, column: Column) -> Value:
+    """A category, in a form that no setting of the session changes."""
+    name = column.type_name
+    if name in ("int2", "int4", "bool"):
+        return Value(cast(text, column, "int4"), "int4")
+    if name == "int8":
+        return Value(text, "int8")
+    if name == "numeric":
+        text = Text.of("trim_scale(", text, ")")
+    elif name in ("float4", "float8"):
+        text = Text.of(text.wrapped(), f"+ 0::{name}")  # so that -0 is 0
+    elif name == "timestamptz":
+        text = Text.of("to_json(", text.wrapped(), "AT TIME ZONE 'UTC') #>> '{}' || 'Z'")
+    elif name in ("date", "timestamp"):
+        text = Text.of("to_json(", text, ") #>> '{}'")
+    elif name == "interval":
+        text = Text.of("trim_scale(extract(epoch FROM", text, "))")
+    return Value(cast(text, column, "text"), "text")
+
+
+def hashed(texts: Sequence[Text], types: Types, seed: int) -> Text:
+    """An int8 that depends on the seed and the values alone."""
+    state = Text.of(f"hashint8extended({seed}, 1)")
+    for number, text in enumerate(texts):
+        column = types[text]
+        if column.type_name in INTEGERS:
+            function, value, missing = "hashint8extended", text, "-7046029254386353131"
+        elif is_number(column):
+            function, value, missing = "hashfloat8extended", as_number(text, column).text, "'NaN'"
+        else:
+            level = Text.of(as_level(text, column).text.wrapped(), '::text COLLATE "C"')
+            function, value, missing = "hashtextextended", level, "chr(1)"
+        hashing = Text.of(f"{function}(coalesce(", value, f", {missing}),")
+        # A chain is cheapest, but cannot nest as deep as a wide table has columns.
+        chained = len(texts) <= 16
+        state = (
+            Text.of(hashing, state, ")")
+            if chained
+            else Text.of(state, "#", hashing, f"hashint8extended({seed}, {number}))")
+        )
+    return state
+
+
+def cast(text: Text, column: Column, type_name: str) -> Text:
+    return text if column.type_name == type_name else Text.of(text.wrapped(), f"::{type_name}")
+
+
+def _domain(a: Column, b: Column) -> str | None:
+    """The type in which PostgreSQL compares the two, if equality there is equality of bytes."""
+    names = {a.type_name, b.type_name}
+    if names <= set(INTEGERS):
+        return "integer"
+    if names <= {*INTEGERS, "numeric"}:
+        return "numeric"
+    if names <= set(_TEXTS):
+        return "bpchar" if "bpchar" in names and "text" not in names else "text"
+    if names == {"date", "timestamp"}:
+        return "timestamp"
+    simple = ("bool", "date", "timestamp", "timestamptz", "time", "uuid")
+    if a.type_oid == b.type_oid and (a.type_name in simple or a.category == "E"):
+        return a.type_name if a.type_name in simple else f"enum {a.type_oid}"
+    return None
+
+
+def _key(text: Text, column: Column, domain: str) -> Key:
+    if domain in ("integer", "bool"):
+        level = as_level(text, column)
+        return Key(level.text, level.carrier, domain, text)
+    if domain == "date":
+        return Key(Text.of(text.wrapped(), "- DATE '2000-01-01'"), "int4", domain, text)
+    if domain in ("timestamp", "timestamptz", "time"):
+        form = Text.of(f"encode({domain}_send(", cast(text, column, domain), "), 'hex')")
+        return Key(form, "text", domain, text)
+    if domain == "numeric":
+        form = Text.of("trim_scale(", cast(text, column, "numeric"), ")::text")
+        return Key(form, "text", domain, text)
+    if domain == "bpchar" and column.type_name != "bpchar":
+        return Key(Text.of(text.wrapped(), "::bpchar::text"), "text", domain, None)
+    return Key(cast(text, column, "text"), "text", domain, text)

@@ -1,0 +1,179 @@
+"""A view as SQL. Children's messages are its parameters, as arrays with an element per entry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from joinfit.planner.projection import CELL, Projection
+from joinfit.planner.views import Block, Pair, Port, View, product_columns
+from joinfit.sql.packing import Field, Packing
+
+COUNT = "count"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array that the client makes from a child's message."""
+
+    port: Port
+    holds: Literal["index", "key", "entry", "class", "count", "feature"]
+    blocks: tuple[Block, ...] = ()  # that a class stands for, or the one that a feature is of
+    column: int = 0  # of a key or a block
+
+
+class ViewSql:
+    """The SQL of one view, and the names of its result's fields."""
+
+    def __init__(
+        self,
+        view: View,
+        projection: Projection,
+        shifts: Mapping[int, str],
+        parameters: list[Parameter],
+    ) -> None:
+        """`shifts` are SQL, by slot. The parameters that it needs are added to `parameters`."""
+        self.view = view
+        self.classes: dict[Port, str] = {}  # the field that holds an entry of each class
+        self.sums: dict[Block, list[str]] = {}
+        self.products: dict[Pair, list[str]] = {}
+        self._projection = projection
+        self._shifts = shifts
+        self._parameters = parameters
+        self._entries: dict[Port, str] = {}
+        self._lookups: list[str] = []
+        self._joins: list[str] = []
+        self._groups: dict[Field, str] = {}
+        self._values: dict[str, str] = {}
+        self._aggregates: dict[str, str] = {}
+
+        for name in sorted(view.fields) + [CELL] * projection.has_cells:
+            if name in projection.patterns:
+                self._groups[Field(name, "int4", nullable=False)] = self._pattern(name)
+            else:
+                self._groups[projection.fields[name]] = name
+        counts = [self._look_up(port) for port in view.ports if port not in view.keyed]
+        if weight := " * ".join(filter(None, counts)):
+            self._values["w"] = weight
+        self._add_aggregates("w * " if weight else "")
+        self.packing = Packing([*self._groups, *(Field(a, "float8") for a in self._aggregates)])
+
+    @property
+    def joins(self) -> bool:
+        return bool(self._joins)
+
+    def select(self, rows: str) -> str:
+        """The view over `rows`, a query for the projection."""
+        # OFFSET 0 has each value computed once. Else PostgreSQL does so for each use of it.
+        fence = " OFFSET 0" if self._entries or len(self._aggregates) > 6 else ""
+        source = f"({rows}) r"
+        if self._entries:
+            found = " AND ".join(f"{entry} >= 0" for entry in self._entries.values())
+            items = ", ".join(["r.*", *self._lookups])
+            source = (
+                f"(SELECT {items}\nFROM {source}{''.join(self._joins)}{fence}) r\nWHERE {found}"
+            )
+        groups = [field.name for field in self._groups]
+        values = {field.name: sql for field, sql in self._groups.items()} | self._values
+        inner = ", ".join(
+            name if name == sql else f"{sql} AS {name}" for name, sql in values.items()
+        )
+        items = ", ".join(
+            [*groups, *(f"{sql} AS {name}" for name, sql in self._aggregates.items())]
+        )
+        grouping = f"GROUP BY {', '.join(groups)}" if groups else "HAVING count(*) > 0"
+        return f"SELECT {items}\nFROM (SELECT {inner}\nFROM {source}{fence}) r\n{grouping}"
+
+    def _parameter(self, parameter: Parameter, element: str) -> str:
+        if parameter not in self._parameters:
+            self._parameters.append(parameter)
+        return f"(${self._parameters.index(parameter) + 1}::{element}[])"
+
+    def _pattern(self, name: str) -> str:
+        fields = [self._projection.numbers[slot] for slot in self._projection.patterns[name]]
+        bits = " + ".join(f"({field} IS NULL)::int4 * {1 << i}" for i, field in enumerate(fields))
+        complete = " AND ".join(f"{field} IS NOT NULL" for field in fields)
+        return f"CASE WHEN {complete} THEN 0 ELSE {bits} END"
+
+    def _look_up(self, port: Port) -> str | None:
+        """Find each row's entry in a message. Gives that entry's count, unless it is always 1."""
+        number = len(self._entries)
+        entry = self._entries[port] = f"e{number}"
+        keys = [self._projection.fields[name] for name in port.key_fields]
+        if port.box is not None:
+            index = self._parameter(Parameter(port, "index"), "int4")
+            found = index + "".join(map(_subscript, keys, port.box))
+        else:
+            elements = ["text" if key.carrier == "text" else "int8" for key in keys]
+            arrays = [
+                self._parameter(Parameter(port, "key", (), i), e) for i, e in enumerate(elements)
+            ]
+            arrays.append(self._parameter(Parameter(port, "entry"), "int4"))
+            names = ", ".join(f"k{i}" for i in range(len(keys)))
+            on = " AND ".join(f"r.{key.name} = m{number}.k{i}" for i, key in enumerate(keys))
+            # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
+            self._joins.append(
+                f"\n{'LEFT ' * port.outer}JOIN (SELECT {names}, min(e) AS e"
+                f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) m{number} ON {on}"
+            )
+            found = f"m{number}.e"
+        found = f"coalesce({found}, {port.padding})" if port.outer else found
+        self._lookups.append(f"{found} AS {entry}")
+
+        classes = tuple(sorted((b for b in self.view.classes if b.port is port), key=_name))
+        if classes or port.cells > 1:
+            field = Field(f"g{number}", "int4", nullable=False)
+            self.classes[port] = field.name
+            self._groups[field] = (
+                f"{self._parameter(Parameter(port, 'class', classes), 'int4')}[{entry}]"
+            )
+        if port.weighted:
+            return f"{self._parameter(Parameter(port, 'count'), 'float8')}[{entry}]"
+        return None
+
+    def _add_aggregates(self, weight: str) -> None:
+        self._aggregates[COUNT] = "sum(w)" if weight else "count(*)::float8"
+        values = {block: self._add_values(block) for block in sorted(self.view.sums, key=_name)}
+        for block, names in values.items():
+            self.sums[block] = [self._add_sum(weight + name) for name in names]
+        for u, v in sorted(self.view.products, key=lambda pair: tuple(map(_name, pair))):
+            self.products[u, v] = [
+                self._add_sum(f"{weight}{values[u][i]} * {values[v][j]}")
+                for i, j in product_columns(u, v)
+            ]
+
+    def _add_values(self, block: Block) -> list[str]:
+        if block.port is None:
+            numbers = self._projection.numbers
+            values = [f"{numbers[slot]}::float8 - {self._shifts[slot]}" for slot in block.slots]
+        else:
+            arrays = (
+                Parameter(block.port, "feature", (block,), i) for i in range(block.width or 0)
+            )
+            values = [
+                f"{self._parameter(a, 'float8')}[{self._entries[block.port]}]" for a in arrays
+            ]
+        named = {f"v{len(self._values) + i}": sql for i, sql in enumerate(values)}
+        self._values |= named
+        return list(named)
+
+    def _add_sum(self, value: str) -> str:
+        name = f"s{len(self._aggregates)}"
+        self._aggregates[name] = f"sum({value})"
+        return name
+
+
+def lowest_subscript(key: Field, extent: range) -> int:
+    """An index array starts at the lowest key where subscripts can hold the keys, else at 0."""
+    direct = key.carrier == "int4" and extent.start > -(2**30) and extent.stop < 2**30
+    return extent.start if direct else 0
+
+
+def _subscript(key: Field, extent: range) -> str:
+    if key.carrier == "int4" and lowest_subscript(key, extent) == extent.start:
+        return f"[{key.name}]"
+    low, high = f"'{extent.start}'::int8", f"'{extent[-1]}'::int8"
+    return f"[CASE WHEN {key.name} BETWEEN {low} AND {high} THEN {key.name} - {low} END]"
+
+
+def _name(block: Block) -> str:
+    return block.name

@@ -1,0 +1,123 @@
+"""Numbering the values of packed blocks, with no Python object for each."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp, memcpy, strlen
+
+
+cdef class Numbering:
+    """Gives each distinct value the next number. One instance takes integers or texts, not both.
+
+    Texts are closed by a zero byte each. With `add=False` a new value gets -1 and nothing
+    changes, so that is safe on many threads at once.
+    """
+
+    cdef readonly Py_ssize_t count
+    cdef int32_t[::1] slots  # open addressing: a value's number, or -1
+    cdef int64_t[::1] keys  # by number: the integer, or the text's hash
+    cdef int64_t[::1] starts  # by number: where the text lies in `letters`
+    cdef uint8_t[::1] letters
+
+    def __init__(self):
+        self.slots = np.full(1024, -1, np.int32)
+        self.keys = np.empty(512, np.int64)
+        self.starts = np.zeros(513, np.int64)
+        self.letters = np.empty(1024, np.uint8)
+
+    @property
+    def nbytes(self):
+        return self.slots.nbytes + self.keys.nbytes + self.starts.nbytes + self.letters.nbytes
+
+    def integers(self):
+        return np.array(self.keys[: self.count])
+
+    def texts(self):
+        return bytes(self.letters[: self.starts[self.count]]).split(b"\0")[:-1]
+
+    def number_integers(self, const int64_t[::1] values, bint add=True):
+        cdef int32_t[::1] numbers = np.empty(values.shape[0], np.int32)
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(values.shape[0]):
+                numbers[i] = self.number(values[i], NULL, 0, add)
+        return np.asarray(numbers)
+
+    def number_texts(self, const uint8_t[::1] block, Py_ssize_t count, bint add=True):
+        cdef int32_t[::1] numbers = np.empty(count, np.int32)
+        cdef const char* text = <const char*>&block[0]
+        cdef Py_ssize_t i, length
+        with nogil:
+            for i in range(count):
+                length = strlen(text) + 1
+                numbers[i] = self.number(hash_bytes(text, length), text, length, add)
+                text += length
+        return np.asarray(numbers)
+
+    cdef inline int32_t number(
+        self, int64_t key, const char* text, Py_ssize_t length, bint add
+    ) except -2 nogil:
+        cdef uint64_t mask = self.slots.shape[0] - 1, slot = mix(key) & mask
+        cdef int32_t found
+        while self.slots[slot] >= 0:
+            found = self.slots[slot]
+            if self.keys[found] == key and (length == 0 or self.holds(found, text, length)):
+                return found
+            slot = (slot + 1) & mask
+        if not add:
+            return -1
+
+        cdef int64_t start = self.starts[self.count]
+        if start + length > self.letters.shape[0]:
+            with gil:
+                self.letters = np.resize(self.letters, 2 * (start + length))
+        if length:
+            memcpy(&self.letters[start], text, length)
+        self.slots[slot] = self.count
+        self.keys[self.count] = key
+        self.count += 1
+        self.starts[self.count] = start + length
+        if self.count == self.keys.shape[0]:
+            with gil:
+                self.grow()
+        return self.count - 1
+
+    cdef inline bint holds(self, int32_t number, const char* text, Py_ssize_t length) noexcept nogil:
+        cdef int64_t start = self.starts[number]
+        return (
+            self.starts[number + 1] - start == length
+            and not memcmp(&self.letters[start], text, length)
+        )
+
+    cdef int grow(self) except -1:
+        self.keys = np.resize(self.keys, 2 * self.count)
+        self.starts = np.resize(self.starts, 2 * self.count + 1)
+        self.slots = np.full(4 * self.count, -1, np.int32)
+        cdef uint64_t mask = self.slots.shape[0] - 1, slot
+        cdef Py_ssize_t number
+        for number in range(self.count):
+            slot = mix(self.keys[number]) & mask
+            while self.slots[slot] >= 0:
+                slot = (slot + 1) & mask
+            self.slots[slot] = number
+        return 0
+
+
+cdef inline uint64_t mix(uint64_t word) noexcept nogil:
+    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
+    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
+    return word ^ word >> 32
+
+
+cdef inline uint64_t hash_bytes(const char* text, Py_ssize_t length) noexcept nogil:
+    cdef uint64_t state = 0, word
+    cdef Py_ssize_t i
+    while length >= 8:
+        memcpy(&word, text, 8)
+        state = mix(state ^ word)
+        text += 8
+        length -= 8
+    word = 0
+    for i in range(length):
+        word = word << 8 | <uint8_t>text[i]
+    return state ^ word

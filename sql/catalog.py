@@ -1,0 +1,107 @@
+"""The facts that a plan is made from, read from the server as they are asked for."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from joinfit.sql.describe import Column, describe
+from joinfit.sql.quoting import literal
+from joinfit.sql.snapshot import Snapshot
+from joinfit.sql.statement import Row
+
+_LOOK_UP = files("joinfit.sql").joinpath("catalog.sql").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table or view."""
+
+    name: str
+    kind: str  # pg_class.relkind
+    columns: dict[str, int]  # the type of each
+    not_null: frozenset[str]
+    primary_key: tuple[str, ...]  # empty unless this role may read it
+    unique_keys: tuple[frozenset[str], ...]
+    pages: int  # of all its partitions
+    longest: int  # the pages of its longest partition
+    remote: bool
+    temporary: bool
+    row_security: bool
+    readable: bool  # as a whole, which reading ctid needs
+    definition: str | None  # of a view
+    barrier: bool
+    own_rights: bool  # the view reads its tables with this role's rights
+
+
+@dataclass(frozen=True)
+class Function:
+    """What holds for any function or operator of one name."""
+
+    volatile: bool
+    stable: bool
+    built_in: bool
+    aggregate: bool
+    returns_set: bool
+
+
+class Catalog:
+    """All that the planner can ask. Each call is at most two round trips."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._loose_collations = False
+        self.tables: dict[str, Table] = {}  # by the name as a query writes it
+        self.functions: dict[str, Function] = {}
+
+    def look_up(self, tables: Iterable[str], functions: Iterable[str]) -> None:
+        """Add those that exist to `tables` and `functions`."""
+        query = _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
+        [(found,)] = self._snapshot.rows(query)
+        self.tables |= {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
+        self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
+        self._loose_collations = found["loose_collations"]
+
+    def describe(self, query: str) -> list[Column]:
+        return describe(self._snapshot, query)
+
+    def compare_bytewise(self, texts: Sequence[str], from_clause: str) -> list[bool]:
+        """Whether each text expression has a collation under which only the same bytes are equal."""
+        if not (texts and self._loose_collations):
+            return [True] * len(texts)
+        tests = ", ".join(
+            "coalesce((SELECT collisdeterministic FROM pg_collation"
+            f" WHERE oid = pg_collation_for(t{i})::regcollation), false)"
+            for i in range(len(texts))
+        )
+        values = ", ".join(f"({text})::text AS t{i}" for i, text in enumerate(texts))
+        [row] = self._snapshot.rows(
+            f"SELECT {tests} FROM (SELECT) one"
+            f" LEFT JOIN (SELECT {values} FROM {from_clause} LIMIT 0) q ON true"
+        )
+        return list(row)
+
+    def estimate_rows(self, queries: Sequence[str]) -> list[float]:
+        """PostgreSQL's estimate for each query. Without statistics it goes by the files' sizes."""
+        plans = self._snapshot.results([f"EXPLAIN (FORMAT JSON) {query}" for query in queries])
+        return [float(rows[0][0][0]["Plan"]["Plan Rows"]) for rows in plans]
+
+    def measure(self, queries: Sequence[str]) -> list[Row]:
+        """The one row of each cheap query."""
+        return [rows[0] for rows in self._snapshot.results(queries)]
+
+
+def _array(texts: Iterable[str]) -> str:
+    return f"ARRAY[{', '.join(map(literal, sorted(texts)))}]"
+
+
+def _table(facts: dict[str, Any]) -> Table:
+    keys = facts.pop("keys") or []
+    primary = [key["columns"] for key in keys if key["primary"] and key["readable"]]
+    return Table(
+        columns=facts.pop("columns") or {},
+        not_null=frozenset(facts.pop("not_null")),
+        primary_key=tuple(primary[0]) if primary else (),
+        unique_keys=tuple(frozenset(key["columns"]) for key in keys if key["unique"]),
+        **facts,
+    )

@@ -1,0 +1,65 @@
+-- What the planner needs to know of the tables and functions that a query names, as one value.
+SELECT json_build_object(
+  'tables', (
+    SELECT json_object_agg(wanted.name, json_build_object(
+      'name', c.relname,
+      'kind', c.relkind,
+      'pages', files.pages,
+      'longest', files.longest,
+      'remote', files.remote,
+      'temporary', files.temporary,
+      'row_security', c.relrowsecurity,
+      'readable', has_table_privilege(c.oid, 'SELECT'),
+      'definition', CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END,
+      'barrier', options.barrier,
+      'own_rights', options.invoker OR pg_get_userbyid(c.relowner) = current_user,
+      'columns', (
+        SELECT json_object_agg(attname, atttypid::int8 ORDER BY attnum) FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+      'not_null', ARRAY(
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = c.oid AND attnotnull AND files.constrained AND NOT EXISTS (
+          SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)),
+      'keys', (
+        SELECT json_agg(json_build_object('primary', i.indisprimary, 'readable', key.readable,
+                                          'unique', files.constrained, 'columns', key.columns))
+        FROM pg_index i, LATERAL (
+          SELECT array_agg(attname ORDER BY attnum) AS columns,
+                 bool_and(has_column_privilege(c.oid, attnum, 'SELECT')) AS readable
+          FROM pg_attribute
+          WHERE attrelid = c.oid AND attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])) key
+        WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
+          AND i.indpred IS NULL AND i.indexprs IS NULL)))
+    FROM unnest({tables}::text[]) wanted (name)
+    JOIN pg_class c ON c.oid = to_regclass(wanted.name),
+    LATERAL (
+      SELECT coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_barrier'), false),
+             coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_invoker'), false)
+      FROM pg_options_to_table(c.reloptions)) options (barrier, invoker),
+    -- Sizes come from the files, so they are right for a table that was never analysed.
+    LATERAL (
+      WITH RECURSIVE family (oid) AS (
+        SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+      SELECT sum(pages)::int8 AS pages, max(pages) AS longest, bool_or(relkind = 'f') AS remote,
+             bool_or(relpersistence = 't') AS temporary,
+             -- Neither a foreign table nor an inheriting one is bound by its declared constraints.
+             NOT bool_or(relkind = 'f') AND (c.relkind = 'p' OR count(*) = 1) AS constrained
+      FROM family, LATERAL (
+        SELECT relkind, relpersistence,
+               coalesce(pg_relation_size(oid), 0) / current_setting('block_size')::int AS pages
+        FROM pg_class WHERE oid = family.oid OFFSET 0) member) files),
+  'functions', (
+    SELECT json_object_agg(name, facts) FROM (
+      SELECT name, json_build_object(
+        'volatile', bool_or(provolatile = 'v'),
+        'stable', bool_or(provolatile = 's'),
+        'built_in', bool_and(pronamespace = 'pg_catalog'::regnamespace),
+        'aggregate', bool_or(prokind IN ('a', 'w')),
+        'returns_set', bool_or(proretset)) AS facts
+      FROM (SELECT proname AS name, oid FROM pg_proc WHERE proname = ANY ({functions}::name[])
+            UNION ALL
+            SELECT oprname, oprcode FROM pg_operator
+            WHERE oprname = ANY ({functions}::name[]) AND oprnamespace <> 'pg_catalog'::regnamespace
+           ) named JOIN pg_proc USING (oid)
+      GROUP BY name) found),
+  'loose_collations', EXISTS (SELECT FROM pg_collation WHERE NOT collisdeterministic))

@@ -1,0 +1,139 @@
+"""Reading rows as packed blocks: a few byte strings for many rows, and no object for any one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Carrier = Literal["int4", "int8", "float8", "text"]
+
+NULL_TEXT = b"\xff"  # no UTF-8 text holds this byte
+_BLOCK_VALUES = 1 << 20
+_SMALLEST = {"int4": -(2**31), "int8": -(2**63)}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column of a query, as one of the four types that cross the wire."""
+
+    name: str
+    carrier: Carrier
+    nullable: bool = True
+
+
+class Values(NamedTuple):
+    """One field of a block.
+
+    Integers have `nulls` where any is NULL. In floats NULL is NaN, and NaN is infinity. Texts
+    are UTF-8 bytes, each closed by a zero byte, with NULL_TEXT for NULL.
+    """
+
+    data: NDArray[Any]
+    nulls: NDArray[np.bool_] | None = None
+
+    def take(self, rows: NDArray[np.int64]) -> "Values":
+        """Some rows of a field of numbers."""
+        return Values(self.data.take(rows), None if self.nulls is None else self.nulls.take(rows))
+
+
+class Packing:
+    """The SQL that packs some fields, and its inverse.
+
+    The server's time goes on calls to send functions, so two numbers share a call where they can.
+    """
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self._words = [word for carrier in ("int4", "float8") for word in self._pairs(carrier)]
+        self._words += [(field,) for field in fields if field.carrier in ("int8", "text")]
+        self._flagged = [f for f in fields if f.nullable and f.carrier in _SMALLEST]
+
+    @property
+    def block_rows(self) -> int:
+        """So many rows make a block of a few megabytes."""
+        return max(_BLOCK_VALUES // max(len(self.fields), 4), 1024)
+
+    def select(self, query: str, block_rows: int | None = None) -> str:
+        """Rows of (number, count, data): one row, or one for every `block_rows` of `query`."""
+        parts = [_word(*word) for word in self._words] + [_flags(f) for f in self._flagged]
+        packed = f"count(*), ARRAY[{', '.join(parts)}]::bytea[]"
+        if block_rows is None:
+            return f"SELECT 0::int8, {packed} FROM ({query}) packed"
+        numbered = f"SELECT *, row_number() OVER () AS row_number FROM ({query}) numbered"
+        return (
+            f"SELECT (row_number - 1) / {block_rows}, {packed} FROM ({numbered}) packed GROUP BY 1"
+        )
+
+    def unpack(self, data: Sequence[bytes | None]) -> dict[str, Values]:
+        parts = (part or b"" for part in data)
+        values = {}
+        for word, part in zip(self._words, parts, strict=False):
+            for field, column in zip(word, _columns(word, part), strict=True):
+                values[field.name] = Values(column)
+        for field, part in zip(self._flagged, parts, strict=True):
+            if part:
+                column = values[field.name].data
+                nulls = column == _SMALLEST[field.carrier]
+                nulls[nulls] = np.frombuffer(part, np.bool_)
+                values[field.name] = Values(column, nulls)
+        return values
+
+    def empty(self) -> dict[str, Values]:
+        return self.unpack([None] * (len(self._words) + len(self._flagged)))
+
+    def _pairs(self, carrier: str) -> Iterator[tuple[Field, ...]]:
+        alike = [field for field in self.fields if field.carrier == carrier]
+        for first, second in zip_longest(alike[::2], alike[1::2]):
+            yield (first,) if second is None else (first, second)
+
+
+def concatenate(blocks: Sequence[Values]) -> Values:
+    """One field of several blocks."""
+    data = np.concatenate([block.data for block in blocks])
+    if all(block.nulls is None for block in blocks):
+        return Values(data)
+    nulls = [np.zeros(len(b.data), np.bool_) if b.nulls is None else b.nulls for b in blocks]
+    return Values(data, np.concatenate(nulls))
+
+
+def _filled(field: Field) -> str:
+    if field.carrier == "float8":
+        return f"coalesce(float8smaller({field.name}, 'Infinity'), 'NaN')"
+    if field.nullable:
+        return f"coalesce({field.name}, '{_SMALLEST[field.carrier]}')"
+    return field.name
+
+
+def _word(first: Field, second: Field | None = None) -> str:
+    if first.carrier == "text":
+        text = f"coalesce(textsend({first.name}), decode('{NULL_TEXT.hex()}', 'hex'))"
+        return f"string_agg({text}, decode('00', 'hex')) || decode('00', 'hex')"
+    if second is None:
+        send = f"{first.carrier}send({_filled(first)})"
+    elif first.carrier == "int4":
+        send = f"int8send({_filled(first)}::int8 << 32 | ({_filled(second)} & 4294967295))"
+    else:
+        send = f"point_send(point({_filled(first)}, {_filled(second)}))"
+    return f"string_agg({send}, NULL)"
+
+
+def _flags(field: Field) -> str:
+    """NULL is sent as the smallest integer. A flag for each of those tells which were NULL."""
+    return (
+        f"string_agg(boolsend({field.name} IS NULL), NULL)"
+        f" FILTER (WHERE {_filled(field)} = '{_SMALLEST[field.carrier]}')"
+    )
+
+
+def _columns(word: tuple[Field, ...], part: bytes) -> list[NDArray[Any]]:
+    sent, kept = {
+        "int4": (">i4", np.int64),
+        "int8": (">i8", np.int64),
+        "float8": (">f8", np.float64),
+        "text": ("u1", np.uint8),
+    }[word[0].carrier]
+    lanes = np.frombuffer(part, sent)
+    return [lanes[i :: len(word)].astype(kept, copy=False) for i in range(len(word))]

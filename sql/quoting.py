@@ -1,0 +1,16 @@
+"""Writing names and constants into SQL, so that they stay names and constants."""
+
+import re
+
+from psycopg import sql
+
+# Letters and digits can spell a keyword, but no keyword has a digit last or is a single letter.
+_NEVER_A_KEYWORD = re.compile(r"[a-z]|[a-z_][a-z_0-9]*[0-9]")
+
+
+def identifier(name: str) -> str:
+    return name if _NEVER_A_KEYWORD.fullmatch(name) else sql.Identifier(name).as_string()
+
+
+def literal(text: str) -> str:
+    return sql.Literal(text).as_string().strip()
