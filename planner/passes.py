@@ -4,16 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
+from joinfit.planner.cost import WORK_MEM
 from joinfit.planner.projection import Projection
 from joinfit.planner.view_sql import Parameter, ViewSql
-from joinfit.planner.views import (
-    SCAN,
-    WORK_MEM,
-    Block,
-    Port,
-    Problem,
-    View,
-)
+from joinfit.planner.views import Block, Port, Problem, View
 from joinfit.sql.packing import Field, Packing
 
 # PostgreSQL refuses a product that underflows. No value is closer to this shift than 2^-353,
@@ -23,7 +17,6 @@ TINY = 2.0**-300
 _SHARED_PAGES = 400  # a smaller table is read before another connection has opened
 _MAX_BLOCK_PAGES = 16_384
 _COMPILED_ROWS = 1_000_000
-_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 28, 45, 60, 3  # nanoseconds, as in views.py
 
 
 @dataclass
@@ -121,15 +114,6 @@ def root_problem(
     distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
     ranges = _ranges(projection, connections)
     return Problem(profile.rows, ranges, distinct, projection.node.cells, ports, [*blocks, *below])
-
-
-def reading_cost(projection: Projection, blocks: int) -> float:
-    """Of reading a node's rows and summing them in the client, among so many blocks."""
-    fields = projection.fields.values()
-    values = sum(_READ_TEXT if field.carrier == "text" else _READ_VALUE for field in fields)
-    summing = _PAIR * blocks * (len(projection.node.children) + 1) / 2
-    per_row = SCAN + values + summing + _NUMBERING * (not projection.is_scan)
-    return projection.profile.rows * per_row
 
 
 def _ranges(projection: Projection, connections: int) -> int:

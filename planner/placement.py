@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from joinfit.planner import passes
+from joinfit.planner.choose_views import choose_views
+from joinfit.planner.cost import cost_of, reading_cost
 from joinfit.planner.passes import Pass
 from joinfit.planner.projection import Projection
-from joinfit.planner.views import Block, Port, choose_views, cost_of
+from joinfit.planner.views import Block, Port
 
 EXECUTIONS = ("auto", "database", "client")
 
@@ -43,5 +45,5 @@ def for_root(
 
 
 def _worth_it(cost: float, projection: Projection, blocks: int, execution: str) -> bool:
-    reading = passes.reading_cost(projection, blocks)
+    reading = reading_cost(projection, blocks)
     return execution == "database" or cost <= max(_TOLERATED * reading, _NOTICEABLE)

@@ -6,10 +6,11 @@ from math import prod
 from joinfit.planner.node import Node
 from joinfit.planner.text import Text
 from joinfit.sql.catalog import Catalog
+from joinfit.sql.quoting import identifier
 
-SAMPLE_PAGES = 48
-SAMPLE_ROWS = 6000
-_RUN = 64  # neighbouring rows are alike, so a value is counted once for each run that holds it
+SAMPLE_PAGES = 256
+SAMPLE_ROWS = 3000
+_RUN = 200  # rows that are taken to share a page, where pages are not known
 _UNKNOWN_DISTINCT = 200.0
 
 
@@ -34,14 +35,12 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         profile = profiles[node] = Profile(node.rows)
         if node is not root and (summary or node.unique_on(node.key)):
             profile.unique = True
-            share = node.rows ** (1 / max(len(node.key), 1))
-            profile.distinct = {node.keys[variable].text: share for variable in node.key}
         elif not node.once:
             sampled.append(node)
     for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
         size, repeats, centres, nulls, counts = row
         profile = profiles[node]
-        whole = size < SAMPLE_ROWS and _percent(node) is None
+        whole = size < 2 * SAMPLE_ROWS and _percent(node) is None and _thinning(node) == 1
         profile.rows = max(size if whole else node.rows, size, 1)
         profile.unique = node is not root and bool(node.key) and not repeats
         profile.centres = {
@@ -56,20 +55,32 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
 
 def spread_sample(node: Node, items: Text) -> str:
     """A query over some of a node's rows from all over its table, or else over all of them."""
-    sources = list(node.sources)
+    sources, conditions = list(node.sources), []
     if (percent := _percent(node)) is not None:
         sample = Text.of(sources[0].text, f"TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0)")
         sources[0] = replace(sources[0], text=sample)
-    return replace(node, sources=sources).select(items).sql
+    if (thinning := _thinning(node)) > 1:
+        conditions.append(Text.of(f"hashtid({_ctid(node)}) % {thinning} = 0"))
+    return replace(node, sources=sources).select(items, *conditions).sql
+
+
+def _ctid(node: Node) -> str | None:
+    source = node.sources[0]
+    readable = source.stored and source.stored.readable
+    return f"{identifier(source.relations[0].alias)}.ctid" if readable else None
 
 
 def _percent(node: Node) -> float | None:
     table = node.sources[0].stored
     if table is None or table.pages <= SAMPLE_PAGES or node.once:
         return None
-    # Enough pages for a selective filter to leave some rows, and few enough to stay cheap.
-    pages = min(max(SAMPLE_PAGES, SAMPLE_ROWS / 4 * table.pages / max(node.rows, 1)), 1000)
-    return 100 * pages / table.pages if pages < table.pages else None
+    return 100 * SAMPLE_PAGES / table.pages
+
+
+def _thinning(node: Node) -> int:
+    """A few rows from each of many pages say more than all the rows of a few."""
+    rows = node.rows * (_percent(node) or 100) / 100
+    return max(round(rows / SAMPLE_ROWS), 1) if _ctid(node) and not node.once else 1
 
 
 def _grouped(node: Node) -> list[Text]:
@@ -87,9 +98,13 @@ def _query(node: Node) -> str:
         f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {x}) FILTER (WHERE abs({x}::float8) < 1e150)"
         for x in numbers
     ]
+    # Neighbouring rows are alike, so a value is counted once for each page that holds it.
+    ctid = _ctid(node)
+    items.append(Text.of(f"substr(tidsend({ctid}), 1, 4) AS page" if ctid else "NULL AS page"))
+    page = "page" if ctid else f"row_number() OVER () / {_RUN}"
     counts = [
-        "(SELECT ARRAY[count(*), count(*) FILTER (WHERE runs = 1), count(*) FILTER (WHERE runs = 2)]"
-        f" FROM (SELECT count(*) AS runs FROM (SELECT DISTINCT {name}, run FROM sample) seen"
+        "(SELECT ARRAY[count(*), count(*) FILTER (WHERE n = 1), count(*) FILTER (WHERE n = 2)]"
+        f" FROM (SELECT count(*) AS n FROM (SELECT DISTINCT {name}, run FROM sample) seen"
         f" GROUP BY {name}) counted)"
         for name in grouped.values()
     ]
@@ -97,8 +112,8 @@ def _query(node: Node) -> str:
         f"EXISTS (SELECT FROM sample GROUP BY {key} HAVING count(*) > 1)" if node.key else "true"
     )
     return (
-        f"WITH sample AS MATERIALIZED (SELECT *, row_number() OVER () / {_RUN} AS run"
-        f" FROM ({spread_sample(node, Text.join(',', items))} LIMIT {SAMPLE_ROWS}) few)"
+        f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run"
+        f" FROM ({spread_sample(node, Text.join(',', items))} LIMIT {2 * SAMPLE_ROWS}) few)"
         f" SELECT count(*), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
         f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"

@@ -16,11 +16,10 @@ def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
     for i, node in enumerate(nodes):
         choices = []
         for other in nodes[:i]:
-            if shared := _binding(node, other):
-                own, allowed = (
-                    profiles[n].distinct_of(*(n.keys[v].text for v in shared))
-                    for n in (node, other)
-                )
+            shared = _binding(node, other)
+            own = _distinct(node, shared, profiles[node]) if shared else None
+            if own is not None:
+                allowed = _distinct(other, shared, profiles[other]) or profiles[other].rows
                 choices.append((allowed / max(own, 1), other, shared))
         if choices:
             share, other, shared = min(choices, key=lambda choice: choice[0])
@@ -55,6 +54,13 @@ def reduce_fully(root: Node) -> None:
 
 def _reads(conditions: list[Text], node: Node) -> bool:
     return any(condition.aliases & node.aliases for condition in conditions)
+
+
+def _distinct(node: Node, variables: tuple[int, ...], profile: Profile) -> float | None:
+    texts = [node.keys[variable].text for variable in variables]
+    if all(text in profile.distinct for text in texts):
+        return profile.distinct_of(*texts)
+    return profile.rows if profile.unique and set(variables) >= set(node.key) else None
 
 
 def _binding(node: Node, other: Node) -> tuple[int, ...]:

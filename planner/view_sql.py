@@ -108,12 +108,13 @@ class ViewSql:
                 self._parameter(Parameter(port, "key", (), i), e) for i, e in enumerate(elements)
             ]
             arrays.append(self._parameter(Parameter(port, "entry"), "int4"))
-            names = ", ".join(f"k{i}" for i in range(len(keys)))
-            on = " AND ".join(f"r.{key.name} = m{number}.k{i}" for i, key in enumerate(keys))
+            names = ", ".join(f"key{i}" for i in range(len(keys)))
+            on = " AND ".join(f"r.{key.name} = m{number}.key{i}" for i, key in enumerate(keys))
             # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
             self._joins.append(
                 f"\n{'LEFT ' * port.outer}JOIN (SELECT {names}, min(e) AS e"
-                f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) m{number} ON {on}"
+                f" FROM unnest({', '.join(arrays)}) m ({names}, e)"
+                f" GROUP BY {names}) m{number} ON {on}"
             )
             found = f"m{number}.e"
         found = f"coalesce({found}, {port.padding})" if port.outer else found
