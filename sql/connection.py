@@ -65,7 +65,7 @@ def open_connection(conninfo: str) -> Connection:
             connect_timeout=timeout or os.environ.get("PGCONNECT_TIMEOUT") or CONNECT_TIMEOUT,
         )
     except (psycopg.Error, UnicodeError) as error:
-        reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
+        reason = re.sub("^connection (failed|is bad): ", "", str(error).partition("\n")[0])
         raise ConnectionFailed(f"cannot connect to PostgreSQL: {reason}") from None
 
 

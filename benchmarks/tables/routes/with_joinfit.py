@@ -8,11 +8,12 @@ import joinfit.engine.database  # both are imported on first use, and no route's
 import joinfit.engine.models.linear
 from benchmarks.tables.problem import Answer, Problem
 from benchmarks.tables.workloads import L2_REG
+from joinfit.engine.progress import Progress
 
 
 def _fit(problem: Problem, **options: Any) -> Answer:
     workload = problem.workload
-    with joinfit.connect(problem.dsn) as db:
+    with joinfit.connect(problem.dsn, progress=Progress()) as db:
         model: Any = db.train(
             None,
             workload.query,
