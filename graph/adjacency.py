@@ -59,10 +59,13 @@ class Graph:
             distinct = _run_starts(keys)
             summed = np.add.reduceat(given[order] / given.max(), np.flatnonzero(distinct))
             summed = np.maximum(summed / summed.mean(), np.finfo(np.float32).tiny)
-        if not distinct.all():
-            keys = keys[distinct]
         indptr = np.searchsorted(keys, np.arange(size + 1, dtype=np.int64) << 32)
-        return cls(indptr, keys.astype(np.int32), summed, directed, split)
+        indices = keys.astype(np.int32)
+        del keys
+        if not distinct.all():
+            indptr -= np.searchsorted(np.flatnonzero(~distinct), indptr)
+            indices = indices[distinct]
+        return cls(indptr, indices, summed, directed, split)
 
     @property
     def size(self) -> int:

@@ -1,7 +1,6 @@
 """Measure the graph models. JOINFIT_DATA names the folder that holds the public graphs."""
 
 import argparse
-import logging
 import sys
 from contextlib import nullcontext
 
@@ -28,7 +27,6 @@ def main():
     parser.add_argument("--dsn", help="a scratch database that keeps the tables between runs")
     parser.add_argument("--peers-python", default=sys.executable, help="the peers' interpreter")
     arguments = parser.parse_args()
-    logging.getLogger("joinfit").setLevel(logging.ERROR)
     with nullcontext(arguments.dsn) if arguments.dsn else temporary_server() as dsn:
         (datasets.ensure_large if arguments.benchmark == "large" else datasets.ensure_small)(dsn)
         for line in BENCHMARKS[arguments.benchmark](dsn, arguments):

@@ -7,6 +7,7 @@ from multiprocessing import get_context
 from benchmarks.graphs.measure import train
 
 _RUNS = {
+    "load": {"start": "random", "dim": 1, "steps": 0},
     "categories": {
         "model_type": "category_embedding",
         "categories": "SELECT vertex, category FROM link_categories",

@@ -1,5 +1,6 @@
 """Training against the clock, and scoring vectors as the literature does."""
 
+import logging
 import time
 import warnings
 
@@ -15,6 +16,8 @@ import joinfit
 import joinfit.graph.fitting  # imports are left out of the times
 
 SPLITS = 5
+
+logging.getLogger("joinfit").setLevel(logging.ERROR)
 
 
 def train(dsn, query, name=None, **options):

@@ -40,11 +40,11 @@ def read_tags(
     vertices, side = _locate(snapshot, option, source, space, named)
     rows = np.concatenate([vertices[owner_places[block.ids[0]]] for block in blocks])
     columns = np.concatenate([tag_places[block.ids[1]] for block in blocks])[rows >= 0]
-    used = np.bincount(columns, minlength=len(names.ids)) > 0
-    names.keep(used)
+    used = np.bincount(columns, minlength=len(names)) > 0
+    names = names.only(used)
     cells = rows[rows >= 0], (np.cumsum(used, dtype=np.int32) - 1)[columns]
-    matrix = csr_array((np.ones(len(columns), bool), cells), (named.graph.size, len(names.ids)))
-    strays = [space.ids[i] for i in np.flatnonzero(vertices < 0).tolist()]
+    matrix = csr_array((np.ones(len(columns), bool), cells), (named.graph.size, len(names)))
+    strays = space.only(vertices < 0).texts()
     return Tags(matrix, names, side, strays, sum(block.null_rows for block in blocks))
 
 
@@ -65,7 +65,7 @@ def read_features(
     vertices, _ = _locate(snapshot, "features", source, space, named)
     rows = np.concatenate([vertices[places[block.ids[0]]] for block in blocks])
     for vertex in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1)[:1]:
-        raise DataError(f"the features query has more than one row for {named.ids[vertex]}")
+        raise DataError(f"the features query has more than one row for {named.id_of(vertex)}")
 
     features, filled = np.empty((size, len(columns)), np.float32), 0
     for i, column in enumerate(columns):

@@ -17,10 +17,12 @@ _BLOCK_BITS = 16
 _NUMBER = "CASE WHEN {0} IS NULL THEN 'NaN' ELSE least({0}, 'Infinity') END"
 
 # The server keeps the blocks in a hash table. With 512 MB it seldom spills them, which would more
-# than double the time. The other two settings make an id's text the same in every session.
+# than double the time. JIT, if the server uses it, saves a fifth of a large read. The other two
+# settings make an id's text the same in every session.
 _SETTINGS = """
 SELECT set_config('hash_mem_multiplier', least(1000, greatest(
            current_setting('hash_mem_multiplier')::float8, 524288 / setting::float8))::text, true),
+       set_config('jit', NULL, true),
        set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)
 FROM pg_catalog.pg_settings WHERE name = 'work_mem'
 """

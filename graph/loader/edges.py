@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +30,11 @@ class NamedGraph:
     ends: list[str]  # the two columns' names
     counts: dict[str, int]
 
-    @cached_property
-    def ids(self) -> list[str]:
-        return [vertex for space in self.spaces for vertex in space.ids]
+    def id_of(self, vertex: int) -> str:
+        split = self.graph.split
+        return (
+            self.spaces[0].text(vertex) if vertex < split else self.spaces[-1].text(vertex - split)
+        )
 
 
 class EdgeQuery:
@@ -76,7 +77,7 @@ class EdgeQuery:
             raise DataError(f"the graph has no edges: {cause}")
 
         spaces, places = zip(*(c.finish(self._snapshot) for c in self._collectors), strict=True)
-        split = len(spaces[0].ids) if self.bipartite else 0
+        split = len(spaces[0]) if self.bipartite else 0
         sources = np.concatenate([places[0][block.ids[0]] for block in blocks])
         targets = np.concatenate([places[-1][block.ids[1]] + split for block in blocks])
         weights = np.concatenate([block.numbers[0] for block in blocks]) if self._numbers else None
@@ -89,7 +90,7 @@ class EdgeQuery:
             keep &= weights > 0
         if not keep.any():
             raise DataError("the graph has no edges: every row is a self-loop or has zero weight")
-        size = sum(len(space.ids) for space in spaces)
+        size = sum(map(len, spaces))
         if largest_component:
             inside = _largest_component(sources[keep], targets[keep], size)[sources]
             counts["other_component_rows"] = int((keep & ~inside).sum())
@@ -103,10 +104,9 @@ class EdgeQuery:
         if not used.all():
             numbers = np.cumsum(used, dtype=np.int32) - 1
             sources, targets = numbers[sources], numbers[targets]
-            spaces[-1].keep(used[split:])
-            if split:
-                spaces[0].keep(used[:split])
-                split = len(spaces[0].ids)
+            parts = np.split(used, [split] if split else [])
+            spaces = tuple(space.only(part) for space, part in zip(spaces, parts, strict=True))
+            split = int(used[:split].sum())
         graph = Graph.from_edges(sources, targets, weights, directed=directed, split=split)
         counts |= {
             "repeated_rows": len(sources) - graph.edge_count,

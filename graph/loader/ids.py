@@ -1,9 +1,11 @@
 """Sets of ids of any type. PostgreSQL decides which of them are equal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from psycopg.sql import Literal
 
 from joinfit.graph.adjacency import Ints
@@ -22,24 +24,35 @@ def comparable(a: Column, b: Column) -> bool:
 
 @dataclass
 class IdSpace:
-    """Ids in a fixed order, each as PostgreSQL prints it."""
+    """Distinct ids in sorted order."""
 
-    ids: list[str]
+    keys: NDArray[Any]  # 64-bit integers, or else texts
     type_name: str
     origins: Sequence[Origin]
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def text(self, position: int) -> str:
+        return str(self.keys[position])
+
+    def texts(self) -> list[str]:
+        """Each id as PostgreSQL prints it."""
+        return list(map(str, self.keys.tolist()))
+
+    def only(self, wanted: NDArray[np.bool_]) -> "IdSpace":
+        return replace(self, keys=self.keys[wanted])
+
     def find(self, snapshot: Snapshot, other: "IdSpace") -> Ints:
         """The position here of each of `other`'s ids, or -1."""
-        first = _first_equal(snapshot, self.ids + other.ids, [*self.origins, *other.origins])
-        positions = dict(zip(other.ids, [-1] * len(other.ids), strict=True))
-        positions.update(zip(self.ids, range(len(self.ids)), strict=True))
-        found = np.fromiter(map(positions.__getitem__, other.ids), np.int32, len(other.ids))
-        equal = first[len(self.ids) :]
-        return np.where(equal < len(self.ids), equal, found)
-
-    def keep(self, wanted: np.ndarray) -> None:
-        if not wanted.all():
-            self.ids = [self.ids[i] for i in np.flatnonzero(wanted).tolist()]
+        if self.keys.dtype == other.keys.dtype == np.int64:
+            at = np.searchsorted(self.keys[:-1], other.keys)
+            return np.where(self.keys[at] == other.keys, at, -1).astype(np.int32)
+        mine, theirs = self.texts(), other.texts()
+        first = _first_equal(snapshot, mine + theirs, [*self.origins, *other.origins])[len(mine) :]
+        positions = dict(zip(mine, range(len(mine)), strict=True))
+        same_text = np.array([positions.get(text, -1) for text in theirs], np.int32)
+        return np.where(first < len(mine), first, same_text)
 
 
 class IdCollector:
@@ -67,7 +80,7 @@ class IdCollector:
             values = self.numbering.integers()
             order = np.argsort(values)
             places[order] = np.arange(len(order))
-            return IdSpace(list(map(str, values[order].tolist())), "int8", self._origins), places
+            return IdSpace(values[order], "int8", self._origins), places
         texts = self.spellings()
         ranked = sorted(range(len(texts)), key=texts.__getitem__)
         texts = [texts[i] for i in ranked]
@@ -75,7 +88,7 @@ class IdCollector:
         places[ranked] = merged
         common = _common_type(snapshot, self._origins)
         type_name = common.type_name if common else "text"
-        return IdSpace([texts[i] for i in kept.tolist()], type_name, self._origins), places
+        return IdSpace(np.array(texts, object)[kept], type_name, self._origins), places
 
 
 def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> Ints:

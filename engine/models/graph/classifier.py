@@ -46,7 +46,9 @@ class NodeClassifier(VectorModel):
         labels, spaces = tags.matrix, run.named.spaces
         labelled = np.flatnonzero(np.diff(labels.indptr)).astype(np.int32)
         if labels.shape[1] < 2:
-            raise DataError(f"the only label is {tags.names.ids[0]}, so there is nothing to choose")
+            raise DataError(
+                f"the only label is {tags.names.text(0)}, so there is nothing to choose"
+            )
         needed = len(labelled) * (32 * labels.shape[1] + 16 * run.fitter.settings["dim"])
         what = f"a head for {labels.shape[1]:,} labels on {len(labelled):,} vertices"
         check_memory(needed, job.memory_limit, what, "use fewer labels")
@@ -86,7 +88,7 @@ class NodeClassifier(VectorModel):
             fit,
             vectors,
             spaces,
-            labels=tags.names.ids,
+            labels=tags.names.texts(),
             label_type=tags.names.type_name,
             labelled_row=int(labelled[0]),
             exclusive=head.exclusive,

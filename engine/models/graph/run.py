@@ -104,7 +104,7 @@ class Run:
         job, query = self.job, self.job.options[option]
         tags = self.read(lambda s: read_tags(s, option, query, self.named, job.memory_limit))
         self.record.counts |= {
-            option: len(tags.names.ids),
+            option: len(tags.names),
             f"{option}_null_rows": tags.null_rows,
             f"{option}_ids_without_edges": len(tags.strays),
         }
@@ -128,7 +128,9 @@ class Run:
         keys = zip(old.sides or [""] * len(old.ids), old.ids, strict=True)
         rows = {key: row for row, key in enumerate(keys)}
         pairs = zip(sides, spaces, strict=True)
-        found = np.array([rows.get((side, id_), -1) for side, space in pairs for id_ in space.ids])
+        found = np.array(
+            [rows.get((side, id_), -1) for side, space in pairs for id_ in space.texts()]
+        )
         if found.max() < 0:
             raise OptionError(f"warm_start: model {name} has a vector for none of these ids")
         self.record.counts["warm_vectors"] = int((found >= 0).sum())
@@ -162,12 +164,12 @@ class Run:
         sides = None
         if len(spaces) > 1:
             pairs = zip(self.named.ends, spaces, strict=True)
-            sides = [end for end, space in pairs for _ in space.ids]
-        ids = [id_ for space in spaces for id_ in space.ids]
+            sides = [end for end, space in pairs for _ in range(len(space))]
+        ids = [id_ for space in spaces for id_ in space.texts()]
         self.record.vertices = Vertices(ids, vectors, sides)
         self.record.parameters = {
             "id_types": [space.type_name for space in spaces],
-            "split": len(spaces[0].ids) if sides else 0,
+            "split": len(spaces[0]) if sides else 0,
             "settings": fit.settings,
             **more,
         }
