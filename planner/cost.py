@@ -1,6 +1,6 @@
 """What a pass costs, in nanoseconds as measured on PostgreSQL 15. Only the ratios matter."""
 
-from math import expm1, log10, prod
+from math import expm1, prod
 
 from joinfit.planner.projection import Projection
 from joinfit.planner.views import Problem, View
@@ -10,13 +10,14 @@ WORK_MEM = 128 << 20
 
 # For each row.
 _SCAN = 35
-_ARRAY_LOOKUP, _HASH_LOOKUP = 17, 120
-_GROUPING, _GROUP_COLUMN = 35, 8
-_MISSES, _SPILL = 60, 400  # for each tenfold of a hash table past the cache; past work_mem
-_SUM, _PRODUCT = 5, 2
-_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 20, 45, 60, 1.5
+_ARRAY_LOOKUP, _HASH_LOOKUP = 15, 70
+_GROUPING, _GROUP_COLUMN = 35, 6
+_SUM, _PRODUCT = 6, 2
+_MISSES = 8 / 2**20  # for each byte of a table that is read at random, up to a limit
+_SPILL = 400
+_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 22, 45, 60, 1.5
 
-_GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 35
+_GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 40
 _STATEMENT = 500_000
 
 
@@ -40,28 +41,33 @@ def cost_of(view: View, problem: Problem) -> float:
     aggregates = view.aggregates
     if aggregates > MAX_AGGREGATES or any(block.width is None for block in view.sums):
         return float("inf")
-    columns, per_row, uploaded = len(view.fields) + (problem.cells > 1), _SCAN, 0
+    columns, per_row, uploaded = len(view.fields) + (problem.cells > 1), float(_SCAN), 0
     for port in problem.ports:
         if port not in view.keyed:
             classed = port.cells > 1 or any(block.port is port for block in view.classes)
-            arrays = (
+            values = (
                 classed + port.weighted + sum(b.width or 0 for b in view.sums if b.port is port)
             )
+            finding = _ARRAY_LOOKUP if port.array_cells else _HASH_LOOKUP * len(port.key)
+            size = port.entries * (8 * values + (4 if port.array_cells else 50))
+            per_row += finding + _ARRAY_LOOKUP * values + _misses(size, port.key, problem, 170)
+            uploaded += port.entries * values + (port.array_cells or 8 * port.entries)
             columns += classed
-            per_row += _ARRAY_LOOKUP * arrays + (
-                _ARRAY_LOOKUP if port.array_cells else _HASH_LOOKUP
-            )
-            uploaded += port.entries * arrays + (port.array_cells or 3 * port.entries)
     groups = groups_of(view, problem)
-    state = groups * (100 + 16 * aggregates)
-    misses = (
-        _MISSES * max(log10(state / 500_000), 0) + _SPILL * (state > 2 * WORK_MEM) if state else 0
-    )
-    grouping = _GROUPING + _GROUP_COLUMN * columns + misses if columns else 0
-    summing = _SUM * aggregates + _PRODUCT * (aggregates - len(view.sums) if view.products else 0)
+    if columns:
+        state = groups * (100 + 16 * aggregates)
+        per_row += _GROUPING + _GROUP_COLUMN * columns + _SPILL * (state > 2 * WORK_MEM)
+        per_row += _misses(state, view.fields, problem, 200 + 18 * aggregates)
+    per_row += _SUM * aggregates + _PRODUCT * (aggregates - len(view.sums)) * bool(view.products)
     results = groups * (_GROUP + _RESULT_VALUE * (aggregates + columns))
     each_range = _STATEMENT + results + _UPLOADED_VALUE * uploaded
-    return problem.rows * (per_row + grouping + summing) + problem.ranges * each_range
+    return problem.rows * per_row + problem.ranges * each_range
+
+
+def _misses(size: float, fields: frozenset[str], problem: Problem, most: float) -> float:
+    """Of reading a table of `size` bytes by these fields. A clustered one keeps to a part of it."""
+    parts = max((problem.distinct[name] for name in fields & problem.clustered), default=1)
+    return min(_MISSES * size / parts, most)
 
 
 def reading_cost(projection: Projection, blocks: int) -> float:

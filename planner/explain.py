@@ -84,7 +84,7 @@ def _views(tree: Tree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
 
 
 def _held(parameter: Parameter) -> str:
-    return f"{parameter.holds} of {parameter.port.name}"
+    return f"{parameter.holds} of {parameter.layout.port.name}"
 
 
 def _wrapped(text: str, first: str, rest: str) -> str:

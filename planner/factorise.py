@@ -14,7 +14,6 @@ from joinfit.planner.node import Node
 from joinfit.planner.products import Product, place_terms, sum_of_products
 from joinfit.planner.profile import Profile
 from joinfit.planner.query import Query, Source
-from joinfit.planner.split import UNLABELLED
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types, Value
 from joinfit.sql.catalog import Catalog
@@ -180,8 +179,7 @@ class _Builder:
         for node in self._graph.nodes:
             for slot in product.presence if product else [0]:
                 if slot in node.numbers and node.may_be_null(node.numbers[slot]):
-                    label = node.numbers[slot].text.wrapped()
-                    node.cell_bits.append(Text.of("(", label, f"IS NULL)::int4 * {UNLABELLED}"))
+                    node.label = slot
 
     def _check_memory(self) -> None:
         """A node below the root is held by the client, unless it is too large for that."""

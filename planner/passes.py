@@ -113,7 +113,9 @@ def root_problem(
     distinct = {name: profile.distinct_of(text) for name, text in projection.texts.items()}
     distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
     ranges = _ranges(projection, connections)
-    return Problem(profile.rows, ranges, distinct, projection.node.cells, ports, [*blocks, *below])
+    clustered = frozenset(n for n, text in projection.texts.items() if text in profile.clustered)
+    cells = projection.node.cells
+    return Problem(profile.rows, ranges, distinct, clustered, cells, ports, [*blocks, *below])
 
 
 def _ranges(projection: Projection, connections: int) -> int:
@@ -160,6 +162,8 @@ def _one_statement(views: Sequence[View], projection: Projection, known: dict[in
 
 def _settings(sqls: Sequence[ViewSql]) -> dict[str, str]:
     settings = {"work_mem": f"{WORK_MEM >> 20}MB", "hash_mem_multiplier": "2"}
+    if any(sql.view.keyed != set(sql.view.ports) for sql in sqls):
+        settings["plan_cache_mode"] = "force_generic_plan"  # else each use of an array is a copy
     if any(sql.joins for sql in sqls):
         # PostgreSQL has no statistics on a message, and a wrong guess here is very costly.
         settings |= {"enable_nestloop": "off", "enable_mergejoin": "off"}
@@ -167,7 +171,7 @@ def _settings(sqls: Sequence[ViewSql]) -> dict[str, str]:
 
 
 def _compiled(rows: float, aggregates: int) -> dict[str, str]:
-    optimise = "0" if rows >= 4 * _COMPILED_ROWS and aggregates < 100 else "-1"
+    optimise = "0" if rows >= 2 * _COMPILED_ROWS and aggregates < 100 else "-1"
     return {
         "jit": "on",
         "jit_above_cost": "0",

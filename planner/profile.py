@@ -21,6 +21,7 @@ class Profile:
     rows: float
     unique: bool = False  # on the key that it shares with its parent
     distinct: dict[Text, float] = field(default_factory=dict)
+    clustered: set[Text] = field(default_factory=set)  # a page holds only a value or two
     with_nulls: set[int] = field(default_factory=set)  # slots
     centres: dict[int, float] = field(default_factory=dict)  # by slot
 
@@ -38,7 +39,7 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         elif not node.once:
             sampled.append(node)
     for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
-        size, repeats, centres, nulls, counts = row
+        size, pages, repeats, centres, nulls, counts = row
         profile = profiles[node]
         whole = size < 2 * SAMPLE_ROWS and _percent(node) is None and _thinning(node) == 1
         profile.rows = max(size if whole else node.rows, size, 1)
@@ -47,9 +48,11 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
             s: c for s, c in zip(node.numbers, centres, strict=True) if c is not None
         }
         profile.with_nulls = {s for s, null in zip(node.numbers, nulls, strict=True) if null}
-        for text, (seen, once, twice) in zip(_grouped(node), counts, strict=True):
+        for text, (seen, once, twice, sightings) in zip(_grouped(node), counts, strict=True):
             unseen = 0 if whole else once * (once - 1) / (2 * (twice + 1))  # Chao's estimator
             profile.distinct[text] = max(min(seen + unseen, profile.rows), 1)
+            if sightings <= min(1.5 * pages, size / 4):
+                profile.clustered.add(text)
     return profiles
 
 
@@ -103,7 +106,8 @@ def _query(node: Node) -> str:
     items.append(Text.of(f"substr(tidsend({ctid}), 1, 4) AS page" if ctid else "NULL AS page"))
     page = "page" if ctid else f"row_number() OVER () / {_RUN}"
     counts = [
-        "(SELECT ARRAY[count(*), count(*) FILTER (WHERE n = 1), count(*) FILTER (WHERE n = 2)]"
+        "(SELECT ARRAY[count(*), count(*) FILTER (WHERE n = 1), count(*) FILTER (WHERE n = 2),"
+        " coalesce(sum(n), 0)]"
         f" FROM (SELECT count(*) AS n FROM (SELECT DISTINCT {name}, run FROM sample) seen"
         f" GROUP BY {name}) counted)"
         for name in grouped.values()
@@ -114,7 +118,7 @@ def _query(node: Node) -> str:
     return (
         f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run"
         f" FROM ({spread_sample(node, Text.join(',', items))} LIMIT {2 * SAMPLE_ROWS}) few)"
-        f" SELECT count(*), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
+        f" SELECT count(*), count(DISTINCT run), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
         f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"
     )

@@ -36,6 +36,7 @@ class Projection:
         self.chunks = _chunks(slots, MAX_SUMMED_TOGETHER)
         # Views group by which numbers are NULL. Those that often are make many patterns each.
         nullable = [slot for slot in slots if self.fields[self.numbers[slot]].nullable]
+        nullable = [slot for slot in nullable if slot != node.label]  # that has a cell
         often = [slot for slot in nullable if slot in profile.with_nulls]
         seldom = [slot for slot in nullable if slot not in profile.with_nulls]
         self.patterns = {f"n{part[0]}": part for part in _chunks(often, 6) + _chunks(seldom, 30)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from joinfit.planner.projection import CELL, Projection
@@ -12,13 +13,29 @@ COUNT = "count"
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """An array that the client makes from a child's message."""
+class Layout:
+    """What a view needs of each entry of a message, side by side so as to share a cache line."""
 
     port: Port
-    holds: Literal["index", "key", "entry", "class", "count", "feature"]
-    blocks: tuple[Block, ...] = ()  # that a class stands for, or the one that a feature is of
-    column: int = 0  # of a key or a block
+    classes: tuple[Block, ...] | None  # first, if it groups by class: an entry of the same class
+    sums: tuple[Block, ...]  # then the count, if the port is weighted, and these blocks' columns
+
+    @property
+    def stride(self) -> int:
+        columns = sum(block.width or 0 for block in self.sums)
+        return max((self.classes is not None) + self.port.weighted + columns, 1)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array that the client makes from a child's message.
+
+    Either an index, or a list of keys and their places, says where in the values an entry starts.
+    """
+
+    layout: Layout
+    holds: Literal["values", "index", "keys", "places"]
+    column: int = 0  # of the key
 
 
 class ViewSql:
@@ -41,16 +58,22 @@ class ViewSql:
         self._parameters = parameters
         self._entries: dict[Port, str] = {}
         self._lookups: list[str] = []
+        self._looked_up: dict[Block, list[str]] = {}
         self._joins: list[str] = []
         self._groups: dict[Field, str] = {}
         self._values: dict[str, str] = {}
         self._aggregates: dict[str, str] = {}
 
-        for name in sorted(view.fields) + [CELL] * projection.has_cells:
+        for name in sorted(view.fields):
             if name in projection.patterns:
                 self._groups[Field(name, "int4", nullable=False)] = self._pattern(name)
             else:
                 self._groups[projection.fields[name]] = name
+        bits = [CELL] * projection.has_cells
+        if (label := projection.node.label) is not None:
+            bits.append(f"({projection.numbers[label]} IS NULL)::int4")  # UNLABELLED
+        if bits:
+            self._groups[Field(CELL, "int4", nullable=False)] = " | ".join(bits)
         counts = [self._look_up(port) for port in view.ports if port not in view.keyed]
         if weight := " * ".join(filter(None, counts)):
             self._values["w"] = weight
@@ -95,41 +118,48 @@ class ViewSql:
         return f"CASE WHEN {complete} THEN 0 ELSE {bits} END"
 
     def _look_up(self, port: Port) -> str | None:
-        """Find each row's entry in a message. Gives that entry's count, unless it is always 1."""
+        """Read each row's entry in a message. Gives that entry's count, unless it is always 1."""
+        classes, sums = (
+            tuple(sorted((block for block in blocks if block.port is port), key=_name))
+            for blocks in (self.view.classes, self.view.sums)
+        )
+        layout = Layout(port, classes if classes or port.cells > 1 else None, sums)
         number = len(self._entries)
         entry = self._entries[port] = f"e{number}"
-        keys = [self._projection.fields[name] for name in port.key_fields]
-        if port.box is not None:
-            index = self._parameter(Parameter(port, "index"), "int4")
-            found = index + "".join(map(_subscript, keys, port.box))
-        else:
-            elements = ["text" if key.carrier == "text" else "int8" for key in keys]
-            arrays = [
-                self._parameter(Parameter(port, "key", (), i), e) for i, e in enumerate(elements)
-            ]
-            arrays.append(self._parameter(Parameter(port, "entry"), "int4"))
-            names = ", ".join(f"key{i}" for i in range(len(keys)))
-            on = " AND ".join(f"r.{key.name} = m{number}.key{i}" for i, key in enumerate(keys))
-            # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
-            self._joins.append(
-                f"\n{'LEFT ' * port.outer}JOIN (SELECT {names}, min(e) AS e"
-                f" FROM unnest({', '.join(arrays)}) m ({names}, e)"
-                f" GROUP BY {names}) m{number} ON {on}"
-            )
-            found = f"m{number}.e"
-        found = f"coalesce({found}, {port.padding})" if port.outer else found
+        found = self._find(layout, f"m{number}")
+        if port.outer:
+            found = f"coalesce({found}, {port.padding * layout.stride})"
         self._lookups.append(f"{found} AS {entry}")
 
-        classes = tuple(sorted((b for b in self.view.classes if b.port is port), key=_name))
-        if classes or port.cells > 1:
-            field = Field(f"g{number}", "int4", nullable=False)
-            self.classes[port] = field.name
-            self._groups[field] = (
-                f"{self._parameter(Parameter(port, 'class', classes), 'int4')}[{entry}]"
-            )
-        if port.weighted:
-            return f"{self._parameter(Parameter(port, 'count'), 'float8')}[{entry}]"
-        return None
+        columns = (
+            f"{self._parameter(Parameter(layout, 'values'), 'float8')}[{entry}{f' + {i}' * (i > 0)}]"
+            for i in range(layout.stride)
+        )
+        if layout.classes is not None:
+            self.classes[port] = f"g{number}"
+            self._groups[Field(f"g{number}", "int4", nullable=False)] = f"{next(columns)}::int4"
+        count = next(columns) if port.weighted else None
+        for block in sums:
+            self._looked_up[block] = list(islice(columns, block.width))
+        return count
+
+    def _find(self, layout: Layout, alias: str) -> str:
+        port = layout.port
+        keys = [self._projection.fields[name] for name in port.key_fields]
+        if port.box is not None:
+            index = self._parameter(Parameter(layout, "index"), "int4")
+            return index + "".join(map(_subscript, keys, port.box))
+        elements = ["text" if key.carrier == "text" else "int8" for key in keys]
+        arrays = [self._parameter(Parameter(layout, "keys", i), e) for i, e in enumerate(elements)]
+        arrays.append(self._parameter(Parameter(layout, "places"), "int4"))
+        names = ", ".join(f"key{i}" for i in range(len(keys)))
+        on = " AND ".join(f"r.{key.name} = {alias}.key{i}" for i, key in enumerate(keys))
+        # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
+        self._joins.append(
+            f"\n{'LEFT ' * port.outer}JOIN (SELECT {names}, min(e) AS e"
+            f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) {alias} ON {on}"
+        )
+        return f"{alias}.e"
 
     def _add_aggregates(self, weight: str) -> None:
         self._aggregates[COUNT] = "sum(w)" if weight else "count(*)::float8"
@@ -147,12 +177,7 @@ class ViewSql:
             numbers = self._projection.numbers
             values = [f"{numbers[slot]}::float8 - {self._shifts[slot]}" for slot in block.slots]
         else:
-            arrays = (
-                Parameter(block.port, "feature", (block,), i) for i in range(block.width or 0)
-            )
-            values = [
-                f"{self._parameter(a, 'float8')}[{self._entries[block.port]}]" for a in arrays
-            ]
+            values = self._looked_up[block]
         named = {f"v{len(self._values) + i}": sql for i, sql in enumerate(values)}
         self._values |= named
         return list(named)

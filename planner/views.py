@@ -57,6 +57,7 @@ class Problem:
     rows: float
     ranges: int  # the parts in which each view is computed
     distinct: dict[str, float]  # of each field that can be grouped by
+    clustered: frozenset[str]  # fields whose values come in long runs
     cells: int  # that the root itself cuts its rows into
     ports: Sequence[Port]
     blocks: Sequence[Block]

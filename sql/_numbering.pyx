@@ -2,10 +2,15 @@
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, strlen
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void*)
 
+
+@cython.final
 cdef class Numbering:
     """Gives each distinct value the next number. One instance takes integers or texts, not both.
 
@@ -38,8 +43,14 @@ cdef class Numbering:
     def number_integers(self, const int64_t[::1] values, bint add=True):
         cdef int32_t[::1] numbers = np.empty(values.shape[0], np.int32)
         cdef Py_ssize_t i
+        cdef uint64_t mask
         with nogil:
             for i in range(values.shape[0]):
+                # In a large table a look-up misses the cache twice, so both misses start early.
+                if self.count > 16384 and i + 32 < values.shape[0]:
+                    mask = self.slots.shape[0] - 1
+                    prefetch(&self.slots[mix(values[i + 32]) & mask])
+                    prefetch(&self.keys[max(0, self.slots[mix(values[i + 16]) & mask])])
                 numbers[i] = self.number(values[i], NULL, 0, add)
         return np.asarray(numbers)
 

@@ -49,7 +49,13 @@ class Reader:
         self.apply(statement.settings)
         cursor = psycopg.RawCursor(self.connection)
         cursor.adapters.register_dumper(Binary, _BinaryDumper)
-        yield from cursor.stream(statement.sql.encode(), statement.parameters or None, binary=True)
+        # Without blocking, libpq moves what is left of a large parameter after each part it sends.
+        self.connection.pgconn.nonblocking = not statement.parameters
+        try:
+            yield from cursor.stream(statement.sql.encode(), statement.parameters, binary=True)
+        finally:
+            if not self.connection.closed:
+                self.connection.pgconn.nonblocking = True
 
     def apply(self, settings: Mapping[str, str]) -> None:
         """Make these the only settings that differ from the transaction's own."""

@@ -144,9 +144,6 @@ class Side:
         index, used = compact(self.index, self.size)
         return Side([block.take(used) for block in self.blocks], len(used), index)
 
-    def per_row(self, block: Block) -> Block:
-        return block if self.index is None else block.take(self.index)
-
 
 def constant(rows: int) -> Side:
     one = OneHot("1", NUMBERS, np.array([CONSTANT]), np.zeros(1, np.int64))

@@ -154,7 +154,9 @@ class Evaluation:
         )
 
     def _statements(self, each: Pass) -> list[Statement]:
-        arrays = [self._uploads[parameter.port].array(parameter) for parameter in each.parameters]
+        arrays = [
+            self._uploads[parameter.layout.port].array(parameter) for parameter in each.parameters
+        ]
         return [Statement(sql, arrays, each.settings, each.portable) for sql in each.statements]
 
     def _consumer(

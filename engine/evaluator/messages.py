@@ -51,7 +51,7 @@ class Message:
     def __init__(self, node: Node, rows: Rows, below: Mapping[Node, "Message"]) -> None:
         self.node = node
         self.key_columns = [rows.keys[variable] for variable in node.key]
-        padding = None if not node.outer or rows.cell is None else rows.cell >= PADDING
+        padding = rows.cell >= PADDING if node.outer and rows.cell is not None else None
         if padding is not None:
             self.key_columns = [
                 Values(data, padding if nulls is None else nulls | padding)

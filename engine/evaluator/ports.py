@@ -7,17 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from joinfit.engine.evaluator._kernels import compact
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, Mixture, OneHot, Side
+from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, OneHot, Side
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.messages import Message
 from joinfit.planner import views
 from joinfit.planner.projection import Projection
 from joinfit.planner.split import CELLS
-from joinfit.planner.view_sql import Parameter, lowest_subscript
+from joinfit.planner.view_sql import Layout, Parameter, lowest_subscript
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.arrays import number_array, text_array
 from joinfit.sql.statement import Binary
 
+_MANY_CLASSES = 1 << 20
 _SUMMED_LEVELS = 16  # a category with no more than these may be summed, a column for each
 
 
@@ -58,35 +59,23 @@ class Upload:
         self.blocks = [self._facts(block) for _, block in self._placed.values()]
 
     def array(self, parameter: Parameter) -> Binary:
-        message = self.message
+        message, stride = self.message, parameter.layout.stride
         match parameter.holds:
+            case "values":
+                return number_array(self._values(parameter.layout).ravel(), "float8")
             case "index":
                 box = self.port.box or ()
-                entries = message.first_entry.take(message.index.table[:-1])
+                places = (message.first_entry * stride).take(message.index.table[:-1])
                 lows = list(map(lowest_subscript, self._keys, box))
-                return number_array(entries.reshape([len(e) for e in box]), "int4", lows)
-            case "key":
+                return number_array(places.reshape([len(extent) for extent in box]), "int4", lows)
+            case "keys":
                 values = message.key_columns[parameter.column].data.take(self._row_of_key)
                 if self._keys[parameter.column].carrier != "text":
                     return number_array(values, "int8")
                 texts = self._text_keys[message.node.key[parameter.column]].texts()
                 return text_array([texts[code] for code in values.tolist()])
-            case "entry":
-                return number_array(message.first_entry[:-1], "int4")
-            case "count":
-                return number_array(message.counts, "float8")
-            case "class":
-                # A class is named by one of its entries, so a group finds its features by that.
-                classes, count = self._classes([block.name for block in parameter.blocks])
-                example = np.empty(count, np.int64)
-                example[classes] = np.arange(message.size)
-                return number_array(example.take(classes), "int4")
-            case "feature":
-                side, block = self._placed[parameter.blocks[0].name]
-                column = _column(block, parameter.column)
-                return number_array(
-                    column if side.index is None else column.take(side.index), "float8"
-                )
+            case "places":
+                return number_array(message.first_entry[:-1] * stride, "int4")
 
     def of_classes(self, blocks: Sequence[views.Block], examples: Ints) -> list[Side]:
         """The categories that a view grouped by."""
@@ -97,6 +86,21 @@ class Upload:
         """A block that a view summed."""
         _, own = self._placed[block.name]
         return Dense(own.name, own.space, own.positions, means)
+
+    def _values(self, layout: Layout) -> Floats:
+        columns: list[Floats | Ints] = []
+        if layout.classes is not None:
+            # A class is named by one of its entries, so a group finds its features by that.
+            classes, count = self._classes([block.name for block in layout.classes])
+            example = np.empty(count, np.int64)
+            example[classes] = np.arange(self.message.size)
+            columns.append(example.take(classes))
+        if self.port.weighted:
+            columns.append(self.message.counts)
+        for side, block in (self._placed[each.name] for each in layout.sums):
+            matrix = block.data if isinstance(block, Dense) else block.matrix().toarray()
+            columns.append(matrix if side.index is None else matrix.take(side.index, axis=0))
+        return np.column_stack(columns)
 
     @cached_property
     def _row_of_key(self) -> Ints:
@@ -127,9 +131,15 @@ class Upload:
             columns.append((self.message.cell, CELLS))
         classes, count = np.zeros(len(range(0, size, step)), np.int64), 1
         for codes, width in columns:
-            numbering = Numbering()
-            classes = numbering.number_integers(classes * width + codes).astype(np.int64)
-            count = numbering.count
+            classes, count = classes * width + codes, count * width
+            if count > _MANY_CLASSES:
+                numbering = Numbering()
+                classes, count = (
+                    numbering.number_integers(classes).astype(np.int64),
+                    numbering.count,
+                )
+        classes, used = compact(classes, max(count, 1))
+        count = len(used)
         return classes, count * step if count * step > size // 2 else count
 
 
@@ -139,11 +149,3 @@ def _held_levels(block: Block) -> Block:
         return block
     codes, used = compact(block.data, block.width)
     return replace(block, data=codes, positions=block.positions[used])
-
-
-def _column(block: Block, column: int) -> Floats:
-    if isinstance(block, OneHot):
-        return (block.data == column).astype(float)
-    if isinstance(block, Mixture):
-        return np.asarray(block.data[:, [column]].toarray()[:, 0])
-    return block.data[:, column]

@@ -20,6 +20,7 @@ from joinfit.engine.evaluator.blocks import (
 )
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.planner.projection import CELL, Projection
+from joinfit.planner.split import UNLABELLED
 from joinfit.planner.view_sql import COUNT, ViewSql
 from joinfit.sql.packing import Values
 
@@ -79,6 +80,10 @@ class Decoder:
                 numbers[unusable, i] = 0
             if nulls is not None and nulls.any():
                 missing[slot] = nulls
+        if projection.node.label in missing:
+            unlabelled = missing.pop(projection.node.label) * np.int64(UNLABELLED)
+            cell = values[CELL].data | unlabelled if CELL in values else unlabelled
+            values = {**values, CELL: Values(cell)}
         blocks: list[Block] = [_numbers(slots, numbers)] if slots else []
         blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
         return self._with_groups(projection, values, size, root, blocks, invalid=invalid)
@@ -132,6 +137,8 @@ class Decoder:
                 codes = levels.known_codes(key, size) if root else levels.codes(key, size)
                 keys[variable] = Values(codes, None if codes.all() else codes == 0)
         cell = values[CELL].data if CELL in values else None
+        if cell is not None and not (projection.node.outer or cell.any()):
+            cell = None
         return Rows(size, Side(blocks, size), keys, cell, invalid=invalid)
 
     def _shift(self, slot: int, data: NDArray[np.generic], unusable: Flags | None) -> float:

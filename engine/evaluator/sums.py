@@ -1,12 +1,14 @@
 """The sums of products of features over a query's rows: what one-round models are fitted to."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.evaluator.evaluation import Evaluation, Setting
@@ -30,6 +32,7 @@ T = TypeVar("T")
 # Given the query's columns: which are features, and how its rows are split.
 Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
 
+_SMALL = 20_000  # rows
 _LOST_DIGITS = 5  # more than these, and the sums are taken again in a better way
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
 _SQL_FAULTS = ("0A", "42", "54")
@@ -129,12 +132,23 @@ def _planned(
                 trees = plan(task, catalog)
                 for tree in trees:
                     _check_size(tree, features, job.memory_limit)
-                evaluations = [Evaluation(tree, setting, attempt.shifts) for tree in trees]
-            yield evaluations, setting
+            with _one_blas_thread(trees):
+                with job.stage("read dimensions"):
+                    evaluations = [Evaluation(tree, setting, attempt.shifts) for tree in trees]
+                yield evaluations, setting
     except QueryError as error:
         if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):
             raise
         raise _PlanFailed(error) from None
+
+
+def _one_blas_thread(trees: Sequence[Tree]) -> AbstractContextManager[object]:
+    """Our own threads share the cores with the server, and idle BLAS threads would spin on them."""
+    small = all(node.rows < _SMALL for tree in trees for node in tree.root.walk())
+    return nullcontext() if small else _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def _check_size(tree: Tree, features: Features, memory_limit: int) -> None:
