@@ -64,6 +64,7 @@ def factorise(
         try:
             tree = builder.build(JoinGraph(query, members.values(), types))
         except Merge as needed:
+            assert len({groups[source] for source in needed.sources}) > 1, needed.reason
             merge = needed
         else:
             tree.notes[:0] = notes

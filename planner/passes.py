@@ -139,9 +139,8 @@ def _shift(projection: Projection, slot: int, shift: float) -> str:
 def _one_statement(views: Sequence[View], projection: Projection, known: dict[int, str]) -> Pass:
     """Every view over one evaluation, whose first usable values serve as the shifts."""
     chosen = {
-        f"x{slot}": f"coalesce((SELECT nullif({name}, 0)::float8 FROM once"
-        f" WHERE abs({name}::float8) < 1e150 AND (abs({name}::float8) > 1e-80 OR {name} = 0) LIMIT 1),"
-        f" {_shift(projection, slot, 0)})"
+        f"x{slot}": f"coalesce((SELECT {name}::float8 FROM once WHERE abs({name}::float8)"
+        f" BETWEEN 1e-80 AND 1e150 LIMIT 1), {_shift(projection, slot, 0)})"
         for slot, name in projection.numbers.items()
         if slot not in known
     }

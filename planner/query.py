@@ -89,6 +89,7 @@ def all_of(conditions: Iterable[Text]) -> Text:
 def one_relation(select: Text, width: int, reason: str) -> Query:
     """A query that is evaluated once, as it is written."""
     relation = Relation("q", tuple(f"c{i}" for i in range(width)))
+    select = Text(piece._replace(column=None) for piece in select.pieces)  # they are its own
     text = Text.of("(", select, f") q ({', '.join(relation.columns)})")
     source = Source(marked(text, Stability.UNREPEATABLE), (relation,), reason=reason)
     return Query([source], outputs=[relation.column(name) for name in relation.columns])

@@ -279,7 +279,8 @@ class _Flattener:
         select = clauses.cut_select(context.enter(table.body)[1])
         if select is not None and not select.from_items:
             return "reads no table"
-        return _summarises(select, self._catalog) or (select and _reorders(select, self._catalog))
+        summarises = _summarises(select, self._catalog)
+        return summarises if summarises or select is None else _reorders(select, self._catalog)
 
     def _item(self, item: Item, place: _Place) -> tuple[Source, Scope]:
         name = item.alias or _default_alias(item.body)

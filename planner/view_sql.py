@@ -131,10 +131,9 @@ class ViewSql:
             found = f"coalesce({found}, {port.padding * layout.stride})"
         self._lookups.append(f"{found} AS {entry}")
 
-        columns = (
-            f"{self._parameter(Parameter(layout, 'values'), 'float8')}[{entry}{f' + {i}' * (i > 0)}]"
-            for i in range(layout.stride)
-        )
+        values = Parameter(layout, "values")
+        places = (f"{entry} + {i}" if i else entry for i in range(layout.stride))
+        columns = (f"{self._parameter(values, 'float8')}[{place}]" for place in places)
         if layout.classes is not None:
             self.classes[port] = f"g{number}"
             self._groups[Field(f"g{number}", "int4", nullable=False)] = f"{next(columns)}::int4"

@@ -66,7 +66,7 @@ class Catalog:
         return describe(self._snapshot, query)
 
     def compare_bytewise(self, texts: Sequence[str], from_clause: str) -> list[bool]:
-        """Whether each text expression has a collation under which only the same bytes are equal."""
+        """For each text expression, whether its collation takes only the same bytes as equal."""
         if not (texts and self._loose_collations):
             return [True] * len(texts)
         tests = ", ".join(

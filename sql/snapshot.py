@@ -91,7 +91,7 @@ def _attempt(
     session: Session, work: Callable[[Snapshot], T], max_connections: int, deadline: float | None
 ) -> T:
     with session.connection() as connection:
-        if connection.info.transaction_status != TransactionStatus.IDLE:
+        if _status(connection) != TransactionStatus.IDLE:
             raise QueryError("a transaction is open: COMMIT or ROLLBACK it before using a model")
         snapshot = Snapshot(connection, session.conninfo, max_connections)
         try:
@@ -101,7 +101,7 @@ def _attempt(
                     result = work(snapshot)
                 except Error:
                     # A replaced table reads as empty, and may be what the work complains of.
-                    if connection.info.transaction_status == TransactionStatus.INTRANS:
+                    if _status(connection) == TransactionStatus.INTRANS:
                         _check_whole(snapshot)
                     raise
                 _check_whole(snapshot)
@@ -111,13 +111,17 @@ def _attempt(
             _release(connection)
 
 
+def _status(connection: Connection) -> TransactionStatus:
+    return connection.info.transaction_status
+
+
 def _check_whole(snapshot: Snapshot) -> None:
     if snapshot.rows(_REPLACED):
         raise QueryError("a table kept being truncated or rewritten while it was read", _CONFLICT)
 
 
 def _release(connection: Connection) -> None:
-    if connection.info.transaction_status == TransactionStatus.ACTIVE:
+    if _status(connection) == TransactionStatus.ACTIVE:
         # An abandoned stream still holds the connection, so it cannot be used again.
         Reader(connection).cancel()
         connection.close()

@@ -77,10 +77,10 @@ class Accumulator:
             pairs = self._shared_pairs(one, joined, share, cell)
         crossing = Crossing(rows.size, weights)
         for (a, u), (b, v) in pairs:
-            if (u.name, v.name) in rows.products:
-                product = summed_products(rows, weights, u, v)
-            else:
-                product = crossing.product(a, u, b, v)
+            summed = (u.name, v.name) in rows.products
+            product = (
+                summed_products(rows, weights, u, v) if summed else crossing.product(a, u, b, v)
+            )
             self._totals.add_product(cell, u, v, product)
         if cell == UNLABELLED:
             return
@@ -136,7 +136,7 @@ class Accumulator:
 
 
 def cells_of(joined: Joined) -> Iterator[tuple[int, Ints | None]]:
-    """Each cell, and the rows in it; None for all. The unlabelled are one cell, whatever the fold."""
+    """Each cell, and its rows; None for all. The unlabelled are one cell, whatever the fold."""
     if not joined.rows.size:
         return
     if joined.cell is None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, sparray
+from scipy.sparse import coo_array, csr_array, diags_array
 
 from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Mixture, OneHot, Side
 
-Matrix = Floats | sparray
+Matrix = Floats | coo_array
 _SPARSE_WORK = 50  # for each row, in the units of Block.work
 
 
@@ -70,4 +70,4 @@ class Crossing:
         weights = np.ones(self._rows) if self._weights is None else self._weights
         places = (every if a.index is None else a.index, every if b.index is None else b.index)
         link = csr_array((weights, places), shape=(a.size, b.size))
-        return u.matrix().T @ (link @ v.matrix())
+        return coo_array(u.matrix().T @ (link @ v.matrix()))

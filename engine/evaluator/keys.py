@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from joinfit.engine.evaluator._kernels import compact, extend_places
 from joinfit.engine.evaluator.blocks import Ints
@@ -69,6 +70,6 @@ class KeyIndex:
         return places
 
 
-def _not_null(columns: Sequence[Values]) -> "np.typing.NDArray[np.bool_] | None":
+def _not_null(columns: Sequence[Values]) -> NDArray[np.bool_] | None:
     masks = [column.nulls for column in columns if column.nulls is not None]
     return ~np.logical_or.reduce(masks) if masks else None

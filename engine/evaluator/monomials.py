@@ -17,6 +17,7 @@ from joinfit.engine.evaluator.blocks import (
     NUMBERS,
     Dense,
     Floats,
+    Ints,
     Side,
     missing_position,
     value_position,
@@ -77,12 +78,12 @@ class Monomials:
         for (u, first), (v, second) in combinations_with_replacement(self.slots.items(), 2):
             values = _Weighted(root, tree, messages, u + v).values(root)
             for cell, mask in masks.items():
-                total = values @ mask * (0.5 if u is v else 1)
+                total = float(values @ mask) * (0.5 if u is v else 1)
                 _add_entry(totals, cell, value_position(first), value_position(second), total)
         for monomial, slot in self.slots.items():
             weighted = _Weighted(root, tree, messages, monomial)
             for cell, mask in masks.items():
-                total = weighted.values(root) @ mask
+                total = float(weighted.values(root) @ mask)
                 _add_entry(totals, cell, value_position(slot), CONSTANT, total)
                 weighted.descend(root, mask, totals, cell, slot, skipped)
 
@@ -157,7 +158,7 @@ def _mean_product(joined: Joined, slots: Sequence[int]) -> Floats:
     return rows.products[numbers.name, numbers.name][:, listed.index(tuple(columns))] / rows.count
 
 
-def _mask(rows: "np.typing.NDArray[np.int64] | None", size: int) -> Floats:
+def _mask(rows: Ints | None, size: int) -> Floats:
     return np.ones(size) if rows is None else np.bincount(rows, minlength=size).astype(float)
 
 

@@ -51,7 +51,7 @@ class Upload:
             functional=message.functional,
             weighted=message.weighted,
             fans_out=message.fans_out,
-            cells=1 if message.cell is None else np.count_nonzero(np.bincount(message.cell)),
+            cells=1 if message.cell is None else len(compact(message.cell, CELLS)[1]),
             padding=int(message.first_entry[-1]),
             outer=message.node.outer,
             box=message.index.box if as_array else None,

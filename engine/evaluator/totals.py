@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
 from joinfit.engine.evaluator.blocks import Block, Floats, Ints
 from joinfit.engine.evaluator.crossing import Matrix
@@ -35,8 +35,7 @@ class Totals:
             rows, columns = np.nonzero(product)
             values = product[rows, columns]
         else:
-            entries = coo_array(product)
-            (rows, columns), values = entries.coords, entries.data
+            (rows, columns), values = product.coords, product.data
         share = 0.5 if u is v else 1.0
         self.add(cell, u.space, v.space, (u.positions[rows], v.positions[columns], values * share))
 

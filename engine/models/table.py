@@ -1,4 +1,4 @@
-"""What all models over a join share: their options, and the features and split that those choose."""
+"""What all models over a join share: options, and the features and split that those choose."""
 
 from collections.abc import Sequence
 from dataclasses import replace

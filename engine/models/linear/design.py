@@ -1,8 +1,9 @@
-"""From moments to the normal equations, and from their solution to weights in the columns' units."""
+"""From moments to the normal equations, and from their solution back to a formula."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -43,7 +44,7 @@ class Design:
     ) -> None:
         self.moments = moments
         self._intercept = intercept
-        self._real = np.longdouble if moments.size <= _EXTENDED_SIZE else np.float64
+        self._real: Any = np.longdouble if moments.size <= _EXTENDED_SIZE else np.float64
         self.sums = moments.over(parts)
         head = moments.offsets[0]
         diagonal = self.sums.diagonal()
@@ -107,7 +108,7 @@ class Design:
 
     def formula(self, solution: Floats) -> Formula:
         lead, moments = int(self._intercept), self.moments
-        weights = np.zeros(len(moments.shifts), self._real)
+        weights: Floats = np.zeros(len(moments.shifts), self._real)
         weights[self.slots] = solution[lead : lead + len(self.slots)] / self._scales[self.slots]
         level_weights = np.zeros(moments.size - moments.offsets[0])
         level_weights[self.levels] = solution[lead + len(self.slots) :]

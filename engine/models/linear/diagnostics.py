@@ -25,7 +25,7 @@ def notices(design: Design, collinear: Ints) -> Iterator[str]:
     block = system.matrix[lead:end, lead:end].toarray().astype(float)
     spread = np.sqrt(block.diagonal())
     twins = np.triu(np.abs(block) >= (1 - 1e-11) * np.outer(spread, spread), 1)
-    for j in np.flatnonzero(twins.any(axis=0)):
+    for j in np.flatnonzero(twins.any(axis=0)).tolist():
         yield f'column "{names[j]}" duplicates "{names[twins[:, j].argmax()]}"'
     paired = twins.any(axis=0) | twins.any(axis=1)
     if tied := [names[i - lead] for i in collinear if lead <= i < end and not paired[i - lead]]:

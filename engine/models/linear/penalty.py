@@ -17,7 +17,7 @@ _GAIN = 1e-7  # a smaller share of the error is no reason to move
 def choose_penalty(
     moments: Moments, parts: Sequence[int], design: Callable[[list[int]], Design], ordered: bool
 ) -> float:
-    """Each part is predicted from the others. Parts that are `ordered` are only predicted forward."""
+    """Each part is predicted from the others; of `ordered` parts, only the last is."""
     if len(parts) < 2:
         return UNVALIDATED
     folds = []
