@@ -10,15 +10,16 @@ WORK_MEM = 128 << 20
 
 # For each row.
 _SCAN = 35
-_ARRAY_LOOKUP, _HASH_LOOKUP = 15, 70
+_ARRAY_LOOKUP, _HASH_LOOKUP = 15, 100
 _GROUPING, _GROUP_COLUMN = 35, 6
 _SUM, _PRODUCT = 6, 2
 _MISSES = 8 / 2**20  # for each byte of a table that is read at random, up to a limit
 _SPILL = 400
-_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 22, 45, 60, 1.5
+_READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 35, 65, 60, 3
 
 _GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 40
 _STATEMENT = 500_000
+_FEW_ROWS = 10_000
 
 
 def groups_of(view: View, problem: Problem) -> float:
@@ -48,7 +49,8 @@ def cost_of(view: View, problem: Problem) -> float:
             values = (
                 classed + port.weighted + sum(b.width or 0 for b in view.sums if b.port is port)
             )
-            finding = _ARRAY_LOOKUP if port.array_cells else _HASH_LOOKUP * len(port.key)
+            finding = _ARRAY_LOOKUP * (1 + bool(port.page_bits))
+            finding = finding if port.array_cells else _HASH_LOOKUP * len(port.key)
             size = port.entries * (8 * values + (4 if port.array_cells else 50))
             per_row += finding + _ARRAY_LOOKUP * values + _misses(size, port.key, problem, 170)
             uploaded += port.entries * values + (port.array_cells or 8 * port.entries)
@@ -60,6 +62,8 @@ def cost_of(view: View, problem: Problem) -> float:
         per_row += _misses(state, view.fields, problem, 200 + 18 * aggregates)
     per_row += _SUM * aggregates + _PRODUCT * (aggregates - len(view.sums)) * bool(view.products)
     results = groups * (_GROUP + _RESULT_VALUE * (aggregates + columns))
+    # A view with nearly a group for each row is those rows in all but name.
+    results *= 1 + 8 * groups * problem.ranges / max(problem.rows, _FEW_ROWS)
     each_range = _STATEMENT + results + _UPLOADED_VALUE * uploaded
     return problem.rows * per_row + problem.ranges * each_range
 

@@ -25,12 +25,17 @@ def explain_tree(
         return list(dict.fromkeys(columns))
 
     nodes = list(tree.root.walk())
-    products = [features.numbers[product.slot].name for product in tree.products]
+    spanning = [f"{features.numbers[p.slot].name} is a sum of products" for p in tree.products]
+    spanning += [
+        f"{node.name} looks up {lookup.relations[0].alias} by its key"
+        for node in nodes
+        for lookup in node.lookups
+    ]
     sections = {
         "Variable order": list(_branches(variable_order(tree.root, names), "")),
         "Passes": list(_passes(nodes, passes)),
         "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
-        "Sums of products, kept factorised": products,
+        "Spanning relations, kept factorised": spanning,
         "Not factorised": tree.notes or ["nothing"],
         "Views": [line for node in nodes for line in _views(tree, node, passes[node])],
     }
@@ -56,9 +61,9 @@ def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[Pass]]) -> Ite
         ]
         for source in read:
             for relation in source.relations:
-                counts[relation.table.name if relation.table else relation.alias] += len(
-                    passes[node]
-                )
+                counts[relation.title] += len(passes[node])
+        for relation in (relation for source in node.sources for relation in source.relations):
+            counts[relation.title] += node.listings
     for name, count in counts.items():
         yield f"{name}: {count}"
 

@@ -54,6 +54,7 @@ def factorise(
     merge = Merge(query.sources, flat) if flat and len(query.sources) > 1 else None
     while True:
         if merge is not None:
+            assert len({groups[source] for source in merge.sources}) > 1, merge.reason
             for source in merge.sources:
                 groups.merge(merge.sources[0], source)
             joined = [s for s in query.sources if groups.connected(s, merge.sources[0])]
@@ -64,7 +65,6 @@ def factorise(
         try:
             tree = builder.build(JoinGraph(query, members.values(), types))
         except Merge as needed:
-            assert len({groups[source] for source in needed.sources}) > 1, needed.reason
             merge = needed
         else:
             tree.notes[:0] = notes
@@ -112,10 +112,6 @@ class _Builder:
             host.cells = self._request.parts
         self._mark_unlabelled()
         self._check_memory()
-        for node in graph.nodes:
-            if node.lookups:
-                looked_up = _names(node.lookups)
-                tree.notes.append(f"{node.name} looks up {looked_up}, for what spans them")
         return tree
 
     def _estimate(self, nodes: list[Node]) -> None:

@@ -1,5 +1,6 @@
 """Which words of a query name columns, tables and aliases, as sqlglot parses it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,10 @@ class Names:
             self._tree = sqlglot.parse_one(sql, "postgres")
         except (SqlglotError, RecursionError) as error:
             raise Unsupported(f"sqlglot cannot parse it: {str(error).splitlines()[0]}") from None
+        if re.search(r'\bu&"', sql, re.IGNORECASE):
+            raise Unsupported("a name is written with Unicode escapes")
+        if any(map(_aggregates_outer_rows, self._tree.find_all(exp.AggFunc))):
+            raise Unsupported("a subquery aggregates the rows of the query around it")
         self._catalog = catalog
         self._raw = Text.located(sql)
         self._pieces = {piece.start: piece for piece in self._raw.pieces}
@@ -155,6 +160,20 @@ def _of_function(name: str, function: Function) -> Stability:
     if function.stable and (not function.built_in or name.startswith(_OF_THE_SESSION)):
         return Stability.SESSION
     return Stability.PORTABLE
+
+
+def _aggregates_outer_rows(call: exp.AggFunc) -> bool:
+    """An aggregate of nothing but outer columns belongs to the outer query."""
+    select, columns = call.parent_select, list(call.find_all(exp.Column))
+    if select is None or select.parent_select is None or not columns:
+        return False
+    own = {
+        source.alias_or_name.lower()
+        for source in select.find_all(exp.Table, exp.Subquery, exp.UDTF)
+    }
+    return all(
+        c.table.lower() not in own if c.table else not select.args.get("from_") for c in columns
+    )
 
 
 def _is_named(source: exp.Expr) -> bool:

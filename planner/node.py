@@ -27,6 +27,7 @@ class Node:
     lookups: list[Source] = field(default_factory=list)  # read for expressions that span relations
     reducers: list[Text] = field(default_factory=list)  # semi-joins, which drop only dangling rows
     reduced_by: list["Node"] = field(default_factory=list)  # the nodes that those read
+    listings: int = 0  # passes that list its keys, to reduce a child by
     numbers: dict[int, Value] = field(default_factory=dict)  # by slot
     categories: dict[int, Value] = field(default_factory=dict)  # by feature
     cell_bits: list[Text] = field(default_factory=list)

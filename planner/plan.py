@@ -9,8 +9,8 @@ from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes, spread_sample
-from joinfit.planner.query import Query, all_of, from_clause, one_relation
-from joinfit.planner.reduce import reduce_fully, reduce_where_it_pays
+from joinfit.planner.query import Query, one_relation
+from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
 from joinfit.planner.resolve import resolve
 from joinfit.planner.split import Split, cell_bits, row_identities
 from joinfit.planner.text import Text, Unsupported
@@ -37,6 +37,7 @@ class Task:
     columns: Sequence[Column]
     features: Features
     split: Split
+    execution: str
     memory_limit: int
     caution: Caution = Caution.NONE
     failure: str = ""  # of the bolder plan
@@ -70,16 +71,15 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
 
 def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:
     """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
-    for query in queries:
-        types = Types(query, catalog)
-        types.learn(query.outputs)
-        for i, (text, column) in enumerate(zip(query.outputs, task.columns, strict=True)):
-            if types[text].type_oid != column.type_oid:
-                if len(queries) == 1:
-                    raise Unsupported(
-                        f"the type of {column.name} changed when its names were bound"
-                    )
-                query.outputs[i] = Text.of(text.wrapped(), f"::{column.type_sql}")
+    found = [catalog.describe(query.select(query.outputs).sql) for query in queries]
+    for i, column in enumerate(task.columns):
+        names = {columns[i].type_name for columns in found} - {column.type_name}
+        # A union casts from left to right, so `real` on the way would round the values before it.
+        if names and (len(queries) == 1 or ("float4" in names and len(queries) > 2)):
+            raise Unsupported(f"the type of {column.name} depends on how the query is written")
+        for query, columns in zip(queries, found, strict=True):
+            if columns[i].type_oid != column.type_oid:
+                query.outputs[i] = Text.of(query.outputs[i].wrapped(), f"::{column.type_sql}")
     return queries
 
 
@@ -132,14 +132,14 @@ def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
     profiles = profile_nodes(tree.root, catalog)
     if task.caution == Caution.NONE:
         reduce_where_it_pays(tree.root, profiles)
+        if task.execution != "client":
+            reduce_by_root(tree.root, profiles, catalog)
     return replace(tree, profiles=profiles)
 
 
 def _sealed(query: Query, identities: list[list[Text]]) -> tuple[Query, list[list[Text]]]:
     """A query as one relation, which also gives the keys that its split is made by."""
     items = [*query.outputs, *(text for identity in identities for text in identity)]
-    select = Text.of("SELECT", Text.join(",", items), "FROM", from_clause(query.sources))
-    select = Text.of(select, "WHERE", all_of(query.filters), query.tail)
-    sealed = one_relation(select, len(items), str(query.indivisible))
+    sealed = one_relation(query.select(items), len(items), str(query.indivisible))
     hidden = iter(sealed.outputs[len(query.outputs) :])
     return sealed, [[next(hidden) for _ in identity] for identity in identities]

@@ -11,6 +11,7 @@ from joinfit.sql.quoting import identifier
 SAMPLE_PAGES = 256
 SAMPLE_ROWS = 3000
 _RUN = 200  # rows that are taken to share a page, where pages are not known
+_LARGE = 50_000
 _UNKNOWN_DISTINCT = 200.0
 
 
@@ -34,9 +35,9 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
     for node in root.walk():
         summary = len(node.sources) == 1 and node.sources[0].is_summary
         profile = profiles[node] = Profile(node.rows)
-        if node is not root and (summary or node.unique_on(node.key)):
-            profile.unique = True
-        elif not node.once:
+        profile.unique = node is not root and (summary or node.unique_on(node.key))
+        # A large dimension with a composite key may be worth reducing by a part of that.
+        if not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
     for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
         size, pages, repeats, centres, nulls, counts = row

@@ -17,6 +17,10 @@ class Relation:
     table: Table | None = None  # unless it is a sub-select or function, or its columns are renamed
     nullable: bool = False  # an outer join may pad it
 
+    @property
+    def title(self) -> str:
+        return self.table.name if self.table else self.alias
+
     def column(self, name: str) -> Text:
         sql = f"{identifier(self.alias)}.{identifier(name)}"
         return Text([Piece(sql, "", "column", column=(self.alias, name))])
@@ -68,6 +72,10 @@ class Query:
         """Every expression in it."""
         joins = [text for source in self.sources for text in (source.text, *(source.on or ()))]
         return [*joins, *self.filters, *self.outputs]
+
+    def select(self, items: Sequence[Text]) -> Text:
+        head = Text.of("SELECT", Text.join(",", items), "FROM", from_clause(self.sources))
+        return Text.of(head, "WHERE", all_of(self.filters), self.tail)
 
 
 def from_clause(sources: Sequence[Source]) -> Text:

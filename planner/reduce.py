@@ -3,9 +3,12 @@
 from joinfit.planner.node import Node
 from joinfit.planner.profile import Profile
 from joinfit.planner.text import Text
+from joinfit.sql.catalog import Catalog
 
 _WORTH_IT = 0.3  # the share of a node's rows that a semi-join must be expected to leave, at most
 _SMALL_JOIN = 50_000
+_LISTED = 2000  # values
+_VALUE_IN_ROWS = 2  # a value read and sent back costs as much as listing so many rows
 
 
 def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
@@ -27,6 +30,31 @@ def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
                 node.reducers.append(_semi_join(node, other, shared))
                 node.reduced_by = [other, *other.reduced_by]
                 profiles[node].rows *= share
+
+
+def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) -> None:
+    """Cut a large child to the few values, such as days, that the root has of a part of its key.
+
+    Listing them costs a light pass over the root, and spares sending the rest back and forth.
+    """
+    for child in root.children if not root.once else ():
+        for variable in child.key:
+            key, profile = root.keys[variable], profiles[child]
+            used = profiles[root].distinct_of(key.text)
+            share = used / (_distinct(child, (variable,), profile) or used)
+            values = sum(len(n.keys) + len(n.numbers) + len(n.categories) for n in child.walk())
+            spared = (1 - share) * profile.rows * values
+            pays = share < _WORTH_IT and spared * _VALUE_IN_ROWS > profiles[root].rows > _SMALL_JOIN
+            if pays and used <= _LISTED and key.carrier != "text":
+                keys = f"SELECT k FROM ({root.select(Text.of(key.text, 'AS k')).sql}) r GROUP BY k"
+                [(found,)] = catalog.measure([f"SELECT ARRAY({keys} LIMIT {2 * _LISTED})"])
+                if len(found) < 2 * _LISTED:
+                    listed = ",".join(str(value) for value in sorted(set(found) - {None}))
+                    own = child.keys[variable]
+                    test = f"::int8 = ANY ('{{{listed}}}'::int8[])"
+                    child.reducers.append(Text.of(own.text.wrapped(), test))
+                    profile.rows *= share
+                root.listings += 1
 
 
 def reduce_fully(root: Node) -> None:

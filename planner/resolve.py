@@ -11,6 +11,8 @@ from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 
+_LIMITS = ("LIMIT", "OFFSET", "FETCH", "FOR")
+
 
 def resolve(sql: str, width: int, catalog: Catalog) -> list[Query]:
     """The queries whose rows, together, are those of `sql`: one for each branch of a UNION ALL.
@@ -65,7 +67,7 @@ def _reorders(select: Select, catalog: Catalog) -> str | None:
         return "has a window function"
     if "set" in calls:
         return "has a set-returning function"
-    if select.tail.find("LIMIT", "OFFSET", "FETCH", "FOR"):
+    if select.tail.find(*_LIMITS):
         return "has LIMIT or OFFSET"
     conditions = [*select.items, *select.from_items, select.where or Text()]
     if any(_volatile_per_row(text, text in select.from_items) for text in conditions):
@@ -160,14 +162,18 @@ class _Flattener:
         """WINDOW, ORDER BY and LIMIT, with each output that they name written as its number."""
         names = [name for name, _ in self.outputs(select, scope, context)]
         tail = select.tail
-        pieces = list(tail.pieces)
-        for i in tail.top:
-            after = ("", ",", "ASC", "DESC", "NULLS", "USING", "LIMIT", "OFFSET", "FETCH", "FOR")
-            alone = tail.key(i - 1) in ("BY", ",") and tail.key(i + 1) in after
-            if alone and pieces[i].is_name and pieces[i].name in names:
-                number = str(names.index(pieces[i].name) + 1)
-                pieces[i] = pieces[i]._replace(text=number, key="", kind="number", start=-1)
-        return self._bind(Text(pieces), scope, context)
+        start = min(tail.find("ORDER"), default=len(tail))
+        end = min((i for i in tail.find(*_LIMITS) if i > start), default=len(tail))
+        keys = []
+        for key in clauses.cut_list(tail[start + 2 : end]):
+            direction = min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))
+            first, *rest = key[:direction].unwrapped().pieces
+            if not rest and first.is_name and first.name in names:
+                keys.append(Text.of(str(names.index(first.name) + 1), key[direction:]))
+            else:
+                keys.append(self._bind(key, scope, context))
+        windows, limits = (self._bind(part, scope, context) for part in (tail[:start], tail[end:]))
+        return Text.of(windows, "ORDER BY" if keys else "", Text.join(",", keys), limits)
 
     def _inner(self, tree: Item | Join, place: _Place) -> Scope:
         """Add a FROM item whose rows are never padded."""

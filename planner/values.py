@@ -168,7 +168,10 @@ def _key(text: Text, column: Column, domain: str) -> Key:
         level = as_level(text, column)
         return Key(level.text, level.carrier, domain, text)
     if domain == "date":
-        return Key(Text.of(text.wrapped(), "- DATE '2000-01-01'"), "int4", domain, text)
+        date = text.wrapped()
+        finite = Text.of("CASE WHEN isfinite(", date, ") THEN", date, "- DATE '2000-01-01'")
+        infinite = Text.of("ELSE date_cmp(", date, ", DATE '2000-01-01') * 2147483647 END")
+        return Key(Text.of(finite, infinite), "int4", domain, text)
     if domain in ("timestamp", "timestamptz", "time"):
         form = Text.of(f"encode({domain}_send(", cast(text, column, domain), "), 'hex')")
         return Key(form, "text", domain, text)

@@ -34,7 +34,7 @@ class Parameter:
     """
 
     layout: Layout
-    holds: Literal["values", "index", "keys", "places"]
+    holds: Literal["values", "directory", "index", "keys", "places"]
     column: int = 0  # of the key
 
 
@@ -145,6 +145,14 @@ class ViewSql:
     def _find(self, layout: Layout, alias: str) -> str:
         port = layout.port
         keys = [self._projection.fields[name] for name in port.key_fields]
+        if port.box is not None and port.page_bits:
+            directory, index = (
+                self._parameter(Parameter(layout, holds), "int4")
+                for holds in ("directory", "index")
+            )
+            offset, bits = _offset(keys[0], port.box[0]), port.page_bits
+            page = f"{directory}[{offset} >> {bits}]"
+            return f"{index}[{page} + ({offset} & {(1 << bits) - 1})]"
         if port.box is not None:
             index = self._parameter(Parameter(layout, "index"), "int4")
             return index + "".join(map(_subscript, keys, port.box))
@@ -196,8 +204,15 @@ def lowest_subscript(key: Field, extent: range) -> int:
 def _subscript(key: Field, extent: range) -> str:
     if key.carrier == "int4" and lowest_subscript(key, extent) == extent.start:
         return f"[{key.name}]"
+    return f"[{_offset(key, extent)}]"
+
+
+def _offset(key: Field, extent: range) -> str:
+    """A key's distance from the lowest. One outside the extent gives no subscript that exists."""
+    if key.carrier == "int4" and extent.start == 0:
+        return key.name
     low, high = f"'{extent.start}'::int8", f"'{extent[-1]}'::int8"
-    return f"[CASE WHEN {key.name} BETWEEN {low} AND {high} THEN {key.name} - {low} END]"
+    return f"CASE WHEN {key.name} BETWEEN {low} AND {high} THEN {key.name} - {low} END"
 
 
 def _name(block: Block) -> str:

@@ -26,6 +26,7 @@ class Port:
     padding: int  # the entry of a key that has no match, or -1
     outer: bool
     box: tuple[range, ...] | None  # the ranges of its keys, if an array can index them
+    page_bits: int  # if not 0, the one key is sparse, and a directory finds its page of the index
 
     @cached_property
     def key(self) -> frozenset[str]:
@@ -33,7 +34,10 @@ class Port:
 
     @cached_property
     def array_cells(self) -> int | None:
-        return None if self.box is None else prod(map(len, self.box))
+        if self.box is None:
+            return None
+        volume = prod(map(len, self.box))
+        return (volume >> self.page_bits) + (self.entries << self.page_bits) * bool(self.page_bits)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,10 @@ class Dependency:
 
 
 def find_dependencies(sides: Iterable[Side], known: Sequence[Dependency]) -> list[Dependency]:
-    """Those that hold among these sides' rows, of categories that none determines so far."""
+    """Those that hold among these sides' rows, of categories that none determines so far.
+
+    Of a chain, the last link comes first.
+    """
     taken = {dependency.determined for dependency in known}
     placed = [
         (side, block)
@@ -30,15 +33,12 @@ def find_dependencies(sides: Iterable[Side], known: Sequence[Dependency]) -> lis
     ]
     placed.sort(key=lambda each: -len(np.flatnonzero(np.bincount(each[1].data))))
     found: list[Dependency] = []
-    free: list[tuple[Side, OneHot]] = []
-    for b, v in placed:
-        for a, u in reversed(free):
+    for i, (b, v) in enumerate(placed):
+        for a, u in reversed(placed[:i]):
             if _mapping(a, u, b, v, _FIRST_LOOK) and (levels := _mapping(a, u, b, v, None)):
                 found.append(Dependency(u.space, v.space, levels))
                 break
-        else:
-            free.append((b, v))
-    return found
+    return found[::-1]
 
 
 def _mapping(a: Side, u: OneHot, b: Side, v: OneHot, rows: int | None) -> tuple[Ints, Ints] | None:

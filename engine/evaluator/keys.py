@@ -25,6 +25,7 @@ class KeyIndex:
         kept = [column.data if usable is None else column.data[usable] for column in columns]
         size = rows if usable is None else int(usable.sum())
         box = tuple(range(int(c.min()), int(c.max()) + 1) if size else range(1) for c in kept)
+        self.extents = box
         volume = prod(extent.stop - extent.start for extent in box)
         self.box = box if volume <= 8 * size + 2**16 and len(box) <= _MAX_DIMENSIONS else None
         self._numberings = [(Numbering(), Numbering()) for _ in columns if self.box is None]

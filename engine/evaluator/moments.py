@@ -137,7 +137,7 @@ def _to_features(
 
 
 def _expansion(evaluation: Evaluation, starts: Ints) -> csr_array:
-    """A dependency found further up the tree may determine the determinant of an earlier one."""
+    """A later dependency may determine the determinant of an earlier one."""
     size = int(starts[-1])
     expansion = _identity(size)
     for dependency in evaluation.dependencies:

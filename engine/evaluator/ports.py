@@ -18,6 +18,7 @@ from joinfit.sql._numbering import Numbering
 from joinfit.sql.arrays import number_array, text_array
 from joinfit.sql.statement import Binary
 
+_PAGED_CELLS = 1 << 19
 _MANY_CLASSES = 1 << 20
 _SUMMED_LEVELS = 16  # a category with no more than these may be summed, a column for each
 
@@ -43,6 +44,7 @@ class Upload:
         }
         one_hot = [name for name, (_, block) in self._placed.items() if isinstance(block, OneHot)]
         as_array = all(key.carrier != "text" for key in self._keys)
+        box, page_bits = self._array_index() if as_array else (None, 0)
         self.port = views.Port(
             message.node.name,
             tuple(key.name for key in self._keys),
@@ -54,7 +56,8 @@ class Upload:
             cells=1 if message.cell is None else len(compact(message.cell, CELLS)[1]),
             padding=int(message.first_entry[-1]),
             outer=message.node.outer,
-            box=message.index.box if as_array else None,
+            box=box,
+            page_bits=page_bits,
         )
         self.blocks = [self._facts(block) for _, block in self._placed.values()]
 
@@ -63,6 +66,10 @@ class Upload:
         match parameter.holds:
             case "values":
                 return number_array(self._values(parameter.layout).ravel(), "float8")
+            case "directory":
+                return number_array(self._pages[0], "int4")
+            case "index" if self.port.page_bits:
+                return number_array((message.first_entry * stride).take(self._pages[1]), "int4")
             case "index":
                 box = self.port.box or ()
                 places = (message.first_entry * stride).take(message.index.table[:-1])
@@ -86,6 +93,30 @@ class Upload:
         """A block that a view summed."""
         _, own = self._placed[block.name]
         return Dense(own.name, own.space, own.positions, means)
+
+    def _array_index(self) -> tuple[tuple[range, ...] | None, int]:
+        """The box of the keys, if it is dense or can be made so by pages; and the pages' bits."""
+        index = self.message.index
+        if index.box is not None or len(self._keys) > 1:
+            return index.box, 0
+        [extent] = index.extents
+        extent = range(0 if 0 <= extent.start < extent.stop / 2 else extent.start, extent.stop)
+        span = extent.stop - extent.start
+        bits = max((span // index.count).bit_length() // 2, 1)
+        return ((extent,), bits) if index.count << bits <= _PAGED_CELLS else (None, 0)
+
+    @cached_property
+    def _pages(self) -> tuple[Ints, Ints]:
+        """Where each page starts, and the pages' key numbers. The first page is the empty one."""
+        assert self.port.box is not None
+        [extent], bits = self.port.box, self.port.page_bits
+        offsets = self.message.key_columns[0].data.take(self._row_of_key) - extent.start
+        directory = np.zeros(((len(extent) - 1) >> bits) + 1, np.int64)
+        pages, used = compact(offsets >> bits, len(directory))
+        directory[used] = np.arange(1, len(used) + 1) << bits
+        numbers = np.full((len(used) + 1) << bits, -1)
+        numbers[((pages + 1) << bits) + (offsets & (1 << bits) - 1)] = np.arange(len(offsets))
+        return directory, numbers
 
     def _values(self, layout: Layout) -> Floats:
         columns: list[Floats | Ints] = []

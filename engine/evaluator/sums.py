@@ -118,6 +118,7 @@ def _planned(
         columns,
         features,
         split,
+        job.options["execution"],
         job.memory_limit,
         attempt.caution,
         attempt.failure,

@@ -35,7 +35,8 @@ class Totals:
             rows, columns = np.nonzero(product)
             values = product[rows, columns]
         else:
-            (rows, columns), values = product.coords, product.data
+            rows, columns = (each.astype(np.int64) for each in product.coords)
+            values = product.data
         share = 0.5 if u is v else 1.0
         self.add(cell, u.space, v.space, (u.positions[rows], v.positions[columns], values * share))
 

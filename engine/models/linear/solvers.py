@@ -85,7 +85,7 @@ class Ridge:
         matrix, target = moments + penalty * metric, system.target[system.free]
         scale = 1 / np.sqrt(matrix.diagonal().astype(np.float64))
         balanced = matrix.astype(np.float64) * scale * scale[:, None]
-        noise = _EPSILON * min(max(len(scale), 4 * np.sqrt(system.rows)), 2000)
+        noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
         solve, null = _factorised(balanced, noise)
         reduced = np.zeros_like(target)
         for _ in range(3):  # refinement, in the precision that the system was formed in
