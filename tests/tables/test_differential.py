@@ -1,0 +1,166 @@
+"""Random queries over random schemas: both placements give the sums of the materialised join.
+
+JOINFIT_CASES sets the number of queries, and JOINFIT_SEED draws others.
+"""
+
+import os
+from contextlib import contextmanager
+from random import Random
+
+import numpy as np
+import psycopg
+import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from joinfit.engine.evaluator import crossing, dependencies, messages, ports, totals
+from joinfit.errors import QueryError
+from joinfit.planner import choose_views, cost, passes, profile, projection, reduce
+from joinfit.planner.split import HELD_OUT
+from joinfit.sql import packing
+from tests.tables.random_queries import random_case
+from tests.tables.random_schemas import random_schema
+from tests.tables.reference import Join, assert_moments, assert_same_sums, moments_of
+
+CASES = int(os.environ.get("JOINFIT_CASES", 240))
+SEED = int(os.environ.get("JOINFIT_SEED", 0))
+QUERIES_PER_SCHEMA = 8
+LARGEST_JOIN = 20_000
+
+# Values that send small tables down the routes that large ones take.
+THRESHOLDS = {
+    (passes, "_SHARED_PAGES"): [0],
+    (passes, "_MAX_BLOCK_PAGES"): [1, 3],
+    (reduce, "_SMALL_JOIN"): [0],
+    (reduce, "_WORTH_IT"): [1.0],
+    (packing, "_BLOCK_VALUES"): [16, 200],
+    (profile, "SAMPLE_PAGES"): [2],
+    (projection, "MAX_SUMMED_TOGETHER"): [2, 3],
+    (choose_views, "_EFFORT"): [choose_views._EFFORT * 30],
+    (crossing, "_SPARSE_WORK"): [0, 10**6],
+    (dependencies, "_FIRST_LOOK"): [2],
+    (messages, "_DENSE_LEVELS"): [0, 100],
+    (ports, "_SUMMED_LEVELS"): [0, 100],
+    (totals, "_PENDING"): [4],
+}
+COSTS = [
+    name
+    for name, value in vars(cost).items()
+    if name.isupper() and type(value) is int and not name.lstrip("_").startswith(("MAX", "WORK"))
+]
+
+
+def test_sums_equal_those_of_the_materialised_join(pg, session):
+    @seed(SEED)
+    @settings(
+        max_examples=max(CASES // QUERIES_PER_SCHEMA, 1),
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.integers(0, 2**64))
+    def check_schema(number):
+        schema = load_schema(pg, number)
+        for query in range(QUERIES_PER_SCHEMA):
+            check_case(pg, session, schema, Random(f"{number} {query}"))
+
+    check_schema()
+
+
+def load_schema(pg, number):
+    schema = random_schema(Random(number))
+    pg.execute("SET jit = off; DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    pg.execute(schema.script.encode())
+    return schema
+
+
+def check_case(pg, session, schema, rng):
+    case = drawn_case(pg, schema, rng)
+    options = {"categorical": case.categorical}
+    with random_thresholds(rng) as thresholds:
+        try:
+            try:
+                join = Join.of(pg, case.query, **options)
+            except psycopg.DataError:
+                assert case.fallible
+                for execution in ("database", "client"):
+                    with pytest.raises(QueryError, match="zero"):
+                        moments_of(session, case.query, execution=execution, **options)
+                return
+            options |= random_split(rng, join)
+            results = []
+            for execution in ("database", "client"):
+                moments, plan = moments_of(session, case.query, execution=execution, **options)
+                # A flat query gives the right sums too, and would hide a fault in the planner.
+                assert "SQL failed" not in plan, plan
+                assert case.fallible or not ("they fail" in plan or "first cut" in plan), plan
+                assert_moments(moments, join)
+                check_parts(moments, join, options)
+                results.append(moments)
+            assert_same_parts(*results)
+        except BaseException as error:
+            error.add_note(f"{schema.script}\n\n{case.query};\n\n{options}\n{thresholds}")
+            raise
+
+
+def drawn_case(pg, schema, rng):
+    """The next query whose join is small enough to be materialised, and is seldom empty."""
+    while True:
+        case = random_case(rng, schema)
+        count = f"SELECT count(*) FROM (SELECT FROM ({case.query}) q LIMIT {LARGEST_JOIN}) q"
+        try:
+            [(rows,)] = pg.execute(count.encode())
+        except psycopg.DataError:
+            return case
+        if rows < LARGEST_JOIN and rng.random() < (rows + 1) / 12:
+            return case
+
+
+@contextmanager
+def random_thresholds(rng):
+    share = rng.choice([0, 0.3, 0.7])
+    chosen = {where: rng.choice(own) for where, own in THRESHOLDS.items() if rng.random() < share}
+    for name in COSTS * (rng.random() < 0.7):
+        chosen[cost, name] = getattr(cost, name) * 10 ** rng.randint(-5, 3)
+    with pytest.MonkeyPatch.context() as patch:
+        for (module, name), value in chosen.items():
+            patch.setattr(module, name, value)
+        yield {name: value for (_, name), value in chosen.items()}
+
+
+def random_split(rng, join):
+    penalty = {"l2_reg": rng.choice([None, 0.1])}  # with none given, the rows are cut into folds
+    kind = rng.choice(["none", "none", "hashed", "hashed", "grouped", "ordered"])
+    if kind == "none":
+        return {"l2_reg": 0.1, "eval_fraction": 0}
+    if kind == "grouped" and join.categories:
+        return penalty | {"eval_fraction": 0.4, "split_by": [rng.choice(list(join.categories))]}
+    small = [name for name, values in join.numbers.items() if (np.abs(values) < 1e6).any()]
+    if kind == "ordered" and small:
+        return penalty | {"split_column": rng.choice(small), "eval_from": rng.randint(0, 6)}
+    return penalty | {"eval_fraction": rng.choice([0, 0.3]), "seed": rng.randrange(9)}
+
+
+def check_parts(moments, join, options):
+    if "split_column" in options:
+        later = join.where(join.numbers[options["split_column"]] >= options["eval_from"])
+        held_out = moments.over({HELD_OUT} & moments.parts.keys()).toarray()
+        assert_same_sums(held_out, later.sigma(moments), join.sigma(moments))
+    if "split_by" in options and moments.parts:
+        place = [feature.column for feature in moments.features.categories]
+        place = place.index(*options["split_by"])
+        levels = slice(*moments.offsets[place : place + 2])
+        parts_of_level = sum(part.diagonal()[levels] > 0.5 for part in moments.parts.values())
+        assert (parts_of_level == 1).all(), "a group is in several parts"
+
+
+def assert_same_parts(first, second):
+    assert first.levels == second.levels
+    assert first.parts.keys() == second.parts.keys()
+    change = np.eye(first.size)  # to the first's shifts
+    for slot, moved in enumerate(second.shifts - first.shifts):
+        change[1 + 2 * slot, [0, 2 + 2 * slot]] = moved, -moved
+    whole = first.over(first.parts).toarray()
+    for part, sums in first.parts.items():
+        assert_same_sums(change @ second.parts[part] @ change.T, sums.toarray(), whole)
