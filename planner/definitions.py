@@ -159,7 +159,11 @@ class Definitions:
 
     def _transparent(self, table: Table, view: Names) -> bool:
         """Whether this role sees the same rows in a view's definition as in the view."""
-        if table.barrier or not all(name in self.catalog.tables for name in _outside(view)):
+        if (
+            table.barrier
+            or not table.readable
+            or not all(name in self.catalog.tables for name in _outside(view))
+        ):
             return False
         return table.own_rights or all(
             each.readable and not (each.row_security or each.remote) for each in self._read_by(view)

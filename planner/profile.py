@@ -50,7 +50,10 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         }
         profile.with_nulls = {s for s, null in zip(node.numbers, nulls, strict=True) if null}
         for text, (seen, once, twice, sightings) in zip(_grouped(node), counts, strict=True):
-            unseen = 0 if whole else once * (once - 1) / (2 * (twice + 1))  # Chao's estimator
+            # Chao and Lin's estimator, for a sample that holds this share of a value's pages.
+            share = (_percent(node) or 100) / 100 / (1 if sightings < size / 2 else _thinning(node))
+            share = min(share, 0.99) if size < 2 * SAMPLE_ROWS else size / profile.rows / 2
+            unseen = 0 if whole else once**2 / (2 * twice + once * share / (1 - share) + 1)
             profile.distinct[text] = max(min(seen + unseen, profile.rows), 1)
             if sightings <= min(1.5 * pages, size / 4):
                 profile.clustered.add(text)

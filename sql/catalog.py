@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-from joinfit.sql.describe import Column, describe
+from joinfit.sql.describe import Column, describe, no_rows
 from joinfit.sql.quoting import literal
 from joinfit.sql.snapshot import Snapshot
 from joinfit.sql.statement import Row
@@ -75,9 +75,9 @@ class Catalog:
             for i in range(len(texts))
         )
         values = ", ".join(f"({text})::text AS t{i}" for i, text in enumerate(texts))
+        empty = no_rows(f"SELECT {values} FROM {from_clause}")
         [row] = self._snapshot.rows(
-            f"SELECT {tests} FROM (SELECT) one"
-            f" LEFT JOIN (SELECT {values} FROM {from_clause} LIMIT 0) q ON true"
+            f"SELECT {tests} FROM (SELECT) one LEFT JOIN ({empty} OFFSET 0) q ON true"
         )
         return list(row)
 

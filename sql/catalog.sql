@@ -31,7 +31,11 @@ SELECT json_build_object(
         WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
           AND i.indpred IS NULL AND i.indexprs IS NULL)))
     FROM unnest({tables}::text[]) wanted (name)
-    JOIN pg_class c ON c.oid = to_regclass(wanted.name),
+    -- A view may read a schema in which this role may not even look a name up.
+    JOIN pg_class c ON c.oid = CASE
+      WHEN has_schema_privilege(to_regnamespace(quote_ident(
+             (parse_ident(wanted.name))[cardinality(parse_ident(wanted.name)) - 1])), 'USAGE') IS NOT false
+      THEN to_regclass(wanted.name) END,
     LATERAL (
       SELECT coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_barrier'), false),
              coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_invoker'), false)
@@ -45,8 +49,11 @@ SELECT json_build_object(
              -- Neither a foreign table nor an inheriting one is bound by its declared constraints.
              NOT bool_or(relkind = 'f') AND (c.relkind = 'p' OR count(*) = 1) AS constrained
       FROM family, LATERAL (
-        SELECT relkind, relpersistence,
-               coalesce(pg_relation_size(oid), 0) / current_setting('block_size')::int AS pages
+        SELECT relkind, relpersistence, CASE
+          -- Asking for a file's size waits for a lock, and the query may well prune that partition.
+          WHEN oid <> c.oid AND oid IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')
+          THEN relpages ELSE coalesce(pg_relation_size(oid), 0) / current_setting('block_size')::int
+          END AS pages
         FROM pg_class WHERE oid = family.oid OFFSET 0) member) files),
   'functions', (
     SELECT json_object_agg(name, facts) FROM (

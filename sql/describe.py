@@ -23,10 +23,14 @@ class Column:
     attnum: int
 
 
+def no_rows(query: str) -> str:
+    """A query with the same columns, which PostgreSQL checks but does not even plan."""
+    return f"SELECT * FROM (SELECT * FROM (\n{query}\n) q OFFSET 0) q WHERE false"
+
+
 def describe(snapshot: Snapshot, query: str) -> list[Column]:
     """The columns of `query`. An invalid query raises the server's own error."""
-    probe = f"SELECT * FROM (\n{query}\n) q LIMIT 0"
-    result = snapshot.connection.execute(probe.encode()).pgresult
+    result = snapshot.connection.execute(no_rows(query).encode()).pgresult
     assert result is not None
     oids = [result.ftype(i) for i in range(result.nfields)]
     types = {oid: names for oid, *names in snapshot.rows(_TYPES % ",".join(map(str, oids)))}

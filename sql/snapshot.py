@@ -145,7 +145,7 @@ def _cancelled_at(deadline: float | None, snapshot: Snapshot) -> Iterator[None]:
     watcher.start()
     try:
         yield
-    except psycopg.Error as error:
+    except (psycopg.Error, QueryError) as error:
         if error.sqlstate == _CANCELLED and time.monotonic() >= deadline:
             raise Timeout("the job ran past its timeout while PostgreSQL was reading") from None
         raise

@@ -78,7 +78,8 @@ def gather(
         slots += evaluation.monomials.slots.values() if evaluation.monomials else ()
         extra = value_position(max(count, max(slots) + 1)) - head
         offsets = {NUMBERS: 0} | {f: int(start) + extra for f, start in enumerate(starts)}
-        own = _to_features(evaluation, shifts, head, extra, size)
+        own = _to_features(evaluation, head, extra, size)
+        moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts
         expansion = _expansion(evaluation, starts)
         change = csr_array(expansion @ own)
         for cell in evaluation.totals.cells:
@@ -89,6 +90,8 @@ def gather(
             moments = csr_array(change @ sums @ change.T)
             if evaluation.monomials:
                 lost = max(lost, _cancellation(own[:head], sums, moments))
+            if moves.any():
+                moments = _shifted(moments, moves)
             part = part_of(cell)
             parts[part] = parts[part] + moments if part in parts else moments
 
@@ -112,24 +115,34 @@ def _identity(size: int) -> csr_array:
     return csr_array(eye_array(size, format="csr"))
 
 
-def _to_features(
-    evaluation: Evaluation, shifts: Floats, head: int, extra: int, size: int
-) -> csr_array:
-    """From a tree's own slots and shifts to the query's."""
+def _to_features(evaluation: Evaluation, head: int, extra: int, size: int) -> csr_array:
+    """From a tree's own slots, in which a feature may be a sum of monomials, to the query's."""
     combinations = evaluation.monomials.combinations if evaluation.monomials else {}
-    entries: list[tuple[int, int, float]] = [(CONSTANT, CONSTANT, 1.0)]
-    for slot, shift in enumerate(shifts):
+    entries = [(i, j, c) for i in range(head) for j, c in combinations.get(i, {i: 1.0}).items()]
+    return _with_identity(entries, head, extra, size)
+
+
+def _shifted(moments: csr_array, moves: Floats) -> csr_array:
+    """With `moves` added to the numbers that are present.
+
+    Presence is formed first, as its counts subtract exactly and their multiples would not.
+    """
+    head, size = value_position(len(moves)), moments.shape[0]
+    flip, move = [(CONSTANT, CONSTANT, 1.0)], [(i, i, 1.0) for i in range(head)]
+    for slot, amount in enumerate(moves.tolist()):
         value, missing = value_position(slot), missing_position(slot)
-        absent = combinations.get(missing, {missing: 1.0})
-        entries += [(missing, column, c) for column, c in absent.items()]
-        entries += [
-            (value, column, c) for column, c in combinations.get(value, {value: 1.0}).items()
-        ]
-        if moved := evaluation.shifts.get(slot, 0.0) - shift:
-            entries += [
-                (value, CONSTANT, moved),
-                *((value, j, -moved * c) for j, c in absent.items()),
-            ]
+        flip += [(value, value, 1.0), (missing, CONSTANT, 1.0), (missing, missing, -1.0)]
+        move.append((value, missing, amount))
+    for entries in (flip, move, flip):
+        change = _with_identity(entries, head, 0, size)
+        moments = csr_array(change @ moments @ change.T)
+    return moments
+
+
+def _with_identity(
+    entries: Sequence[tuple[int, int, float]], head: int, extra: int, size: int
+) -> csr_array:
+    """A map with these entries in its first rows, which leaves the levels as they are."""
     rows, columns, values = map(np.array, zip(*entries, strict=True))
     tail = np.arange(head, size)
     places = (np.append(rows, tail), np.append(columns, tail + extra))

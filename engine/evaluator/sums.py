@@ -1,15 +1,14 @@
 """The sums of products of features over a query's rows: what one-round models are fitted to."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.evaluator.evaluation import Evaluation, Setting
 from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
@@ -133,7 +132,7 @@ def _planned(
                 trees = plan(task, catalog)
                 for tree in trees:
                     _check_size(tree, features, job.memory_limit)
-            with _one_blas_thread(trees):
+            with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
                 with job.stage("read dimensions"):
                     evaluations = [Evaluation(tree, setting, attempt.shifts) for tree in trees]
                 yield evaluations, setting
@@ -141,15 +140,6 @@ def _planned(
         if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):
             raise
         raise _PlanFailed(error) from None
-
-
-def _one_blas_thread(trees: Sequence[Tree]) -> AbstractContextManager[object]:
-    """Our own threads share the cores with the server, and idle BLAS threads would spin on them."""
-    small = all(node.rows < _SMALL for tree in trees for node in tree.root.walk())
-    return nullcontext() if small else _thread_pools().limit(limits=1, user_api="blas")
-
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def _check_size(tree: Tree, features: Features, memory_limit: int) -> None:

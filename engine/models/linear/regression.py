@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator import sums
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.evaluator.moments import Moments
@@ -41,7 +42,7 @@ class LinearRegression(Model):
     def train(cls, job: Job) -> Record:
         moments, plan = sums.sums(job, partial(table.choose, job))
         options = job.options
-        with job.stage("solve"):
+        with job.stage("solve"), one_blas_thread(moments.size > 100):
             training, held_out = table.training_parts(job, moments)
             design_of = partial(
                 Design,

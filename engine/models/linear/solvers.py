@@ -19,7 +19,7 @@ Solve = Callable[[Floats], Floats]
 
 _DIRECT = 400  # unknowns
 _DIRECT_UNPENALISED = 2500
-_DENSE_CORE = 1200
+_DENSE_CORE = 300
 _ITERATIONS = 20_000
 _EPSILON = float(np.finfo(np.float64).eps)
 _TRUSTED = 1e4  # times the rounding error: the least that an eigenvalue must be, unless it is 0
@@ -146,7 +146,7 @@ def _preconditioner(matrix: csr_array, categories: Ints) -> Solve:
     largest = spans.pop() if spans else np.empty(0, np.int64)
     core = np.arange(categories[0])
     for span in spans:
-        if len(core) + len(span) <= _DENSE_CORE:
+        if len(core) + len(span) <= categories[0] + _DENSE_CORE:
             core = np.append(core, span)
     if not len(core):
         return lambda residual: residual
