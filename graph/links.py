@@ -23,7 +23,7 @@ class LinkScorer(NamedTuple):
     priors: Floats
 
     def of_pairs(self, pairs: Ints) -> Floats:
-        dots: Floats = np.empty(len(pairs), np.float32)
+        dots = np.empty(len(pairs), np.float32)
         _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
         dots += self.priors[pairs].sum(axis=1)
         return dots
@@ -41,7 +41,7 @@ class LinkScorer(NamedTuple):
 def link_priors(graph: Graph, power: float) -> Floats:
     strengths = graph.undirected.strengths
     floor = strengths[strengths > 0].min() / 2
-    return (power * np.log(np.maximum(strengths, floor) / strengths.mean())).astype(np.float32)
+    return np.asarray(power * np.log(np.maximum(strengths, floor) / strengths.mean()), np.float32)
 
 
 def row_lengths(vectors: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +59,7 @@ class IdField(NamedTuple):
         if self.as_integers:
             ids = np.frombuffer(block, INTEGERS[self.column.type_name])
             return self.numbering.number_integers(ids.astype(np.int64))
-        return self.numbering.number_texts(block + b"\0", count)
+        return self.numbering.number_texts(np.frombuffer(block + b"\0", np.uint8), count)
 
 
 class Block(NamedTuple):
@@ -73,8 +73,7 @@ def read_blocks(
 ) -> Generator[Block]:
     """The rows of `source`, evaluated once. Close this if it is not read to its end."""
     snapshot.rows(_SETTINGS)
-    rows = cast(Generator[tuple[Any, ...]], snapshot.stream(blocks_sql(source, ids, numbers)))
-    with closing(rows):
+    with closing(snapshot.stream(blocks_sql(source, ids, numbers))) as rows:
         for total, count, *packed in rows:
             blocks = [block or b"" for block in packed]
             yield Block(
