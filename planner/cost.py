@@ -13,7 +13,7 @@ _SCAN = 35
 _ARRAY_LOOKUP, _HASH_LOOKUP = 15, 100
 _GROUPING, _GROUP_COLUMN = 35, 6
 _SUM, _PRODUCT = 6, 2
-_MISSES = 8 / 2**20  # for each byte of a table that is read at random, up to a limit
+_MISSES = 16 / 2**20  # for each byte of a table that is read at random, up to a limit
 _SPILL = 400
 _READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 35, 65, 60, 3
 
@@ -59,7 +59,7 @@ def cost_of(view: View, problem: Problem) -> float:
     if columns:
         state = groups * (100 + 16 * aggregates)
         per_row += _GROUPING + _GROUP_COLUMN * columns + _SPILL * (state > 2 * WORK_MEM)
-        per_row += _misses(state, view.fields, problem, 200 + 18 * aggregates)
+        per_row += _misses(state, view.fields, problem, 200 + 8 * aggregates)
     per_row += _SUM * aggregates + _PRODUCT * (aggregates - len(view.sums)) * bool(view.products)
     results = groups * (_GROUP + _RESULT_VALUE * (aggregates + columns))
     # A view with nearly a group for each row is those rows in all but name.

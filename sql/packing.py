@@ -24,6 +24,9 @@ class Field:
     nullable: bool = True
 
 
+ROW_NUMBER = Field("row_number", "int8", nullable=False)
+
+
 class Values(NamedTuple):
     """One field of a block.
 
@@ -57,7 +60,11 @@ class Packing:
         return max(_BLOCK_VALUES // max(len(self.fields), 4), 1024)
 
     def select(self, query: str, block_rows: int | None = None) -> str:
-        """Rows of (number, count, data): one row, or one for every `block_rows` of `query`."""
+        """Rows of (number, count, data): one row, or one for every `block_rows` of `query`.
+
+        Neither the blocks nor the rows in one are in any sure order. With `block_rows`, the field
+        ROW_NUMBER gives it.
+        """
         parts = [_word(*word) for word in self._words] + [_flags(f) for f in self._flagged]
         packed = f"count(*), ARRAY[{', '.join(parts)}]::bytea[]"
         if block_rows is None:

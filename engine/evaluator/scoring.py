@@ -12,7 +12,7 @@ from joinfit.planner.features import Feature, Features, not_finite, number_value
 from joinfit.planner.text import Text
 from joinfit.planner.values import as_level
 from joinfit.sql.describe import describe
-from joinfit.sql.packing import Field, Packing
+from joinfit.sql.packing import ROW_NUMBER, Field, Packing
 from joinfit.sql.snapshot import Snapshot
 
 
@@ -34,7 +34,8 @@ def scores(
         found = {column.name: (Text.of(f"q.c{i}"), column) for i, column in enumerate(columns)}
         values = [number_value(feature, *found[feature.column]) for feature in numbers]
         values += [as_level(*found[feature.column]) for feature in categories]
-        packing = Packing([Field(f"v{i}", value.carrier) for i, value in enumerate(values)])
+        wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
+        packing = Packing([*wanted, ROW_NUMBER])
         items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
         names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
         rows = f"SELECT {items} FROM (\n{job.query}\n) q {names}"
@@ -42,7 +43,7 @@ def scores(
         blocks = {}
         for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):
             unpacked = packing.unpack(data)
-            fields = (unpacked[field.name] for field in packing.fields)
+            fields = (unpacked[field.name] for field in wanted)
             matrix = np.empty((size, len(numbers)), order="F")
             for i, (feature, (column, nulls)) in enumerate(zip(numbers, fields, strict=False)):
                 if np.isinf(column).any():
@@ -53,7 +54,10 @@ def scores(
                 levels = Levels(boolean=found[feature.column][1].type_name == "bool")
                 codes = levels.codes(field, size)
                 coded.append((levels.labels(np.arange(levels.count)), codes))
-            blocks[number] = score(Batch(matrix, coded))
+            block = blocks[number] = np.empty(size)
+            block[(unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows] = score(
+                Batch(matrix, coded)
+            )
         return np.concatenate([np.empty(0), *(blocks[number] for number in sorted(blocks))])
 
     return job.read(read)

@@ -1,0 +1,10 @@
+import numpy as np
+
+
+def test_predictions_keep_the_order_when_the_server_sorts_on_disk(db):
+    """Packing groups rows into blocks, and a merge of sorted runs does not keep ties in order."""
+    line = "SELECT x, 2 * x AS y FROM generate_series(1, 10) x"
+    model = db.train(None, line, model_type="linear_reg", label="y", l2_reg=0)
+    db.execute("SET enable_hashagg = off; SET work_mem = '64kB'")
+    predictions = model.predict("SELECT x FROM generate_series(1, 300000) x ORDER BY x DESC")
+    np.testing.assert_allclose(predictions, 2.0 * np.arange(300000, 0, -1), rtol=1e-9)
