@@ -9,7 +9,8 @@ from joinfit.graph.random cimport mix
 
 cdef extern from "simd.h" nogil:
     void simd_take_rows(const float*, int64_t, const int32_t*, int64_t, float*)
-    void simd_sum_rows(const float*, int64_t, const int64_t*, const int32_t*, const float*, int64_t, float*)
+    void simd_sum_rows(const float*, int64_t, const int64_t*, const int32_t*, const float*,
+                       int64_t, float*)
     void simd_pair_dots(const float*, int64_t, const int32_t*, int64_t, float*)
     void simd_apply_rows(float*, int64_t, const int32_t*, int64_t, const float*, float*, float)
 
@@ -34,7 +35,8 @@ def pair_dots(const float[:, ::1] vectors, const int32_t[::1] ends, float[::1] o
               Py_ssize_t start, Py_ssize_t stop):
     check_range(ends[2 * start : 2 * stop], vectors.shape[0])
     with nogil:
-        simd_pair_dots(&vectors[0, 0], vectors.shape[1], &ends[2 * start], stop - start, &out[start])
+        simd_pair_dots(&vectors[0, 0], vectors.shape[1], &ends[2 * start], stop - start,
+                       &out[start])
 
 
 def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1] gradients,
@@ -47,7 +49,7 @@ def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1]
 
 
 def group(const int32_t[::1] keys, Py_ssize_t size):
-    """A stable counting sort of keys below `size`: each key's offset, and the positions in order."""
+    """A stable counting sort of keys below `size`: each key's offset, and the sorted positions."""
     check_range(keys, size)
     cdef int64_t[::1] offsets = np.zeros(size + 2, np.int64)
     cdef int32_t[::1] order = np.empty(keys.shape[0], np.int32)

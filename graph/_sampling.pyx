@@ -101,7 +101,7 @@ cdef class Drawer:
         self.method, self.starts, self.length, self.window = method, starts, length, window
         self.probability, self.edge_weight = probability, edge_weight
         self.back, self.outward, self.second_order = 1 / p, 1 / q, p != 1 or q != 1
-        self.places = np.full(2 * self.size, -1, np.int32).view([("in_batch", "i4"), ("in_set", "i4")])
+        self.places = np.full(self.size, -1, [("in_batch", np.int32), ("in_set", np.int32)])
         self.vertices = np.empty(self.size, np.int32)
         self.draws = np.empty(self.size, np.int32)
         self.members = np.empty(self.size, np.int32)
@@ -183,8 +183,10 @@ cdef class Drawer:
         return 0
 
     cdef inline int add_induced(self, int32_t u, int64_t at) except -1 nogil:
-        cdef double weight = self.weights[at] if self.weighted else 1
-        return self.add_edge(u, self.indices[at], self.edge_weight * weight)
+        return self.add_edge(u, self.indices[at], self.edge_weight * self.weight(at))
+
+    cdef inline double weight(self, int64_t at) noexcept nogil:
+        return self.weights[at] if self.weighted else 1
 
     cdef int draw_edges(self) except -1 nogil:
         cdef int32_t u
@@ -201,7 +203,10 @@ cdef class Drawer:
         for i in range(1, self.length):
             if self.indptr[u] == self.indptr[u + 1]:
                 return i
-            u = self.biased_neighbour(self.walk[i - 2], u) if self.second_order and i > 1 else self.neighbour(u)
+            if self.second_order and i > 1:
+                u = self.biased_neighbour(self.walk[i - 2], u)
+            else:
+                u = self.neighbour(u)
             self.walk[i] = u
         return self.length
 
@@ -235,7 +240,7 @@ cdef class Drawer:
             if uniform(&self.state) * ceiling < self.bias(previous, v):
                 return v
         for at in range(self.indptr[u], self.indptr[u + 1]):
-            mass = self.bias(previous, self.indices[at]) * (self.weights[at] if self.weighted else 1)
+            mass = self.bias(previous, self.indices[at]) * self.weight(at)
             total += mass
             if uniform(&self.state) * total < mass:
                 v = self.indices[at]
@@ -271,7 +276,10 @@ cdef class Drawer:
         for i in range(self.member_count):
             u = self.members[i]
             for _ in range(self.negative_samples):
-                v = self.far_noise.draw(&self.state) if u < self.split else self.noise.draw(&self.state)
+                if u < self.split:
+                    v = self.far_noise.draw(&self.state)
+                else:
+                    v = self.noise.draw(&self.state)
                 if not (self.check_negatives and self.has_edge(u, v)):
                     self.add_edge(u, v, -1)
         return 0
@@ -336,7 +344,9 @@ cdef class Drawer:
         return first_at_least(&self.indices[0], self.indptr[u], self.indptr[u + 1], v)
 
 
-cdef inline int64_t first_at_least(const int32_t* values, int64_t at, int64_t stop, int32_t v) noexcept nogil:
+cdef inline int64_t first_at_least(
+    const int32_t* values, int64_t at, int64_t stop, int32_t v
+) noexcept nogil:
     """A binary search with no branch on the data."""
     cdef int64_t count = stop - at, half
     if count == 0:
