@@ -58,11 +58,13 @@ def test_citext_keys_match_in_any_case(pg, exact):
 
 
 def test_keys_match_by_their_collation(pg, exact):
-    if not pg.execute("SELECT FROM pg_collation WHERE collprovider = 'i'").rowcount:
+    try:
+        pg.execute(
+            "CREATE COLLATION loose"
+            " (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+        )
+    except psycopg.NotSupportedError:
         pytest.skip("this build of PostgreSQL has no ICU")
-    pg.execute(
-        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
-    )
     two_tables(pg, "text COLLATE loose", ["Ab", "é", "ab"], "text", ["aB", "AB", "e"])
     exact(JOINED)
     exact("SELECT y, k FROM f")

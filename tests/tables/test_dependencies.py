@@ -27,8 +27,7 @@ def test_the_model_equals_the_one_without_them(pg, db, l2_reg, fit_intercept, ex
 
 
 def test_explain_lists_a_chain(db):
-    either = ({"city -> country", f"{each} -> continent"} for each in ("city", "country"))
-    assert listed(db, CHAIN) in either
+    assert listed(db, CHAIN) == {"city -> country", "country -> continent"}
     assert listed(db, PLACES.format("country, continent", kind="")) == {"country -> continent"}
 
 

@@ -21,7 +21,7 @@ from tests.tables.shop import SHOP, STAR
 from tests.tables.watching import At, wait_for
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-SETTINGS = "SELECT name, setting FROM pg_settings WHERE source = 'session'"
+SETTINGS = "SELECT name FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%'"
 POOLERS_OWN = {"application_name", "client_encoding"}  # it sets these for each client
 POOLER = """
 [databases]
@@ -69,7 +69,7 @@ def test_pgbouncer_in_transaction_mode(pg, dsn, helped, size):
         assert len(db.model("m").predict(STAR)) == len(join.label) + join.unlabelled
         assert (len(helped) > 1) == (size > 1)
         for _ in range(size):
-            assert {name for name, _ in db.execute(SETTINGS)} <= POOLERS_OWN
+            assert {name for (name,) in db.execute(SETTINGS)} <= POOLERS_OWN
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,9 @@ THRESHOLDS = {
 COSTS = [
     name
     for name, value in vars(cost).items()
-    if name.isupper() and type(value) is int and not name.lstrip("_").startswith(("MAX", "WORK"))
+    if name.isupper()
+    and type(value) in (int, float)
+    and not name.lstrip("_").startswith(("MAX", "WORK"))
 ]
 
 
@@ -110,7 +112,11 @@ def drawn_case(pg, schema, rng):
         case = random_case(rng, schema)
         count = f"SELECT count(*) FROM (SELECT FROM ({case.query}) q LIMIT {LARGEST_JOIN}) q"
         try:
-            [(rows,)] = pg.execute(count.encode())
+            with pg.transaction():
+                pg.execute("SET LOCAL statement_timeout = '2s'")
+                [(rows,)] = pg.execute(count.encode())
+        except psycopg.errors.QueryCanceled:
+            continue
         except psycopg.DataError:
             return case
         if rows < LARGEST_JOIN and rng.random() < (rows + 1) / 12:
