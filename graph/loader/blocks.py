@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from joinfit.graph.adjacency import Ints
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column
+from joinfit.sql.packing import NULL_TEXT, Carrier, Field, Packing, Values
 from joinfit.sql.snapshot import Snapshot
 
-INTEGERS = {"int2": ">i2", "int4": ">i4", "int8": ">i8"}
-_BLOCK_BITS = 16
-_NUMBER = "CASE WHEN {0} IS NULL THEN 'NaN' ELSE least({0}, 'Infinity') END"
+INTEGERS: dict[str, Carrier] = {"int2": "int4", "int4": "int4", "int8": "int8"}
+_BLOCK_ROWS = 65_536  # at most, so that a block of long ids stays under a value's 1 GB
 
 # The server keeps the blocks in a hash table. With 512 MB it seldom spills them, which would more
 # than double the time. JIT, if the server uses it, saves a fifth of a large read. The other two
@@ -47,19 +47,32 @@ class IdField(NamedTuple):
     numbering: Numbering
     as_integers: bool
 
-    def packed(self) -> str:
-        name, kind = f"c{self.position}", self.column.type_name
-        if self.as_integers:
-            return f"string_agg({kind}send({name}), '')"
-        # concat prints any type as its output function does; a cast to text does not always.
-        text = name if kind in ("text", "varchar") else f"concat({name})"
-        return f"string_agg(textsend({text}), decode('00', 'hex'))"
+    @property
+    def field(self) -> Field:
+        carrier = INTEGERS[self.column.type_name] if self.as_integers else "text"
+        return Field(f"id{self.position}", carrier)
 
-    def unpack(self, block: bytes, count: int) -> Ints:
+    @property
+    def sql(self) -> str:
+        name = f"c{self.position}"
+        if self.as_integers or self.column.type_name in ("text", "varchar"):
+            return f"{name}::{self.field.carrier}"
+        # concat prints any type as its output function does; a cast to text does not always.
+        return f"CASE WHEN {name} IS NOT NULL THEN concat({name}) END"
+
+    def nulls(self, values: Values) -> NDArray[np.bool_] | None:
+        if self.as_integers or NULL_TEXT[0] not in values.data:
+            return values.nulls
+        return np.asarray(values.data[_text_offsets(values)[:-1]] == NULL_TEXT[0])
+
+    def numbers(self, values: Values, keep: NDArray[np.bool_]) -> Ints:
+        data, count = values.data, int(keep.sum())
+        if count < len(keep):
+            sizes = 1 if self.as_integers else np.diff(_text_offsets(values))
+            data = data[np.repeat(keep, sizes)]
         if self.as_integers:
-            ids = np.frombuffer(block, INTEGERS[self.column.type_name])
-            return self.numbering.number_integers(ids.astype(np.int64))
-        return self.numbering.number_texts(np.frombuffer(block + b"\0", np.uint8), count)
+            return self.numbering.number_integers(np.ascontiguousarray(data))
+        return self.numbering.number_texts(data, count)
 
 
 class Block(NamedTuple):
@@ -73,29 +86,31 @@ def read_blocks(
 ) -> Generator[Block]:
     """The rows of `source`, evaluated once. Close this if it is not read to its end."""
     snapshot.rows(_SETTINGS)
+    packing = _packing(ids, numbers)
     with closing(snapshot.stream(blocks_sql(source, ids, numbers))) as rows:
-        for total, count, *packed in rows:
-            blocks = [block or b"" for block in packed]
+        for _, count, packed in rows:
+            values, keep = packing.unpack(packed), np.ones(count, bool)
+            for each in ids:
+                if (nulls := each.nulls(values[each.field.name])) is not None:
+                    keep &= ~nulls
             yield Block(
-                [field.unpack(block, count) for field, block in zip(ids, blocks, strict=False)],
-                [np.frombuffer(block, ">f8").astype(np.float64) for block in blocks[len(ids) :]],
-                total - count,
+                [each.numbers(values[each.field.name], keep) for each in ids],
+                [values[f"number{i}"].data[keep] for i in numbers],
+                count - int(keep.sum()),
             )
 
 
 def blocks_sql(source: Source, ids: Sequence[IdField], numbers: Sequence[int] = ()) -> str:
-    positions = sorted({*(field.position for field in ids), *numbers})
-    present = " AND ".join(f"c{field.position} IS NOT NULL" for field in ids)
-    aggregates = [
-        "count(*)",
-        *(field.packed() for field in ids),
-        *(f"string_agg(float8send({_NUMBER.format(f'c{i}::float8')}), '')" for i in numbers),
-    ]
-    selected = "".join(f",\n       {each} FILTER (WHERE present)" for each in aggregates)
-    used = ", ".join(f"c{i}" for i in positions)
-    return (
-        f"SELECT count(*){selected}\n"
-        f"FROM (SELECT {used}, {present} AS present, row_number() OVER () AS n\n"
-        f"      FROM {source.relation()}) numbered\n"
-        f"GROUP BY n >> {_BLOCK_BITS}"
-    )
+    columns = [f"{each.sql} AS {each.field.name}" for each in ids]
+    columns += [f"c{i}::float8 AS number{i}" for i in numbers]
+    packing = _packing(ids, numbers)
+    query = f"SELECT {', '.join(columns)} FROM {source.relation()}"
+    return packing.select(query, min(packing.block_rows, _BLOCK_ROWS))
+
+
+def _packing(ids: Sequence[IdField], numbers: Sequence[int]) -> Packing:
+    return Packing([each.field for each in ids] + [Field(f"number{i}", "float8") for i in numbers])
+
+
+def _text_offsets(values: Values) -> NDArray[np.intp]:
+    return np.append(0, np.flatnonzero(values.data == 0) + 1)

@@ -97,6 +97,12 @@ def test_the_rule_for_awkward_rows(planted):
         assert words in said
 
 
+def test_null_ends_among_texts(planted):
+    model = quick(planted, values("('x', NULL, 1)", "('', 'é', 1)", "(NULL, 'y', 1)"), weight="w")
+    assert edges_of(model) == {("", "é"), ("é", "")}
+    assert model.record.counts["null_end_rows"] == 2
+
+
 def test_only_the_largest_component_on_request(planted):
     model = quick(planted, values("(1, 2, 0)", "(5, 6, 0)", "(7, 6, 0)"), largest_component=True)
     assert model.embeddings()[0].tolist() == [5, 6, 7]
