@@ -19,8 +19,6 @@ from joinfit.planner.values import Types, Value
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
-_BYTES_PER_VALUE = 32  # as read, as decoded, and in the message that is made of it
-
 
 @dataclass(frozen=True)
 class Request:
@@ -140,7 +138,7 @@ class _Builder:
             return True
         keys = node.key_list(variables)
         own = [condition for condition in node.conditions if condition.aliases <= node.aliases]
-        rows = Node(node.sources, own).select(keys).sql
+        rows = Node(node.sources, own, lookups=node.lookups).select(keys).sql
         places = ", ".join(str(i + 1) for i in range(len(variables)))
         query = f"SELECT NOT EXISTS ({rows} GROUP BY {places} HAVING count(*) > 1)"
         if query not in self._uniques:
@@ -179,15 +177,17 @@ class _Builder:
                     node.label = slot
 
     def _check_memory(self) -> None:
-        """A node below the root is held by the client, unless it is too large for that."""
-        budget = self._request.memory_limit / 2
-        below = [(node, parent) for parent in self._graph.nodes for node in parent.children]
-        sizes = [
-            node.rows
-            * _BYTES_PER_VALUE
-            * (1 + len(node.keys) + len(node.numbers) + len(node.categories))
-            for node, _ in below
-        ]
-        if sum(sizes) > budget:
-            node, parent = below[sizes.index(max(sizes))]
-            raise self._graph.merge([parent, node], f"{node.name} would not fit in memory_limit")
+        """A dimension is held by the client, unless it is too large for that.
+
+        Any other large node is grouped instead, as joining it would multiply its parent's rows.
+        """
+        below = {node: parent for parent in self._graph.nodes for node in parent.children}
+        excess = sum(node.bytes for node in below) - self._request.memory_limit / 2
+        for node in sorted(below, key=lambda node: -node.bytes):
+            if excess <= 0:
+                return
+            if node.is_summary or (node.key and not node.once and self._is_unique(node, node.key)):
+                reason = f"{node.name} would not fit in memory_limit"
+                raise self._graph.merge([below[node], node], reason)
+            node.oversized = True
+            excess -= node.bytes

@@ -8,6 +8,8 @@ from joinfit.planner.query import Source, all_of, from_clause
 from joinfit.planner.text import Stability, Text
 from joinfit.planner.values import Key, Value
 
+BYTES_PER_VALUE = 32  # in the client: as read, as decoded, and in the message that is made of it
+
 
 @dataclass(eq=False)
 class Node:
@@ -15,6 +17,7 @@ class Node:
     filters: list[Text] = field(default_factory=list)
     keys: dict[int, Key] = field(default_factory=dict)  # by join variable
     rows: float = 0.0  # as estimated
+    oversized: bool = False  # the client could not hold them
 
     # Of the padded side of a LEFT JOIN. Its `filters` apply after padding.
     anchor: "Node | None" = None  # the side that is kept
@@ -45,6 +48,17 @@ class Node:
     @property
     def outer(self) -> bool:
         return self.anchor is not None
+
+    @property
+    def is_summary(self) -> bool:
+        """Its rows are aggregates already."""
+        reasons = [source.reason for source in self.sources]
+        return reasons in (["it aggregates"], ["it has DISTINCT"])
+
+    @property
+    def bytes(self) -> float:
+        values = 1 + len(self.keys) + len(self.numbers) + len(self.categories)
+        return self.rows * values * BYTES_PER_VALUE
 
     @property
     def conditions(self) -> list[Text]:

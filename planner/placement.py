@@ -19,6 +19,8 @@ def below_root(
     projection: Projection, shifts: Mapping[int, float], execution: str, connections: int
 ) -> Pass:
     """A dimension is read as it is. Any other node is grouped by its keys and categories."""
+    if projection.node.oversized:
+        execution = "database"
     # The sums of products of a very wide node are more than its rows would be.
     if execution != "client" and not projection.profile.unique and len(projection.chunks) <= 1:
         view = passes.by_every_key(projection)

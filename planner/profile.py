@@ -33,9 +33,8 @@ class Profile:
 def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
     profiles, sampled = {}, []
     for node in root.walk():
-        summary = len(node.sources) == 1 and node.sources[0].is_summary
         profile = profiles[node] = Profile(node.rows)
-        profile.unique = node is not root and (summary or node.unique_on(node.key))
+        profile.unique = node is not root and (node.is_summary or node.unique_on(node.key))
         # A large dimension with a composite key may be worth reducing by a part of that.
         if not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
@@ -44,7 +43,7 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         profile = profiles[node]
         whole = size < 2 * SAMPLE_ROWS and _percent(node) is None and _thinning(node) == 1
         profile.rows = max(size if whole else node.rows, size, 1)
-        profile.unique = node is not root and bool(node.key) and not repeats
+        profile.unique = node is not root and bool(node.key) and not (repeats or node.oversized)
         profile.centres = {
             s: c for s, c in zip(node.numbers, centres, strict=True) if c is not None
         }

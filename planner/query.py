@@ -40,11 +40,6 @@ class Source:
         return frozenset(relation.alias for relation in self.relations)
 
     @property
-    def is_summary(self) -> bool:
-        """Its rows are aggregates already."""
-        return self.reason in ("it aggregates", "it has DISTINCT")
-
-    @property
     def stored(self) -> Table | None:
         """The table whose pages hold its rows, if it is no more than that."""
         table = self.relations[0].table

@@ -11,7 +11,7 @@ from psycopg.pq import TransactionStatus
 
 from joinfit.errors import Error, QueryError, Timeout
 from joinfit.sql.connection import Connection
-from joinfit.sql.crew import Crew
+from joinfit.sql.crew import Crew, Task
 from joinfit.sql.session import Session
 from joinfit.sql.statement import BEGIN, Reader, Row, Statement
 
@@ -54,7 +54,7 @@ class Snapshot:
         """The result a row at a time, for queries whose rows are packed blocks."""
         return self._leader.stream(Statement(sql))
 
-    def run(self, work: Sequence[tuple[Statement, Callable[[Row], None]]]) -> None:
+    def run(self, work: Sequence[Task]) -> None:
         """Run statements side by side. Each one's rows go to its callback, on any thread."""
         self._crew.run(work)
 

@@ -73,10 +73,7 @@ def gather(
     parts: dict[int, csr_array] = {}
     unlabelled, lost, expansion = 0.0, 0.0, _identity(size)
     for evaluation in evaluations:
-        # Factors and monomials have slots of their own, past the features'.
-        slots = [s for node in evaluation.projections for s in node.numbers]
-        slots += evaluation.monomials.slots.values() if evaluation.monomials else ()
-        extra = value_position(max(count, max(slots) + 1)) - head
+        extra = value_position(evaluation.slots) - head
         offsets = {NUMBERS: 0} | {f: int(start) + extra for f, start in enumerate(starts)}
         own = _to_features(evaluation, head, extra, size)
         moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts

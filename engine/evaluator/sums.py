@@ -10,9 +10,10 @@ import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
-from joinfit.engine.evaluator.evaluation import Evaluation, Setting
+from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
 from joinfit.engine.evaluator.moments import Moments, gather
+from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
 from joinfit.engine.job import Job
 from joinfit.errors import DataError, QueryError

@@ -1,0 +1,102 @@
+"""Streaming the root of a tree into the accumulator, as views or as rows."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator.accumulator import Accumulator, Share
+from joinfit.engine.evaluator.blocks import Block, Side
+from joinfit.engine.evaluator.messages import Message, join
+from joinfit.engine.evaluator.ports import Upload
+from joinfit.engine.evaluator.reading import Setting, task
+from joinfit.engine.evaluator.rows import Decoder, Rows, finite_sums
+from joinfit.planner.node import Node
+from joinfit.planner.passes import Pass
+from joinfit.planner.placement import for_root
+from joinfit.planner.projection import Projection
+from joinfit.planner.view_sql import ViewSql
+from joinfit.sql.packing import Values
+
+
+class Root:
+    """Its passes are chosen for the messages that its children have sent."""
+
+    def __init__(
+        self,
+        projection: Projection,
+        messages: Mapping[Node, Message],
+        skipped: Collection[int],
+        decoder: Decoder,
+        setting: Setting,
+    ) -> None:
+        self._projection = projection
+        self._messages = messages
+        self._decoder = decoder
+        self._snapshot = setting.snapshot
+        uploads = [
+            Upload(message, projection, skipped, decoder.text_keys)
+            for message in messages.values()
+            if setting.execution != "client"
+        ]
+        self._uploads = {upload.port: upload for upload in uploads}
+        self.passes = for_root(
+            projection,
+            list(self._uploads),
+            [block for upload in uploads for block in upload.blocks],
+            decoder.shifts,
+            setting.execution,
+            setting.snapshot.max_connections,
+        )
+
+    def run(self, accumulator: Accumulator, advance: Callable[[], None]) -> None:
+        if not all(message.size for message in self._messages.values()):
+            return  # the join is empty
+        tasks = []
+        for each in self.passes:
+            arrays = [self._uploads[p.layout.port].array(p) for p in each.parameters]
+            use = partial(self._add, accumulator, each)
+            shifts = self._decoder.shifts
+            tasks += [task(each, sql, use, shifts, arrays, advance) for sql in each.statements]
+        self._snapshot.run(tasks)
+
+    def _add(
+        self, accumulator: Accumulator, each: Pass, view: int, values: dict[str, Values], size: int
+    ) -> None:
+        if not each.views:
+            rows = self._decoder.rows(self._projection, values, size, root=True)
+            accumulator.add_root(join(rows, self._messages))
+            return
+        sql = each.views[view]
+        groups = self._decoder.groups(self._projection, sql, values, size, root=True)
+        groups, sides = self._with_looked_up(sql, groups, values)
+        messages = {port: upload.message for port, upload in self._uploads.items()}
+        keyed = {message.node: message for p, message in messages.items() if p in sql.view.keyed}
+        pairs = [(u.name, v.name) for u, v in sql.view.pairs]
+        marginals = [messages[port].node for port in sql.view.marginals]
+        accumulator.add_root(join(groups, keyed), Share(pairs, marginals, sides))
+
+    def _with_looked_up(
+        self, sql: ViewSql, groups: Rows, values: dict[str, Values]
+    ) -> tuple[Rows, list[Side]]:
+        """What a view's groups hold of the children that PostgreSQL looked up."""
+        assert groups.count is not None
+        counts = groups.count[:, None]
+        means: list[Block] = [
+            self._uploads[block.port].of_means(block, finite_sums(values, names) / counts)
+            for block, names in sql.sums.items()
+            if block.port is not None
+        ]
+        sides, cell = [Side(means, groups.size)], groups.cell
+        for port, upload in self._uploads.items():
+            if port in sql.view.keyed:
+                continue
+            examples = np.zeros(groups.size, np.int64)  # with no classes, any entry will do
+            if port in sql.classes:
+                examples = values[sql.classes[port]].data
+            sides += upload.of_classes([b for b in sql.view.classes if b.port is port], examples)
+            if upload.message.cell is not None:
+                bits = upload.message.cell.take(examples)
+                cell = bits if cell is None else cell | bits
+        return replace(groups, cell=cell), sides
