@@ -35,6 +35,7 @@ class Select:
     where: Text | None = None
     tail: Text = field(default_factory=Text)  # GROUP BY and all that may follow it
     distinct: bool = False
+    distinct_on: Text = field(default_factory=Text)
 
 
 @dataclass
@@ -99,9 +100,12 @@ def cut_select(query: Text) -> Select | None:
         return None
     starts = [i for i in query.find(*_CLAUSES) if _starts_clause(query, i)]
     head, *bodies = query.cut(starts)
-    distinct = head.key(1) == "DISTINCT"
-    items = head[2 if head.key(1) in ("ALL", "DISTINCT") else 1 :]
-    select = Select(cut_list(items), distinct=distinct)
+    if head.key(1) == "DISTINCT" and head.key(2) == "ON":
+        end = head.closing(3)
+        select = Select(cut_list(head[end + 1 :]), distinct_on=head[4:end])
+    else:
+        items = head[2 if head.key(1) in ("ALL", "DISTINCT") else 1 :]
+        select = Select(cut_list(items), distinct=head.key(1) == "DISTINCT")
     for start, body in zip(starts, bodies, strict=True):
         if query.key(start) == "FROM":
             select.from_items = cut_list(body)

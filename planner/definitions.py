@@ -1,5 +1,6 @@
 """What the table names in a query stand for: tables, views and WITH queries."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -88,6 +89,12 @@ class Definitions:
         assert definition is not None
         given = item.columns + definition[0].columns[len(item.columns) :]
         return self._common_table(*definition, repeated=False, counted=True), given
+
+    def uncounted(self) -> "Definitions":
+        """For writing again what has been counted."""
+        fresh = copy(self)
+        fresh._evaluated = set()
+        return fresh
 
     def count_use(self, table: CommonTable, context: Context) -> None:
         """Each use of a WITH query is evaluated anew, so all must give the same rows."""

@@ -8,7 +8,7 @@ from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
 from joinfit.planner.node import Node
 from joinfit.planner.passes import Pass
-from joinfit.planner.text import Stability
+from joinfit.planner.text import Stability, Text
 from joinfit.planner.variable_order import Variable, variable_order
 from joinfit.planner.view_sql import Parameter
 
@@ -36,6 +36,7 @@ def explain_tree(
         "Passes": list(_passes(nodes, passes)),
         "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
         "Spanning relations, kept factorised": spanning,
+        "Rows are split by a hash of": [Text.join(",", key).sql for key in tree.hashed],
         "Not factorised": tree.notes or ["nothing"],
         "Views": [line for node in nodes for line in _views(tree, node, passes[node])],
     }

@@ -38,6 +38,8 @@ class Tree:
     products: list[Product] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was not factorised, and why
     profiles: dict[Node, Profile] = field(default_factory=dict)
+    hashed: list[list[Text]] = field(default_factory=list)  # the keys that rows are split by
+    may_leak: bool = False  # those may differ between the repeats of one label
 
 
 def factorise(

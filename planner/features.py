@@ -13,6 +13,14 @@ from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
 MAX_FEATURES = 1600  # PostgreSQL returns at most 1,664 columns, and keys need some
+_A_KIND = {
+    "number": "a number",
+    "boolean": "a boolean",
+    "instant": "a date or timestamp",
+    "duration": "a time or interval",
+    "array": "an array of numbers",
+    "text": "text",
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Feature:
     """A column, or one element of an array column."""
 
     column: str
+    kind: str  # of its type in training, as `values.kind_of` gives it
     element: int = 0  # from 1
     length: int = 0
 
@@ -51,12 +60,14 @@ class Features:
                 raise QueryError(
                     f'the query has no column "{feature.column}", which the model needs'
                 )
-        for feature in self.numbers:
-            column = by_name[feature.column]
-            scalar = values.is_number(column) or column.type_name == "bool"
-            if not (values.is_vector(column) if feature.element else scalar):
-                kind = "an array of numbers" if feature.element else "a number"
-                raise QueryError(f'column "{column.name}" must be {kind}, not {column.type_sql}')
+            found = values.kind_of(by_name[feature.column])
+            # A level is known by its text, and a boolean that is a number is 0 or 1.
+            also = "boolean" if feature in self.numbers else "text"
+            if found != feature.kind and {found, feature.kind} != {also, "number"}:
+                raise QueryError(
+                    f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
+                    f" model was trained on {_A_KIND[feature.kind]} there: cast it"
+                )
 
 
 def choose_features(
@@ -70,26 +81,27 @@ def choose_features(
     """Every column but the label and the ids is a feature, of the kind that its type suggests."""
     if clash := {*categorical, *id_columns} & {label}:
         raise OptionError(f'the label "{clash.pop()}" cannot also be categorical or an id column')
-    numbers, categories = [Feature(label)], []
-    for column in _by_name(columns).values():
-        name = column.name
+    by_name = _by_name(columns)
+    if values.kind_of(by_name[label]) in ("text", "array"):
+        raise QueryError(f'the label "{label}" must be a number, not {by_name[label].type_sql}')
+    numbers, categories = [Feature(label, values.kind_of(by_name[label]))], []
+    for name, column in by_name.items():
+        kind = values.kind_of(column)
         if name == label or name in id_columns:
             continue
         if name in categorical or values.is_category(column):
-            categories.append(Feature(name))
+            categories.append(Feature(name, kind))
         elif values.is_number(column):
-            numbers.append(Feature(name))
-        elif values.is_vector(column):
+            numbers.append(Feature(name, kind))
+        elif kind == "array":
             length = _length(query, column, catalog)
-            numbers += [Feature(name, i + 1, length) for i in range(min(length, 10**5))]
+            numbers += [Feature(name, kind, i + 1, length) for i in range(min(length, 10**5))]
         else:
             raise QueryError(
                 f'column "{name}" is of type {column.type_sql}, which is neither a number nor a'
                 " category: cast it, or list it in categorical or id_columns"
             )
-    features = Features(tuple(numbers), tuple(categories))
-    features.check(columns)
-    return features
+    return Features(tuple(numbers), tuple(categories))
 
 
 def not_finite(feature: Feature) -> DataError:

@@ -1,15 +1,47 @@
 """One SELECT as sources and filters, with plain views and sub-selects inlined."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from joinfit.planner import clauses
 from joinfit.planner.clauses import CommonTable, Item, Join, Select
 from joinfit.planner.definitions import Context, Definitions
-from joinfit.planner.plainness import LIMITS, reorders, summarises
-from joinfit.planner.query import Query, Relation, Source, all_of, from_clause
+from joinfit.planner.identity import with_identities
+from joinfit.planner.ordering import head_and_tail
+from joinfit.planner.plainness import reorders, summarises
+from joinfit.planner.query import (
+    Query,
+    Relation,
+    Source,
+    all_of,
+    enclosed,
+    from_clause,
+    marked,
+    named_origins,
+)
 from joinfit.planner.scope import Columns, Scope, bind
-from joinfit.planner.text import Text, Unsupported
+from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.quoting import identifier
+
+
+def flatten(select: Select, context: Context, definitions: Definitions, identified: bool) -> Query:
+    """`select` does not summarise its rows. `identified` is as for `resolve`."""
+    if not select.from_items:
+        raise Unsupported("it reads no table")
+    flattener = _Flattener(definitions, identified)
+    scope = flattener.select(select, context, prefix="")
+    query = flattener.query
+    outputs = flattener.outputs(select, scope, context)
+    query.outputs = [text for _, text in outputs]
+    reason = reorders(select, definitions.catalog)
+    if any(text.stability == Stability.VOLATILE for text in (*query.filters, *query.outputs)):
+        reason = reason or "reads a volatile view for each row"
+    if reason:
+        query.indivisible = f"the query {reason}"
+        names = [name for name, _ in outputs]
+        bound = partial(flattener.bind, scope=scope, context=context)
+        query.head, query.tail = head_and_tail(select, names, bound)
+    return query
 
 
 @dataclass(frozen=True)
@@ -22,10 +54,11 @@ class _Place:
     nullable: bool = False
 
 
-class Flattener:
+class _Flattener:
     """Gathers the sources and filters of a SELECT, and of all that is inlined into it."""
 
-    def __init__(self, definitions: Definitions) -> None:
+    def __init__(self, definitions: Definitions, identified: bool) -> None:
+        self._identified = identified
         self.query = Query()
         self._definitions = definitions
         self._catalog = definitions.catalog
@@ -36,7 +69,7 @@ class Flattener:
         for text in select.from_items:
             scope += self._inner(clauses.cut_joins(text), _Place(context, prefix, scope))
         if select.where:
-            self.query.filters += clauses.conjuncts(self._bind(select.where, scope, context))
+            self.query.filters += clauses.conjuncts(self.bind(select.where, scope, context))
         return scope
 
     def outputs(self, select: Select, scope: Scope, context: Context) -> Columns:
@@ -56,27 +89,10 @@ class Flattener:
                 item.find(".")
             ) * 2 + 1 != len(item):
                 name = ""
-            text = self._bind(item, scope, context).unwrapped()
+            text = self.bind(item, scope, context).unwrapped()
             untyped = len(text) == 1 and (text.pieces[0].kind == "string" or text.key(0) == "NULL")
             columns.append((name, Text.of(text, "::text") if untyped else text))
         return columns
-
-    def tail(self, select: Select, scope: Scope, context: Context) -> Text:
-        """WINDOW, ORDER BY and LIMIT, with each output that they name written as its number."""
-        names = [name for name, _ in self.outputs(select, scope, context)]
-        tail = select.tail
-        start = min(tail.find("ORDER"), default=len(tail))
-        end = min((i for i in tail.find(*LIMITS) if i > start), default=len(tail))
-        keys = []
-        for key in clauses.cut_list(tail[start + 2 : end]):
-            direction = min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))
-            first, *rest = key[:direction].unwrapped().pieces
-            if not rest and first.is_name and first.name in names:
-                keys.append(Text.of(str(names.index(first.name) + 1), key[direction:]))
-            else:
-                keys.append(self._bind(key, scope, context))
-        windows, limits = (self._bind(part, scope, context) for part in (tail[:start], tail[end:]))
-        return Text.of(windows, "ORDER BY" if keys else "", Text.join(",", keys), limits)
 
     def _inner(self, tree: Item | Join, place: _Place) -> Scope:
         """Add a FROM item whose rows are never padded."""
@@ -122,7 +138,7 @@ class Flattener:
     ) -> tuple[Scope, list[Text]]:
         scope = left + right
         if join.on:
-            return scope, clauses.conjuncts(self._bind(join.on, scope, place.context))
+            return scope, clauses.conjuncts(self.bind(join.on, scope, place.context))
         shared = join.using
         if join.natural:
             shared = [name for name, _ in left.columns if right.find(name) is not None]
@@ -199,7 +215,7 @@ class Flattener:
         definition = definitions.of(item, context)
         body, given = definitions.as_source(item, context)
         if table is None and definition is None:
-            body = self._bind(body, place.earlier, context)
+            body = self.bind(body, place.earlier, context)
         sample = item.whole[min(item.whole.find("TABLESAMPLE"), default=len(item.whole)) :]
         names = f"({', '.join(map(identifier, given))})" if given else ""
         if given and table is None and definition is None:
@@ -227,10 +243,40 @@ class Flattener:
         if len(set(columns)) < len(columns):
             raise Unsupported(f"{name} has two columns of one name")
         relation = Relation(alias, columns, None if given else table, place.nullable)
+        if definition is not None and self._identified:
+            relation, text = self._with_origins(relation, text, definition)
         self._seen.append(Source(text, (relation,)))
         visible = [(column, relation.column(column)) for column in columns]
-        scope = Scope({name: visible}, visible, {name} if name == alias else set())
+        scope = Scope(
+            {name: visible}, visible, {name} if name == alias and not relation.origins else set()
+        )
         return Source(text, (relation,), reason=reason), scope
+
+    def _with_origins(
+        self, relation: Relation, text: Text, definition: tuple[CommonTable, Context]
+    ) -> tuple[Relation, Text]:
+        """A sub-select that may repeat rows, written again so that it also gives their keys."""
+        table, context = definition
+        context, body = context.enter(table.body)
+        select = clauses.cut_select(body)
+        if select is None or summarises(select, self._catalog):
+            return relation, text
+        try:
+            inner = flatten(select, context, self._definitions.uncounted(), identified=True)
+        except Unsupported:
+            return relation, text
+        own = next(iter(inner.relations.values()))
+        if len(inner.relations) == 1 and not (own.origins or inner.indivisible):
+            return relation, text
+        rows, origins = with_identities(inner)
+        hidden = len({place for keys in origins for key in keys for place in key})
+        prefix = "key" + "_" * max(column.count("_") + 1 for column in relation.columns)
+        names = [*relation.columns, *(f"{prefix}{i}" for i in range(hidden))]
+        if table.materialized:
+            rows = Text.of("WITH once AS MATERIALIZED (", rows, ") SELECT * FROM once")
+        alias = f"AS {identifier(relation.alias)} ({', '.join(map(identifier, names))})"
+        rewritten = marked(Text.of("(", enclosed(rows), ")", alias), text.stability)
+        return replace(relation, origins=named_origins(names, origins)), rewritten
 
     def _new_alias(self, wanted: str) -> str:
         taken = {alias for source in self._seen for alias in source.aliases}
@@ -243,7 +289,7 @@ class Flattener:
     def _everything(self) -> str:
         return ", ".join(from_clause([source]).sql for source in self._seen)
 
-    def _bind(self, text: Text, scope: Scope, context: Context) -> Text:
+    def bind(self, text: Text, scope: Scope, context: Context) -> Text:
         return bind(text, scope, context.names, self._definitions.binder(context, repeated=True))
 
 

@@ -53,7 +53,7 @@ class Node:
     def is_summary(self) -> bool:
         """Its rows are aggregates already."""
         reasons = [source.reason for source in self.sources]
-        return reasons in (["it aggregates"], ["it has DISTINCT"])
+        return reasons in (["it aggregates"], ["it has DISTINCT"], ["it has DISTINCT ON"])
 
     @property
     def bytes(self) -> float:

@@ -14,7 +14,7 @@ def summarises(select: Select | None, catalog: Catalog) -> str | None:
         return "is a set operation or a VALUES list"
     if select.distinct:
         return "has DISTINCT"
-    calls = _calls(Text.join(",", [*select.items, select.tail]), catalog)
+    calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
     if select.tail.find("GROUP", "HAVING") or "aggregate" in calls:
         return "aggregates"
     return None
@@ -22,7 +22,9 @@ def summarises(select: Select | None, catalog: Catalog) -> str | None:
 
 def reorders(select: Select, catalog: Catalog) -> str | None:
     """Why the rows of a SELECT depend on more than one row of its join each."""
-    calls = _calls(Text.join(",", [*select.items, select.tail]), catalog)
+    calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
+    if select.distinct_on:
+        return "has DISTINCT ON"
     if "window" in calls:
         return "has a window function"
     if "set" in calls:

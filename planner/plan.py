@@ -7,12 +7,13 @@ from enum import IntEnum
 from joinfit.errors import LimitError
 from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value
+from joinfit.planner.identity import may_repeat_labels, row_identities, with_identities
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes, spread_sample
 from joinfit.planner.query import Query, one_relation
 from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
 from joinfit.planner.resolve import resolve
-from joinfit.planner.split import Split, cell_bits, row_identities
+from joinfit.planner.split import Split, cell_bits
 from joinfit.planner.text import Text, Unsupported
 from joinfit.planner.values import Types
 from joinfit.sql.catalog import Catalog
@@ -62,7 +63,9 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
     if task.caution < Caution.VERBATIM:
         try:
             return _with_result_types(
-                resolve(task.query, len(task.columns), catalog), task, catalog
+                resolve(task.query, len(task.columns), catalog, task.split.hashes_rows),
+                task,
+                catalog,
             )
         except Unsupported as obstacle:
             reason = str(obstacle)
@@ -89,7 +92,7 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
     place = [column.name for column in task.columns].index(str(split.column))
     samples = []
     for query in queries:
-        query = _sealed(query, [])[0] if query.indivisible else query
+        query = _sealed(query, identified=False)
         value = query.outputs[place]
         own = [
             s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases
@@ -106,10 +109,9 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
 def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
     features = task.features
     names = [column.name for column in task.columns]
+    query = _sealed(query, task.split.hashes_rows)
     label = query.outputs[names.index(features.numbers[0].column)]
     identities = row_identities(query, label) if task.split.hashes_rows else []
-    if query.indivisible:
-        query, identities = _sealed(query, identities)
     outputs = dict(zip(names, query.outputs, strict=False))
     columns = dict(zip(names, task.columns, strict=True))
     types = Types(query, catalog)
@@ -134,12 +136,13 @@ def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
         reduce_where_it_pays(tree.root, profiles)
         if task.execution != "client":
             reduce_by_root(tree.root, profiles, catalog)
-    return replace(tree, profiles=profiles)
+    may_leak = bool(identities) and may_repeat_labels(query, label)
+    return replace(tree, profiles=profiles, hashed=identities, may_leak=may_leak)
 
 
-def _sealed(query: Query, identities: list[list[Text]]) -> tuple[Query, list[list[Text]]]:
-    """A query as one relation, which also gives the keys that its split is made by."""
-    items = [*query.outputs, *(text for identity in identities for text in identity)]
-    sealed = one_relation(query.select(items), len(items), str(query.indivisible))
-    hidden = iter(sealed.outputs[len(query.outputs) :])
-    return sealed, [[next(hidden) for _ in identity] for identity in identities]
+def _sealed(query: Query, identified: bool) -> Query:
+    """An indivisible query as one relation, which may also give the keys to split it by."""
+    if query.indivisible is None:
+        return query
+    select, origins = with_identities(query) if identified else (query.select(query.outputs), [])
+    return one_relation(select, len(query.outputs), query.indivisible, origins)

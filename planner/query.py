@@ -1,6 +1,6 @@
 """A SELECT with its names resolved: sources, conditions and outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from joinfit.planner.text import Piece, Stability, Text
@@ -16,6 +16,8 @@ class Relation:
     columns: tuple[str, ...]
     table: Table | None = None  # unless it is a sub-select or function, or its columns are renamed
     nullable: bool = False  # an outer join may pad it
+    # Of a sub-select: for each column, hidden ones that identify the row that it came from.
+    origins: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -56,6 +58,7 @@ class Query:
     outputs: list[Text] = field(default_factory=list)
     # What applies to the joined rows as a whole, so that they must be taken as one relation.
     indivisible: str | None = None
+    head: Text = field(default_factory=Text)  # DISTINCT ON
     tail: Text = field(default_factory=Text)
 
     @property
@@ -69,7 +72,9 @@ class Query:
         return [*joins, *self.filters, *self.outputs]
 
     def select(self, items: Sequence[Text]) -> Text:
-        head = Text.of("SELECT", Text.join(",", items), "FROM", from_clause(self.sources))
+        head = Text.of(
+            "SELECT", self.head, Text.join(",", items), "FROM", from_clause(self.sources)
+        )
         return Text.of(head, "WHERE", all_of(self.filters), self.tail)
 
 
@@ -89,13 +94,28 @@ def all_of(conditions: Iterable[Text]) -> Text:
     return Text.join("AND", parts) or Text.of("true")
 
 
-def one_relation(select: Text, width: int, reason: str) -> Query:
-    """A query that is evaluated once, as it is written."""
-    relation = Relation("q", tuple(f"c{i}" for i in range(width)))
-    select = Text(piece._replace(column=None) for piece in select.pieces)  # they are its own
-    text = Text.of("(", select, f") q ({', '.join(relation.columns)})")
+def one_relation(
+    select: Text, width: int, reason: str, origins: Sequence[Sequence[Sequence[int]]] = ()
+) -> Query:
+    """A query that is evaluated once, as it is written. `origins` are by the columns' places."""
+    hidden = {place for keys in origins for key in keys for place in key}
+    names = tuple(f"c{i}" for i in range(width + len(hidden)))
+    relation = Relation("q", names[:width], origins=named_origins(names, origins))
+    text = Text.of("(", enclosed(select), f") q ({', '.join(names)})")
     source = Source(marked(text, Stability.UNREPEATABLE), (relation,), reason=reason)
     return Query([source], outputs=[relation.column(name) for name in relation.columns])
+
+
+def named_origins(
+    names: Sequence[str], origins: Sequence[Sequence[Sequence[int]]]
+) -> dict[str, list[list[str]]]:
+    pairs = zip(names, origins, strict=False)
+    return {name: [[names[i] for i in key] for key in keys] for name, keys in pairs}
+
+
+def enclosed(select: Text) -> Text:
+    """A whole query, whose columns mean nothing to the one around it."""
+    return Text(piece._replace(column=None) for piece in select.pieces)
 
 
 def marked(text: Text, stability: Stability) -> Text:

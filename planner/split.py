@@ -5,7 +5,6 @@ Each relation sets some bits of a row's cell, and the row's cell is all of them 
 
 from dataclasses import dataclass
 
-from joinfit.planner.query import Query, Relation
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types, hashed
 from joinfit.sql.quoting import literal
@@ -44,20 +43,6 @@ def part_of(cell: int) -> int:
     return cell // (_SPARE_PART if cell & _PADDED else _PART) % 4
 
 
-def row_identities(query: Query, label: Text) -> list[list[Text]]:
-    """What to hash, so that a row that the join repeats stays on one side.
-
-    That is the key of the label's relation. Where an outer join pads that relation and the label
-    still has a value, a second key stands in, as all the padded rows are alike in the first.
-    """
-    relations = list(query.relations.values())
-    own = next((r for r in relations if r.alias in label.aliases), relations[0])
-    if not own.nullable or label.column:
-        return [_identity(own, query)]
-    others = sorted((r for r in relations if r is not own), key=lambda r: r.nullable)
-    return [_identity(own, query), _identity(others[0], query)]
-
-
 def cell_bits(
     split: Split, outputs: dict[str, Text], identities: list[list[Text]], types: Types
 ) -> list[Text]:
@@ -80,14 +65,6 @@ def cell_bits(
         Text.of("CASE WHEN", padded, f"THEN {_PADDED} ELSE", own, f"* {_PART} END"),
         Text.of(spare[0], f"* {_SPARE_PART}"),
     ]
-
-
-def _identity(relation: Relation, query: Query) -> list[Text]:
-    if relation.table and relation.table.primary_key:
-        return [relation.column(name) for name in relation.table.primary_key]
-    used = {column for text in query.texts for column in text.columns}
-    names = [name for name in relation.columns if (relation.alias, name) in used]
-    return [relation.column(name) for name in names or relation.columns]
 
 
 def _part(hash_value: Text, split: Split) -> Text:

@@ -67,9 +67,14 @@ def is_number(column: Column) -> bool:
     return column.type_name in (*NUMBERS, *TIMES, "money")
 
 
-def is_vector(column: Column) -> bool:
+def kind_of(column: Column) -> str:
+    """Types of one kind give comparable features."""
     name = column.type_name
-    return name in ("vector", "halfvec") or (column.category == "A" and name[1:] in NUMBERS)
+    if name in ("vector", "halfvec") or (column.category == "A" and name[1:] in NUMBERS):
+        return "array"
+    if name in TIMES:
+        return "instant" if name in ("date", "timestamp", "timestamptz") else "duration"
+    return "number" if is_number(column) else "boolean" if name == "bool" else "text"
 
 
 def is_category(column: Column) -> bool:

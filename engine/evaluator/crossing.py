@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array
 
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Mixture, OneHot, Side
+from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, Mixture, OneHot, Side
 
 Matrix = Floats | coo_array
-_SPARSE_WORK = 50  # for each row, in the units of Block.work
+_SPARSE_WORK = 5  # for each row, in the units of Block.work
 
 
 class Crossing:
@@ -25,14 +25,14 @@ class Crossing:
             weighted = v.data if self._weights is None else v.data * self._weights[:, None]
             return u.data.T @ weighted
         if u is v and isinstance(u, OneHot):
-            codes = u.data if a.index is None else u.data.take(a.index)
             return diags_array(
-                np.bincount(codes, self._weights, u.width), dtype=float, format="coo"
+                np.bincount(_codes(a, u), self._weights, u.width), dtype=float, format="coo"
             )
         routes = [(cost, route, False) for cost, route in self._routes(a, u, b, v)]
         routes += [(cost, route, True) for cost, route in self._routes(b, v, a, u)]
         if not (isinstance(u, Dense) or isinstance(v, Dense)):
-            cost = self._rows * _SPARSE_WORK * u.work * v.work
+            mixed = isinstance(u, Mixture) or isinstance(v, Mixture)
+            cost = self._rows * _SPARSE_WORK * (10 * u.work * v.work if mixed else 1)
             routes.append((cost, lambda: self._sparse(a, u, b, v), False))
         _, route, transposed = min(routes, key=lambda each: each[0])
         return route().T if transposed else route()
@@ -57,8 +57,7 @@ class Crossing:
         if isinstance(u, OneHot):
 
             def by_level() -> Matrix:
-                codes = u.data if a.index is None else u.data.take(a.index)
-                return v.scatter(codes, u.width, self._weights, b.index)
+                return v.scatter(_codes(a, u), u.width, self._weights, b.index)
 
             routes.append(
                 (self._rows * (v.work + (a.index is not None)) + u.width * v.width, by_level)
@@ -66,8 +65,14 @@ class Crossing:
         return routes
 
     def _sparse(self, a: Side, u: Block, b: Side, v: Block) -> Matrix:
-        every = np.arange(self._rows)
         weights = np.ones(self._rows) if self._weights is None else self._weights
+        if isinstance(u, OneHot) and isinstance(v, OneHot):
+            return coo_array((weights, (_codes(a, u), _codes(b, v))), shape=(u.width, v.width))
+        every = np.arange(self._rows)
         places = (every if a.index is None else a.index, every if b.index is None else b.index)
         link = csr_array((weights, places), shape=(a.size, b.size))
         return coo_array(u.matrix().T @ (link @ v.matrix()))
+
+
+def _codes(side: Side, block: OneHot) -> Ints:
+    return block.data if side.index is None else block.data.take(side.index)

@@ -7,53 +7,49 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from joinfit.engine.evaluator.blocks import (
-    CONSTANT,
-    NUMBERS,
-    Floats,
-    Ints,
-    missing_position,
-    value_position,
-)
+from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, value_position
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import Levels
+from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.planner.features import Features
-from joinfit.planner.split import UNLABELLED, part_of
+from joinfit.planner.split import part_of
+
+VALUES, MISSING = slice(1, None, 2), slice(2, None, 2)  # among the numbers of h
 
 
 @dataclass(frozen=True)
 class Moments:
-    """For each part of the labelled rows, the sum of h hᵀ, as a sparse matrix.
+    """For each part of the labelled rows, the sum of h hᵀ.
 
     h is 1; then for each number its value less its shift (0 where it is NULL) and whether it is
-    NULL; then for each category the levels that the rows have.
+    NULL; then for each category the levels that the rows have. The levels of a category that
+    another determines are left at 0 in the sums, and `expansion` gives them from the others.
     """
 
     features: Features
     shifts: Floats
     levels: list[list[str | None]]
-    parts: dict[int, csr_array]
+    parts: dict[int, Sigma]
     unlabelled: float  # rows
-    # Rebuilds h from the coordinates that no dependency determines. Their columns are empty.
     expansion: csr_array
     lost_digits: float  # to terms that cancel, in features that are sums of products
 
     @cached_property
     def offsets(self) -> Ints:
-        """Where each category's levels start, and where the last end."""
-        sizes = [value_position(len(self.shifts)), *map(len, self.levels)]
-        return np.cumsum(sizes)
+        """Where each category starts among the levels, and where the last ends."""
+        return np.cumsum([0, *map(len, self.levels)])
 
-    @property
-    def size(self) -> int:
-        return int(self.offsets[-1])
+    def over(self, parts: Iterable[int]) -> Sigma:
+        first, *others = (self.parts[part] for part in parts)
+        return sum(others, first)
 
-    def over(self, parts: Iterable[int]) -> csr_array:
-        matrices = [self.parts[part] for part in parts]
-        return sum(matrices[1:], matrices[0]) if matrices else csr_array((self.size, self.size))
+    def numbers(self, parts: Iterable[int]) -> Floats:
+        """Just the numbers' block of `over`."""
+        head = value_position(len(self.shifts))
+        return sum((self.parts[part].numbers for part in parts), np.zeros((head, head)))
 
     def rows(self, parts: Iterable[int]) -> float:
-        return float(sum(self.parts[part][CONSTANT, CONSTANT] for part in parts))
+        return float(sum(self.parts[part].numbers[CONSTANT, CONSTANT] for part in parts))
 
 
 def gather(
@@ -61,107 +57,101 @@ def gather(
 ) -> Moments:
     count = len(features.numbers)
     shifts = np.zeros(count)
-    for evaluation in reversed(evaluations):
-        known = [
-            slot for slot in range(count) if slot in evaluation.shifts and evaluation.totals.cells
-        ]
+    for evaluation in reversed([each for each in evaluations if each.totals.cells]):
+        known = [slot for slot in range(count) if slot in evaluation.shifts]
         shifts[known] = [evaluation.shifts[slot] for slot in known]
 
-    head = value_position(count)
-    starts = np.cumsum([head, *(each.count for each in levels)])
+    codes = _codes_in_use(evaluations, levels)
+    starts = np.cumsum([0, *map(len, codes)])
     size = int(starts[-1])
-    parts: dict[int, csr_array] = {}
-    unlabelled, lost, expansion = 0.0, 0.0, _identity(size)
-    for evaluation in evaluations:
-        extra = value_position(evaluation.slots) - head
-        offsets = {NUMBERS: 0} | {f: int(start) + extra for f, start in enumerate(starts)}
-        own = _to_features(evaluation, head, extra, size)
-        moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts
-        expansion = _expansion(evaluation, starts)
-        change = csr_array(expansion @ own)
-        for cell in evaluation.totals.cells:
-            sums = evaluation.totals.matrix(cell, offsets, size + extra)
-            if cell == UNLABELLED:
-                unlabelled += sums[CONSTANT, CONSTANT]
-                continue
-            moments = csr_array(change @ sums @ change.T)
-            if evaluation.monomials:
-                lost = max(lost, _cancellation(own[:head], sums, moments))
-            if moves.any():
-                moments = _shifted(moments, moves)
-            part = part_of(cell)
-            parts[part] = parts[part] + moments if part in parts else moments
+    places = {category: np.full(each.count, -1) for category, each in enumerate(levels)}
+    for category, own in enumerate(codes):
+        places[category][own] = starts[category] + np.arange(len(own))
 
-    seen = sum((matrix.diagonal() for matrix in parts.values()), np.zeros(size))
-    codes = [each.ordered() for each in levels]
-    codes = [own[seen[start + own] > 0] for own, start in zip(codes, starts, strict=False)]
-    kept = np.concatenate([np.arange(head), *(c + s for c, s in zip(codes, starts, strict=False))])
+    parts: dict[int, Sigma] = {}
+    lost, expansion = 0.0, _identity(size)
+    for evaluation in evaluations:
+        moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts
+        expansion = _expansion(evaluation, places, starts)
+        for cell in evaluation.totals.cells:
+            sigma = evaluation.totals.sigma(cell, value_position(evaluation.slots), places, size)
+            if evaluation.monomials:
+                sigma, cancelled = _of_features(sigma, evaluation.monomials.combinations, count)
+                lost = max(lost, cancelled)
+            if moves.any():
+                sigma = _shifted(sigma, moves)
+            if len(evaluations) > 1:
+                # A dependency that holds in each branch of a union need not hold across them.
+                sigma = sigma.with_levels(expansion)
+            part = part_of(cell)
+            parts[part] = parts[part] + sigma if part in parts else sigma
     return Moments(
         features,
         shifts,
         [each.labels(own) for each, own in zip(levels, codes, strict=True)],
-        {part: csr_array(parts[part][kept][:, kept]) for part in sorted(parts)},
-        float(unlabelled),
-        # A dependency that holds in each branch of a union need not hold across them.
-        csr_array(expansion[kept][:, kept]) if len(evaluations) == 1 else _identity(len(kept)),
+        dict(sorted(parts.items())),
+        sum(evaluation.totals.unlabelled for evaluation in evaluations),
+        expansion if len(evaluations) == 1 else _identity(size),
         lost,
     )
+
+
+def _codes_in_use(evaluations: Sequence[Evaluation], levels: Sequence[Levels]) -> list[Ints]:
+    """Of each category, in order: the levels that are not only those of dangling rows."""
+    used = [np.zeros(each.count, np.bool_) for each in levels]
+    for evaluation in evaluations:
+        own = [np.zeros(each.count, np.bool_) for each in levels]
+        for category, flags in enumerate(own):
+            for codes in evaluation.totals.levels_of(category):
+                flags[codes] = True
+        for dependency in reversed(evaluation.dependencies):
+            causes, effects = dependency.levels
+            own[dependency.determined][effects[own[dependency.determinant][causes]]] = True
+        used = [a | b for a, b in zip(used, own, strict=True)]
+    ordered = (each.ordered() for each in levels)
+    return [codes[flags[codes]] for codes, flags in zip(ordered, used, strict=True)]
 
 
 def _identity(size: int) -> csr_array:
     return csr_array(eye_array(size, format="csr"))
 
 
-def _to_features(evaluation: Evaluation, head: int, extra: int, size: int) -> csr_array:
-    """From a tree's own slots, in which a feature may be a sum of monomials, to the query's."""
-    combinations = evaluation.monomials.combinations if evaluation.monomials else {}
-    entries = [(i, j, c) for i in range(head) for j, c in combinations.get(i, {i: 1.0}).items()]
-    return _with_identity(entries, head, extra, size)
-
-
-def _shifted(moments: csr_array, moves: Floats) -> csr_array:
-    """With `moves` added to the numbers that are present.
-
-    Presence is formed first, as its counts subtract exactly and their multiples would not.
-    """
-    head, size = value_position(len(moves)), moments.shape[0]
-    flip, move = [(CONSTANT, CONSTANT, 1.0)], [(i, i, 1.0) for i in range(head)]
-    for slot, amount in enumerate(moves.tolist()):
-        value, missing = value_position(slot), missing_position(slot)
-        flip += [(value, value, 1.0), (missing, CONSTANT, 1.0), (missing, missing, -1.0)]
-        move.append((value, missing, amount))
-    for entries in (flip, move, flip):
-        change = _with_identity(entries, head, 0, size)
-        moments = csr_array(change @ moments @ change.T)
-    return moments
-
-
-def _with_identity(
-    entries: Sequence[tuple[int, int, float]], head: int, extra: int, size: int
-) -> csr_array:
-    """A map with these entries in its first rows, which leaves the levels as they are."""
-    rows, columns, values = map(np.array, zip(*entries, strict=True))
-    tail = np.arange(head, size)
-    places = (np.append(rows, tail), np.append(columns, tail + extra))
-    return csr_array((np.append(values, np.ones(len(tail))), places), shape=(size, size + extra))
-
-
-def _expansion(evaluation: Evaluation, starts: Ints) -> csr_array:
+def _expansion(evaluation: Evaluation, places: dict[int, Ints], starts: Ints) -> csr_array:
     """A later dependency may determine the determinant of an earlier one."""
     size = int(starts[-1])
     expansion = _identity(size)
     for dependency in evaluation.dependencies:
-        source, target = starts[dependency.determinant], starts[dependency.determined]
-        kept = np.r_[:target, starts[dependency.determined + 1] : size]
-        rows = np.append(kept, target + dependency.levels[1])
-        columns = np.append(kept, source + dependency.levels[0])
+        causes = places[dependency.determinant][dependency.levels[0]]
+        effects = places[dependency.determined][dependency.levels[1]]
+        used = (causes >= 0) & (effects >= 0)
+        kept = np.r_[: starts[dependency.determined], starts[dependency.determined + 1] : size]
+        rows, columns = np.append(kept, effects[used]), np.append(kept, causes[used])
         step = csr_array((np.ones(len(rows)), (rows, columns)), shape=(size, size))
         expansion = csr_array(expansion @ step)
     return expansion
 
 
-def _cancellation(change: csr_array, sums: csr_array, moments: csr_array) -> float:
-    terms = (abs(change) @ np.sqrt(abs(sums.diagonal()))) ** 2
-    values = slice(value_position(0), change.shape[0], 2)
-    result = np.maximum(moments.diagonal()[values], 1e-300)
-    return float(np.log10(np.max(np.maximum(terms[values], 1e-300) / result)))
+def _of_features(
+    sigma: Sigma, combinations: dict[int, dict[int, float]], count: int
+) -> tuple[Sigma, float]:
+    """From a tree's factors and monomials to the features; and the digits that cancel."""
+    change = np.eye(value_position(count), len(sigma.numbers))
+    for position, combination in combinations.items():
+        change[position] = 0
+        change[position, list(combination)] = list(combination.values())
+    result = sigma.with_numbers(change)
+    terms = (abs(change) @ np.sqrt(abs(sigma.numbers.diagonal()))) ** 2
+    ratios = np.maximum(terms, 1e-150) / np.maximum(result.numbers.diagonal(), 1e-150)
+    return result, float(np.log10(ratios[VALUES].max()))
+
+
+def _shifted(sigma: Sigma, moves: Floats) -> Sigma:
+    """With `moves` added to the numbers that are present.
+
+    Presence is formed first, as its counts subtract exactly and their multiples would not.
+    """
+    flip, move = np.eye(len(sigma.numbers)), np.eye(len(sigma.numbers))
+    flip[MISSING] *= -1
+    flip[MISSING, CONSTANT] = 1
+    move[VALUES, MISSING] = np.diag(moves)
+    return sigma.with_numbers(flip).with_numbers(move).with_numbers(flip)

@@ -78,13 +78,13 @@ class Monomials:
         for (u, first), (v, second) in combinations_with_replacement(self.slots.items(), 2):
             values = _Weighted(root, tree, messages, u + v).values(root)
             for cell, mask in masks.items():
-                total = float(values @ mask) * (0.5 if u is v else 1)
-                _add_entry(totals, cell, value_position(first), value_position(second), total)
+                total = float(values @ mask)
+                totals.add_number(cell, value_position(first), value_position(second), total)
         for monomial, slot in self.slots.items():
             weighted = _Weighted(root, tree, messages, monomial)
             for cell, mask in masks.items():
                 total = float(weighted.values(root) @ mask)
-                _add_entry(totals, cell, value_position(slot), CONSTANT, total)
+                totals.add_number(cell, value_position(slot), CONSTANT, total)
                 weighted.descend(root, mask, totals, cell, slot, skipped)
 
 
@@ -160,7 +160,3 @@ def _mean_product(joined: Joined, slots: Sequence[int]) -> Floats:
 
 def _mask(rows: Ints | None, size: int) -> Floats:
     return np.ones(size) if rows is None else np.bincount(rows, minlength=size).astype(float)
-
-
-def _add_entry(totals: Totals, cell: int, row: int, column: int, value: float) -> None:
-    totals.add(cell, NUMBERS, NUMBERS, (np.array([row]), np.array([column]), np.array([value])))

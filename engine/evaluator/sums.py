@@ -12,7 +12,7 @@ from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
-from joinfit.engine.evaluator.moments import Moments, gather
+from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
 from joinfit.engine.job import Job
@@ -32,6 +32,10 @@ T = TypeVar("T")
 # Given the query's columns: which are features, and how its rows are split.
 Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
 
+_MAY_LEAK = (
+    "the label comes out of a join whose keys the query hides. If that join repeats a label's row,"
+    " held-out metrics will be too good: select the row's key, and give it as split_by"
+)
 _SMALL = 20_000  # rows
 _LOST_DIGITS = 5  # more than these, and the sums are taken again in a better way
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
@@ -133,6 +137,8 @@ def _planned(
                 trees = plan(task, catalog)
                 for tree in trees:
                     _check_size(tree, features, job.memory_limit)
+                    if tree.may_leak:
+                        job.notice(_MAY_LEAK)
             with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
                 with job.stage("read dimensions"):
                     evaluations = [Evaluation(tree, setting, attempt.shifts) for tree in trees]
@@ -161,14 +167,13 @@ def _check_size(tree: Tree, features: Features, memory_limit: int) -> None:
 
 def _drift(moments: Moments) -> tuple[Floats, float]:
     """Each number's mean, and the digits that the worst loses by being far from its shift."""
-    total = moments.over(moments.parts)
-    head = moments.offsets[0]
-    firsts, squares = total[[CONSTANT]].toarray()[0, :head], total.diagonal()[:head]
+    total = moments.numbers(moments.parts)
+    firsts, squares = total[CONSTANT], total.diagonal()
     if not np.isfinite(squares).all():
         feature = moments.features.numbers[(int(np.argmin(np.isfinite(squares))) - 1) // 2]
         raise DataError(f'the values of column "{feature.column}" are too large to be squared')
-    present = np.maximum(firsts[CONSTANT] - firsts[2::2], 1)
-    means, squares = firsts[1::2] / present, squares[1::2] / present
+    present = np.maximum(firsts[CONSTANT] - firsts[MISSING], 1)
+    means, squares = firsts[VALUES] / present, squares[VALUES] / present
     ratios = squares / np.maximum(squares - means**2, 1e-17 * squares + 1e-150)
     return moments.shifts + means, float(np.log10(max(ratios.max(), 1)))
 

@@ -1,20 +1,24 @@
-"""The sums of products of features, gathered piece by piece into a sparse matrix for each cell."""
+"""The sums of products of features, gathered piece by piece for each cell."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from joinfit.engine.evaluator.blocks import Block, Floats, Ints
+from joinfit.engine.evaluator.blocks import NUMBERS, Block, Floats, Ints
 from joinfit.engine.evaluator.crossing import Matrix
+from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.errors import LimitError
+from joinfit.planner.split import UNLABELLED
 
 BYTES_PER_ENTRY = 100  # in these pieces, and in the matrices that a model then makes of them
-_PENDING = 1 << 20
+_PENDING = 1 << 23  # entries that may wait to be merged
 
-Entries = tuple[Ints, Ints, Floats]
+Places = NDArray[np.int32]
+Entries = tuple[Places, Places, Floats]
 
 
 class Totals:
@@ -27,46 +31,70 @@ class Totals:
         self._lock = threading.Lock()
 
     @property
-    def cells(self) -> set[int]:
-        return {cell for cell, _, _ in self._pieces}
+    def cells(self) -> list[int]:
+        """Those of labelled rows."""
+        return sorted({cell for cell, _, _ in self._pieces} - {UNLABELLED})
+
+    @property
+    def unlabelled(self) -> float:
+        counts = self._pieces.get((UNLABELLED, NUMBERS, NUMBERS), [])
+        return float(sum(2 * values.sum() for _, _, values in counts))
+
+    def levels_of(self, category: int) -> Iterator[Places]:
+        """The levels that labelled rows have, some of them many times."""
+        for cell in self.cells:
+            for rows, _, values in self._pieces.get((cell, category, category), []):
+                yield rows[values > 0]
 
     def add_product(self, cell: int, u: Block, v: Block, product: Matrix) -> None:
         if isinstance(product, np.ndarray):
             rows, columns = np.nonzero(product)
             values = product[rows, columns]
         else:
-            rows, columns = (each.astype(np.int64) for each in product.coords)
+            rows, columns = (each.astype(np.int64, copy=False) for each in product.coords)
             values = product.data
-        share = 0.5 if u is v else 1.0
-        self.add(cell, u.space, v.space, (u.positions[rows], v.positions[columns], values * share))
+        first = u.positions.astype(np.int32).take(rows)
+        second = v.positions.astype(np.int32).take(columns)
+        if u.space < v.space:
+            self._add((cell, v.space, u.space), (second, first, values))
+        else:
+            self._add((cell, u.space, v.space), (first, second, values / 2 if u is v else values))
 
-    def add(self, cell: int, row_space: int, column_space: int, entries: Entries) -> None:
+    def add_number(self, cell: int, row: int, column: int, value: float) -> None:
+        """One sum of the product of two numbers."""
+        half = value / 2 if row == column else value
+        entry = (np.array([row], np.int32), np.array([column], np.int32), np.array([half]))
+        self._add((cell, NUMBERS, NUMBERS), entry)
+
+    def sigma(self, cell: int, head: int, places: Mapping[int, Ints], size: int) -> Sigma:
+        """Take out a cell's sums. `places` gives each category's levels theirs, among `size`."""
+        numbers, cross, levels = [], [], []
+        for key in [key for key in self._pieces if key[0] == cell]:
+            _, first, second = key
+            rows, columns, values = _joined(self._pieces.pop(key))
+            if first == NUMBERS:
+                numbers.append((rows, columns, values))
+            elif second == NUMBERS:
+                cross.append((places[first].take(rows).astype(np.int32), columns, values))
+            else:
+                rows = places[first].take(rows).astype(np.int32)
+                levels.append((rows, places[second].take(columns).astype(np.int32), values))
+        half = _matrix(numbers, (head, head)).toarray()
+        return Sigma(half + half.T, _matrix(cross, (size, head)), _matrix(levels, (size, size)))
+
+    def _add(self, key: tuple[int, int, int], entries: Entries) -> None:
         with self._lock:
-            self._pieces[cell, row_space, column_space].append(entries)
+            self._pieces[key].append(entries)
             self._held += len(entries[2])
             if self._held > min(2 * self._merged + _PENDING, self._merged + self._most // 2):
                 self._merge()
 
-    def matrix(self, cell: int, offsets: Mapping[int, int], size: int) -> csr_array:
-        """A cell's sums, with each space's positions counted from its offset."""
-        pieces = [
-            (rows + offsets[row_space], columns + offsets[column_space], values)
-            for (own, row_space, column_space), entries in self._pieces.items()
-            if own == cell
-            for rows, columns, values in entries
-        ]
-        rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
-        half = csr_array((values, (rows, columns)), shape=(size, size))
-        return csr_array(half + half.T)
-
     def _merge(self) -> None:
         for pieces in self._pieces.values():
-            rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
-            if len(pieces) > 1 and len(values):
+            rows, columns, values = _joined(pieces)
+            if len(values):
                 merged = csr_array((values, (rows, columns))).tocoo()
-                pieces[:] = [
-                    (merged.row.astype(np.int64), merged.col.astype(np.int64), merged.data)
-                ]
+                pieces[:] = [(merged.row, merged.col, merged.data)]
         self._held = self._merged = sum(len(p[2]) for each in self._pieces.values() for p in each)
         if self._held > self._most:
             raise too_large(self._held)
@@ -74,6 +102,19 @@ class Totals:
 
 def too_large(entries: float, detail: str = "") -> LimitError:
     return LimitError(
-        f"the aggregates need about {entries * BYTES_PER_ENTRY / 2**20:,.0f} MB, which is over"
+        f"the aggregates need {entries * BYTES_PER_ENTRY / 2**20:,.2f} MB or more, which is over"
         f" memory_limit{detail}: raise it, or leave out categories with many levels"
     )
+
+
+def _joined(pieces: list[Entries]) -> Entries:
+    rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
+    return rows, columns, values
+
+
+def _matrix(pieces: list[Entries], shape: tuple[int, int]) -> csr_array:
+    if not pieces:
+        return csr_array(shape)
+    rows, columns, values = _joined(pieces)
+    pieces.clear()
+    return csr_array((values, (rows, columns)), shape=shape)

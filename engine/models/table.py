@@ -55,6 +55,12 @@ def choose(job: Job, columns: Sequence[Column], catalog: Catalog) -> tuple[Featu
 
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
     split = Split(fraction, options["l2_reg"] is None, options["seed"], all_named("split_by"))
+    for feature in features.categories:
+        if (feature.column,) == split.by:
+            job.notice(
+                f'no held-out row has a known level of "{feature.column}", as the rows are split by'
+                " it: should it be in id_columns?"
+            )
     if (options["split_column"] is None) != (options["eval_from"] is None):
         raise OptionError("options split_column and eval_from go together")
     if options["split_column"] is None:

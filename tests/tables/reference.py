@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from psycopg.sql import Identifier
@@ -110,6 +111,18 @@ def moments_of(session, query, **options):
     return sums(job, partial(choose, job))
 
 
+def dense(moments, parts=None):
+    """Σ over some parts, with the levels that dependencies determine written out."""
+    size = 1 + 2 * len(moments.shifts) + moments.offsets[-1]
+    sums = (moments.parts[part] for part in (moments.parts if parts is None else parts))
+    return sum((s.with_levels(moments.expansion).toarray() for s in sums), np.zeros((size, size)))
+
+
+def level_spans(moments):
+    """Where each category's levels lie in `dense`."""
+    return [slice(*ends) for ends in pairwise(1 + 2 * len(moments.shifts) + moments.offsets)]
+
+
 def assert_same_sums(found, expected, whole=None):
     """To 1e-9 of the largest that each entry of the `whole` could be."""
     whole = expected if whole is None else whole
@@ -128,7 +141,7 @@ def assert_moments(moments, join):
     expected = {name: sorted(set(values), key=repr) for name, values in join.categories.items()}
     assert found == expected, f"the levels are {found}, not {expected}"
     assert {feature.column for feature in moments.features.numbers} == set(join.numbers)
-    assert_same_sums(moments.over(moments.parts).toarray(), join.sigma(moments))
+    assert_same_sums(dense(moments), join.sigma(moments))
     assert moments.unlabelled == join.unlabelled, "the counts of NULL labels differ"
 
 

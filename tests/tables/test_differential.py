@@ -20,7 +20,14 @@ from joinfit.planner.split import HELD_OUT
 from joinfit.sql import packing
 from tests.tables.random_queries import random_case
 from tests.tables.random_schemas import random_schema
-from tests.tables.reference import Join, assert_moments, assert_same_sums, moments_of
+from tests.tables.reference import (
+    Join,
+    assert_moments,
+    assert_same_sums,
+    dense,
+    level_spans,
+    moments_of,
+)
 
 CASES = int(os.environ.get("JOINFIT_CASES", 240))
 SEED = int(os.environ.get("JOINFIT_SEED", 0))
@@ -151,22 +158,22 @@ def random_split(rng, join):
 def check_parts(moments, join, options):
     if "split_column" in options:
         later = join.where(join.numbers[options["split_column"]] >= options["eval_from"])
-        held_out = moments.over({HELD_OUT} & moments.parts.keys()).toarray()
+        held_out = dense(moments, {HELD_OUT} & moments.parts.keys())
         assert_same_sums(held_out, later.sigma(moments), join.sigma(moments))
     if "split_by" in options and moments.parts:
         place = [feature.column for feature in moments.features.categories]
         place = place.index(*options["split_by"])
-        levels = slice(*moments.offsets[place : place + 2])
-        parts_of_level = sum(part.diagonal()[levels] > 0.5 for part in moments.parts.values())
+        levels = level_spans(moments)[place]
+        parts_of_level = sum(dense(moments, [p]).diagonal()[levels] > 0.5 for p in moments.parts)
         assert (parts_of_level == 1).all(), "a group is in several parts"
 
 
 def assert_same_parts(first, second):
     assert first.levels == second.levels
     assert first.parts.keys() == second.parts.keys()
-    change = np.eye(first.size)  # to the first's shifts
+    whole = dense(first)
+    change = np.eye(len(whole))  # to the first's shifts
     for slot, moved in enumerate(second.shifts - first.shifts):
         change[1 + 2 * slot, [0, 2 + 2 * slot]] = moved, -moved
-    whole = first.over(first.parts).toarray()
-    for part, sums in first.parts.items():
-        assert_same_sums(change @ second.parts[part] @ change.T, sums.toarray(), whole)
+    for part in first.parts:
+        assert_same_sums(change @ dense(second, [part]) @ change.T, dense(first, [part]), whole)

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 import joinfit
 from joinfit.engine.demo import flights
 from joinfit.errors import TrainingError
-from tests.tables.reference import EXACT, Join, moments_of, section, train
+from tests.tables.reference import EXACT, Join, dense, moments_of, section, train
 
 EXECUTIONS = pytest.mark.parametrize("execution", ["database", "client"])
 
@@ -42,7 +42,7 @@ def test_the_dishes_of_the_factorised_learning_talk(pg, session, execution):
     """)
     query = "SELECT price AS y, dish FROM orders NATURAL JOIN dish NATURAL JOIN items"
     moments, plan = moments_of(session, query, execution=execution, **EXACT)
-    sigma = moments.over(moments.parts).toarray()
+    sigma = dense(moments)
     counts, prices = sigma[0, 3:], sigma[1, 3:] + moments.shifts[0] * sigma[0, 3:]
     assert sigma[0, 0] == 12
     assert moments.levels == [["burger", "hotdog"]]

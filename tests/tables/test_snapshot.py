@@ -8,7 +8,16 @@ import psycopg
 import pytest
 
 import joinfit
-from tests.tables.reference import EXACT, Join, assert_weights, moments_of, section, train
+from tests.tables.reference import (
+    EXACT,
+    Join,
+    assert_weights,
+    dense,
+    level_spans,
+    moments_of,
+    section,
+    train,
+)
 from tests.tables.shop import STAR
 from tests.tables.watching import At, wait_for
 
@@ -144,10 +153,10 @@ def test_every_aggregate_sees_the_same_rows(pg, session, role, relation, executi
         JOIN items USING (item) JOIN stores USING (store) JOIN reviews USING (item)
     """
     moments, _ = moments_of(session, query, categorical=["day"], execution=execution, **EXACT)
-    sigma = moments.over(moments.parts).toarray()
+    sigma = dense(moments)
     assert 0 < sigma[0, 0] < len(Join.of(pg, query.replace(relation, "sales")).label)
-    for start, end in zip(moments.offsets, moments.offsets[1:], strict=False):
-        np.testing.assert_allclose(sigma[start:end].sum(axis=0), sigma[0], atol=1e-6)
+    for levels in level_spans(moments):
+        np.testing.assert_allclose(sigma[levels].sum(axis=0), sigma[0], atol=1e-6)
 
 
 @EXECUTIONS

@@ -41,8 +41,8 @@ class LinearRegression(Model):
     @classmethod
     def train(cls, job: Job) -> Record:
         moments, plan = sums.sums(job, partial(table.choose, job))
-        options = job.options
-        with job.stage("solve"), one_blas_thread(moments.size > 100):
+        options, pulse = job.options, partial(job.advance, 0)
+        with job.stage("solve"), one_blas_thread(moments.offsets[-1] > 100):
             training, held_out = table.training_parts(job, moments)
             design_of = partial(
                 Design,
@@ -53,29 +53,26 @@ class LinearRegression(Model):
             penalty = options["l2_reg"]
             if penalty is None:
                 ordered = options["split_column"] is not None
-                penalty = choose_penalty(moments, training, design_of, ordered)
+                penalty = choose_penalty(moments, training, design_of, ordered, pulse)
 
             design = design_of(training)
-            solution = Ridge(design.system).solve(penalty)
+            solution = Ridge(design.system, pulse).solve(penalty)
             on = "held-out rows" if held_out else "training rows"
             metrics = _metrics(design.formula(solution.weights), moments, held_out or training, on)
             if held_out and options["refit"]:
                 design = design_of(training + held_out)
-                solution = Ridge(design.system).solve(penalty)
+                solution = Ridge(design.system, pulse).solve(penalty)
             formula = design.formula(solution.weights)
 
         if moments.unlabelled:
             job.notice(f"{moments.unlabelled:,.0f} rows have a NULL label, and are left out")
         for notice in notices(design, solution.collinear):
             job.notice(notice)
-        label, *numbers = moments.features.numbers
         return Record(
             parameters={
                 "l2_reg": penalty,
-                "label": label.column,
-                "numbers": [asdict(feature) for feature in numbers],
+                "features": {kind: list(own) for kind, own in asdict(moments.features).items()},
                 "means": formula.means[1:].tolist(),
-                "categories": [feature.column for feature in moments.features.categories],
             },
             weights=list(_weights(formula, design)),
             metrics=metrics,
@@ -134,10 +131,8 @@ class LinearRegression(Model):
 
     @cached_property
     def _features(self) -> Features:
-        parameters = self.record.parameters
-        numbers = (Feature(**each) for each in parameters["numbers"])
-        categories = map(Feature, parameters["categories"])
-        return Features((Feature(parameters["label"]), *numbers), tuple(categories))
+        stored = self.record.parameters["features"]
+        return Features(**{kind: tuple(Feature(**f) for f in own) for kind, own in stored.items()})
 
     @cached_property
     def _numbers(self) -> tuple[float, Floats, Floats]:
@@ -169,9 +164,8 @@ def _weights(formula: Formula, design: Design) -> Iterator[Weight]:
         yield Weight(feature.name, None, weight)
     pairs = zip(moments.features.categories, moments.levels, strict=True)
     every = [(feature.column, level) for feature, levels in pairs for level in levels]
-    for i, weight in zip(
-        design.levels.tolist(), formula.level_weights[design.levels].tolist(), strict=True
-    ):
+    trained = np.flatnonzero(design.system.level_counts)
+    for i, weight in zip(trained.tolist(), formula.level_weights[trained].tolist(), strict=True):
         yield Weight(*every[i], weight)
 
 

@@ -4,67 +4,56 @@ The intercept is not penalised. With λ = 0 and a singular A, θ is the solution
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import LinearOperator, cg
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
 
 Solve = Callable[[Floats], Floats]
 
-_DIRECT = 400  # unknowns
+_DIRECT = 400  # levels
 _DIRECT_UNPENALISED = 2500
-_DENSE_CORE = 300
-_ITERATIONS = 20_000
+_DENSE_CORE = 200
+_NEGLIGIBLE = 1e-4  # a penalty that weighs less than this share of one row
+_TOLERANCE, _ITERATIONS = 1e-12, 20_000
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 100
 _EPSILON = float(np.finfo(np.float64).eps)
 _TRUSTED = 1e4  # times the rounding error: the least that an eigenvalue must be, unless it is 0
 
 
 @dataclass(frozen=True)
-class System:
-    matrix: csr_array
-    target: Floats
-    intercept: bool  # it is the first unknown
-    categories: Ints  # where each one's levels start, and where the last end
-    expansion: csr_array  # gives all the unknowns' features from those that nothing determines
-    rows: float
-
-    @cached_property
-    def penalised(self) -> Floats:
-        return (np.arange(len(self.target)) >= self.intercept).astype(float)
-
-    @cached_property
-    def free(self) -> Ints:
-        return np.unique(self.expansion.indices).astype(np.int64)
-
-
-@dataclass(frozen=True)
 class Solution:
     weights: Floats
-    collinear: Ints  # unknowns whose weights only the least norm decides
+    collinear: list[int] = field(default_factory=list)  # numbers that the least norm decides
 
 
 class Ridge:
-    """One system, to be solved for any λ."""
+    """One system, to be solved for any λ. `pulse` is called often, and may raise to stop it."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, pulse: Callable[[], None]) -> None:
         self._system = system
+        self._pulse = pulse
         self._last: Floats | None = None
 
-    def solve(self, penalty: float, tolerance: float = 1e-13) -> Solution:
+    def solve(self, penalty: float, rough: bool = False) -> Solution:
+        """A `rough` solution is only fit to compare penalties by."""
+        self._pulse()
         system = self._system
-        negligible = penalty * system.rows < 1e-4
+        weight = penalty * system.rows
         if not system.target.any():
-            return Solution(np.zeros(len(system.target)), np.empty(0, np.int64))
-        if len(system.free) <= (_DIRECT_UNPENALISED if negligible else _DIRECT):
-            return self._direct(penalty)
-        weights = self._least_norm(penalty) if negligible else self._iterative(penalty, tolerance)
-        return Solution(weights, np.empty(0, np.int64))
+            return Solution(np.zeros(len(system.target)))
+        if len(system.free_levels) <= (_DIRECT_UNPENALISED if weight < _NEGLIGIBLE else _DIRECT):
+            return self._direct(weight)
+        if weight < _NEGLIGIBLE:
+            return Solution(self._least_norm(weight))
+        return Solution(self._iterative(weight, rough))
 
     @cached_property
     def _reduced(self) -> tuple[Floats, Floats, Floats]:
@@ -72,56 +61,135 @@ class Ridge:
 
         So γ is solved for, with the penalty γᵀ(EᵀE)⁻¹γ, and then θ = E(EᵀE)⁻¹γ.
         """
-        system, free = self._system, self._system.free
+        system, free = self._system, self._system.free_levels
         expansion = system.expansion[:, free]
-        identity = np.eye(len(free))
-        whole = len(free) == len(system.target)
-        inverse = identity if whole else linalg.solve((expansion.T @ expansion).toarray(), identity)
-        return system.matrix[free][:, free].toarray(), inverse * system.penalised[free], inverse
+        inverse = np.eye(len(free))
+        if expansion.nnz > len(free):
+            inverse = linalg.solve((expansion.T @ expansion).toarray(), inverse, assume_a="pos")
+        metric = linalg.block_diag(np.diag(system.penalised[: system.numbers]), inverse)
+        return system.sigma.of_levels(free).toarray(), metric, inverse
 
-    def _direct(self, penalty: float) -> Solution:
-        system = self._system
-        moments, metric, inverse = self._reduced
-        matrix, target = moments + penalty * metric, system.target[system.free]
+    def _direct(self, weight: float) -> Solution:
+        system, free = self._system, self._system.free_levels
+        sums, metric, inverse = self._reduced
+        matrix = sums + weight * metric
+        target = system.reduced_target[np.append(np.arange(system.numbers), system.numbers + free)]
         scale = 1 / np.sqrt(matrix.diagonal().astype(np.float64))
-        balanced = matrix.astype(np.float64) * scale * scale[:, None]
         noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
-        solve, null = _factorised(balanced, noise)
+        solve, null = _factorised(matrix.astype(np.float64) * scale * scale[:, None], noise)
         reduced = np.zeros_like(target)
         for _ in range(3):  # refinement, in the precision that the system was formed in
             reduced += scale * solve(scale * (target - matrix @ reduced).astype(np.float64))
-        collinear = system.free[np.abs(null).max(axis=1, initial=0) > 1e-4]
+        collinear = np.abs(null[: system.numbers]).max(axis=1, initial=0) > 1e-4
         if null.size:
             null = linalg.orth(null * scale[:, None], rcond=0)
-            reduced -= null @ linalg.solve(
-                null.T @ metric @ null, null.T @ (metric @ reduced).astype(float)
-            )
-        return Solution(system.expansion[:, system.free] @ (inverse @ reduced), collinear)
+            along = null.T @ (metric @ reduced).astype(float)
+            reduced -= null @ linalg.solve(null.T @ metric @ null, along)
+        numbers, levels = np.split(reduced, [system.numbers])
+        weights = np.append(numbers, system.expansion[:, free] @ (inverse @ levels))
+        return Solution(weights, np.flatnonzero(collinear).tolist())
 
-    def _iterative(self, penalty: float, tolerance: float) -> Floats:
+    def _iterative(self, weight: float, rough: bool) -> Floats:
         system = self._system
-        matrix = csr_array(system.matrix + diags_array(penalty * system.penalised))
+        ridge = weight * system.penalised
         # Balanced, so that the tolerance means the same for a rare level as for a timestamp.
-        scale = 1 / np.sqrt(matrix.diagonal())
-        matrix = csr_array(diags_array(scale) @ matrix @ diags_array(scale))
-        approximate = _preconditioner(matrix, system.categories)
-        start = None if self._last is None else self._last / scale
-        self._last = scale * _conjugate_gradients(
-            matrix.dot, scale * system.target, tolerance, start, approximate
+        diagonal = np.append(system.sigma.numbers.diagonal(), system.level_counts) + ridge
+        scale = 1 / np.sqrt(diagonal)
+        self._last = scale * self._conjugate_gradients(
+            lambda x: scale * (system.dot(scale * x) + ridge * scale * x),
+            scale * system.target,
+            rough,
+            None if self._last is None else self._last / scale,
+            self._elimination.preconditioner(ridge, scale),
         )
         return self._last
 
-    def _least_norm(self, penalty: float) -> Floats:
+    @cached_property
+    def _elimination(self) -> "_Elimination":
+        return _Elimination(self._system)
+
+    def _least_norm(self, weight: float) -> Floats:
         """With no preconditioner, conjugate gradients from 0 never leave the range of A."""
         system, lead = self._system, int(self._system.intercept)
-        matrix = csr_array(system.matrix[lead:, lead:])
-        means = system.matrix[[0]].toarray()[0, lead:] * lead
-        weights = _conjugate_gradients(
-            lambda x: matrix @ x - means * (means @ x) + penalty * x,
-            system.target[lead:] - means * system.target[0],
-            1e-12,
+        means = system.dot(1 - system.penalised) / system.rows * system.penalised
+
+        def centred(x: Floats) -> Floats:
+            return (
+                system.dot(x) - system.rows * means * (means @ x) + weight * x
+            ) * system.penalised
+
+        target = (system.target - means * system.target[0]) * system.penalised
+        weights = self._conjugate_gradients(centred, target, rough=False)
+        weights[:lead] = system.target[0] / system.rows - means @ weights
+        return weights
+
+    def _conjugate_gradients(
+        self,
+        multiply: Solve,
+        target: Floats,
+        rough: bool,
+        start: Floats | None = None,
+        approximate: Solve | None = None,
+    ) -> Floats:
+        def operator(apply: Solve) -> LinearOperator:
+            return LinearOperator((len(target), len(target)), apply, dtype=np.float64)
+
+        solution, failed = cg(
+            operator(multiply),
+            target,
+            start,
+            rtol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
+            maxiter=_ROUGH_ITERATIONS if rough else _ITERATIONS,
+            M=operator(approximate) if approximate else None,
+            callback=lambda _: self._pulse(),
         )
-        return np.append([system.target[0] - means @ weights] * lead, weights)
+        if (failed and not rough) or not np.isfinite(solution).all():
+            raise _ill_conditioned()
+        return np.asarray(solution, np.float64)
+
+
+class _Elimination:
+    """A preconditioner that is exact on the numbers, the small categories and the largest.
+
+    A category's own block is diagonal, so the largest is eliminated at little cost.
+    """
+
+    def __init__(self, system: System) -> None:
+        bounds = system.categories
+        *spans, largest = sorted(map(np.arange, bounds[:-1], bounds[1:]), key=len)
+        small: Ints = np.empty(0, np.int64)
+        for span in spans:
+            small = np.append(small, span) if len(small) + len(span) <= _DENSE_CORE else small
+        cross = system.expansion[small] @ system.sigma.cross
+        among = system.between(small, small).toarray()
+        self._dense = np.block(
+            [[system.sigma.numbers, cross.T.toarray()], [cross.toarray(), among]]
+        )
+        coupling = [system.expansion[largest] @ system.sigma.cross, system.between(largest, small)]
+        self._coupling = csr_array(hstack(coupling))
+        self._core = np.append(np.arange(system.numbers), system.numbers + small)
+        self._largest = system.numbers + largest
+
+    def preconditioner(self, ridge: Floats, scale: Floats) -> Solve | None:
+        """For A + `ridge`, scaled on both sides to a unit diagonal."""
+        core, largest = self._core, self._largest
+        if not len(core):
+            return None
+        coupling = diags_array(scale[largest]) @ self._coupling @ diags_array(scale[core])
+        cross = coupling.toarray() if coupling.nnz * 8 > len(largest) * len(core) else coupling
+        dense = (self._dense + np.diag(ridge[core])) * scale[core] * scale[core, None]
+        try:
+            factor = linalg.cho_factor(dense - cross.T @ cross + 1e-13 * np.eye(len(core)))
+        except linalg.LinAlgError:
+            raise _ill_conditioned() from None
+
+        def apply(residual: Floats) -> Floats:
+            result = residual.copy()
+            result[core] = linalg.cho_solve(factor, residual[core] - cross.T @ residual[largest])
+            result[largest] -= np.asarray(cross @ result[core])
+            return result
+
+        return apply
 
 
 def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Floats]:
@@ -135,56 +203,6 @@ def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Floats]:
         raise _ill_conditioned()
     basis = vectors[:, kept]
     return lambda b: basis @ (basis.T @ b / values[kept]), vectors[:, ~kept]
-
-
-def _preconditioner(matrix: csr_array, categories: Ints) -> Solve:
-    """Exact on the numbers, the small categories and the largest; the identity on the rest.
-
-    A category's own block is diagonal, so the largest is eliminated at little cost.
-    """
-    spans = sorted(map(np.arange, categories[:-1], categories[1:]), key=len)
-    largest = spans.pop() if spans else np.empty(0, np.int64)
-    core = np.arange(categories[0])
-    for span in spans:
-        if len(core) + len(span) <= categories[0] + _DENSE_CORE:
-            core = np.append(core, span)
-    if not len(core):
-        return lambda residual: residual
-    coupling = csr_array(matrix[largest][:, core])
-    dense = coupling.nnz * 8 > len(largest) * len(core)
-    cross = coupling.toarray() if dense else coupling
-    schur = matrix[core][:, core].toarray() - cross.T @ cross
-    try:
-        factor = linalg.cho_factor(schur + 1e-13 * np.eye(len(core)))
-    except linalg.LinAlgError:
-        raise _ill_conditioned() from None
-
-    def apply(residual: Floats) -> Floats:
-        result = residual.copy()
-        result[core] = linalg.cho_solve(factor, residual[core] - cross.T @ residual[largest])
-        result[largest] -= cross @ result[core]
-        return result
-
-    return apply
-
-
-def _conjugate_gradients(
-    multiply: Solve,
-    target: Floats,
-    tolerance: float,
-    start: Floats | None = None,
-    approximate: Solve | None = None,
-) -> Floats:
-    def operator(apply: Solve) -> LinearOperator:
-        return LinearOperator((len(target), len(target)), apply, dtype=np.float64)
-
-    preconditioner = operator(approximate) if approximate else None
-    solution, failed = cg(
-        operator(multiply), target, start, rtol=tolerance, maxiter=_ITERATIONS, M=preconditioner
-    )
-    if failed or not np.isfinite(solution).all():
-        raise _ill_conditioned()
-    return np.asarray(solution, np.float64)
 
 
 def _ill_conditioned() -> TrainingError:

@@ -1,0 +1,33 @@
+"""The clauses that sort a SELECT's rows, in which a name may mean an output or a column."""
+
+from collections.abc import Callable
+
+from joinfit.planner.clauses import Select, cut_list
+from joinfit.planner.plainness import LIMITS
+from joinfit.planner.text import Text
+
+
+def head_and_tail(
+    select: Select, names: list[str], bound: Callable[[Text], Text]
+) -> tuple[Text, Text]:
+    """DISTINCT ON; and WINDOW, ORDER BY and LIMIT. An output that they name becomes its number."""
+
+    def sort_keys(listed: Text) -> Text:
+        keys = []
+        for key in cut_list(listed):
+            direction = min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))
+            first, *rest = key[:direction].unwrapped().pieces
+            if not rest and first.is_name and first.name in names:
+                keys.append(Text.of(str(names.index(first.name) + 1), key[direction:]))
+            else:
+                keys.append(bound(key))
+        return Text.join(",", keys)
+
+    tail = select.tail
+    start = min(tail.find("ORDER"), default=len(tail))
+    end = min((i for i in tail.find(*LIMITS) if i > start), default=len(tail))
+    order, distinct = sort_keys(tail[start + 2 : end]), sort_keys(select.distinct_on)
+    return (
+        Text.of("DISTINCT ON (", distinct, ")") if distinct else Text(),
+        Text.of(bound(tail[:start]), "ORDER BY" if order else "", order, bound(tail[end:])),
+    )
