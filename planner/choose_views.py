@@ -7,28 +7,32 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
+from math import inf
 
 from joinfit.planner.cost import cost_of, groups_of
 from joinfit.planner.views import ONE, Block, Pair, Port, Problem, View
 
 _EFFORT = 0.02  # the share of a plan's cost that is spent on looking for a better one
 _OPTION = 15_000  # nanoseconds to weigh one option
+_HOPELESS = 2  # a cover is given up once it costs so many times its rival
 _PATIENCE = 60  # tries with no gain
 
 Way = tuple[frozenset[str], list[Block]]  # fields and classes to group by
 
 
-def choose_views(problem: Problem) -> tuple[list[View], float]:
-    """Some good views, and their cost. The same problem always gives the same."""
+def choose_views(problem: Problem, most: float = inf) -> list[View] | None:
+    """Some good views, or None if those cost more than `most`. One problem has one answer."""
     search = _Search(problem)
-    best = search.cover([], noisy=False)
+    best = search.cover([], noisy=False, most=_HOPELESS * most)
+    if best is None:
+        return None
     cost, idle = search.cost(best), 0
-    while search.weighed * _OPTION < _EFFORT * cost and idle < _PATIENCE:
-        views = search.cover(search.ruined(best), noisy=True)
+    while search.weighed * _OPTION < _EFFORT * min(cost, most) and idle < _PATIENCE:
+        views = search.cover(search.ruined(best), noisy=True, most=_HOPELESS * cost)
         idle += 1
-        if (lower := search.cost(views)) < cost:
+        if views is not None and (lower := search.cost(views)) < cost:
             best, cost, idle = views, lower, 0
-    return best, cost
+    return best if cost <= most else None
 
 
 class _Search:
@@ -58,7 +62,7 @@ class _Search:
         fields = [name for names, _ in groups for name in names]
         return [*views, self._empty.extended(fields, [b for _, blocks in groups for b in blocks])]
 
-    def cover(self, views: list[View], noisy: bool) -> list[View]:
+    def cover(self, views: list[View], noisy: bool, most: float) -> list[View] | None:
         """Give each pair that is lacking, the most awkward first, to the view that suits it."""
 
         def noise() -> float:
@@ -86,6 +90,8 @@ class _Search:
         for pair in sorted(self._pairs, key=lambda p: -_size(p[0]) * _size(p[1]) * noise()):
             if not any(view.covers(pair) for view in views):
                 place([(a | b, c + d) for (a, c), (b, d) in product(*map(_ways, pair))], pair)
+                if self.cost(views) > most:
+                    return None
         self.weighed += len(self._pairs) // 4
         return self._assign(views or [self._empty])
 

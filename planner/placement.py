@@ -1,13 +1,14 @@
 """Who sums each node: PostgreSQL, or the client from its rows."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 
 from joinfit.planner import passes
 from joinfit.planner.choose_views import choose_views
 from joinfit.planner.cost import cost_of, reading_cost
 from joinfit.planner.passes import Pass
 from joinfit.planner.projection import Projection
-from joinfit.planner.views import Block, Port
+from joinfit.planner.views import Block, Port, Problem
 
 EXECUTIONS = ("auto", "database", "client")
 
@@ -25,7 +26,7 @@ def below_root(
     if execution != "client" and not projection.profile.unique and len(projection.chunks) <= 1:
         view = passes.by_every_key(projection)
         problem = passes.root_problem(projection, [], [], connections)
-        if _worth_it(cost_of(view, problem), projection, len(problem.blocks), execution):
+        if cost_of(view, problem) <= _tolerated(projection, problem, execution):
             return passes.compute_views([view], projection, shifts, connections)[0]
     return passes.read_rows(projection, connections)
 
@@ -40,12 +41,13 @@ def for_root(
 ) -> list[Pass]:
     if execution != "client":
         problem = passes.root_problem(projection, ports, below, connections)
-        views, cost = choose_views(problem)
-        if _worth_it(cost, projection, len(problem.blocks), execution):
+        if views := choose_views(problem, _tolerated(projection, problem, execution)):
             return passes.compute_views(views, projection, shifts, connections)
     return [passes.read_rows(projection, connections)]
 
 
-def _worth_it(cost: float, projection: Projection, blocks: int, execution: str) -> bool:
-    reading = reading_cost(projection, blocks)
-    return execution == "database" or cost <= max(_TOLERATED * reading, _NOTICEABLE)
+def _tolerated(projection: Projection, problem: Problem, execution: str) -> float:
+    """The most that summing in PostgreSQL may cost."""
+    if execution == "database":
+        return inf
+    return max(_TOLERATED * reading_cost(projection, len(problem.blocks)), _NOTICEABLE)

@@ -23,7 +23,7 @@ _DIRECT_UNPENALISED = 2500
 _DENSE_CORE = 200
 _NEGLIGIBLE = 1e-4  # a penalty that weighs less than this share of one row
 _TOLERANCE, _ITERATIONS = 1e-12, 20_000
-_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 100
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 50
 _EPSILON = float(np.finfo(np.float64).eps)
 _TRUSTED = 1e4  # times the rounding error: the least that an eigenvalue must be, unless it is 0
 
@@ -176,7 +176,7 @@ class _Elimination:
         if not len(core):
             return None
         coupling = diags_array(scale[largest]) @ self._coupling @ diags_array(scale[core])
-        cross = coupling.toarray() if coupling.nnz * 8 > len(largest) * len(core) else coupling
+        cross = coupling.toarray() if coupling.nnz * 3 > len(largest) * len(core) else coupling
         dense = (self._dense + np.diag(ridge[core])) * scale[core] * scale[core, None]
         try:
             factor = linalg.cho_factor(dense - cross.T @ cross + 1e-13 * np.eye(len(core)))
