@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from joinfit.errors import DataError
 from joinfit.graph import _sampling
 
 Ints = NDArray[np.int32]
@@ -35,13 +36,30 @@ class Graph:
         directed: bool = False,
         split: int = 0,
     ) -> Self:
-        """Repeated edges become one, with the sum of their weights. None may be a self-loop."""
-        sources, targets = np.asarray(sources, np.int32), np.asarray(targets, np.int32)
+        """Repeated edges become one, with the sum of their weights.
+
+        A self-loop and an edge of zero weight are left out.
+        """
+        sources, targets = _vertex_numbers(sources), _vertex_numbers(targets)
+        if len(sources) != len(targets):
+            raise DataError(f"there are {len(sources):,} sources and {len(targets):,} targets")
+        highest = int(max(sources.max(initial=-1), targets.max(initial=-1)))
+        size = highest + 1 if size is None else size
+        if highest >= size:
+            raise DataError(f"a vertex number is outside 0 to {size - 1}")
+        keep = sources != targets
+        if weights is not None:
+            weights = np.asarray(weights, np.float64)
+            if weights.shape != keep.shape or not (np.isfinite(weights) & (weights >= 0)).all():
+                raise DataError("each edge needs a weight that is finite and not negative")
+            keep &= weights > 0
+        if not keep.any():
+            raise DataError("the graph has no edges")
+        if not keep.all():
+            sources, targets = sources[keep], targets[keep]
+            weights = None if weights is None else np.asarray(weights)[keep]
+        del keep
         count = len(sources)
-        if size is None:
-            size = int(max(sources.max(), targets.max())) + 1
-        if count and not all(end.min() >= 0 and end.max() < size for end in (sources, targets)):
-            raise IndexError(f"a vertex number is outside 0 to {size - 1}")
 
         # An edge is one word, its source above its target, so one sort orders everything.
         keys = np.empty(count if directed else 2 * count, np.int64)
@@ -130,6 +148,16 @@ class Graph:
         for array in (self.indptr, self.indices, self.weights):
             hasher.update(b"" if array is None else array.data)
         return hasher.hexdigest()
+
+
+def _vertex_numbers(given: ArrayLike) -> Ints:
+    values = np.asarray(given)
+    numeric = values.ndim == 1 and values.dtype.kind in "iuf"
+    if numeric and values.min(initial=0) >= 0 and values.max(initial=0).item() < 2**31 - 1:
+        numbers = values.astype(np.int32, copy=False)
+        if numbers is values or np.array_equal(numbers, values):
+            return numbers
+    raise DataError("an edge's ends must be whole numbers from 0 to 2,147,483,646")
 
 
 def _pack(high: Ints, low: Ints, out: NDArray[np.int64]) -> None:

@@ -49,7 +49,8 @@ class EdgeQuery:
             raise QueryError("a graph's query needs two columns, the ends of each edge")
         a, b = source.columns[:2]
         self.ends = [a.name, b.name] if a.name != b.name else [f"{a.name}_1", f"{b.name}_2"]
-        self.evidence = why_bipartite(snapshot, a, b) if bipartite is None else None
+        inferred = why_bipartite(snapshot, a, b) if bipartite is None else (None, None)
+        self.evidence, self._lone_key = inferred
         self.bipartite = bool(bipartite or self.evidence)
         groups = [(0,), (1,)] if self.bipartite else [(0, 1)]
         self._collectors = [IdCollector(source, *group) for group in groups]
@@ -77,6 +78,8 @@ class EdgeQuery:
             raise DataError(f"the graph has no edges: {cause}")
 
         spaces, places = zip(*(c.finish(self._snapshot) for c in self._collectors), strict=True)
+        if self._lone_key:
+            self._lone_key.confirm(self._snapshot, list(spaces))
         split = len(spaces[0]) if self.bipartite else 0
         sources = np.concatenate([places[0][block.ids[0]] for block in blocks])
         targets = np.concatenate([places[-1][block.ids[1]] + split for block in blocks])

@@ -156,7 +156,7 @@ def test_sides_are_inferred_from_types_and_keys(db, pg):
     pg.execute(SHOP)
     for query, vertices in {
         "SELECT buyer, product FROM t": 4,
-        "SELECT plain, product FROM t": 4,
+        "SELECT plain + 0 AS a, product FROM t": 2,
         "SELECT plain, word FROM t": 4,
         "SELECT u.id, p.id FROM users u, products p": 4,
         "SELECT buyer, helper FROM t": 2,
@@ -168,7 +168,66 @@ def test_sides_are_inferred_from_types_and_keys(db, pg):
     assert quick(db, "SELECT plain, word FROM t", bipartite=False).sides is None
     assert "2 ids stand at both ends" in quick(db, "SELECT plain, other FROM t").record.notices[-1]
     explained = db.explain("SELECT buyer, product FROM t", model_type="node_embedding")
-    assert "bipartite (buyer refers to users.id and product does not)" in explained
+    assert "bipartite (buyer refers to users.id and product to products.id)" in explained
+
+
+FILMS = """
+CREATE TABLE movies (movieid int PRIMARY KEY, sequel int);
+INSERT INTO movies SELECT g, g + 1 FROM generate_series(1, 20) g;
+CREATE TABLE e (userid int, movieid int REFERENCES movies, src int REFERENCES movies,
+                similar_id int, movie_after int, far int);
+INSERT INTO e SELECT g + 10, g, g, g % 20 + 1, g + 10, g + 100 FROM generate_series(1, 20) g;
+CREATE VIEW inner_view AS SELECT movieid, userid FROM e;
+CREATE MATERIALIZED VIEW outer_view AS SELECT userid, movieid FROM inner_view;
+"""
+
+
+def test_a_key_at_one_end_is_checked_against_names_and_ids(db, pg):
+    pg.execute(FILMS)
+    for query, vertices in {
+        "SELECT userid, movieid FROM e": 40,
+        "SELECT userid, m.movieid FROM e JOIN movies m USING (movieid)": 40,
+        "SELECT * FROM outer_view": 40,
+        "SELECT src, far FROM e": 40,  # no id is at both ends, so nothing is in doubt
+        "SELECT movieid, sequel FROM movies": 21,
+    }.items():
+        assert quick(db, query).record.counts["vertices"] == vertices, query
+    for ends in ("movieid, similar_id", "src, userid", "movie_after, movieid"):
+        with pytest.raises(OptionError, match="ids stand at both ends: set bipartite"):
+            quick(db, f"SELECT {ends} FROM e")
+    assert quick(db, "SELECT movieid, similar_id FROM e", bipartite=False).sides is None
+
+
+def test_sides_need_no_right_beyond_the_query(db, pg):
+    pg.execute(f"{FILMS}; GRANT SELECT ON outer_view TO pg_monitor")
+    db.execute("SET ROLE pg_monitor")
+    assert quick(db, "SELECT * FROM outer_view").record.counts["rows"] == 20
+    pg.execute("GRANT SELECT ON e TO pg_monitor")
+    with pytest.raises(OptionError, match="set bipartite"):
+        quick(db, "SELECT userid, movieid FROM e")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        (([0, 2], [1]), "2 sources and 1 targets"),
+        (([0.5], [1.5]), "whole numbers"),
+        ((np.array([2**32]), [1]), "whole numbers"),
+        (([-1], [1]), "whole numbers"),
+        ((["a"], ["b"]), "whole numbers"),
+        (([], []), "no edges"),
+        (([0], [1], [-1]), "not negative"),
+        (([0], [1], [1, 2]), "each edge needs a weight"),
+    ],
+)
+def test_arrays_that_are_no_graph(arrays, words):
+    with pytest.raises(DataError, match=words):
+        Graph.from_edges(*arrays)
+
+
+def test_arrays_lose_self_loops_and_zero_weights_as_rows_do():
+    graph = Graph.from_edges([0, 1, 1], [1, 1, 2], [3, 5, 0])
+    assert (graph.size, graph.indices.tolist()) == (3, [1, 0])
 
 
 def test_reading_stops_at_the_memory_limit(planted):
