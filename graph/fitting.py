@@ -1,6 +1,7 @@
 """From a graph and settings to trained vectors."""
 
 import hashlib
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -221,6 +222,11 @@ def _own_module(given: Any, problem: Problem) -> nn.Module:
             raise OptionError("with features, module must be a class that takes (graph, features)")
         return given
     features = [] if problem.features is None else [torch.from_numpy(problem.features)]
+    try:
+        inspect.signature(given).bind(problem.graph, *features)
+    except TypeError as error:
+        call = "(graph, features)" if features else "(graph), as option features is not given"
+        raise OptionError(f"module {_name(given)} must take {call}: {error}") from None
     module = given(problem.graph, *features)
     if not isinstance(module, nn.Module):
         raise OptionError(f"module must make a torch.nn.Module, not a {type(module).__name__}")

@@ -1,19 +1,24 @@
 """What a second query says about vertices: labels, categories or features."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from joinfit.errors import DataError, OptionError
 from joinfit.graph.adjacency import Floats, Ints
-from joinfit.graph.loader.blocks import Block, IdField, Source, read_blocks
+from joinfit.graph.loader.blocks import BLOCK_ROWS, Block, IdField, Source, read_blocks
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdCollector, IdSpace
 from joinfit.graph.memory import check_memory
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import Snapshot
+
+_NUMBER_ARRAYS = {"_int2", "_int4", "_int8", "_float4", "_float8", "_numeric"}
+_PGVECTORS = {"vector", "halfvec"}
+_ARRAY_BLOCK_ROWS = 1_024  # a row may be tens of kilobytes
 
 
 @dataclass
@@ -30,10 +35,12 @@ class Tags:
 def read_tags(
     snapshot: Snapshot, option: str, query: str, named: NamedGraph, memory_limit: int
 ) -> Tags:
-    """Read rows of (vertex, tag). A tag that no vertex of the graph has is left out."""
+    """Read rows of (vertex, tag or tags). A tag that no vertex of the graph has is left out."""
     source = Source(query, describe(snapshot, query))
     if len(source.columns) != 2:
         raise OptionError(f"the {option} query must have two columns, a vertex and its value")
+    if source.columns[1].category == "A":
+        source = _select(snapshot, source, ["unnest(c1)"])
     owners, tags = IdCollector(source, 0), IdCollector(source, 1)
     blocks = _read(snapshot, option, source, owners.fields + tags.fields, [], memory_limit)
     (space, owner_places), (names, tag_places) = owners.finish(snapshot), tags.finish(snapshot)
@@ -51,32 +58,82 @@ def read_tags(
 def read_features(
     snapshot: Snapshot, query: str, named: NamedGraph, memory_limit: int
 ) -> tuple[Floats, int]:
-    """Read rows of (vertex, number, ...) as a matrix, and count the cells filled with a mean."""
+    """Read rows of (vertex, numbers, ...) as a matrix, and count the cells filled with a mean."""
     source = Source(query, describe(snapshot, query))
-    columns = source.columns[1:]
-    if not columns or any(column.category != "N" for column in columns):
-        raise OptionError("the features query must have a vertex, and then columns of numbers")
-    owners = IdCollector(source, 0)
+    columns = dict(enumerate(source.columns[1:], 1))
+    numbers = [i for i, column in columns.items() if column.category == "N"]
+    texts = {i: _array_text(i, column.type_name) for i, column in columns.items()}
+    arrays = [i for i, text in texts.items() if text]
+    if not columns or len(numbers) + len(arrays) < len(columns):
+        raise OptionError(
+            "the features query must have a vertex, and then columns of numbers or number arrays"
+        )
+    source = _select(snapshot, source, [text or f"c{i}" for i, text in texts.items()])
+    owners, lists = IdCollector(source, 0), {i: IdCollector(source, i) for i in arrays}
     size = named.graph.size
     check_memory(16 * size * len(columns), memory_limit, "the features", "select fewer")
-    numbers = list(range(1, len(source.columns)))
-    blocks = _read(snapshot, "features", source, owners.fields, numbers, memory_limit)
+    fields = [field for each in (owners, *lists.values()) for field in each.fields]
+    block_rows = _ARRAY_BLOCK_ROWS if arrays else BLOCK_ROWS
+    blocks = _read(snapshot, "features", source, fields, numbers, memory_limit, block_rows)
     space, places = owners.finish(snapshot)
     vertices, _ = _locate(snapshot, "features", source, space, named)
     rows = np.concatenate([vertices[places[block.ids[0]]] for block in blocks])
     for vertex in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1)[:1]:
         raise DataError(f"the features query has more than one row for {named.id_of(vertex)}")
 
-    features, filled = np.empty((size, len(columns)), np.float32), 0
-    for i, column in enumerate(columns):
-        values = np.full(size, np.nan)
-        values[rows[rows >= 0]] = np.concatenate([block.numbers[i] for block in blocks])[rows >= 0]
-        missing = np.isnan(values)
-        if (np.abs(values) > np.finfo(np.float32).max).any():
-            raise DataError(f"feature {column.name} holds NaN, infinity or a number past 3e38")
-        features[:, i] = np.where(missing, 0 if missing.all() else values[~missing].mean(), values)
-        filled += int(missing.sum())
-    return features, filled
+    parts: list[Floats] = []
+    filled = 0
+    for i, column in columns.items():
+        if i in lists:
+            places = np.concatenate([block.ids[1 + arrays.index(i)] for block in blocks])[rows >= 0]
+            spellings = lists[i].spellings()
+            width = _width(column.name, spellings)
+            cells = size * (width + sum(part.shape[1] for part in parts))
+            check_memory(24 * cells, memory_limit, "the features", "select fewer")
+            values = np.full((size, width), np.nan)
+            for vertex, place in zip(rows[rows >= 0].tolist(), places.tolist(), strict=True):
+                if text := spellings[place]:
+                    values[vertex] = text.replace("NaN", "inf").split(",")
+        else:
+            given = np.concatenate([block.numbers[numbers.index(i)] for block in blocks])
+            values = np.full((size, 1), np.nan)
+            values[rows[rows >= 0], 0] = given[rows >= 0]
+        filled += _fill_with_means(column.name, values)
+        parts.append(values.astype(np.float32))
+    return np.hstack(parts), filled
+
+
+def _array_text(position: int, type_name: str) -> str | None:
+    """SQL for an array's numbers with commas between, where a NULL one is "nan"."""
+    if type_name not in _NUMBER_ARRAYS | _PGVECTORS:
+        return None
+    cast = "::float4[]" if type_name in _PGVECTORS else ""
+    return f"coalesce(array_to_string(c{position}{cast}, ',', 'nan'), '')"
+
+
+def _width(name: str, spellings: list[str]) -> int:
+    widths = sorted({text.count(",") + 1 for text in spellings if text})
+    if not widths:
+        raise DataError(f"feature {name} is NULL or empty in every row")
+    if len(widths) > 1:
+        raise DataError(f"feature {name} has arrays of {widths[0]} and of {widths[-1]} numbers")
+    return widths[0]
+
+
+def _fill_with_means(name: str, values: NDArray[np.float64]) -> int:
+    if (np.abs(values) > np.finfo(np.float32).max).any():
+        raise DataError(f"feature {name} holds NaN, infinity or a number past 3e38")
+    missing = np.isnan(values)
+    means = values.sum(axis=0, where=~missing) / np.maximum((~missing).sum(axis=0), 1)
+    np.copyto(values, means, where=missing)
+    return int(missing.sum())
+
+
+def _select(snapshot: Snapshot, source: Source, values: list[str]) -> Source:
+    """`source` with expressions in place of the columns after the vertex, under the same names."""
+    query = f"SELECT c0, {', '.join(values)} FROM {source.relation()}"
+    pairs = zip(describe(snapshot, query), source.columns, strict=True)
+    return Source(query, [replace(new, name=old.name) for new, old in pairs])
 
 
 def _read(
@@ -86,13 +143,14 @@ def _read(
     ids: list[IdField],
     numbers: list[int],
     memory_limit: int,
+    block_rows: int = BLOCK_ROWS,
 ) -> list[Block]:
     blocks, rows = [], 0
-    with closing(read_blocks(snapshot, source, ids, numbers)) as stream:
+    with closing(read_blocks(snapshot, source, ids, numbers, block_rows)) as stream:
         for block in stream:
             blocks.append(block)
             rows += len(block.ids[0])
-            needed = rows * (48 + 8 * len(numbers))
+            needed = rows * (48 + 8 * len(numbers)) + sum(2 * f.numbering.nbytes for f in ids)
             check_memory(needed, memory_limit, f"the {option} query", "select fewer rows")
     if not rows:
         raise DataError(f"the {option} query returns no rows without a NULL")

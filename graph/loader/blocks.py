@@ -14,7 +14,7 @@ from joinfit.sql.packing import NULL_TEXT, Carrier, Field, Packing, Values
 from joinfit.sql.snapshot import Snapshot
 
 INTEGERS: dict[str, Carrier] = {"int2": "int4", "int4": "int4", "int8": "int8"}
-_BLOCK_ROWS = 65_536  # at most, so that a block of long ids stays under a value's 1 GB
+BLOCK_ROWS = 65_536  # at most, so that a block of long ids stays under a value's 1 GB
 
 # The server keeps the blocks in a hash table. With 512 MB it seldom spills them, which would more
 # than double the time. JIT, if the server uses it, saves a fifth of a large read. The other two
@@ -82,12 +82,16 @@ class Block(NamedTuple):
 
 
 def read_blocks(
-    snapshot: Snapshot, source: Source, ids: Sequence[IdField], numbers: Sequence[int] = ()
+    snapshot: Snapshot,
+    source: Source,
+    ids: Sequence[IdField],
+    numbers: Sequence[int] = (),
+    block_rows: int = BLOCK_ROWS,
 ) -> Generator[Block]:
     """The rows of `source`, evaluated once. Close this if it is not read to its end."""
     snapshot.rows(_SETTINGS)
     packing = _packing(ids, numbers)
-    with closing(snapshot.stream(blocks_sql(source, ids, numbers))) as rows:
+    with closing(snapshot.stream(blocks_sql(source, ids, numbers, block_rows))) as rows:
         for _, count, packed in rows:
             values, keep = packing.unpack(packed), np.ones(count, bool)
             for each in ids:
@@ -100,12 +104,17 @@ def read_blocks(
             )
 
 
-def blocks_sql(source: Source, ids: Sequence[IdField], numbers: Sequence[int] = ()) -> str:
+def blocks_sql(
+    source: Source,
+    ids: Sequence[IdField],
+    numbers: Sequence[int] = (),
+    block_rows: int = BLOCK_ROWS,
+) -> str:
     columns = [f"{each.sql} AS {each.field.name}" for each in ids]
     columns += [f"c{i}::float8 AS number{i}" for i in numbers]
     packing = _packing(ids, numbers)
     query = f"SELECT {', '.join(columns)} FROM {source.relation()}"
-    return packing.select(query, min(packing.block_rows, _BLOCK_ROWS))
+    return packing.select(query, min(packing.block_rows, block_rows))
 
 
 def _packing(ids: Sequence[IdField], numbers: Sequence[int]) -> Packing:

@@ -64,6 +64,10 @@ def test_features_follow_their_vertices_and_gaps_take_the_mean(planted):
         ("SELECT 1, 2 UNION ALL SELECT 1, 3", DataError, "more than one row for 1"),
         ("SELECT 1, 'Infinity'::float8 AS x", DataError, "feature x"),
         ("SELECT 1, 'NaN'::float8 AS x", DataError, "feature x"),
+        ("SELECT 1, '{1,NaN}'::float8[] AS x", DataError, "feature x holds NaN"),
+        ("VALUES (1, ARRAY[1]), (2, ARRAY[1, 2])", DataError, "arrays of 1 and of 2"),
+        ("SELECT 1, NULL::int[] AS x", DataError, "feature x is NULL or empty"),
+        ("SELECT 1, ARRAY['a']", OptionError, "number arrays"),
         ("SELECT 1, 'word'", OptionError, "columns of numbers"),
     ],
 )
@@ -76,3 +80,18 @@ def test_a_module_that_gives_nan_is_not_stored(planted):
     module = nn.Embedding.from_pretrained(torch.full((600, 4), torch.nan), freeze=False)
     with pytest.raises(TrainingError, match="diverged"):
         embed(planted, module=module, steps=3)
+
+
+def test_an_array_gives_a_feature_for_each_element(planted):
+    features = """VALUES (3, '{0.5,4}'::real[], 7, '{{1},{2}}'::numeric[]), (9, '{9,9}', 9, NULL),
+                         (1, '{1.5,NULL}', 8, '{3,4}'), (2, NULL, 9, '{}')"""
+    model = embed(planted, "VALUES (1, 2), (2, 3)", module=Features, features=features, steps=0)
+    expected = [[1.5, 4, 8, 3, 4], [1, 4, 9, 2, 3], [0.5, 4, 7, 1, 2]]
+    assert model.embeddings()[1].tolist() == expected
+
+
+def test_a_module_must_take_what_it_is_given(planted):
+    with pytest.raises(OptionError, match="option features is not given"):
+        embed(planted, module=Features)
+    with pytest.raises(OptionError, match=r"must take \(graph, features\)"):
+        embed(planted, module=plain_embedding, features="SELECT 1, 2")
