@@ -121,3 +121,13 @@ def test_sampled_test_vertices_lean_to_high_degrees():
         assert len(set(hidden) & set(candidates)) == len(hidden) == 200
         degrees[how] = np.log(graph.degrees[hidden]).mean()
     assert degrees["uniform"] + 0.1 < min(degrees["p_sampling"], degrees["walk"])
+
+
+def test_an_array_holds_several_labels_and_one_id_needs_no_list(planted):
+    labels = "SELECT vertex, ARRAY[label, 9] FROM planted_labels"
+    model = embed(planted, model_type="node_classifier", labels=labels, dim=8, steps=5)
+    assert model.classes == [0, 1, 2, 3, 9]
+    assert {each.label for each in model.predict_vertices(6)} == {2, 9}
+    for call in (model.nearest, model.predict_vertices):
+        with pytest.raises(DataError, match="one id, not a list"):
+            call([[6, 7]])

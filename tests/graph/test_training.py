@@ -154,3 +154,22 @@ def test_a_warm_start_keeps_the_sides_apart(planted):
     )
     for side in ("src", "dst"):
         assert all(map(np.array_equal, warm.embeddings(side), old.embeddings(side)))
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_warm_start_does_not_leak_held_out_edges(planted, refit):
+    noise = "SELECT g % 300, abs(hashint4(g)) % 300 FROM generate_series(1, 1200) g"
+    old = embed(planted, noise, f"noise_{refit}", dim=64)
+    warm = embed(planted, noise, warm_start=old.name, eval_fraction=0.2, refit=refit)
+    assert warm.metrics["auc"] < 0.6  # the old vectors score near 1 on these edges
+    assert paired_cosine_distances(old.embeddings()[1], warm.embeddings()[1]).mean() < 0.05
+
+
+def test_a_warm_start_does_not_leak_held_out_labels(planted):
+    options = CLASSIFIER | {"labels": "SELECT vertex, hashint8(vertex) > 0 FROM planted_labels"}
+    embed(planted, name="taught", dim=16, steps=400, **options | {"label_weight": 0.99})
+    old = embed(planted, name="heir", warm_start="taught", steps=0)
+    for refit in (True, False):
+        warm = embed(planted, warm_start="heir", refit=refit, **options | {"label_weight": 0})
+        assert warm.metrics["accuracy"] < 0.7  # the labels are noise
+        assert paired_cosine_distances(old.embeddings()[1], warm.embeddings()[1]).mean() < 0.2

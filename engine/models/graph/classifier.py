@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from joinfit.engine.job import Job
 from joinfit.engine.models.graph.options import VERTEX_OPTIONS
 from joinfit.engine.models.graph.run import Run
-from joinfit.engine.models.graph.vectors import VectorModel, values_of
+from joinfit.engine.models.graph.vectors import VectorModel, checked_id, values_of
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.errors import DataError
@@ -56,10 +56,10 @@ class NodeClassifier(VectorModel):
         problem = run.fitting.Problem(run.named.graph, known=run.known(spaces))
         simultaneous = run.fitter.settings["label_weight"] > 0
 
-        def embed(shown: Ints) -> Any:
-            given = _only_rows(labels, shown) if simultaneous else None
-            held_out = simultaneous and len(shown) < len(labelled)
-            return run.fitter.fit(replace(problem, labels=given), held_out=held_out)
+        def embed(shown: Ints, *, cold: bool = False) -> Any:
+            task = replace(problem, labels=_only_rows(labels, shown) if simultaneous else None)
+            held_out = simultaneous and len(shown) < len(labelled) and not run.start_saw_labels
+            return run.fit_cold(task) if cold else run.fitter.fit(task, held_out=held_out)
 
         def head_on(vectors: Floats, shown: Ints) -> Head:
             with job.stage("fit head"):
@@ -68,14 +68,16 @@ class NodeClassifier(VectorModel):
 
         hidden = _hide(run, labelled)
         shown = np.setdiff1d(labelled, hidden)
-        fit = embed(shown)
+        cold = run.start_saw_labels and len(hidden) > 0
+        fit = embed(shown, cold=cold)
         head = head_on(vectors := fit.learned(), shown)
         if len(hidden):
             metrics = label_metrics(head, vectors[hidden], labels[hidden].toarray())
             run.record.metrics = {"on": f"{len(hidden):,} held-out vertices", **metrics}
-            if job.options["refit"]:
-                fit = embed(labelled) if simultaneous else fit
-                head = head_on(vectors := fit.learned(), labelled)
+            if job.options["refit"] or cold:
+                shown = labelled if job.options["refit"] else shown
+                fit = embed(shown) if simultaneous or cold else fit
+                head = head_on(vectors := fit.learned(), shown)
 
         run.record.counts |= {"labelled_vertices": len(labelled), "held_out_vertices": len(hidden)}
         run.record.arrays = {
@@ -101,9 +103,9 @@ class NodeClassifier(VectorModel):
         return values_of(self.record.parameters["labels"], self.record.parameters["label_type"])
 
     def predict_vertices(
-        self, vertices: Iterable[Any] | None = None, *, all_labels: bool = False
+        self, vertices: Any = None, *, all_labels: bool = False
     ) -> list[Prediction]:
-        """The labels of `vertices`, likeliest first; by default, of those that had none.
+        """The labels of a vertex or several, likeliest first; by default, of those that had none.
 
         A vertex that the labels query named, but that is in no edge, gets the labels' frequencies.
         """
@@ -112,13 +114,17 @@ class NodeClassifier(VectorModel):
             rows = arrays["unlabelled"]
             names = [self._values[row] for row in rows.tolist()]
         else:
-            names = [vertices] if isinstance(vertices, str) else list(vertices)
+            several = isinstance(vertices, Iterable) and not isinstance(vertices, str | bytes)
+            names = list(vertices) if several else [vertices]
             side, strays = (
                 self._side_of(parameters["labelled_row"]),
                 parameters["ids_without_edges"],
             )
             strays = {*strays, *values_of(strays, self._type_of(parameters["labelled_row"]))}
-            rows = np.array([-1 if v in strays else self._row(v, side) for v in names], np.int64)
+            rows = np.array(
+                [-1 if v in strays else self._row(v, side) for v in map(checked_id, names)],
+                np.int64,
+            )
 
         weights, biases = arrays["head_weights"], arrays["head_biases"]
         head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])

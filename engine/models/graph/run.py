@@ -55,6 +55,7 @@ class Run:
     """One job's graph, its fitter, and the record so far."""
 
     named: NamedGraph
+    start_saw_labels = False  # whether labels have shaped the vectors of the warm_start model
 
     def __init__(self, job: Job) -> None:
         if find_spec("torch") is None:
@@ -63,8 +64,9 @@ class Run:
 
         self.job, self.fitting, self.record = job, fitting, Record()
         self._old = self._stored_start()
-        dim = {"dim": self._old.vectors.shape[1]} if self._old else {}
-        self.fitter = fitting.Fitter(job.options | dim, job.memory_limit, job)
+        options = job.options | ({"dim": self._old.vectors.shape[1]} if self._old else {})
+        self.fitter = fitting.Fitter(options, job.memory_limit, job)
+        self._cold_fitter = fitting.Fitter(options | {"warm_start": None}, job.memory_limit, job)
 
     def read(self, more: Callable[[Snapshot], T]) -> T:
         """Read the graph, and then `more` in the same snapshot."""
@@ -136,6 +138,15 @@ class Run:
         self.record.counts["warm_vectors"] = int((found >= 0).sum())
         return Known(np.flatnonzero(found >= 0).astype(np.int32), old.vectors[found[found >= 0]])
 
+    def fit_cold(self, problem: "Problem") -> "Fit":
+        """A run to evaluate. It does without the stored model, which may know the answers."""
+        if problem.known:
+            self.job.notice(
+                "the metrics are of a run without warm_start, as that model may have seen"
+                " what is held out"
+            )
+        return self._cold_fitter.fit(replace(problem, known=None), held_out=True)
+
     def fit_links(self, problem: "Problem") -> "Fit":
         """Fit, and evaluate on held-out edges if `eval_fraction` asks for that."""
         job, graph, seed = self.job, problem.graph, self.job.options["seed"]
@@ -145,9 +156,7 @@ class Run:
         if not (len(held) and rest.edge_count):
             job.notice("the graph has too few edges to hold any out, so there are no metrics")
             return self.fitter.fit(problem)
-        if problem.known:
-            job.notice("the metrics are too high if the warm_start model saw the held-out edges")
-        fit = self.fitter.fit(replace(problem, graph=rest), held_out=True)
+        fit = self.fit_cold(replace(problem, graph=rest))
         with job.stage("evaluate"):
             priors = link_priors(rest, fit.settings["unigram_power"])
             scorer = LinkScorer(fit.trainer.vectors(), priors)
@@ -155,7 +164,7 @@ class Run:
         self.record.metrics = {"on": f"{len(held):,} held-out edges", **metrics}
         self.record.counts["held_out_edges"] = len(held)
         if not job.options["refit"]:
-            return fit
+            return self.fitter.fit(replace(problem, graph=rest)) if problem.known else fit
         del fit, scorer, rest
         return self.fitter.fit(problem)
 
@@ -171,9 +180,11 @@ class Run:
             "id_types": [space.type_name for space in spaces],
             "split": len(spaces[0]) if sides else 0,
             "settings": fit.settings,
+            "saw_labels": self.start_saw_labels or self.fitter.settings["label_weight"] > 0,
             **more,
         }
         self.fitter.discard_checkpoints()
+        self._cold_fitter.discard_checkpoints()
         return self.record
 
     def _stored_start(self) -> Vertices | None:
@@ -189,4 +200,5 @@ class Run:
             raise OptionError(f"warm_start: model {name}, a {old.model_type}, has no such vectors")
         if options["dim"] not in (None, dim := old.vertices.vectors.shape[1]):
             raise OptionError(f"warm_start: model {name} has dim {dim}, not {options['dim']}")
+        self.start_saw_labels = old.parameters["saw_labels"]
         return old.vertices

@@ -1,7 +1,7 @@
 """What every trained graph model offers. None of it needs Torch or the database."""
 
 import datetime
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -123,6 +123,7 @@ class VectorModel(Model):
         return self._spans[side]
 
     def _row(self, vertex: Any, side: str | None, *, first_side_wins: bool = False) -> int:
+        checked_id(vertex)
         if side is not None:
             self._span(side)
         searched = [rows for name, rows in self._rows.items() if side in (None, name)]
@@ -139,6 +140,12 @@ class VectorModel(Model):
             Match(self._values[row], score, self._side_of(row))
             for row, score in zip(rows, scores.tolist(), strict=True)
         ]
+
+
+def checked_id(vertex: Any) -> Hashable:
+    if not isinstance(vertex, Hashable):
+        raise DataError(f"a vertex is one id, not a {type(vertex).__name__}")
+    return vertex
 
 
 def checked_k(k: int) -> int:
