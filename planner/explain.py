@@ -72,7 +72,7 @@ def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[Pass]]) -> Ite
 def _views(tree: Tree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
     for each in passes:
         if not each.views:
-            how = "rows read as they are"
+            how = f"rows read, as {each.reason}"
         else:
             how = f"{sum(sql.view.aggregates for sql in each.views)} aggregates in PostgreSQL"
         if node.once:

@@ -259,7 +259,7 @@ class _Flattener:
         table, context = definition
         context, body = context.enter(table.body)
         select = clauses.cut_select(body)
-        if select is None or summarises(select, self._catalog):
+        if select is None or summarises(select, self._catalog) or table.body.key(1) == "RECURSIVE":
             return relation, text
         try:
             inner = flatten(select, context, self._definitions.uncounted(), identified=True)

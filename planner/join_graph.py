@@ -31,7 +31,6 @@ class JoinGraph:
         self._variables = count()
         self.nodes = [Node(group) for group in groups]
         self.spanning: list[Text] = []  # filters on several nodes that are not equalities of keys
-        self._node_of = {alias: node for node in self.nodes for alias in node.aliases}
         self._add_filters(query.filters)
         for node in self.nodes:
             for source in node.sources:

@@ -53,6 +53,9 @@ class Names:
             raise Unsupported("a subquery aggregates the rows of the query around it")
         self._catalog = catalog
         self._raw = Text.located(sql)
+        keys = [piece.key for piece in self._raw.pieces]
+        if keys.count("CASE") != keys.count("END"):
+            raise Unsupported("a column is called case or end, with no AS")
         self._pieces = {piece.start: piece for piece in self._raw.pieces}
         self.columns = _by_place(self._tree.find_all(exp.Column))
         self.tables = _by_place(filter(_is_named, self._tree.find_all(exp.Table)))

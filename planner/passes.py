@@ -32,6 +32,7 @@ class Pass:
     parameters: list[Parameter] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     portable: bool = False
+    reason: str = ""  # why the rows are read, and not summed by PostgreSQL
 
 
 def read_rows(projection: Projection, connections: int) -> Pass:
@@ -172,7 +173,6 @@ def _settings(sqls: Sequence[ViewSql]) -> dict[str, str]:
 def _compiled(rows: float, aggregates: int) -> dict[str, str]:
     optimise = "0" if rows >= 2 * _COMPILED_ROWS and aggregates < 100 else "-1"
     return {
-        "jit": "on",
         "jit_above_cost": "0",
         "jit_inline_above_cost": optimise,
         "jit_optimize_above_cost": optimise,

@@ -1,6 +1,7 @@
 """Who sums each node: PostgreSQL, or the client from its rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf
 
 from joinfit.planner import passes
@@ -14,6 +15,11 @@ EXECUTIONS = ("auto", "database", "client")
 
 _TOLERATED = 3  # `auto` leaves the work to PostgreSQL unless that is so many times slower
 _NOTICEABLE = 20e6  # nanoseconds
+_REASONS = {
+    "auto": "PostgreSQL would be much slower to sum them",
+    "client": "execution is 'client'",
+    "database": "they are fewer numbers than their products",
+}
 
 
 def below_root(
@@ -28,7 +34,8 @@ def below_root(
         problem = passes.root_problem(projection, [], [], connections)
         if cost_of(view, problem) <= _tolerated(projection, problem, execution):
             return passes.compute_views([view], projection, shifts, connections)[0]
-    return passes.read_rows(projection, connections)
+    reason = "it is a dimension" if projection.profile.unique else _REASONS[execution]
+    return replace(passes.read_rows(projection, connections), reason=reason)
 
 
 def for_root(
@@ -43,7 +50,7 @@ def for_root(
         problem = passes.root_problem(projection, ports, below, connections)
         if views := choose_views(problem, _tolerated(projection, problem, execution)):
             return passes.compute_views(views, projection, shifts, connections)
-    return [passes.read_rows(projection, connections)]
+    return [replace(passes.read_rows(projection, connections), reason=_REASONS[execution])]
 
 
 def _tolerated(projection: Projection, problem: Problem, execution: str) -> float:

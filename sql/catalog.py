@@ -84,7 +84,7 @@ class Catalog:
     def estimate_rows(self, queries: Sequence[str]) -> list[float]:
         """PostgreSQL's estimate for each query. Without statistics it goes by the files' sizes."""
         plans = self._snapshot.results([f"EXPLAIN (FORMAT JSON) {query}" for query in queries])
-        return [float(rows[0][0][0]["Plan"]["Plan Rows"]) for rows in plans]
+        return [max(rows[0][0][0]["Plan"]["Plan Rows"], 1.0) for rows in plans]
 
     def measure(self, queries: Sequence[str]) -> list[Row]:
         """The one row of each cheap query."""

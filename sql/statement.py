@@ -15,7 +15,7 @@ from joinfit.sql.quoting import literal
 Row = tuple[Any, ...]
 
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
-BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off"
+BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1"
 
 
 class Binary(bytes):

@@ -50,6 +50,21 @@ def test_a_notice_says_where_it_cannot_be(db, rentals, query):
     assert any("split_by" in notice for notice in train(db, query).notices)
 
 
+def test_a_recursive_query_is_a_relation_of_its_own(db, rentals):
+    few = (
+        "WITH RECURSIVE few (film) AS (SELECT 1 UNION ALL SELECT film + 1 FROM few WHERE film < 9)"
+    )
+    model = train(db, f"{few} {JOIN} JOIN few USING (film)")
+    assert model.record.counts["rows"] == 9 * 20
+    assert "few is one relation" in model.record.plan
+
+
+@pytest.mark.parametrize("word", ["case", "end"])
+def test_a_column_may_be_called_by_a_keyword_with_no_as(db, rentals, word):
+    model = train(db, JOIN.replace("r.customer", f"r.customer {word}"))
+    assert word in {weight.feature for weight in model.weights()}
+
+
 @pytest.mark.parametrize(
     ("changed", "column"),
     [("1 AS flag, day, x", "flag"), ("flag, 2000 AS day, x", "day"), ("flag, day, day AS x", "x")],
