@@ -81,6 +81,11 @@ class Trainer:
                 with torch.no_grad():
                     watch.add(*self._forward(self._prepare(self.steps))[:2])
                 watch.check(self.steps)
+        if self.steps and not (done or watch.has_seen_pairs):
+            raise TrainingError(
+                f"nothing was learned, as the sampler drew no edge in {self.steps:,} steps:"
+                " draw larger subgraphs, or take more steps"
+            )
 
     def vectors(self) -> Floats:
         """What the module gives for each vertex."""
@@ -165,6 +170,10 @@ class _LossWatch:
         self._total = torch.zeros((), device=device)
         self._pairs = 0
         self._limit = math.inf
+
+    @property
+    def has_seen_pairs(self) -> bool:
+        return self._limit != math.inf
 
     def add(self, loss: Tensor, pairs: int) -> None:
         self._total += loss

@@ -95,3 +95,13 @@ def test_a_module_must_take_what_it_is_given(planted):
         embed(planted, module=Features)
     with pytest.raises(OptionError, match=r"must take \(graph, features\)"):
         embed(planted, module=plain_embedding, features="SELECT 1, 2")
+
+
+def test_a_sampler_that_draws_no_edge_stores_no_model(planted):
+    class Idle(Sampler):
+        def draw(self, rng):
+            return []
+
+    with pytest.raises(TrainingError, match="drew no edge in 5 steps"):
+        embed(planted, name="idle", sampler=Idle, steps=5)
+    assert "idle" not in [model.name for model in planted.models()]
