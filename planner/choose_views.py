@@ -12,7 +12,7 @@ from math import inf
 from joinfit.planner.cost import cost_of, groups_of
 from joinfit.planner.views import ONE, Block, Pair, Port, Problem, View
 
-_EFFORT = 0.02  # the share of a plan's cost that is spent on looking for a better one
+_EFFORT = 0.01  # the share of a plan's cost that is spent on looking for a better one
 _OPTION = 15_000  # nanoseconds to weigh one option
 _HOPELESS = 2  # a cover is given up once it costs so many times its rival
 _PATIENCE = 60  # tries with no gain

@@ -121,7 +121,7 @@ def _word(first: Field, second: Field | None = None) -> str:
     if second is None:
         send = f"{first.carrier}send({_filled(first)})"
     elif first.carrier == "int4":
-        send = f"int8send({_filled(first)}::int8 << 32 | ({_filled(second)} & 4294967295))"
+        send = f"int8send(({_filled(first)} * 4294967296) # {_filled(second)})"
     else:
         send = f"point_send(point({_filled(first)}, {_filled(second)}))"
     return f"string_agg({send}, NULL)"
@@ -143,4 +143,9 @@ def _columns(word: tuple[Field, ...], part: bytes) -> list[NDArray[Any]]:
         "text": ("u1", np.uint8),
     }[word[0].carrier]
     lanes = np.frombuffer(part, sent)
-    return [lanes[i :: len(word)].astype(kept, copy=False) for i in range(len(word))]
+    columns: list[NDArray[Any]] = [
+        lanes[i :: len(word)].astype(kept, copy=False) for i in range(len(word))
+    ]
+    if len(word) == 2 and word[0].carrier == "int4":
+        columns[0] ^= columns[1] >> 63  # the second's sign was extended over the first
+    return columns
