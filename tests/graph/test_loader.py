@@ -255,3 +255,11 @@ def test_csr_equals_a_dense_matrix_in_any_row_order(rows, directed, random):
     random.shuffle(edges)
     again = Graph.from_edges(*zip(*edges, strict=True), size=7, directed=directed)
     assert again.digest() == graph.digest()
+
+
+def test_edges_are_read_with_the_servers_own_jit_threshold(db, pg):
+    """A snapshot starts with JIT off, and a large read is faster with it."""
+    [(threshold,)] = pg.execute("SHOW jit_above_cost")
+    edges = f"SELECT 1 AS a, 2 AS b WHERE current_setting('jit_above_cost') = '{threshold}'"
+    model = db.train(None, edges, model_type="node_embedding", steps=1)
+    assert model.record.counts["edges"] == 1
