@@ -10,7 +10,7 @@ from psycopg.postgres import types
 
 from joinfit.sql.statement import Binary
 
-_DTYPES = {"int4": ">i4", "int8": ">i8", "float8": ">f8"}
+_DTYPES = {"int4": ">i4", "int8": ">i8", "float4": ">f4", "float8": ">f8"}
 
 
 def number_array(values: NDArray[Any], element: str, lows: Sequence[int] | None = None) -> Binary:

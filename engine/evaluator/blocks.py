@@ -137,6 +137,10 @@ class Side:
         """As `take`, but no block is copied."""
         return replace(self, index=rows if self.index is None else self.index.take(rows))
 
+    def codes(self, block: OneHot, rows: slice = slice(None)) -> Ints:
+        """The level of one of its blocks in each of these rows."""
+        return block.data[rows] if self.index is None else block.data.take(self.index[rows])
+
     def compacted(self) -> "Side":
         """With only the rows that its index uses, where that saves work."""
         if self.index is None or self.size <= len(self.index) // 8:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array
 
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, Mixture, OneHot, Side
+from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Mixture, OneHot, Side
 
 Matrix = Floats | coo_array
 _SPARSE_WORK = 5  # for each row, in the units of Block.work
@@ -26,7 +26,7 @@ class Crossing:
             return u.data.T @ weighted
         if u is v and isinstance(u, OneHot):
             return diags_array(
-                np.bincount(_codes(a, u), self._weights, u.width), dtype=float, format="coo"
+                np.bincount(a.codes(u), self._weights, u.width), dtype=float, format="coo"
             )
         routes = [(cost, route, False) for cost, route in self._routes(a, u, b, v)]
         routes += [(cost, route, True) for cost, route in self._routes(b, v, a, u)]
@@ -57,7 +57,7 @@ class Crossing:
         if isinstance(u, OneHot):
 
             def by_level() -> Matrix:
-                return v.scatter(_codes(a, u), u.width, self._weights, b.index)
+                return v.scatter(a.codes(u), u.width, self._weights, b.index)
 
             routes.append(
                 (self._rows * (v.work + (a.index is not None)) + u.width * v.width, by_level)
@@ -67,12 +67,8 @@ class Crossing:
     def _sparse(self, a: Side, u: Block, b: Side, v: Block) -> Matrix:
         weights = np.ones(self._rows) if self._weights is None else self._weights
         if isinstance(u, OneHot) and isinstance(v, OneHot):
-            return coo_array((weights, (_codes(a, u), _codes(b, v))), shape=(u.width, v.width))
+            return coo_array((weights, (a.codes(u), b.codes(v))), shape=(u.width, v.width))
         every = np.arange(self._rows)
         places = (every if a.index is None else a.index, every if b.index is None else b.index)
         link = csr_array((weights, places), shape=(a.size, b.size))
         return coo_array(u.matrix().T @ (link @ v.matrix()))
-
-
-def _codes(side: Side, block: OneHot) -> Ints:
-    return block.data if side.index is None else block.data.take(side.index)

@@ -42,10 +42,7 @@ def find_dependencies(sides: Iterable[Side], known: Sequence[Dependency]) -> lis
 
 
 def _mapping(a: Side, u: OneHot, b: Side, v: OneHot, rows: int | None) -> tuple[Ints, Ints] | None:
-    left, right = (
-        block.data[:rows] if side.index is None else block.data.take(side.index[:rows])
-        for side, block in ((a, u), (b, v))
-    )
+    left, right = a.codes(u, slice(rows)), b.codes(v, slice(rows))
     image = np.full(u.width, -1)
     image[left] = right
     if not np.array_equal(image.take(left), right):

@@ -154,10 +154,7 @@ class Upload:
         columns = []
         for side, block in (self._placed[name] for name in names):
             assert isinstance(block, OneHot)
-            codes = (
-                block.data[::step] if side.index is None else block.data.take(side.index[::step])
-            )
-            columns.append((codes, block.width))
+            columns.append((side.codes(block, slice(None, None, step)), block.width))
         if by_cell and self.message.cell is not None:
             columns.append((self.message.cell, CELLS))
         classes, count = np.zeros(len(range(0, size, step)), np.int64), 1

@@ -51,7 +51,7 @@ def scores(
                 matrix[:, i] = column if nulls is None else np.where(nulls, np.nan, column)
             coded = []
             for feature, field in zip(categories, fields, strict=True):
-                levels = Levels(boolean=found[feature.column][1].type_name == "bool")
+                levels = Levels(boolean=feature.kind == "boolean")
                 codes = levels.codes(field, size)
                 coded.append((levels.labels(np.arange(levels.count)), codes))
             block = blocks[number] = np.empty(size)

@@ -128,8 +128,7 @@ def _planned(
         attempt.failure,
         attempt.products,
     )
-    booleans = {column.name for column in columns if column.type_name == "bool"}
-    levels = [Levels(f.column, f.column in booleans) for f in features.categories]
+    levels = [Levels(f.column, f.kind == "boolean") for f in features.categories]
     setting = Setting(snapshot, features, levels, job.options["execution"], job.memory_limit)
     try:
         with translated_errors():

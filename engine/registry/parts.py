@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import Cursor, RawCursor, pq
 from psycopg.adapt import Dumper
-from psycopg.postgres import types
 
 from joinfit.engine.record import Record, Vertices, Weight
 from joinfit.errors import RegistryError, TrainingError
+from joinfit.sql.arrays import number_array
 from joinfit.sql.connection import Connection
 
 _BLOCK_ROWS = 2**13
@@ -137,8 +137,4 @@ class _FloatArrayDumper(Dumper):
     def dump(self, values: NDArray[np.floating]) -> bytes:
         if not np.isfinite(values).all():
             raise TrainingError("the model holds NaN or infinity, so it was not stored")
-        size = values.itemsize
-        elements = np.empty(values.size, [("length", ">i4"), ("value", f">f{size}")])
-        elements["length"], elements["value"] = size, values.reshape(-1)
-        header = _ARRAY_HEADER.pack(1, 0, types[f"float{size}"].oid, values.size, 1)
-        return header + elements.tobytes()
+        return number_array(values.reshape(-1), f"float{values.itemsize}", lows=[1])
