@@ -1,0 +1,1 @@
+"""Each model family beside its best peer."""

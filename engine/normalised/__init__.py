@@ -1,0 +1,1 @@
+"""A join in normalised form: cached, streamed or sampled."""

@@ -1,0 +1,54 @@
+"""Rows of a join in normalised form: each relation's features, and row numbers between them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats
+
+Codes = NDArray[np.int32]
+
+
+class Link(NamedTuple):
+    relation: "Relation"
+    rows: Codes  # for each row of the relation that has the link, its row in this one
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """A row's features are its own, and those of the row that each link gives it.
+
+    Every feature is in just one of the relations below a chunk. All arrays are C-contiguous.
+    """
+
+    size: int
+    slots: tuple[int, ...]  # its numbers' places in `Features.numbers`; never the label's
+    numbers: Floats  # a column for each slot, in its own units; NULL is NaN
+    categories: tuple[int, ...]  # their places in `Features.categories`
+    codes: Codes  # a column for each category: places among its levels
+    links: tuple[Link, ...] = ()
+
+    def walk(self) -> Iterator["Relation"]:
+        """The relations below it, children first, and then itself."""
+        for link in self.links:
+            yield from link.relation.walk()
+        yield self
+
+    def reach(self, rows: Codes | None = None) -> Iterator[tuple["Relation", Codes | None]]:
+        """Itself and each relation below it, with the rows there of its `rows`. None is all."""
+        yield self, rows
+        for relation, linked in self.links:
+            yield from relation.reach(linked if rows is None else linked.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Some labelled rows of the join, all of one part."""
+
+    rows: Relation
+    part: int  # a fold, or HELD_OUT
+    label: Floats  # of a class, its place in `Blocks.classes`
+    weights: Floats | None  # None is 1 throughout

@@ -1,0 +1,1 @@
+-- Jobs, sharing, and the versions of a model.

@@ -1,0 +1,1 @@
+-- Scoring table models in SQL.

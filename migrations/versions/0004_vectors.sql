@@ -1,0 +1,1 @@
+-- Reading graph models in SQL.
