@@ -1,0 +1,53 @@
+"""Results as data frames. Neither pandas nor Polars is needed until one is asked for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from joinfit.errors import MissingDependency, OptionError
+
+Row = TypeVar("Row", bound=Sequence[Any])
+
+_LIBRARIES = ("pandas", "polars")
+
+
+class Rows(list[Row]):
+    """A list of rows that knows its columns' names."""
+
+    def __init__(self, rows: Iterable[Row] = (), columns: Iterable[str] = ()) -> None:
+        super().__init__(rows)
+        self.columns = list(columns)
+
+    def to_pandas(self) -> Any:
+        return _library("pandas").DataFrame(list(map(tuple, self)), columns=self.columns)
+
+    def to_polars(self) -> Any:
+        return _library("polars").DataFrame(
+            list(map(tuple, self)), self.columns, orient="row", infer_schema_length=None
+        )
+
+
+def embeddings_frame(
+    ids: NDArray[Any], vectors: NDArray[Any], sides: Sequence[str] | None, library: str
+) -> Any:
+    """Columns `vertex`, `side` if there are sides, and `v1`, `v2` and so on."""
+    columns: dict[str, Any] = {"vertex": ids.tolist()} | ({"side": sides} if sides else {})
+    return frame(columns | {f"v{i}": column for i, column in enumerate(vectors.T, 1)}, library)
+
+
+def frame(columns: Mapping[str, Any], library: str) -> Any:
+    module = _library(library)
+    # The two sides of a graph may have ids of two types, which Polars would refuse.
+    return module.DataFrame(columns, **({"strict": False} if library == "polars" else {}))
+
+
+def _library(name: str) -> ModuleType:
+    if name not in _LIBRARIES:
+        raise OptionError(f"library must be one of {', '.join(_LIBRARIES)}, not {name!r}")
+    try:
+        return import_module(name)
+    except ImportError:
+        raise MissingDependency(f"this data frame needs {name}: install it") from None
