@@ -14,6 +14,7 @@ model = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("current_version", sa.Integer, nullable=False, server_default="1"),
     sa.Column("last_version", sa.Integer, nullable=False, server_default="1"),
+    sa.Column("shared_with", pg.ARRAY(sa.Text), nullable=False, server_default="{}"),
     sa.UniqueConstraint("name", "owner"),
 )
 
