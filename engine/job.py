@@ -29,6 +29,7 @@ class Job:
     progress: Progress = field(default_factory=Progress)
     notices: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # for the record's parameters
     started: float = field(default_factory=time.monotonic)
 
     @cached_property

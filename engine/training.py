@@ -59,8 +59,10 @@ class Trainer:
         with self._job(training) as job:
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
+            record = model_class(training.model_type).train(job)
             record = replace(
-                model_class(training.model_type).train(job),
+                record,
+                parameters=job.facts | record.parameters,
                 model_type=training.model_type,
                 query=training.query,
                 options=recorded(job.options),

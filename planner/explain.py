@@ -19,11 +19,6 @@ def explain_tree(
     passes: Mapping[Node, Sequence[Pass]],
     dependencies: Sequence[tuple[str, str]],
 ) -> str:
-    def names(node: Node) -> list[str]:
-        numbers = [features.numbers[slot] for slot in node.numbers if slot < len(features.numbers)]
-        columns = [f.column for f in (*numbers, *(features.categories[i] for i in node.categories))]
-        return list(dict.fromkeys(columns))
-
     nodes = list(tree.root.walk())
     spanning = [f"{features.numbers[p.slot].name} is a sum of products" for p in tree.products]
     spanning += [
@@ -32,7 +27,7 @@ def explain_tree(
         for lookup in node.lookups
     ]
     sections = {
-        "Variable order": list(_branches(variable_order(tree.root, names), "")),
+        "Variable order": list(_branches(order_of(tree, features), "")),
         "Passes": list(_passes(nodes, passes)),
         "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
         "Spanning relations, kept factorised": spanning,
@@ -43,6 +38,22 @@ def explain_tree(
     return "\n\n".join(
         f"{title}\n" + indent("\n".join(lines), "  ") for title, lines in sections.items() if lines
     ).rstrip()
+
+
+def of_branches(texts: Sequence[str]) -> str:
+    """The plans of a query's trees as one."""
+    if len(texts) == 1:
+        return texts[0]
+    return "\n\n".join(f"Branch {i + 1} of UNION ALL\n\n{text}" for i, text in enumerate(texts))
+
+
+def order_of(tree: Tree, features: Features) -> list[Variable]:
+    def names(node: Node) -> list[str]:
+        numbers = [features.read[slot] for slot in node.numbers if slot < len(features.read)]
+        columns = [f.column for f in (*numbers, *(features.coded[i] for i in node.categories))]
+        return list(dict.fromkeys(columns))
+
+    return variable_order(tree.root, names)
 
 
 def _branches(variables: Sequence[Variable], margin: str) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """From one flat query to a join tree whose nodes hold its features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from joinfit.errors import LimitError
 from joinfit.planner import values
 from joinfit.planner.clauses import equality
 from joinfit.planner.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
@@ -19,17 +20,21 @@ from joinfit.planner.values import Types, Value
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
+_MAX_LISTED = 2e9  # rows
+
 
 @dataclass(frozen=True)
 class Request:
     """What to sum over a query's rows."""
 
-    numbers: Sequence[tuple[Text, Value]]  # as selected and as converted; the label comes first
+    numbers: Mapping[int, tuple[Text, Value]]  # by slot, as selected and as converted
+    weight: int | None  # the slot of its reciprocal
     categories: Sequence[tuple[Text, Column]]
     cell_bits: Sequence[Text]
     parts: int  # that those bits cut the rows into
     memory_limit: int
     products: bool  # whether a feature may be expanded into a sum of products
+    grouping: bool  # whether a node may be grouped, if it is too large to hold
 
 
 @dataclass
@@ -94,14 +99,17 @@ class _Builder:
         self._catalog = catalog
         self._estimates: dict[str, float] = {}
         self._uniques: dict[str, bool] = {}
+        self._multiplied: str | None = None  # why PostgreSQL is to list a many-to-many join
 
     def build(self, graph: JoinGraph) -> Tree:
         self._graph = graph
         self._estimate(graph.nodes)
+        if self._multiplied and max(node.rows for node in graph.nodes) > _MAX_LISTED:
+            raise LimitError(f"{self._multiplied}, and its join is too large to list: raise it")
         self._tree = tree = Tree(root_tree(graph, self._catalog))
         for condition in graph.spanning:
             self._host(condition, unfactorisable(condition)).filters.append(condition)
-        for slot, (selected, value) in enumerate(self._request.numbers):
+        for slot, (selected, value) in self._request.numbers.items():
             self._place_number(slot, selected, value)
         for feature, (selected, column) in enumerate(self._request.categories):
             value = values.as_level(self._in_dimension(selected, column), column)
@@ -148,11 +156,13 @@ class _Builder:
         return self._uniques[query]
 
     def _place_number(self, slot: int, selected: Text, value: Value) -> None:
-        if self._determining(selected) is None and self._request.products:
+        if slot == self._request.weight:
+            self._host(selected).weight = slot
+        elif self._determining(selected) is None and self._request.products:
             terms = sum_of_products(selected, self._home, self._types)
             if terms is not None:
                 taken = (s for node in self._graph.nodes for s in node.numbers)
-                free = max([len(self._request.numbers) - 1, *taken]) + 1
+                free = max([*self._request.numbers, *taken]) + 1
                 self._tree.products.append(place_terms(slot, terms, self._home, free))
                 return
         self._host(selected).numbers[slot] = value
@@ -188,8 +198,11 @@ class _Builder:
         for node in sorted(below, key=lambda node: -node.bytes):
             if excess <= 0:
                 return
+            reason = f"{node.name} would not fit in memory_limit"
             if node.is_summary or (node.key and not node.once and self._is_unique(node, node.key)):
-                reason = f"{node.name} would not fit in memory_limit"
+                raise self._graph.merge([below[node], node], reason)
+            if not self._request.grouping:
+                self._multiplied = reason
                 raise self._graph.merge([below[node], node], reason)
             node.oversized = True
             excess -= node.bytes

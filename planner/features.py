@@ -1,8 +1,9 @@
 """Which of a query's columns are the label, numbers and categories."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
 
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from joinfit.planner import values
@@ -12,6 +13,10 @@ from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
+Target = Literal["number", "class", "none"]
+
+# Products of weights outside these would leave the range of float8. A smaller one counts as 0.
+LEAST_WEIGHT, GREATEST_WEIGHT = 1e-60, 1e60
 MAX_FEATURES = 1600  # PostgreSQL returns at most 1,664 columns, and keys need some
 _A_KIND = {
     "number": "a number",
@@ -39,10 +44,13 @@ class Feature:
 
 @dataclass(frozen=True)
 class Features:
-    """What a model reads. The label is the first number."""
+    """What a model reads. The first number is the label's place, whatever the target."""
 
     numbers: tuple[Feature, ...]
     categories: tuple[Feature, ...]
+    target: Target = "number"
+    groups: tuple[Feature, ...] = ()  # read as categories, but not features; a class comes first
+    weight: Feature | None = None
 
     def __post_init__(self) -> None:
         if (count := len(self.numbers) + len(self.categories)) > MAX_FEATURES:
@@ -51,18 +59,42 @@ class Features:
                 " select fewer columns or shorter arrays"
             )
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `stored`."""
+        numbers, categories, groups = (
+            tuple(Feature(**each) for each in stored.get(kind, ()))
+            for kind in ("numbers", "categories", "groups")
+        )
+        weight = Feature(**stored["weight"]) if stored.get("weight") else None
+        return cls(numbers, categories, stored.get("target", "number"), groups, weight)
+
+    def stored(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
+    @property
+    def read(self) -> tuple[Feature, ...]:
+        """The numbers by slot. The weight's slot comes last, and holds its reciprocal."""
+        return self.numbers if self.weight is None else (*self.numbers, self.weight)
+
+    @property
+    def coded(self) -> tuple[Feature, ...]:
+        """All that is read as levels."""
+        return self.categories + self.groups
+
     def check(self, columns: Sequence[Column]) -> None:
         """Refuse a query that lacks one of these, or has it in a type that cannot serve."""
-        wanted = {feature.column for feature in (*self.numbers, *self.categories)}
+        numbers = self.read[self.target != "number" :]
+        wanted = {feature.column for feature in (*numbers, *self.coded)}
         by_name = _by_name([column for column in columns if column.name in wanted])
-        for feature in (*self.numbers, *self.categories):
+        for feature in (*numbers, *self.coded):
             if feature.column not in by_name:
                 raise QueryError(
                     f'the query has no column "{feature.column}", which the model needs'
                 )
             found = values.kind_of(by_name[feature.column])
             # A level is known by its text, and a boolean that is a number is 0 or 1.
-            also = "boolean" if feature in self.numbers else "text"
+            also = "boolean" if feature in numbers else "text"
             if found != feature.kind and {found, feature.kind} != {also, "number"}:
                 raise QueryError(
                     f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
@@ -70,24 +102,35 @@ class Features:
                 )
 
 
+@dataclass(frozen=True)
+class Roles:
+    """What a job's options make of the query's columns, by name."""
+
+    label: str | None
+    target: Target
+    categorical: Collection[str] = ()
+    id_columns: Collection[str] = ()
+    group_by: Sequence[str] = ()
+    weight: str | None = None
+
+
 def choose_features(
-    query: str,
-    columns: Sequence[Column],
-    label: str,
-    categorical: Collection[str],
-    id_columns: Collection[str],
-    catalog: Catalog,
+    query: str, columns: Sequence[Column], roles: Roles, catalog: Catalog
 ) -> Features:
-    """Every column but the label and the ids is a feature, of the kind that its type suggests."""
-    if clash := {*categorical, *id_columns} & {label}:
-        raise OptionError(f'the label "{clash.pop()}" cannot also be categorical or an id column')
-    by_name = _by_name(columns)
-    if values.kind_of(by_name[label]) in ("text", "array"):
-        raise QueryError(f'the label "{label}" must be a number, not {by_name[label].type_sql}')
-    numbers, categories = [Feature(label, values.kind_of(by_name[label]))], []
+    """Every column with no other role is a feature, of the kind that its type suggests."""
+    by_name, categorical = _by_name(columns), roles.categorical
+    _check_roles(roles, by_name)
+
+    def plain(name: str) -> Feature:
+        return Feature(name, values.kind_of(by_name[name]))
+
+    numbers = [Feature("", "number") if roles.label is None else plain(roles.label)]
+    groups = (*numbers[: roles.target == "class"], *map(plain, roles.group_by))
+    taken = {roles.label, roles.weight, *roles.id_columns, *roles.group_by}
+    categories = []
     for name, column in by_name.items():
         kind = values.kind_of(column)
-        if name == label or name in id_columns:
+        if name in taken:
             continue
         if name in categorical or values.is_category(column):
             categories.append(Feature(name, kind))
@@ -101,7 +144,27 @@ def choose_features(
                 f'column "{name}" is of type {column.type_sql}, which is neither a number nor a'
                 " category: cast it, or list it in categorical or id_columns"
             )
-    return Features(tuple(numbers), tuple(categories))
+    weight = None if roles.weight is None else plain(roles.weight)
+    return Features(tuple(numbers), tuple(categories), roles.target, groups, weight)
+
+
+def bad_weight(feature: Feature) -> DataError:
+    return DataError(
+        f'the sample weight "{feature.column}" is NULL, negative, NaN or over {GREATEST_WEIGHT:g}'
+        " in some row: filter those rows out, or give them 0"
+    )
+
+
+def reciprocal(weight: Value) -> Value:
+    """NULL for a weight that cannot serve. A weighted sum of these counts the rows."""
+    usable = Text.of(weight.text.wrapped(), f"BETWEEN {LEAST_WEIGHT} AND {GREATEST_WEIGHT}::float8")
+    inverse = Text.of("1 /", weight.text.wrapped(), "::float8")
+    return Value(Text.of("CASE WHEN", usable, "THEN", inverse, "END"), "float8")
+
+
+def weighs(weight: Value) -> Text:
+    """The condition that leaves out the rows of weight 0."""
+    return Text.of("(", weight.text.wrapped(), f"BETWEEN 0 AND {LEAST_WEIGHT}::float8) IS NOT TRUE")
 
 
 def not_finite(feature: Feature) -> DataError:
@@ -116,6 +179,24 @@ def number_value(feature: Feature, text: Text, column: Column) -> Value:
     if feature.element:
         return values.as_element(text, column, feature.element, feature.length)
     return values.as_number(text, column)
+
+
+def _check_roles(roles: Roles, by_name: Mapping[str, Column]) -> None:
+    label, weight = roles.label, roles.weight
+    others = {*roles.id_columns, *roles.group_by, *([] if weight is None else [weight])}
+    if label in others or (label in roles.categorical and roles.target != "class"):
+        raise OptionError(
+            f'the label "{label}" cannot also be categorical, an id column, a group or the weight'
+        )
+    unfit = {"number": ("text", "array"), "class": ("array",), "none": ()}[roles.target]
+    if label is not None and values.kind_of(by_name[label]) in unfit:
+        raise QueryError(
+            f'the label "{label}" must be a {roles.target}, not {by_name[label].type_sql}'
+        )
+    if weight is not None and values.kind_of(by_name[weight]) != "number":
+        raise QueryError(
+            f'the sample weight "{weight}" must be a number, not {by_name[weight].type_sql}'
+        )
 
 
 def _by_name(columns: Sequence[Column]) -> dict[str, Column]:

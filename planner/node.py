@@ -35,6 +35,7 @@ class Node:
     categories: dict[int, Value] = field(default_factory=dict)  # by feature
     cell_bits: list[Text] = field(default_factory=list)
     label: int | None = None  # the slot that is NULL in a row with no label
+    weight: int | None = None  # the slot of the sample weight's reciprocal
     cells: int = 1  # that its rows are expected to fall in
 
     @cached_property

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from joinfit.errors import LimitError
 from joinfit.planner.factorise import Request, Tree, factorise
-from joinfit.planner.features import Features, number_value
+from joinfit.planner.features import Features, number_value, reciprocal, weighs
 from joinfit.planner.identity import may_repeat_labels, row_identities, with_identities
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes, spread_sample
@@ -38,11 +38,12 @@ class Task:
     columns: Sequence[Column]
     features: Features
     split: Split
-    execution: str
     memory_limit: int
-    caution: Caution = Caution.NONE
-    failure: str = ""  # of the bolder plan
-    products: bool = True
+    execution: str
+    products: bool  # a feature that spans relations may be a sum of products
+    grouping: bool  # a node that is too large to hold may be grouped in PostgreSQL
+    caution: Caution
+    failure: str  # of the bolder plan
 
 
 def plan(task: Task, catalog: Catalog) -> list[Tree]:
@@ -110,21 +111,30 @@ def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
     features = task.features
     names = [column.name for column in task.columns]
     query = _sealed(query, task.split.hashes_rows)
-    label = query.outputs[names.index(features.numbers[0].column)]
-    identities = row_identities(query, label) if task.split.hashes_rows else []
     outputs = dict(zip(names, query.outputs, strict=False))
+    label = outputs.get(features.numbers[0].column, Text())
+    identities = row_identities(query, label) if task.split.hashes_rows else []
     columns = dict(zip(names, task.columns, strict=True))
     types = Types(query, catalog)
+    numbers = {
+        slot: (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
+        for slot, f in enumerate(features.read)
+        if slot or features.target == "number"
+    }
+    weight = None if features.weight is None else len(features.numbers)
+    if weight is not None:
+        selected, value = numbers[weight]
+        numbers[weight] = selected, reciprocal(value)
+        query.filters.append(weighs(value))
     request = Request(
-        [
-            (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
-            for f in features.numbers
-        ],
-        [(outputs[f.column], columns[f.column]) for f in features.categories],
+        numbers,
+        weight,
+        [(outputs[f.column], columns[f.column]) for f in features.coded],
         cell_bits(task.split, outputs, identities, types),
         task.split.parts,
         task.memory_limit,
         task.products,
+        task.grouping,
     )
     flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
     tree = factorise(query, request, types, catalog, flat)

@@ -75,6 +75,8 @@ class ViewSql:
         if bits:
             self._groups[Field(CELL, "int4", nullable=False)] = " | ".join(bits)
         counts = [self._look_up(port) for port in view.ports if port not in view.keyed]
+        if (slot := projection.node.weight) is not None:
+            counts.append(f"coalesce(1 / {projection.numbers[slot]}, 1)")
         if weight := " * ".join(filter(None, counts)):
             self._values["w"] = weight
         self._add_aggregates("w * " if weight else "")

@@ -39,8 +39,11 @@ class Accumulator:
         messages: Mapping[Node, Message],
         skipped: Collection[int],
         refuse: Callable[[int], Exception],
+        weighted: bool,
     ) -> None:
         """`skipped` categories follow from others. `refuse` gives the error for a slot's NaN."""
+        # Unlabelled rows are only counted. Weighted ones are counted by a feature.
+        self._only_counted = None if weighted else UNLABELLED
         self._totals = totals
         self._messages = messages
         self._skipped = skipped
@@ -82,10 +85,10 @@ class Accumulator:
                 summed_products(rows, weights, u, v) if summed else crossing.product(a, u, b, v)
             )
             self._totals.add_product(cell, u, v, product)
-        if cell == UNLABELLED:
+        if cell == self._only_counted:
             return
         for slot, flags in rows.invalid.items():
-            if flags.any():
+            if cell != UNLABELLED and flags.any():
                 raise self._refuse(slot)
         for child, entries in joined.entries.items():
             if share is None or child in share.marginals:
@@ -97,7 +100,7 @@ class Accumulator:
         [unit] = self._placed([one])
         if root:
             yield unit, unit
-        if cell == UNLABELLED:
+        if cell == self._only_counted:
             return
         own = self._placed([joined.rows.own])
         yield from ((unit, placed) for placed in own)
@@ -111,7 +114,7 @@ class Accumulator:
         self, one: Side, joined: Joined, share: Share, cell: int
     ) -> Iterator[tuple[Placed, Placed]]:
         sides = [one]
-        if cell != UNLABELLED:
+        if cell != self._only_counted:
             sides += [joined.rows.own, *(side.compacted() for side in share.sides)]
             sides += [side for child in joined.entries for side in self._sides(joined, child)]
         by_name = {block.name: (side, block) for side, block in self._placed(sides)}

@@ -29,6 +29,7 @@ class Evaluation:
         self.monomials: Monomials | None = None
         centres = {s: c for profile in tree.profiles.values() for s, c in profile.centres.items()}
         flags = {slot: 0.0 for product in tree.products for slot in product.presence}
+        flags |= {node.weight: 0.0 for node in tree.root.walk() if node.weight is not None}
         self.shifts = centres | shifts | flags
         self._features = setting.features
         self._messages: dict[Node, Message] = {}
@@ -63,11 +64,14 @@ class Evaluation:
         """How many numbers it sums. Factors and monomials come after the features."""
         own = [slot for node in self.tree.root.walk() for slot in node.numbers]
         own += self.monomials.slots.values() if self.monomials else ()
-        return max(len(self._features.numbers), 1 + max(own))
+        return max(len(self._features.read), 1 + max(own, default=0))
 
     def run(self, advance: Callable[[], None]) -> None:
         root, *others = self.tree.root.walk()
-        accumulator = Accumulator(self.totals, self._messages, self._skipped, self._refusal)
+        weighted = self._features.weight is not None
+        accumulator = Accumulator(
+            self.totals, self._messages, self._skipped, self._refusal, weighted
+        )
         if self._root is not None:
             self._root.run(accumulator, advance)
         else:

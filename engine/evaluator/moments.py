@@ -1,5 +1,6 @@
 """The sums of a query's trees, brought to one set of coordinates."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, value_position
+from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.sigma import Sigma
-from joinfit.planner.features import Features
-from joinfit.planner.split import part_of
+from joinfit.engine.evaluator.totals import Totals
+from joinfit.planner.features import Features, bad_weight
+from joinfit.planner.split import UNLABELLED, part_of
 
 VALUES, MISSING = slice(1, None, 2), slice(2, None, 2)  # among the numbers of h
 
@@ -24,12 +26,14 @@ class Moments:
     h is 1; then for each number its value less its shift (0 where it is NULL) and whether it is
     NULL; then for each category the levels that the rows have. The levels of a category that
     another determines are left at 0 in the sums, and `expansion` gives them from the others.
+    With a sample weight the sums are weighted, and scaled so that the mean weight is 1.
     """
 
     features: Features
     shifts: Floats
     levels: list[list[str | None]]
     parts: dict[int, Sigma]
+    counts: dict[int, float]  # the rows of each part, whatever their weights
     unlabelled: float  # rows
     expansion: csr_array
     lost_digits: float  # to terms that cancel, in features that are sums of products
@@ -48,7 +52,11 @@ class Moments:
         head = value_position(len(self.shifts))
         return sum((self.parts[part].numbers for part in parts), np.zeros((head, head)))
 
+    def count(self, parts: Iterable[int]) -> float:
+        return sum(self.counts[part] for part in parts)
+
     def rows(self, parts: Iterable[int]) -> float:
+        """By weight."""
         return float(sum(self.parts[part].numbers[CONSTANT, CONSTANT] for part in parts))
 
 
@@ -69,15 +77,19 @@ def gather(
         places[category][own] = starts[category] + np.arange(len(own))
 
     parts: dict[int, Sigma] = {}
+    counts: dict[int, float] = defaultdict(float)
     lost, expansion = 0.0, _identity(size)
     for evaluation in evaluations:
         moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts
         expansion = _expansion(evaluation, places, starts)
         for cell in evaluation.totals.cells:
+            counts[part_of(cell)] += _count(evaluation.totals, cell, features)
             sigma = evaluation.totals.sigma(cell, value_position(evaluation.slots), places, size)
             if evaluation.monomials:
                 sigma, cancelled = _of_features(sigma, evaluation.monomials.combinations, count)
                 lost = max(lost, cancelled)
+            elif features.weight is not None:
+                sigma = sigma.with_numbers(np.eye(value_position(count), len(sigma.numbers)))
             if moves.any():
                 sigma = _shifted(sigma, moves)
             if len(evaluations) > 1:
@@ -85,15 +97,29 @@ def gather(
                 sigma = sigma.with_levels(expansion)
             part = part_of(cell)
             parts[part] = parts[part] + sigma if part in parts else sigma
+    if features.weight is not None and parts:
+        scale = sum(counts.values()) / sum(s.numbers[CONSTANT, CONSTANT] for s in parts.values())
+        parts = {part: sigma * scale for part, sigma in parts.items()}
     return Moments(
         features,
         shifts,
         [each.labels(own) for each, own in zip(levels, codes, strict=True)],
         dict(sorted(parts.items())),
-        sum(evaluation.totals.unlabelled for evaluation in evaluations),
+        dict(sorted(counts.items())),
+        sum(_count(evaluation.totals, UNLABELLED, features) for evaluation in evaluations),
         expansion if len(evaluations) == 1 else _identity(size),
         lost,
     )
+
+
+def _count(totals: Totals, cell: int, features: Features) -> float:
+    if features.weight is None:
+        return totals.first_moment(cell, CONSTANT)
+    slot = len(features.numbers)
+    unusable = totals.first_moment(cell, missing_position(slot))  # each weighs 1
+    if unusable and cell != UNLABELLED:
+        raise bad_weight(features.weight)
+    return float(round(totals.first_moment(cell, value_position(slot)) + unusable))
 
 
 def _codes_in_use(evaluations: Sequence[Evaluation], levels: Sequence[Levels]) -> list[Ints]:

@@ -152,7 +152,7 @@ def _mean_product(joined: Joined, slots: Sequence[int]) -> Floats:
     numbers = rows.own.blocks[0]
     assert isinstance(numbers, Dense)
     columns = sorted(numbers.positions.tolist().index(value_position(slot)) for slot in slots)
-    if len(columns) == 1 or rows.count is None:
+    if len(columns) == 1 or rows.count is None or not rows.products:
         return np.asarray(numbers.data[:, columns].prod(axis=1))
     listed = list(zip(*np.triu_indices(numbers.width), strict=True))
     return rows.products[numbers.name, numbers.name][:, listed.index(tuple(columns))] / rows.count

@@ -35,7 +35,7 @@ class Rows:
     own: Side
     keys: dict[int, Values]  # by variable, as integers
     cell: Ints | None = None
-    count: Floats | None = None  # of each group
+    count: Floats | None = None  # of each group; with a sample weight, of each row too
     # For a pair of blocks by name: each group's sums of products, as `product_columns` lists them.
     products: dict[tuple[str, str], Floats] = field(default_factory=dict)
     invalid: dict[int, Flags] = field(default_factory=dict)  # by slot: where NaN or infinity was
@@ -86,7 +86,10 @@ class Decoder:
             values = {**values, CELL: Values(cell)}
         blocks: list[Block] = [_numbers(slots, numbers)] if slots else []
         blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
-        return self._with_groups(projection, values, size, root, blocks, invalid=invalid)
+        rows = self._with_groups(projection, values, size, root, blocks, invalid=invalid)
+        if (slot := projection.node.weight) is None:
+            return rows
+        return replace(rows, count=1 / np.nan_to_num(values[projection.numbers[slot]].data, nan=1))
 
     def groups(
         self,

@@ -20,6 +20,9 @@ class Sigma:
     def __add__(self, other: Self) -> "Sigma":
         return Sigma(self.numbers + other.numbers, self.cross + other.cross, self.half + other.half)
 
+    def __mul__(self, factor: float) -> "Sigma":
+        return Sigma(self.numbers * factor, self.cross * factor, self.half * factor)
+
     @property
     def level_counts(self) -> Floats:
         return np.asarray(2 * self.half.diagonal())

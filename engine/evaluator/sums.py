@@ -1,166 +1,80 @@
 """The sums of products of features over a query's rows: what one-round models are fitted to."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import TypeVar
 
 import numpy as np
 
-from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.evaluator.evaluation import Evaluation
-from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
+from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
 from joinfit.engine.job import Job
-from joinfit.errors import DataError, QueryError
-from joinfit.planner.explain import explain_tree
+from joinfit.errors import DataError
+from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
-from joinfit.planner.plan import Caution, Task, plan
-from joinfit.planner.split import Split
-from joinfit.sql.catalog import Catalog
-from joinfit.sql.connection import translated_errors
-from joinfit.sql.describe import Column
-from joinfit.sql.snapshot import Snapshot
 
-T = TypeVar("T")
-
-# Given the query's columns: which are features, and how its rows are split.
-Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
-
-_MAY_LEAK = (
-    "the label comes out of a join whose keys the query hides. If that join repeats a label's row,"
-    " held-out metrics will be too good: select the row's key, and give it as split_by"
-)
-_SMALL = 20_000  # rows
 _LOST_DIGITS = 5  # more than these, and the sums are taken again in a better way
-_DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
-_SQL_FAULTS = ("0A", "42", "54")
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    caution: Caution = Caution.NONE
-    failure: str = ""
-    products: bool = True
-    shifts: dict[int, float] = field(default_factory=dict)
-
-
-class _PlanFailed(Exception):
-    """The planner's SQL failed, where the user's own might not."""
-
-    def __init__(self, error: QueryError) -> None:
-        self.error = error
 
 
 def sums(job: Job, choose: Choice) -> tuple[Moments, str]:
     """The moments of the job's query, all from one snapshot, and the plan that gave them."""
+    attempt = _boldest(job)
+    shifts: dict[int, float] = {}
 
-    def work(snapshot: Snapshot, attempt: _Attempt) -> tuple[Moments, str]:
-        with _planned(job, choose, snapshot, attempt) as (evaluations, setting):
-            with job.stage("aggregate", sum(each.statements for each in evaluations)):
-                for evaluation in evaluations:
-                    evaluation.run(job.advance)
-                moments = gather(evaluations, setting.features, setting.levels)
-            return moments, _explained(evaluations, setting.features)
+    def work(trees: list[Tree], setting: Setting) -> tuple[Moments, str]:
+        evaluations = _begun(job, trees, setting, shifts)
+        with job.stage("aggregate", sum(each.statements for each in evaluations)):
+            for evaluation in evaluations:
+                evaluation.run(job.advance)
+            moments = gather(evaluations, setting.features, setting.levels)
+        return moments, _explained(evaluations, setting.features)
 
-    attempt = _Attempt()
     for _ in range(3):
-        (moments, explained), attempt = _with_fallbacks(job, work, attempt)
+        (moments, explained), attempt = planned(job, choose, work, attempt)
         means, lost = _drift(moments)
-        if moments.lost_digits > _LOST_DIGITS and attempt.products:
-            attempt = replace(attempt, products=False)
-        elif lost > _LOST_DIGITS and not attempt.shifts:
-            attempt = replace(attempt, products=False, shifts=dict(enumerate(means.tolist())))
-        else:
-            break
+        if moments.lost_digits <= _LOST_DIGITS or not attempt.products:
+            if lost <= _LOST_DIGITS or shifts:
+                break
+            shifts.update(enumerate(means.tolist()))
+        attempt = replace(attempt, products=False)
     return moments, explained
 
 
 def explain(job: Job, choose: Choice) -> str:
     """The plan that `sums` would follow. This reads all but the root of each tree."""
 
-    def work(snapshot: Snapshot, attempt: _Attempt) -> str:
-        with _planned(job, choose, snapshot, attempt) as (evaluations, setting):
-            return _explained(evaluations, setting.features)
+    def work(trees: list[Tree], setting: Setting) -> str:
+        return _explained(_begun(job, trees, setting, {}), setting.features)
 
-    return _with_fallbacks(job, work, _Attempt())[0]
-
-
-def _with_fallbacks(
-    job: Job, work: Callable[[Snapshot, _Attempt], T], attempt: _Attempt
-) -> tuple[T, _Attempt]:
-    """An expression may fail on a row that the join drops, so a failure is met with more caution.
-
-    The last resort is the query as it is written, whose error is then the user's own.
-    """
-    while True:
-        try:
-            return job.read(lambda snapshot: work(snapshot, attempt)), attempt  # noqa: B023
-        except _PlanFailed as failed:
-            error = failed.error
-            if attempt.caution == Caution.VERBATIM:
-                raise error from None
-            in_data = str(error.sqlstate).startswith(_DATA_FAULTS)
-            caution = Caution(attempt.caution + 1) if in_data else Caution.VERBATIM
-            attempt = replace(attempt, caution=caution, failure=str(error).splitlines()[0])
+    return planned(job, choose, work, _boldest(job))[0]
 
 
-@contextmanager
-def _planned(
-    job: Job, choose: Choice, snapshot: Snapshot, attempt: _Attempt
-) -> Iterator[tuple[list[Evaluation], Setting]]:
-    catalog = Catalog(snapshot)
-    columns = catalog.describe(job.query)
-    features, split = choose(columns, catalog)
-    task = Task(
-        job.query,
-        columns,
-        features,
-        split,
-        job.options["execution"],
-        job.memory_limit,
-        attempt.caution,
-        attempt.failure,
-        attempt.products,
-    )
-    levels = [Levels(f.column, f.kind == "boolean") for f in features.categories]
-    setting = Setting(snapshot, features, levels, job.options["execution"], job.memory_limit)
-    try:
-        with translated_errors():
-            with job.stage("plan"):
-                trees = plan(task, catalog)
-                for tree in trees:
-                    _check_size(tree, features, job.memory_limit)
-                    if tree.may_leak:
-                        job.notice(_MAY_LEAK)
-            with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
-                with job.stage("read dimensions"):
-                    evaluations = [Evaluation(tree, setting, attempt.shifts) for tree in trees]
-                yield evaluations, setting
-    except QueryError as error:
-        if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):
-            raise
-        raise _PlanFailed(error) from None
+def _boldest(job: Job) -> Attempt:
+    return Attempt(job.options["execution"], products=True, grouping=True)
+
+
+def _begun(
+    job: Job, trees: list[Tree], setting: Setting, shifts: dict[int, float]
+) -> list[Evaluation]:
+    for tree in trees:
+        _check_size(tree, setting.features, job.memory_limit)
+    with job.stage("read dimensions"):
+        return [Evaluation(tree, setting, shifts) for tree in trees]
 
 
 def _check_size(tree: Tree, features: Features, memory_limit: int) -> None:
-    """Refuse at once what the samples show to be past a limit. Running into one stops it too."""
-    root = tree.root
-    profile = tree.profiles[root]
-    own = {f: profile.distinct_of(value.text) for f, value in root.categories.items()}
-    for feature, count in own.items():
-        if count > MAX_LEVELS:
-            raise too_many_levels(features.categories[feature].column)
+    """Refuse at once what the samples show to be past the limit. Running into it stops it too."""
+    own = root_levels(tree)
     # Two categories have no fewer pairs of levels than the larger has levels.
     entries = sum(own.values()) * (len(features.numbers) + 1)
     entries += sum(max(pair) for pair in combinations(own.values(), 2))
     if entries * BYTES_PER_ENTRY > memory_limit:
-        largest = features.categories[max(own, key=own.__getitem__)].column
+        largest = features.coded[max(own, key=own.__getitem__)].column
         raise too_large(entries, f' (column "{largest}" has about {max(own.values()):,.0f} levels)')
 
 
@@ -178,7 +92,7 @@ def _drift(moments: Moments) -> tuple[Floats, float]:
 
 
 def _explained(evaluations: Sequence[Evaluation], features: Features) -> str:
-    names = [feature.name for feature in features.categories]
+    names = [feature.name for feature in features.coded]
     texts = [
         explain_tree(
             each.tree,
@@ -188,6 +102,4 @@ def _explained(evaluations: Sequence[Evaluation], features: Features) -> str:
         )
         for each in evaluations
     ]
-    if len(texts) == 1:
-        return texts[0]
-    return "\n\n".join(f"Branch {i + 1} of UNION ALL\n\n{text}" for i, text in enumerate(texts))
+    return of_branches(texts)

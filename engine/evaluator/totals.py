@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from joinfit.engine.evaluator.blocks import NUMBERS, Block, Floats, Ints
+from joinfit.engine.evaluator.blocks import CONSTANT, NUMBERS, Block, Floats, Ints
 from joinfit.engine.evaluator.crossing import Matrix
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.errors import LimitError
@@ -35,10 +35,15 @@ class Totals:
         """Those of labelled rows."""
         return sorted({cell for cell, _, _ in self._pieces} - {UNLABELLED})
 
-    @property
-    def unlabelled(self) -> float:
-        counts = self._pieces.get((UNLABELLED, NUMBERS, NUMBERS), [])
-        return float(sum(2 * values.sum() for _, _, values in counts))
+    def first_moment(self, cell: int, position: int) -> float:
+        """The sum of one of the numbers."""
+        return float(
+            sum(
+                values[(first == CONSTANT) & (second == position)].sum()
+                for rows, columns, values in self._pieces.get((cell, NUMBERS, NUMBERS), [])
+                for first, second in ((rows, columns), (columns, rows))
+            )
+        )
 
     def levels_of(self, category: int) -> Iterator[Places]:
         """The levels that labelled rows have, some of them many times."""

@@ -1,15 +1,18 @@
 """What all models over a join share: options, and the features and split that those choose."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
-from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
 from joinfit.engine.options import Option, suggestion
 from joinfit.errors import DataError, OptionError
-from joinfit.planner.features import Features, choose_features
+from joinfit.planner.features import Features, Roles, Target, choose_features
 from joinfit.planner.placement import EXECUTIONS
 from joinfit.planner.split import HELD_OUT, Split
+from joinfit.planner.values import is_category
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
@@ -20,18 +23,47 @@ TABLE_OPTIONS = (
     Option("l2_reg", "float", at_least=0),
     Option("standardize", "bool", True),
     Option("fit_intercept", "bool", True),
+    Option("sample_weight", "text"),
     Option("execution", "text", "auto", choices=EXECUTIONS),
     Option("split_by", "names", ()),
     Option("split_column", "text"),
     Option("eval_from", "value"),
 )
+# Of models that go over the rows many times.
+ITERATIVE_OPTIONS = (Option("max_listed_rows", "int", 50_000_000, at_least=1),)
 
 EVAL_FRACTION = 0.1
 FEWEST_ROWS_TO_HOLD_OUT = 500
 
 
-def choose(job: Job, columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
-    """The features and the split that a job's options ask for."""
+class Parted(Protocol):
+    """The labelled rows of a join, or sums over them."""
+
+    @property
+    def features(self) -> Features: ...
+
+    @property
+    def counts(self) -> Mapping[int, float]: ...
+
+    @property
+    def unlabelled(self) -> float: ...
+
+
+def choice(job: Job, target: Target | None, folds: bool = False) -> Choice:
+    """The features and the split that a job's options ask for.
+
+    With no `target`, the label is a class if its type is a category's.
+    """
+    return partial(choose, job, target=target, folds=folds)
+
+
+def choose(
+    job: Job,
+    columns: Sequence[Column],
+    catalog: Catalog,
+    target: Target | None = "number",
+    folds: bool | None = None,
+) -> tuple[Features, Split]:
     options, names = job.options, [column.name for column in columns]
 
     def named(option: str, given: str) -> str:
@@ -44,17 +76,30 @@ def choose(job: Job, columns: Sequence[Column], catalog: Catalog) -> tuple[Featu
         return name
 
     def all_named(option: str) -> tuple[str, ...]:
-        return tuple(named(option, given) for given in options[option])
+        return tuple(named(option, given) for given in options.get(option, ()))
 
-    if options["label"] is None and "label" not in names:
-        raise OptionError(f"option label is required: {suggestion('', names)}")
-    label = named("label", options["label"] or "label")
-    features = choose_features(
-        job.query, columns, label, all_named("categorical"), all_named("id_columns"), catalog
+    label = None
+    if target != "none":
+        if options["label"] is None and "label" not in names:
+            raise OptionError(f"option label is required: {suggestion('', names)}")
+        label = named("label", options["label"] or "label")
+    if target is None:
+        classes = label in all_named("categorical") or is_category(columns[names.index(str(label))])
+        target = "class" if classes else "number"
+    weight = options.get("sample_weight")
+    roles = Roles(
+        label,
+        target,
+        all_named("categorical"),
+        all_named("id_columns"),
+        all_named("group_by"),
+        None if weight is None else named("sample_weight", weight),
     )
+    features = choose_features(job.query, columns, roles, catalog)
 
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
-    split = Split(fraction, options["l2_reg"] is None, options["seed"], all_named("split_by"))
+    folds = options["l2_reg"] is None if folds is None else folds
+    split = Split(fraction, folds, options["seed"], all_named("split_by"))
     for feature in features.categories:
         if (feature.column,) == split.by:
             job.notice(
@@ -73,20 +118,21 @@ def choose(job: Job, columns: Sequence[Column], catalog: Catalog) -> tuple[Featu
     return features, replace(split, fraction=0, column=column, held_from=str(options["eval_from"]))
 
 
-def training_parts(job: Job, moments: Moments) -> tuple[list[int], list[int]]:
+def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
     """The parts to train on, and those to hold out."""
-    parts, options = list(moments.parts), job.options
+    parts, options = list(rows.counts), job.options
     if not parts:
-        label = moments.features.numbers[0].column
+        label = rows.features.numbers[0].column
         raise DataError(
-            f'there is nothing to train on: "{label}" is NULL in all {moments.unlabelled:,.0f} rows'
-            if moments.unlabelled
+            f'there is nothing to train on: "{label}" is NULL in all {rows.unlabelled:,.0f} rows'
+            if rows.unlabelled
             else "there is nothing to train on: the query returns no rows"
+            + " with a weight above 0" * (rows.features.weight is not None)
         )
     by_order = options["split_column"] is not None
     asked = by_order or bool(options["eval_fraction"])
     if not asked and (
-        options["eval_fraction"] == 0 or moments.rows(parts) < FEWEST_ROWS_TO_HOLD_OUT
+        options["eval_fraction"] == 0 or sum(rows.counts.values()) < FEWEST_ROWS_TO_HOLD_OUT
     ):
         return parts, []
     if HELD_OUT in parts and len(parts) > 1:

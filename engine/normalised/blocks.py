@@ -49,6 +49,10 @@ class Blocks:
         below = (r for chunk in self.chunks for r in chunk.rows.walk() if r is not chunk.rows)
         return list(dict.fromkeys(below))
 
+    @property
+    def counts(self) -> dict[int, float]:
+        return self.parts
+
     def rows(self, parts: Collection[int]) -> float:
         return sum(self.parts[part] for part in parts)
 

@@ -1,7 +1,6 @@
 """The `linear_reg` model type."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,7 +21,7 @@ from joinfit.engine.models.linear.solvers import Ridge
 from joinfit.engine.record import Record, Weight
 from joinfit.engine.statements import one_select
 from joinfit.errors import DataError
-from joinfit.planner.features import Feature, Features
+from joinfit.planner.features import Features
 from joinfit.planner.split import Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
@@ -71,7 +70,7 @@ class LinearRegression(Model):
         return Record(
             parameters={
                 "l2_reg": penalty,
-                "features": {kind: list(own) for kind, own in asdict(moments.features).items()},
+                "features": moments.features.stored(),
                 "means": formula.means[1:].tolist(),
             },
             weights=list(_weights(formula, design)),
@@ -131,8 +130,7 @@ class LinearRegression(Model):
 
     @cached_property
     def _features(self) -> Features:
-        stored = self.record.parameters["features"]
-        return Features(**{kind: tuple(Feature(**f) for f in own) for kind, own in stored.items()})
+        return Features.of(self.record.parameters["features"])
 
     @cached_property
     def _numbers(self) -> tuple[float, Floats, Floats]:

@@ -1,0 +1,107 @@
+"""Planning a job's query in one snapshot, and more cautiously if the plan's SQL fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TypeVar
+
+from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
+from joinfit.engine.evaluator.reading import Setting
+from joinfit.engine.job import Job
+from joinfit.errors import QueryError
+from joinfit.planner.explain import order_of
+from joinfit.planner.factorise import Tree
+from joinfit.planner.features import Features
+from joinfit.planner.plan import Caution, Task, plan
+from joinfit.planner.split import Split
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.connection import translated_errors
+from joinfit.sql.describe import Column
+from joinfit.sql.snapshot import Snapshot
+
+T = TypeVar("T")
+
+# Given the query's columns: which are features, and how its rows are split.
+Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
+
+_MAY_LEAK = (
+    "the label comes out of a join whose keys the query hides. If that join repeats a label's row,"
+    " held-out metrics will be too good: select the row's key, and give it as split_by"
+)
+_SMALL = 20_000  # rows
+_DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
+_SQL_FAULTS = ("0A", "42", "54")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    execution: str
+    products: bool = False  # a feature that spans relations may be a sum of products
+    grouping: bool = False  # a node that is too large to hold may be grouped in PostgreSQL
+    caution: Caution = Caution.NONE
+    failure: str = ""
+
+
+class _PlanFailed(Exception):
+    """The planner's SQL failed, where the user's own might not."""
+
+    def __init__(self, error: QueryError) -> None:
+        self.error = error
+
+
+def planned(
+    job: Job, choose: Choice, work: Callable[[list[Tree], Setting], T], attempt: Attempt
+) -> tuple[T, Attempt]:
+    """The result of `work` on the query's trees, and the attempt that gave it.
+
+    An expression may fail on a row that the join drops, so a failure is met with more caution.
+    The last resort is the query as it is written, whose error is then the user's own.
+    """
+    while True:
+        try:
+            return job.read(lambda s: _attempt(job, choose, work, attempt, s)), attempt  # noqa: B023
+        except _PlanFailed as failed:
+            error = failed.error
+            if attempt.caution == Caution.VERBATIM:
+                raise error from None
+            in_data = str(error.sqlstate).startswith(_DATA_FAULTS)
+            caution = Caution(attempt.caution + 1) if in_data else Caution.VERBATIM
+            attempt = replace(attempt, caution=caution, failure=str(error).splitlines()[0])
+
+
+def root_levels(tree: Tree) -> dict[int, float]:
+    """How many levels the samples expect of each of the root's categories."""
+    profile = tree.profiles[tree.root]
+    return {f: profile.distinct_of(value.text) for f, value in tree.root.categories.items()}
+
+
+def _attempt(
+    job: Job,
+    choose: Choice,
+    work: Callable[[list[Tree], Setting], T],
+    attempt: Attempt,
+    snapshot: Snapshot,
+) -> T:
+    catalog = Catalog(snapshot)
+    columns = catalog.describe(job.query)
+    features, split = choose(columns, catalog)
+    task = Task(job.query, columns, features, split, job.memory_limit, **asdict(attempt))
+    levels = [Levels(f.column, f.kind == "boolean") for f in features.coded]
+    setting = Setting(snapshot, features, levels, attempt.execution, job.memory_limit)
+    try:
+        with translated_errors():
+            with job.stage("plan"):
+                trees = plan(task, catalog)
+            for tree in trees:
+                for feature, count in root_levels(tree).items():
+                    if count > MAX_LEVELS:
+                        raise too_many_levels(features.coded[feature].column)
+                if tree.may_leak:
+                    job.notice(_MAY_LEAK)
+            job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
+            with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
+                return work(trees, setting)
+    except QueryError as error:
+        if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):
+            raise
+        raise _PlanFailed(error) from None
