@@ -2,6 +2,7 @@
 
 import datetime
 import difflib
+import json
 import math
 import numbers
 import operator
@@ -26,6 +27,8 @@ Kind = Literal[
     "bytes",  # a number of bytes, or text such as '2GB'
     "seconds",  # a number of seconds, or text such as '5min'
     "value",  # a constant that PostgreSQL will read: text, a number or a date
+    "class",  # a value of a label, kept as text
+    "weights",  # a positive number for each of some classes, as a mapping or JSON; or `choices`
     "python",  # a class or function, or else one of `choices`
 ]
 
@@ -79,7 +82,7 @@ def check_option(option: Option, given: object) -> Any:
         raise OptionError(f"option {option.name}: {error}") from None
     except (TypeError, ValueError, OverflowError):
         raise OptionError(f"option {option.name} must be {expected}, not {given!r}") from None
-    if option.choices:
+    if option.choices and isinstance(value, str):
         value = value.lower()
         if value not in option.choices:
             raise OptionError(
@@ -163,6 +166,23 @@ def _value(given: Any) -> str | int | float:
     return given if isinstance(given, int) else number
 
 
+def _class(given: Any) -> str:
+    given = given.item() if isinstance(given, np.generic) else given
+    return str(given).lower() if isinstance(given, bool) else str(_value(given))
+
+
+def _weights(given: Any) -> str | dict[str, float]:
+    if isinstance(given, str) and "{" not in given:
+        return _text(given)
+    mapping = json.loads(given) if isinstance(given, str) else given
+    if not isinstance(mapping, Mapping):
+        raise TypeError
+    weights = {_class(name): _float(weight) for name, weight in mapping.items()}
+    if any(weight <= 0 for weight in weights.values()):
+        raise ValueError
+    return weights
+
+
 def _quantity(given: Any, units: Mapping[str, float]) -> float:
     if not isinstance(given, str):
         return _float(given)
@@ -192,5 +212,10 @@ _READERS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
         "a number of seconds, or text such as '5min' (ms, s, min, h, d)",
     ),
     "python": (_text, "text, or a class or function"),
+    "class": (_class, "a value of the label"),
+    "weights": (
+        _weights,
+        """'balanced', or a positive weight for each class, such as '{"yes": 5, "no": 1}'""",
+    ),
     "value": (_value, "text, a number or a date"),
 }

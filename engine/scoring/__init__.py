@@ -1,0 +1,1 @@
+"""Using a fitted table model: its predictor as data, in NumPy and in SQL, and its metrics."""

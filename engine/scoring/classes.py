@@ -1,0 +1,61 @@
+"""A classifier's classes: their names, their values in Python, and how one is chosen."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_INTEGER = re.compile(r"-?[0-9]+")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_TIMESTAMP = re.compile(_DATE.pattern + r"T[0-9:.]+Z?")
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]  # each as a level is named
+    # Of two classes, the one that is predicted where its probability is above the threshold.
+    # Of more, the first with the highest score is.
+    positive: int = 1
+    threshold: float = 0.5
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def sql_type(self, kind: str) -> str:
+        """A type that holds them, for a label of this kind."""
+
+        def every(pattern: re.Pattern[str]) -> bool:
+            return all(map(pattern.fullmatch, self.names))
+
+        if kind == "number" and every(_INTEGER):
+            return "bigint" if all(abs(int(name)) < 2**63 for name in self.names) else "numeric"
+        if kind == "number":
+            return "float8" if all(map(_is_float, self.names)) else "text"
+        if kind == "instant" and every(_TIMESTAMP):
+            return "timestamptz" if self.names[0].endswith("Z") else "timestamp"
+        if kind == "instant" and every(_DATE):
+            return "date"
+        return "boolean" if kind == "boolean" else "text"
+
+    def values(self, kind: str) -> NDArray[Any]:
+        read, dtype = _READERS[self.sql_type(kind)]
+        return np.array([read(name) for name in self.names], dtype)
+
+
+def _is_float(name: str) -> bool:
+    return bool(re.fullmatch(r"-?([0-9.]+(e[-+][0-9]+)?|Infinity)|NaN", name))
+
+
+_READERS: dict[str, tuple[Any, type]] = {
+    "boolean": ("true".__eq__, np.bool_),
+    "bigint": (int, np.int64),
+    "numeric": (int, object),
+    "float8": (float, np.float64),
+    "date": (datetime.date.fromisoformat, object),
+    "timestamp": (datetime.datetime.fromisoformat, object),
+    "timestamptz": (datetime.datetime.fromisoformat, object),
+    "text": (str, object),
+}

@@ -1,0 +1,40 @@
+"""Decision trees whose leaves add up, with one output or several."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.normalised.relation import Codes
+
+LEAF = 0  # the label's slot, on which nothing splits
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The nodes of all trees, each after its parent.
+
+    A row's scores are `base` plus its leaves' values, added in the order of the trees, so that
+    NumPy and SQL round alike.
+    """
+
+    base: Floats  # by output
+    roots: Codes  # by tree
+    first: Codes  # by tree: the first of the outputs that its leaves add to
+    feature: Codes  # by node, as all that follow: a number's slot, `~category`, or LEAF
+    threshold: Floats  # a number that is no greater goes left
+    left: Codes
+    right: Codes
+    default_left: NDArray[np.bool_]  # the way of a NULL number, or of a level not in `members`
+    starts: Ints  # of each node's members, and then their end
+    members: Codes  # each node's in order: places of the levels that go against the default
+    values: Floats  # a row for each node; only the leaves' count
+
+    @property
+    def width(self) -> int:
+        """The number of scores of a row."""
+        return len(self.base)
+
+    def members_of(self, node: int) -> Codes:
+        return self.members[self.starts[node] : self.starts[node + 1]]

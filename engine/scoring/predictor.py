@@ -1,0 +1,153 @@
+"""What a fitted table model is, whatever fitted it: plain data, and never SQL."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.normalised.relation import Codes, Link, Relation
+from joinfit.engine.record import Record, Weight
+from joinfit.engine.scoring import descent, shares
+from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.scoring.forest import Forest
+from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.planner.features import Features
+
+INTERCEPT = "(intercept)"
+# exp is taken of no more than this, in either sign. PostgreSQL raises an error on an overflow, and
+# on an underflow too.
+EXP_LIMIT = 700
+
+# What the scores are. A classifier with a single score has it for its positive class.
+LinkName = Literal[
+    "identity",  # the prediction
+    "exp",  # its logarithm
+    "logistic",  # the log-odds
+    "softmax",  # the logarithms of the probabilities, but for a constant
+    "probability",  # the probabilities
+    "margin",  # the highest wins, or a single one that is above 0; there are no probabilities
+]
+Level = str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    features: Features
+    levels: Sequence[Sequence[Level]]  # of each category
+    form: Polynomial | Forest
+    link: LinkName = "identity"
+    classes: Classes | None = None
+
+    def scorer(
+        self, levels: Sequence[Sequence[Level]] | None = None
+    ) -> Callable[[Relation], Floats]:
+        """A function from rows to their scores, a column for each, that any thread may call.
+
+        Rows' codes are places in `levels`, if those are given, and otherwise in its own.
+        """
+        form = self.form
+        score = shares.scorer(form) if isinstance(form, Polynomial) else descent.scorer(form)
+        if levels is None or levels is self.levels or levels == self.levels:
+            return score
+        recode = _recoder([self.places(category, own) for category, own in enumerate(levels)])
+        return lambda rows: score(recode(rows))
+
+    def places(self, category: int, levels: Sequence[Level]) -> Codes:
+        """Of some levels among its own. An unseen one's is -1."""
+        known = self._places[category]
+        return np.array([known.get(level, -1) for level in levels], np.int32)
+
+    def response(self, scores: Floats) -> Floats:
+        """A regression's predictions."""
+        return np.exp(scores.clip(-EXP_LIMIT, EXP_LIMIT)) if self.link == "exp" else scores
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """A column for each class."""
+        assert self.classes is not None
+        if self.link == "softmax":
+            return special.softmax(scores, axis=1)
+        if scores.shape[1] > 1:
+            return scores
+        pair = special.expit([-scores, scores]) if self.link == "logistic" else [1 - scores, scores]
+        return np.hstack(pair[:: 1 if self.classes.positive else -1])
+
+    def decide(self, scores: Floats) -> Ints:
+        """The places of the predicted classes."""
+        assert self.classes is not None
+        if len(self.classes) > 2:
+            return scores.argmax(axis=1)  # type: ignore[no-any-return]
+        positive = self.classes.positive
+        return np.where(self.evidence(scores) > self.cut, positive, 1 - positive)
+
+    def evidence(self, scores: Floats) -> Floats:
+        """Of two classes: what is held against `cut`. It rises with the positive's probability."""
+        assert self.classes is not None
+        if scores.shape[1] == 1:
+            return scores[:, 0]
+        own, other = scores[:, self.classes.positive], scores[:, 1 - self.classes.positive]
+        return own if self.link == "probability" else own - other
+
+    @property
+    def cut(self) -> float:
+        """The threshold in the units of `evidence`, so that no exp rounds a tie two ways."""
+        assert self.classes is not None
+        if self.link in ("logistic", "softmax"):
+            return float(special.logit(self.classes.threshold))
+        return self.classes.threshold if self.link == "probability" else 0.0
+
+    def linear_weights(self) -> list[Weight]:
+        """Of a form that `linear` made, in the columns' own units: a run for each output."""
+        assert isinstance(self.form, Polynomial)
+        numbers, *categories = self.form.terms
+        constant, slopes = numbers.weights[0, 0], numbers.weights[0, 1:]
+        intercepts = constant - numbers.centres[1:].astype(np.longdouble) @ slopes
+        names: list[tuple[str, Level]] = [(INTERCEPT, None)]
+        names += [(feature.name, None) for feature in self.features.numbers[1:]]
+        for feature, levels in zip(self.features.categories, self.levels, strict=True):
+            names += [(feature.column, level) for level in levels]
+        runs = np.vstack([intercepts.astype(float), slopes, *(t.weights[:, 0] for t in categories)])
+        return [
+            Weight(*name, weight)
+            for run in runs.T.tolist()
+            for name, weight in zip(names, run, strict=True)
+        ]
+
+    def record(self, **fields: Any) -> Record:
+        """A record of these fields, with the predictor among its parameters and arrays."""
+        from joinfit.engine.scoring.storage import encode
+
+        record = Record(**fields)
+        parameters, arrays = encode(self)
+        return replace(
+            record, parameters=record.parameters | parameters, arrays=record.arrays | arrays
+        )
+
+    @cached_property
+    def _places(self) -> list[dict[Level, int]]:
+        return [dict(zip(levels, range(len(levels)), strict=True)) for levels in self.levels]
+
+
+def _recoder(places: list[Codes]) -> Callable[[Relation], Relation]:
+    """Gives rows other codes. Relations that rows share are still shared afterwards."""
+    kept: dict[Relation, Relation] = {}
+    lock = threading.RLock()
+
+    def shared(relation: Relation) -> Relation:
+        with lock:
+            if relation not in kept:
+                kept[relation] = recode(relation)
+            return kept[relation]
+
+    def recode(relation: Relation) -> Relation:
+        codes = np.empty_like(relation.codes)
+        for column, category in enumerate(relation.categories):
+            codes[:, column] = places[category].take(relation.codes[:, column])
+        links = tuple(Link(shared(below), rows) for below, rows in relation.links)
+        return replace(relation, codes=codes, links=links)
+
+    return recode
