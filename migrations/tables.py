@@ -62,6 +62,7 @@ model_vertex = sa.Table(
     sa.Column("vertex", sa.Text, nullable=False),
     sa.Column("side", sa.Text),
     sa.Column("embedding", pg.ARRAY(sa.REAL), nullable=False),
+    sa.Index("model_vertex_by_id", "vertex", postgresql_using="hash"),
 )
 
 # An array's bytes in row-major order, cut into chunks. dtype is NumPy's, such as <f8.
