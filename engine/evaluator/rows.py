@@ -86,7 +86,7 @@ class Decoder:
             values = {**values, CELL: Values(cell)}
         blocks: list[Block] = [_numbers(slots, numbers)] if slots else []
         blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
-        rows = self._with_groups(projection, values, size, root, blocks, invalid=invalid)
+        rows = self.with_groups(projection, values, size, root, blocks, invalid=invalid)
         if (slot := projection.node.weight) is None:
             return rows
         return replace(rows, count=1 / np.nan_to_num(values[projection.numbers[slot]].data, nan=1))
@@ -116,10 +116,10 @@ class Decoder:
                     _nulls(f"nulls {slots[0]}", {s: b for s, b in bits.items() if b.any()})
                 )
         products = {(u.name, v.name): finite_sums(values, n) for (u, v), n in sql.products.items()}
-        rows = self._with_groups(projection, values, size, root, blocks, invalid)
+        rows = self.with_groups(projection, values, size, root, blocks, invalid)
         return replace(rows, count=count, products=products)
 
-    def _with_groups(
+    def with_groups(
         self,
         projection: Projection,
         values: Mapping[str, Values],
@@ -128,6 +128,7 @@ class Decoder:
         blocks: list[Block],
         invalid: dict[int, Flags],
     ) -> Rows:
+        """Rows with these numbers, and the categories, keys and cells among `values`."""
         for feature, name in projection.categories.items():
             if name in values:
                 codes = self.levels[feature].codes(values[name], size)

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
+from joinfit.engine.normalised.read import MAX_LISTED_ROWS
 from joinfit.engine.options import Option, suggestion
 from joinfit.errors import DataError, OptionError
 from joinfit.planner.features import Features, Roles, Target, choose_features
@@ -30,7 +31,7 @@ TABLE_OPTIONS = (
     Option("eval_from", "value"),
 )
 # Of models that go over the rows many times.
-ITERATIVE_OPTIONS = (Option("max_listed_rows", "int", 50_000_000, at_least=1),)
+ITERATIVE_OPTIONS = (Option("max_listed_rows", "int", MAX_LISTED_ROWS, at_least=1),)
 
 EVAL_FRACTION = 0.1
 FEWEST_ROWS_TO_HOLD_OUT = 500

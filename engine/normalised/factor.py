@@ -1,19 +1,20 @@
 """A join that is not listed: a tree of relations, whose rows match in groups."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
-from joinfit.engine.normalised.relation import Relation
+from joinfit.engine.normalised.relation import Codes, Link, Relation
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
     """A row joins every row of one entry of each child. The root's entries are the parts.
 
-    No row is dangling.
+    Once it is pruned, no row is dangling and the rows are in order of entry.
     """
 
     rows: Relation  # with no links
@@ -21,7 +22,55 @@ class Factor:
     weights: Floats | None  # likewise `sample_weight`
     entry: Ints  # of each row
     entries: int
-    children: tuple[tuple["Factor", Ints], ...]  # each with the entry that each row joins
+    children: tuple[tuple["Factor", Codes], ...]  # each with the entry that each row joins
+
+    @cached_property
+    def star(self) -> bool:
+        """Each row joins just one row of everything below it."""
+        return all(child.single for child, _ in self.children)
+
+    @cached_property
+    def single(self) -> bool:
+        """Each entry is one row of its subtree's join."""
+        return self.rows.size == self.entries and self.star
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Each entry's first row, and then the end."""
+        return np.searchsorted(self.entry, np.arange(self.entries + 1))
+
+    @property
+    def counts(self) -> Floats:
+        """For each row, the rows of its join with all below it."""
+        counts = np.ones(self.rows.size)
+        for child, entries in self.children:
+            if not child.single:
+                counts *= child._entry_counts.take(entries)
+        return counts
+
+    @cached_property
+    def _entry_counts(self) -> Floats:
+        return self.by_entry(self.counts)
+
+    @cached_property
+    def joined_rows(self) -> float:
+        return float(self.rows.size if self.star else self.counts.sum())
+
+    @cached_property
+    def linked(self) -> Relation:
+        """Its rows, linked to those of its single children."""
+        links = (Link(child.linked, entries) for child, entries in self.children if child.single)
+        return replace(self.rows, links=tuple(each for each in links if each.relation.has_features))
+
+    def take(self, rows: Ints) -> "Factor":
+        return Factor(
+            self.rows.take(rows),
+            None if self.label is None else self.label.take(rows),
+            None if self.weights is None else self.weights.take(rows),
+            self.entry.take(rows),
+            self.entries,
+            tuple((child, entries.take(rows)) for child, entries in self.children),
+        )
 
     def walk(self) -> Iterator["Factor"]:
         """Its subtree, parents first."""

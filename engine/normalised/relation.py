@@ -1,8 +1,8 @@
 """Rows of a join in normalised form: each relation's features, and row numbers between them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from joinfit.engine.evaluator.blocks import Floats
 
 Codes = NDArray[np.int32]
+Keep = Callable[[NDArray[Any]], NDArray[Any]]  # gives an array a home
 
 
 class Link(NamedTuple):
@@ -27,9 +28,23 @@ class Relation:
     size: int
     slots: tuple[int, ...]  # its numbers' places in `Features.numbers`; never the label's
     numbers: Floats  # a column for each slot, in its own units; NULL is NaN
-    categories: tuple[int, ...]  # their places in `Features.categories`
+    categories: tuple[int, ...]  # their places in `Features.coded`
     codes: Codes  # a column for each category: places among its levels
     links: tuple[Link, ...] = ()
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.slots or self.categories or self.links)
+
+    def take(self, rows: NDArray[np.integer], keep: Keep = np.asarray) -> "Relation":
+        """Some of its rows, linked to the same relations."""
+        return replace(
+            self,
+            size=len(rows),
+            numbers=keep(self.numbers.take(rows, axis=0)),
+            codes=keep(self.codes.take(rows, axis=0)),
+            links=tuple(Link(other, keep(linked.take(rows))) for other, linked in self.links),
+        )
 
     def walk(self) -> Iterator["Relation"]:
         """The relations below it, children first, and then itself."""

@@ -30,7 +30,7 @@ class Join:
         described = pg.execute(f"SELECT * FROM (\n{query}\n) q LIMIT 0".encode()).description
         types = {column.name: column.type_code for column in described}
         numbers, categories = {}, {}
-        for name in sorted(types.keys() - set(id_columns), key=lambda name: name != label):
+        for name in sorted((n for n in types if n not in id_columns), key=lambda name: name != label):
             column, oid = Identifier(name).as_string(), types[name]
             if name in categorical or oid not in {*INTEGERS, NUMERIC, *FLOATS, *TIMES}:
                 categories[name] = f"{'trim_scale' * (oid == NUMERIC)}({column})::text"

@@ -1,0 +1,100 @@
+"""A query's rows as blocks: as they are, listed from its factors, or sampled."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.job import Job
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.listing import CHUNK_ROWS, chunk_of, listed, whole
+from joinfit.engine.normalised.reading import Pieces, Reading, explain, read
+from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.normalised.sampler import Sampler
+from joinfit.engine.normalised.store import Store
+from joinfit.errors import LimitError
+from joinfit.graph.threads import available_cores
+
+__all__ = ["MAX_LISTED_ROWS", "blocks", "explain"]
+
+MAX_LISTED_ROWS = 50_000_000
+_SAMPLED_ROWS = 5_000_000
+_FEW_REPEATS = 4  # a root whose rows the join repeats no more than this is copied
+
+
+def blocks(job: Job, choose: Choice) -> Blocks:
+    """The labelled rows of the job's query, all from one snapshot."""
+    reading = read(job, choose)
+    try:
+        with job.stage("list"):
+            return _blocks(job, reading)
+    except BaseException:
+        reading.store.close()
+        raise
+
+
+def _blocks(job: Job, reading: Reading) -> Blocks:
+    store, parts = reading.store, defaultdict[int, float](float)
+    for piece in (piece for pieces in reading.trees for piece in pieces):
+        parts[int(piece.entry[0])] += piece.joined_rows
+        store.release()
+    total = sum(parts.values())
+    if not np.isfinite(total):
+        raise LimitError("the join has too many rows to count")
+    roots = sum(piece.rows.size for pieces in reading.trees for piece in pieces)
+    most = job.options.get("max_listed_rows", MAX_LISTED_ROWS)
+    factorised: list[Factor] = []
+    if total > max(most, _FEW_REPEATS * roots):
+        factorised = [whole(pieces, store) for pieces in reading.trees]
+        random, share = np.random.default_rng(job.options["seed"]), min(most, _SAMPLED_ROWS) / total
+        made = (chunk for root in factorised for chunk in _sampled(root, share, random, store))
+    else:
+        made = (chunk for pieces in reading.trees for chunk in _listed(pieces, store))
+    chunks = []
+    for chunk in made:
+        chunks.append(chunk)
+        store.release()
+        job.advance(0)
+    threads = available_cores()
+    return Blocks(
+        reading.features,
+        reading.levels,
+        reading.classes,
+        chunks,
+        dict(sorted(parts.items())),
+        reading.unlabelled,
+        factorised,
+        reading.plan,
+        store,
+        ThreadPoolExecutor(threads, "joinfit-pass"),
+        threads,
+    )
+
+
+def _listed(pieces: Pieces, store: Store) -> Iterator[Chunk]:
+    if pieces[0].star:
+        yield from (chunk_of(p, None, int(p.entry[0]), False, store.keep) for p in pieces)
+        return
+    shared = sum(p.joined_rows for p in pieces) > _FEW_REPEATS * sum(p.rows.size for p in pieces)
+    for root in [whole(pieces, store)] if shared else pieces:
+        for part in np.flatnonzero(np.diff(root.starts)).tolist():
+            for choices in listed(root, np.arange(*root.starts[part : part + 2], dtype=np.int32)):
+                yield chunk_of(root, choices, part, shared, store.keep)
+
+
+def _sampled(
+    root: Factor, share: float, random: np.random.Generator, store: Store
+) -> Iterator[Chunk]:
+    sampler = Sampler(root)
+    for part, rows in enumerate(root.by_entry(root.counts).tolist()):
+        count = ceil(rows * share)
+        for start in range(0, count, CHUNK_ROWS):
+            choices = sampler.draw(part, min(CHUNK_ROWS, count - start), random)
+            chunk = chunk_of(root, choices, part, True, store.keep)
+            own = np.ones(chunk.rows.size) if chunk.weights is None else chunk.weights
+            yield replace(chunk, weights=store.keep(own * (rows / count)))

@@ -1,0 +1,35 @@
+"""Uniform rows of a join, at a cost for each that does not depend on the size of the join."""
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.normalised._drawing import draw_rows, guide_table
+from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.listing import Choices
+from joinfit.engine.normalised.relation import Codes
+
+
+class Sampler:
+    """Going down the tree, each row is drawn in proportion to its rows in the join below it."""
+
+    def __init__(self, root: Factor) -> None:
+        self.root = root
+        self._tables: dict[Factor, tuple[Floats, Codes]] = {
+            factor: guide_table(factor.starts, factor.counts)
+            for factor in root.walk()
+            if not factor.star
+        }
+
+    def draw(self, part: int, count: int, random: np.random.Generator) -> Choices:
+        """Independent rows of a part, which must have some."""
+        choices: Choices = {}
+
+        def descend(factor: Factor, entries: Codes) -> None:
+            table = self._tables.get(factor, (None, None))
+            rows = choices[factor] = draw_rows(entries, random.random(count), factor.starts, *table)
+            for child, linked in factor.children:
+                if not child.single:
+                    descend(child, linked.take(rows))
+
+        descend(self.root, np.full(count, part, np.int32))
+        return choices
