@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from psycopg import Cursor
 
@@ -13,6 +13,9 @@ from joinfit.engine.training import Trainer, Training
 from joinfit.errors import StatementError
 from joinfit.sql.connection import translated_errors
 from joinfit.sql.session import Session
+
+if TYPE_CHECKING:
+    from joinfit.engine.sample.dataset import Sample
 
 
 class Database:
@@ -44,6 +47,12 @@ class Database:
     def explain(self, query: str, **options: Any) -> str:
         """Say how `train` would read `query`, without training."""
         return self._trainer.explain(Training.check(query, options))
+
+    def sample(self, query: str, **options: Any) -> "Sample":
+        """Endless batches of uniform rows of `query`, whose join is never listed."""
+        from joinfit.engine.sample.dataset import sample  # it imports Torch
+
+        return sample(self._trainer.session, self._trainer.progress, query, options)
 
     def execute(self, script: str) -> Any:
         """Run statements as a job file does, and return the result of the last.

@@ -6,7 +6,6 @@ Without --dsn, an embedded server keeps the data between runs, so that it is gen
 import argparse
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
@@ -16,25 +15,17 @@ from benchmarks.tables.measure import in_new_process, measure
 from benchmarks.tables.problem import Problem, scan
 from benchmarks.tables.results import Results
 from benchmarks.tables.routes import OURS, ROUTES
+from benchmarks.tables.server import benchmark_server
 from benchmarks.tables.targets import target_lines
 from benchmarks.tables.workloads import WORKLOADS
 from joinfit import Error
-from joinfit.sql.embedded import Server, kept_folder
-
-# Loading writes no WAL. Nothing that bears on a query differs from a stock server but its buffers.
-_SETTINGS = {"shared_buffers": "4GB", "wal_level": "minimal", "max_wal_senders": "0"}
 
 
 def main() -> int:
     arguments = _parser().parse_args()
     results = Results(arguments.results)
     faults = 0
-    with ExitStack() as stack:
-        server = arguments.dsn
-        if server is None:
-            embedded = Server(kept_folder("benchmarks"))
-            stack.enter_context(embedded.started(_SETTINGS))
-            server = embedded.dsn
+    with benchmark_server(arguments.dsn) as server:
         for name in arguments.workloads:
             workload = WORKLOADS[name]
             in_new_process(ensure_loaded, server, workload.dataset)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
@@ -66,41 +66,11 @@ def choose(
     folds: bool | None = None,
 ) -> tuple[Features, Split]:
     options, names = job.options, [column.name for column in columns]
-
-    def named(option: str, given: str) -> str:
-        # As in SQL, a name that is not found as it is written is folded to lower case.
-        name = given if given in names else given.lower()
-        if name not in names:
-            raise OptionError(
-                f"option {option}: the query has no column {given!r}: {suggestion(given, names)}"
-            )
-        return name
-
-    def all_named(option: str) -> tuple[str, ...]:
-        return tuple(named(option, given) for given in options.get(option, ()))
-
-    label = None
-    if target != "none":
-        if options["label"] is None and "label" not in names:
-            raise OptionError(f"option label is required: {suggestion('', names)}")
-        label = named("label", options["label"] or "label")
-    if target is None:
-        classes = label in all_named("categorical") or is_category(columns[names.index(str(label))])
-        target = "class" if classes else "number"
-    weight = options.get("sample_weight")
-    roles = Roles(
-        label,
-        target,
-        all_named("categorical"),
-        all_named("id_columns"),
-        all_named("group_by"),
-        None if weight is None else named("sample_weight", weight),
-    )
-    features = choose_features(job.query, columns, roles, catalog)
-
+    features = features_of(job.query, options, columns, catalog, target)
+    by = tuple(named("split_by", given, names) for given in options["split_by"])
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
     folds = options["l2_reg"] is None if folds is None else folds
-    split = Split(fraction, folds, options["seed"], all_named("split_by"))
+    split = Split(fraction, folds, options["seed"], by)
     for feature in features.categories:
         if (feature.column,) == split.by:
             job.notice(
@@ -115,8 +85,44 @@ def choose(
         raise OptionError(
             "eval_from chooses the held-out rows: leave out split_by and eval_fraction"
         )
-    column = named("split_column", options["split_column"])
+    column = named("split_column", options["split_column"], names)
     return features, replace(split, fraction=0, column=column, held_from=str(options["eval_from"]))
+
+
+def features_of(
+    query: str,
+    options: Mapping[str, Any],
+    columns: Sequence[Column],
+    catalog: Catalog,
+    target: Target | None,
+) -> Features:
+    names = [column.name for column in columns]
+    categorical, id_columns, group_by = (
+        tuple(named(option, given, names) for given in options.get(option, ()))
+        for option in ("categorical", "id_columns", "group_by")
+    )
+    label = weight = None
+    if target != "none":
+        if options["label"] is None and "label" not in names:
+            raise OptionError(f"option label is required: {suggestion('', names)}")
+        label = named("label", options["label"] or "label", names)
+    if target is None:
+        classes = label in categorical or is_category(columns[names.index(str(label))])
+        target = "class" if classes else "number"
+    if options.get("sample_weight") is not None:
+        weight = named("sample_weight", options["sample_weight"], names)
+    roles = Roles(label, target, categorical, id_columns, group_by, weight)
+    return choose_features(query, columns, roles, catalog)
+
+
+def named(option: str, given: str, names: Sequence[str]) -> str:
+    """As in SQL, a name that is not found as it is written is folded to lower case."""
+    name = given if given in names else given.lower()
+    if name not in names:
+        raise OptionError(
+            f"option {option}: the query has no column {given!r}: {suggestion(given, names)}"
+        )
+    return name
 
 
 def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:

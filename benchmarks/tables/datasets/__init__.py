@@ -18,6 +18,7 @@ DATASETS: dict[str, Callable[..., None]] = {
     "favorita_shuffled": partial(favorita.load, rows=10_000_000, shuffled=True),
     "housing_2m": partial(housing.load, joined_rows=2_000_000),
     "housing": partial(housing.load, joined_rows=400_000_000),
+    "housing_trillion": partial(housing.load, joined_rows=10**12),
     "housing_shuffled": partial(housing.load, joined_rows=400_000_000, shuffled=True),
     "tpch": tpch.load,
     "lahman": partial(real.load, name="lahman"),

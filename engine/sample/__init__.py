@@ -1,0 +1,1 @@
+"""Uniform rows of a join, for any model that learns from batches."""

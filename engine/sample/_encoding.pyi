@@ -1,0 +1,17 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.normalised.relation import Codes
+
+def encode_rows(
+    numbers_out: NDArray[np.float32],
+    codes_out: Ints,
+    rows: Codes,
+    numbers: Floats,
+    codes: Codes,
+    number_places: Ints,
+    code_places: Ints,
+    means: Floats,
+    factors: Floats,
+) -> None: ...

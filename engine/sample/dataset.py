@@ -1,0 +1,201 @@
+"""Endless batches of a join's rows: as the query's columns, or encoded as tensors."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.job import Job
+from joinfit.engine.models.table import named
+from joinfit.engine.normalised.relation import Chunk, Relation
+from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, check_options
+from joinfit.engine.progress import Progress
+from joinfit.engine.record import Record
+from joinfit.engine.sample._encoding import encode_rows
+from joinfit.engine.sample.population import Population, read_population
+from joinfit.engine.statements import one_select
+from joinfit.errors import MissingDependency
+from joinfit.planner.features import Feature
+from joinfit.planner.values import INTEGERS
+from joinfit.sql.session import Session
+
+_HAS_TORCH = find_spec("torch") is not None
+if TYPE_CHECKING or _HAS_TORCH:
+    import torch
+    from torch.utils.data import IterableDataset
+else:
+    from collections.abc import Iterable as IterableDataset
+
+Arrays = dict[str, NDArray[Any]]
+
+OPTIONS = (
+    *(option for option in COMMON_OPTIONS if option.name not in ("eval_fraction", "refit")),
+    Option("batch_size", "int", 1024, at_least=1, at_most=2**24),
+    Option("label", "text"),
+    Option("categorical", "names", ()),
+)
+
+_DRAWN_ROWS = 4096  # at a time: enough to repay Python, and few enough to stay in the cache
+
+
+def sample(session: Session, progress: Progress, query: Any, given: Mapping[str, Any]) -> "Sample":
+    options = check_options(given, OPTIONS)
+    try:
+        job = Job(session, one_select(query), options, lambda _: Record(), progress)
+        return Sample(read_population(job), options["batch_size"], options["seed"])
+    finally:
+        progress.close()
+
+
+class _Batches(IterableDataset[dict[str, Any]]):
+    """Each `iter` begins the same stream. Each loader's worker, on each rank, has its own."""
+
+    def __init__(self, population: Population, batch_size: int, seed: int) -> None:
+        self.batch_size = batch_size
+        self.seed = seed
+        self._population = population
+
+    @property
+    def rows(self) -> int:
+        """Of the join."""
+        return round(self._population.rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        random, size = np.random.default_rng([self.seed, *_stream()]), self.batch_size
+        count = size * max(_DRAWN_ROWS // size, 1)
+        while True:
+            drawn, *more = map(self._arrays, self._population.draw(count, random))
+            if more:
+                order = random.permutation(count)
+                drawn = {
+                    k: np.concatenate([v, *(m[k] for m in more)])[order] for k, v in drawn.items()
+                }
+            for start in range(0, count, size):
+                yield {name: array[start : start + size] for name, array in drawn.items()}
+
+    @abstractmethod
+    def _arrays(self, chunk: Chunk) -> Arrays: ...
+
+
+class Sample(_Batches):
+    """A batch has a NumPy array for each column of the query."""
+
+    def __init__(self, population: Population, batch_size: int, seed: int) -> None:
+        super().__init__(population, batch_size, seed)
+        features = population.features
+        nulls = {slot for slot, _, column in population.numbers() if np.isnan(column).any()}
+        self._dtypes = [
+            np.int64 if self._is_integer(f) and slot not in nulls else np.float64
+            for slot, f in enumerate(features.numbers)
+        ]
+        levels = [*population.levels, population.classes]
+        self._values = [self._typed(f, own) for f, own in zip(features.coded, levels, strict=False)]
+
+    def encoded(self, id_columns: str | list[str] | None = None) -> "Encoded":
+        """The same rows as tensors, without the `id_columns`."""
+        if not _HAS_TORCH:
+            raise MissingDependency("an encoded sample needs Torch: install joinfit[graph]")
+        return Encoded(self._population, self.batch_size, self.seed, id_columns)
+
+    def _arrays(self, chunk: Chunk) -> Arrays:
+        features = self._population.features
+        numbers, found = {}, {}
+        if features.target == "number":
+            numbers[0] = chunk.label
+        elif features.target == "class":
+            found[features.groups[0].column] = self._values[-1].take(chunk.label.astype(np.intp))
+        for relation, rows in chunk.rows.reach():
+            if rows is not None:
+                numbers |= zip(relation.slots, relation.numbers.take(rows, axis=0).T, strict=True)
+                codes = relation.codes.take(rows, axis=0).T
+                for category, own in zip(relation.categories, codes, strict=True):
+                    found[features.categories[category].column] = self._values[category].take(own)
+        for name, own in groupby(sorted(numbers), lambda slot: features.numbers[slot].column):
+            slot, *more = own
+            if features.numbers[slot].element:
+                found[name] = np.column_stack([numbers[each] for each in (slot, *more)])
+            else:
+                found[name] = numbers[slot].astype(self._dtypes[slot])
+        return {name: found[name] for name in self._population.columns}
+
+    def _is_integer(self, feature: Feature) -> bool:
+        column = self._population.columns.get(feature.column)
+        return column is not None and column.type_name in INTEGERS
+
+    def _typed(self, feature: Feature, levels: Any) -> NDArray[Any]:
+        """Levels as the values that they stand for."""
+        value: Callable[[str], Any] = int if self._is_integer(feature) else str
+        value = "true".__eq__ if feature.kind == "boolean" else value
+        plain = value is not str and None not in levels
+        return np.array(
+            [None if v is None else value(v) for v in levels], None if plain else object
+        )
+
+
+class Encoded(_Batches):
+    """A batch has tensors: standardised `numbers`, the indices of `categories`, and any `label`."""
+
+    def __init__(
+        self, population: Population, batch_size: int, seed: int, id_columns: str | list[str] | None
+    ) -> None:
+        super().__init__(population, batch_size, seed)
+        features = population.features
+        given = check_option(Option("id_columns", "names", ()), id_columns)
+        ids = {named("id_columns", name, list(population.columns)) for name in given}
+        slots = [s for s, f in enumerate(features.numbers) if s and f.column not in ids]
+        coded = [c for c, f in enumerate(features.categories) if f.column not in ids]
+        self.numbers = [features.numbers[slot].name for slot in slots]
+        self.categories = {features.categories[c].column: population.levels[c] for c in coded}
+        self.classes = population.classes
+        self.means: Floats = population.moments[0][slots]
+        self.scales: Floats = population.moments[1][slots]
+        self._columns = {
+            relation: _placed(relation, slots, coded, *population.moments)
+            for sampler in population.samplers
+            for factor in sampler.root.walk()
+            for relation in [factor.linked]
+        }
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in super().__iter__():
+            yield {name: torch.from_numpy(array) for name, array in batch.items()}
+
+    def _arrays(self, chunk: Chunk) -> Arrays:
+        numbers = np.empty((chunk.rows.size, len(self.numbers)), np.float32)
+        categories = np.empty((chunk.rows.size, len(self.categories)), np.int64)
+        for relation, rows in chunk.rows.reach():
+            if rows is not None:
+                own = self._columns[relation]
+                encode_rows(numbers, categories, rows, relation.numbers, relation.codes, *own)
+        arrays: Arrays = {"numbers": numbers, "categories": categories}
+        if (target := self._population.features.target) != "none":
+            arrays["label"] = chunk.label.astype(np.int64 if target == "class" else np.float32)
+        return arrays
+
+
+def _placed(
+    relation: Relation, slots: list[int], coded: list[int], means: Floats, scales: Floats
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Where its columns go, or -1; and how its numbers are standardised."""
+    numbers, categories = (
+        np.array([kept.index(each) if each in kept else -1 for each in own], np.int64)
+        for own, kept in ((relation.slots, slots), (relation.categories, coded))
+    )
+    own = list(relation.slots)
+    return numbers, categories, means[own], 1 / scales[own]
+
+
+def _stream() -> tuple[int, int]:
+    if not _HAS_TORCH:
+        return 0, 0
+    worker = torch.utils.data.get_worker_info()
+    # A spawned worker has no process group, but torchrun's variable reaches it.
+    ranked = torch.distributed.is_available() and torch.distributed.is_initialized()
+    rank = torch.distributed.get_rank() if ranked else int(os.environ.get("RANK", 0))
+    return rank, worker.id if worker else 0

@@ -1,0 +1,132 @@
+"""`db.sample` draws exactly uniform rows of the join, as columns or as tensors."""
+
+import pickle
+import subprocess
+import sys
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+from torch.utils.data import DataLoader, IterableDataset
+
+from joinfit.errors import DataError, OptionError
+from tests.tables.test_blocks import MEALS, ORDERS
+
+COLUMNS = "SELECT y, price, customer, item"
+
+
+@pytest.fixture(autouse=True)
+def meals(pg):
+    pg.execute(ORDERS)
+
+
+def drawn(sample, batches):
+    return Counter(
+        tuple(None if value != value else value for value in row)
+        for batch in islice(sample, batches)
+        for row in zip(*(column.tolist() for column in batch.values()), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"{COLUMNS} {MEALS}",
+        f"{COLUMNS} FROM orders JOIN dish USING (dish) JOIN items USING (item) WHERE price < 9",
+        f"{COLUMNS} {MEALS} UNION ALL SELECT 9, price, NULL, item FROM items WHERE price < 9",
+        "SELECT a.item AS a, b.item AS b, y FROM dish a JOIN dish b USING (dish), orders",
+        "SELECT customer FROM orders",
+    ],
+)
+def test_rows_are_uniform_over_the_listed_join(db, pg, query):
+    expected = Counter(pg.execute(query))
+    sample = db.sample(query, batch_size=1000)
+    found = drawn(sample, 40)
+    assert sample.rows == expected.total()
+    assert found.keys() == expected.keys()
+    means = [count * 40_000 / expected.total() for count in expected.values()]
+    assert chisquare([found[row] for row in expected], means).pvalue > 0.001
+
+
+def test_a_join_of_more_rows_than_a_bigint_counts(db, pg):
+    pg.execute("CREATE TABLE t AS SELECT i, i % 2 AS k FROM generate_series(1, 4000) i")
+    pg.execute("DELETE FROM t WHERE k = 1 AND i > 3600")
+    joins = " ".join(f"JOIN t t{i} USING (k)" for i in range(5))
+    sample = db.sample(f"SELECT k, t4.i FROM t {joins}", batch_size=100_000)
+    batch = next(iter(sample))
+    assert sample.rows == pytest.approx(2000**6 + 1800**6)
+    assert batch["k"].mean() == pytest.approx(1800**6 / sample.rows, abs=0.005)
+    assert (batch["i"] % 2 == batch["k"]).all()
+
+
+def test_columns_keep_their_values(db):
+    query = """SELECT 9007199254740993 AS big, 7::int2 AS small, nullif(1, 1) AS gone, true AS yes,
+        0.1::float8 AS x, 'O''Hare' AS name, '{"a": 1}'::jsonb AS doc, ARRAY[1.5, 2] AS pair,
+        timestamptz '1970-01-02 UTC' AS at"""
+    batch = next(iter(db.sample(query, batch_size=3)))
+    assert np.isnan(batch.pop("gone")).all()
+    assert {name: (column.dtype.kind, column.tolist()[2]) for name, column in batch.items()} == {
+        "big": ("i", 9007199254740993),
+        "small": ("i", 7),
+        "yes": ("b", True),
+        "x": ("f", 0.1),
+        "name": ("O", "O'Hare"),
+        "doc": ("O", '{"a": 1}'),
+        "pair": ("f", [1.5, 2]),
+        "at": ("f", 86400),
+    }
+
+
+def test_the_encoded_form_is_the_same_rows_standardised_over_the_join(db, pg):
+    sample = db.sample(f"{COLUMNS} {MEALS}", label="y", batch_size=500)
+    encoded = sample.encoded(id_columns="customer")
+    rows, batch = next(iter(sample)), next(iter(encoded))
+    prices = np.array(pg.execute(f"SELECT price {MEALS} WHERE y IS NOT NULL").fetchall(), float)
+    mean = np.nanmean(prices)
+    expected = np.nan_to_num(rows["price"] - mean) / np.nan_to_num(prices, nan=mean).std()
+    assert (encoded.numbers, list(encoded.categories)) == (["price"], ["item"])
+    assert batch["numbers"].dtype == torch.float32
+    np.testing.assert_allclose(batch["numbers"][:, 0], expected, atol=1e-6)
+    assert [encoded.categories["item"][i] for i in batch["categories"][:, 0]] == list(rows["item"])
+    assert batch["label"].tolist() == rows["y"].tolist()
+
+
+def test_a_text_label_is_encoded_as_its_class(db):
+    sample = db.sample(f"{COLUMNS} {MEALS}", label="item")
+    encoded = sample.encoded()
+    labels = [encoded.classes[i] for i in next(iter(encoded))["label"]]
+    assert labels == list(next(iter(sample))["item"])
+    assert set(labels) == {"bun", "onion", "patty", "sausage"}
+
+
+def test_a_seed_fixes_the_stream_and_each_worker_has_its_own(db):
+    def first(sample):
+        return next(iter(sample))["label"].tolist()
+
+    one, same, other = (
+        db.sample(f"{COLUMNS} {MEALS}", label="y", seed=s).encoded() for s in (0, 0, 1)
+    )
+    assert isinstance(one, IterableDataset)
+    assert first(one) == first(same) == first(pickle.loads(pickle.dumps(one))) != first(other)
+    a, b = islice(DataLoader(one, batch_size=None, num_workers=2), 2)
+    assert not torch.equal(a["label"], b["label"])
+
+
+def test_bad_input_is_named(db):
+    with pytest.raises(DataError, match="no rows"):
+        db.sample("SELECT y FROM orders WHERE false")
+    with pytest.raises(OptionError, match="batch_size"):
+        db.sample("SELECT y FROM orders", batch_size=0)
+    with pytest.raises(OptionError, match="did you mean 'customer'"):
+        db.sample("SELECT y, customer FROM orders").encoded("customers")
+
+
+def test_columns_need_no_torch(dsn):
+    program = (
+        "import sys; sys.modules['torch'] = None; import joinfit;"
+        "print(len(next(iter(joinfit.connect(sys.argv[1]).sample('TABLE dish')))['item']))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, dsn]).strip() == b"1024"
