@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
 from joinfit.engine.models.graph.options import VERTEX_OPTIONS
 from joinfit.engine.models.graph.run import Run
@@ -104,7 +105,7 @@ class NodeClassifier(VectorModel):
 
     def predict_vertices(
         self, vertices: Any = None, *, all_labels: bool = False
-    ) -> list[Prediction]:
+    ) -> Rows[Prediction]:
         """The labels of a vertex or several, likeliest first; by default, of those that had none.
 
         A vertex that the labels query named, but that is in no edge, gets the labels' frequencies.
@@ -140,7 +141,7 @@ class NodeClassifier(VectorModel):
                 Prediction(names[first + at[i]], classes[label[i]], float(chances[i]))
                 for i in np.lexsort((-chances, at)).tolist()
             ]
-        return predictions
+        return Rows(predictions, Prediction._fields)
 
 
 def _hide(run: Run, labelled: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
 from joinfit.engine.models.graph.options import LINK_OPTIONS, VERTEX_OPTIONS
 from joinfit.engine.models.graph.run import Run
@@ -57,7 +58,7 @@ class NodeEmbedding(VectorModel):
             if job.options[name] is not None:
                 raise OptionError(f"option {name} has no meaning for a module of your own")
 
-    def recommend(self, vertex: Any, k: int = 10, side: str | None = None) -> list[Match]:
+    def recommend(self, vertex: Any, k: int = 10, side: str | None = None) -> Rows[Match]:
         """The `k` likeliest edges of `vertex` that do not exist yet.
 
         An id that is on both sides means the first column's, unless `side` says otherwise.

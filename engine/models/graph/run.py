@@ -11,7 +11,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import MissingDependency, OptionError
 from joinfit.graph.adjacency import Floats
-from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors
+from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors, row_lengths
 from joinfit.graph.loader.attributes import Tags, read_tags
 from joinfit.graph.loader.edges import EdgeQuery, NamedGraph
 from joinfit.graph.loader.ids import IdSpace
@@ -176,6 +176,7 @@ class Run:
             sides = [end for end, space in pairs for _ in range(len(space))]
         ids = [id_ for space in spaces for id_ in space.texts()]
         self.record.vertices = Vertices(ids, vectors, sides)
+        self.record.arrays["lengths"] = row_lengths(vectors)  # saves SQL most of a search's time
         self.record.parameters = {
             "id_types": [space.type_name for space in spaces],
             "split": len(spaces[0]) if sides else 0,

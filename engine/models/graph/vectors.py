@@ -10,6 +10,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
+from joinfit.engine.frames import Rows, embeddings_frame
 from joinfit.engine.job import Job
 from joinfit.engine.models.base import Model
 from joinfit.engine.models.graph.run import edge_query, plan
@@ -20,8 +21,8 @@ from joinfit.graph.adjacency import Floats
 from joinfit.graph.links import row_lengths, top_k
 
 _READERS: dict[str, Callable[[str], Any]] = {
-    "bool": "t".__eq__,
-    "bytea": lambda text: bytes.fromhex(text[2:]),
+    "bool": lambda text: bool(["f", "t", "false", "true"].index(text.lower()) % 2),
+    "bytea": lambda text: bytes.fromhex(text[2:]) if text[:2] == "\\x" else text,
     "date": datetime.date.fromisoformat,
     "float4": float,
     "float8": float,
@@ -69,7 +70,11 @@ class VectorModel(Model):
         ids = np.fromiter(self._values[rows], np.int64 if types == {"int8"} else object)
         return ids, self._vertices.vectors[rows].copy()
 
-    def nearest(self, vertex: Any, k: int = 10, side: str | None = None) -> list[Match]:
+    def embeddings_frame(self, side: str | None = None, library: str = "pandas") -> Any:
+        """`embeddings` as a data frame of pandas or Polars."""
+        return embeddings_frame(*self.embeddings(side), None if side else self.sides, library)
+
+    def nearest(self, vertex: Any, k: int = 10, side: str | None = None) -> Rows[Match]:
         """The `k` others of the same side whose vectors have the highest cosine with `vertex`'s."""
         row, vectors = self._row(vertex, side), self._vertices.vectors
         span = self._spans[self._side_of(row)]
@@ -126,8 +131,12 @@ class VectorModel(Model):
         checked_id(vertex)
         if side is not None:
             self._span(side)
-        searched = [rows for name, rows in self._rows.items() if side in (None, name)]
-        found = [rows[vertex] for rows in searched if vertex in rows]
+        searched = {name: rows for name, rows in self._rows.items() if side in (None, name)}
+        found = [rows[vertex] for rows in searched.values() if vertex in rows]
+        if not found and isinstance(vertex, str):  # another spelling, as of a uuid in capitals
+            for name, rows in searched.items():
+                [value] = values_of([vertex], self._type_of(self._spans[name].start))
+                found += [rows[value]] if value in rows else []
         if not found:
             raise DataError(f"the model has no vector for {side or 'id'} {vertex!r}")
         if len(found) > 1 and not first_side_wins:
@@ -135,11 +144,10 @@ class VectorModel(Model):
             raise OptionError(f"{vertex!r} is on both sides: give side={a!r} or side={b!r}")
         return found[0]
 
-    def _matches(self, rows: Iterable[Any], scores: Floats) -> list[Match]:
-        return [
-            Match(self._values[row], score, self._side_of(row))
-            for row, score in zip(rows, scores.tolist(), strict=True)
-        ]
+    def _matches(self, rows: Iterable[Any], scores: Floats) -> Rows[Match]:
+        pairs = zip(rows, scores.tolist(), strict=True)
+        matches = (Match(self._values[row], score, self._side_of(row)) for row, score in pairs)
+        return Rows(matches, Match._fields)
 
 
 def checked_id(vertex: Any) -> Hashable:
@@ -156,5 +164,5 @@ def values_of(texts: list[str], type_name: str) -> list[Any]:
     """Ids as Python values. They stay text if Python has none for one, as for an endless date."""
     try:
         return list(map(_READERS.get(type_name, str), texts))
-    except ValueError:
+    except (ValueError, ArithmeticError):
         return texts

@@ -1,0 +1,165 @@
+-- Searching a graph model's vectors, by a pgvector index or by a scan.
+
+-- pgvector ----------------------------------------------------------------------------------------
+
+-- Its schema, quoted, if it is installed and this role may use it.
+CREATE FUNCTION joinfit.pgvector_schema() RETURNS text
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN (SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension
+            WHERE extname = 'vector' AND has_schema_privilege(extnamespace, 'USAGE'));
+END
+$$;
+
+CREATE FUNCTION joinfit.index_lists(size bigint) RETURNS integer
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN least(ceil(sqrt(size) / 2), 500);
+
+-- Gives each large side of a model's current version an index, on a table of its own. So a search
+-- meets no other model's rows, the index is built in bulk, and no shared table is locked. Only the
+-- schema's owner may create tables here, and only a model's owner can fire this trigger.
+CREATE FUNCTION joinfit.build_indexes() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET client_min_messages = warning
+SET maintenance_work_mem = '512MB' AS $$
+DECLARE
+    chosen bigint := (SELECT v.id FROM joinfit.model_version v
+                      WHERE v.model_id = NEW.id AND v.version = NEW.current_version);
+    dim integer := (SELECT cardinality(v.embedding) FROM joinfit.model_vertex v
+                    WHERE v.version_id = chosen AND v.position = 0);
+    pgvector text;
+    name text;
+    s record;
+BEGIN
+    IF dim IS NULL THEN
+        RETURN NULL;
+    END IF;
+    pgvector := joinfit.pgvector_schema();
+    FOR s IN SELECT g.*, g.last - g.first + 1 AS size FROM joinfit.graph_sides(chosen) g LOOP
+        CONTINUE WHEN s.size < 2000;
+        -- Until it has statistics, the planner reads a whole model's keys to find one vertex.
+        IF (SELECT reltuples FROM pg_class WHERE oid = 'joinfit.model_vertex'::regclass) < 2000 THEN
+            ANALYZE (SKIP_LOCKED) joinfit.model_vertex (version_id, position, vertex, side);
+        END IF;
+        name := format('nearest_%s_%s', chosen, s.number);
+        CONTINUE WHEN pgvector IS NULL OR dim > 2000  -- the most that pgvector indexes
+                   OR to_regclass(format('joinfit.%s_index', name)) IS NOT NULL;
+        EXECUTE format($sql$
+            DROP TABLE IF EXISTS joinfit.%1$s;
+            CREATE TABLE joinfit.%1$s (position bigint, embedding %2$s.vector(%3$s));
+            ALTER TABLE joinfit.%1$s ALTER embedding SET STORAGE PLAIN, ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY visible ON joinfit.%1$s FOR SELECT
+            USING (EXISTS (SELECT FROM joinfit.model_version v WHERE v.id = %4$s));
+            GRANT SELECT ON joinfit.%1$s TO PUBLIC;
+            INSERT INTO joinfit.%1$s SELECT position, embedding FROM joinfit.model_vertex
+            WHERE version_id = %4$s AND position BETWEEN %5$s AND %6$s;
+            CREATE INDEX %1$s_index ON joinfit.%1$s
+            USING ivfflat (embedding %2$s.vector_cosine_ops) WITH (lists = %7$s)
+        $sql$, name, pgvector, dim, chosen, s.first, s.last, joinfit.index_lists(s.size));
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
+CREATE FUNCTION joinfit.drop_indexes() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+BEGIN
+    EXECUTE format('DROP TABLE IF EXISTS joinfit.nearest_%1$s_0, joinfit.nearest_%1$s_1', OLD.id);
+    RETURN NULL;
+END
+$$;
+
+REVOKE EXECUTE ON FUNCTION joinfit.build_indexes, joinfit.drop_indexes FROM PUBLIC;
+
+-- Deferred, since a version and its vertices are written after the model's row.
+CREATE CONSTRAINT TRIGGER build_indexes AFTER INSERT OR UPDATE OF current_version ON joinfit.model
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION joinfit.build_indexes();
+
+CREATE TRIGGER drop_indexes AFTER DELETE ON joinfit.model_version FOR EACH ROW
+WHEN (OLD.model_type IN ('node_embedding', 'node_classifier', 'category_embedding'))
+EXECUTE FUNCTION joinfit.drop_indexes();
+
+-- Searching ---------------------------------------------------------------------------------------
+
+-- SQL for the dot product of `vector` with a column e. Without pgvector its terms are written
+-- out, which is several times faster than unnest, and bracketed, which keeps the tree shallow.
+CREATE FUNCTION joinfit.dot_sql(vector real[]) RETURNS text
+LANGUAGE plpgsql STABLE SET extra_float_digits = 3 AS $$
+DECLARE
+    pgvector text := joinfit.pgvector_schema();
+BEGIN
+    IF pgvector IS NOT NULL THEN
+        RETURN format('%1$s.inner_product(e::%1$s.vector, %2$L::real[]::%1$s.vector)',
+                      pgvector, vector);
+    END IF;
+    RETURN (SELECT string_agg(terms, ' + ') FROM (
+        SELECT '(' || string_agg(format('e[%s] * float8 %L', i, x::float8), ' + ') || ')'
+        FROM unnest(vector) WITH ORDINALITY u (x, i) GROUP BY i / 32 ORDER BY i / 32) g (terms));
+END
+$$;
+
+-- The `k` best vertices from `first` to `last` that are not `excluded`, by a scan. `formula` is
+-- SQL of a vertex's vector e and of its element `own` of `numbers`.
+CREATE FUNCTION joinfit.best_vertices(
+    version bigint, first bigint, last bigint, excluded bigint[], numbers float8[], formula text,
+    k integer
+) RETURNS TABLE (vertex text, score float8, side text)
+LANGUAGE plpgsql STABLE SET jit = off AS $$
+BEGIN
+    -- Joining an empty array unpacks e once, which each subscript would otherwise do again.
+    RETURN QUERY EXECUTE format(
+        'SELECT vertex, (%s)::float8, side FROM ('
+        '    SELECT position, vertex, side, embedding || ''{}''::real[] AS e,'
+        '           $5[position - $2 + 1] AS own'
+        '    FROM joinfit.model_vertex'
+        '    WHERE version_id = $1 AND position BETWEEN $2 AND $3 AND position <> ALL ($4) OFFSET 0'
+        ') v ORDER BY 2 DESC, position LIMIT $6', formula)
+    USING version, first, last, excluded, numbers, k;
+END
+$$;
+
+-- The `k` nearest by a side's index, or no rows if it cannot say. Three times as many of its lists
+-- are searched until that changes nothing, so vectors without clusters get their answer too.
+CREATE FUNCTION joinfit.indexed_nearest(own joinfit.model_vertex, side integer, size bigint, k integer)
+RETURNS TABLE (place bigint, score float8)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    pgvector text := joinfit.pgvector_schema();
+    name text := format('joinfit.nearest_%s_%s', own.version_id, side);
+    lists integer := joinfit.index_lists(size);
+    probes integer := ceil(lists * greatest(0.05, (1000 + 10.0 * k) / size));
+    users_probes text := current_setting('ivfflat.probes', true);
+    places bigint[];
+    earlier bigint[];
+    scores float8[];
+BEGIN
+    IF pgvector IS NULL OR to_regclass(name || '_index') IS NULL THEN
+        RETURN;
+    END IF;
+    LOOP
+        PERFORM set_config('ivfflat.probes', least(probes, lists)::text, true);
+        EXECUTE format(
+            'SELECT array_agg(position ORDER BY gap, position), array_agg(1 - gap ORDER BY gap)'
+            ' FROM (SELECT position, embedding OPERATOR(%1$s.<=>) $1::%1$s.vector AS gap FROM %2$s'
+            '       WHERE position <> $2 ORDER BY gap LIMIT $3) best', pgvector, name)
+        INTO places, scores USING own.embedding, own.position, k;
+        EXIT WHEN probes >= lists OR cardinality(places) = k AND places = earlier;
+        earlier := places;
+        probes := 3 * probes;
+    END LOOP;
+    PERFORM set_config('ivfflat.probes', users_probes, true);
+    -- The index leaves out vectors of zeros, whose score is 0.
+    IF scores[k] > 0 AND scores[k] <> 'NaN' THEN
+        RETURN QUERY SELECT * FROM unnest(places, scores);
+    END IF;
+END
+$$;
+
+CREATE FUNCTION joinfit.checked_k(k integer) RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF k IS NULL OR k < 1 THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('k must be at least 1, not %L', k);
+    END IF;
+    RETURN k;
+END
+$$;
