@@ -1,5 +1,6 @@
 """Telling from the catalog that an edge's two ends name different things."""
 
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +15,13 @@ from joinfit.sql.snapshot import Snapshot
 
 _SAMPLE_IDS = 2_000
 _MAX_DANGLING = 0.05  # a column that lacks its foreign key may hold this share of stale ids
+
+# Words that name an end's part in an edge, and so leave open what kind of thing it is.
+_ROLE = re.compile(
+    r"(^|[^a-z])(target|tgt|source|src|dst|dest|destination|origin|to|from|head|tail|start|end|in"
+    r"|out|left|right|a|b|parent|child|next|prev|previous|other|link|ref|reference|redirect|similar"
+    r"|neighbou?r|node|vertex|friend|follow[a-z]*|[a-z]{3,}(ed|ing))s?(id)?($|[^a-z])"
+)
 
 # A column and every column that its foreign keys lead to, those that lead no further first.
 _REFERENTS = """
@@ -70,7 +78,13 @@ class LoneKey(NamedTuple):
         """Refuse to guess, where the two readings differ and names or ids fit both."""
         shared = int((spaces[0].find(snapshot, spaces[1]) >= 0).sum())
         named = [self.key.is_named_by(end.name) for end in (self.keyed, self.plain)]
-        if shared and not (named == [True, False] and self._has_outsiders(snapshot, spaces)):
+        # Dangling links look like another kind's ids, so the name or the overlap must agree.
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.plain.name).lower()
+        own_kind = not _ROLE.search(name) and (
+            name.endswith("id") or 2 * shared <= len(spaces[1 - self.plain_side])
+        )
+        plausible = named == [True, False] and own_kind
+        if shared and not (plausible and self._has_outsiders(snapshot, spaces)):
             raise OptionError(
                 f"{self.keyed.name} refers to {self.key}, no key says what {self.plain.name} is,"
                 f" and {shared:,} ids stand at both ends: set bipartite = true if the two name"

@@ -198,6 +198,17 @@ def test_a_key_at_one_end_is_checked_against_names_and_ids(db, pg):
     assert quick(db, "SELECT movieid, similar_id FROM e", bipartite=False).sides is None
 
 
+@pytest.mark.parametrize("name", ["target", "target_id", '"toId"', "cited_id", "seen"])
+def test_dangling_links_do_not_make_two_sides(db, pg, name):
+    pg.execute(f"""
+        CREATE TABLE pages (page_id int PRIMARY KEY);
+        INSERT INTO pages SELECT generate_series(0, 99);
+        CREATE TABLE links (page_id int REFERENCES pages, {name} int);
+        INSERT INTO links SELECT g % 100, g * 7 % 151 FROM generate_series(1, 400) g""")
+    with pytest.raises(OptionError, match="set bipartite"):
+        quick(db, "SELECT * FROM links")
+
+
 def test_sides_need_no_right_beyond_the_query(db, pg):
     pg.execute(f"{FILMS}; GRANT SELECT ON outer_view TO pg_monitor")
     db.execute("SET ROLE pg_monitor")
