@@ -55,16 +55,21 @@ def read_rows(projection: Projection, connections: int) -> Pass:
 
 
 def compute_views(
-    views: Sequence[View], projection: Projection, shifts: Mapping[int, float], connections: int
+    views: Sequence[View],
+    projection: Projection,
+    shifts: Mapping[int, float],
+    connections: int,
+    write: type[ViewSql] = ViewSql,
 ) -> list[Pass]:
     """A pass for each view, or one for them all if the node may be evaluated only once."""
     written = {slot: _shift(projection, slot, shifts.get(slot, 0)) for slot in projection.numbers}
     if projection.node.once:
-        return [_one_statement(views, projection, {s: written[s] for s in written if s in shifts})]
+        known = {slot: written[slot] for slot in written if slot in shifts}
+        return [_one_statement(views, projection, known, write)]
     passes = []
     for view in views:
         parameters: list[Parameter] = []
-        sql = ViewSql(view, projection, written, parameters)
+        sql = write(view, projection, written, parameters)
         parts = projection.parts(_ranges(projection, connections))
         settings = _settings([sql]) | {"enable_sort": "off"}
         if len(parts) > 1:
@@ -137,7 +142,9 @@ def _shift(projection: Projection, slot: int, shift: float) -> str:
     return f"'{float(shift)!r}'::float8"
 
 
-def _one_statement(views: Sequence[View], projection: Projection, known: dict[int, str]) -> Pass:
+def _one_statement(
+    views: Sequence[View], projection: Projection, known: dict[int, str], write: type[ViewSql]
+) -> Pass:
     """Every view over one evaluation, whose first usable values serve as the shifts."""
     chosen = {
         f"x{slot}": f"coalesce((SELECT {name}::float8 FROM once WHERE abs({name}::float8)"
@@ -147,7 +154,7 @@ def _one_statement(views: Sequence[View], projection: Projection, known: dict[in
     }
     shifts = {slot: f"(SELECT x{slot} FROM shifts)" for slot in projection.numbers} | known
     parameters: list[Parameter] = []
-    sqls = [ViewSql(view, projection, shifts, parameters) for view in views]
+    sqls = [write(view, projection, shifts, parameters) for view in views]
     packing = Packing([Field(name, "float8") for name in chosen])
     results = [_packed(sql, "TABLE once") for sql in sqls] + [packing.select("TABLE shifts")]
     head = (

@@ -15,7 +15,7 @@ EXECUTIONS = ("auto", "database", "client")
 
 _TOLERATED = 3  # `auto` leaves the work to PostgreSQL unless that is so many times slower
 _NOTICEABLE = 20e6  # nanoseconds
-_REASONS = {
+REASONS = {
     "auto": "PostgreSQL would be much slower to sum them",
     "client": "execution is 'client'",
     "database": "they are fewer numbers than their products",
@@ -32,9 +32,9 @@ def below_root(
     if execution != "client" and not projection.profile.unique and len(projection.chunks) <= 1:
         view = passes.by_every_key(projection)
         problem = passes.root_problem(projection, [], [], connections)
-        if cost_of(view, problem) <= _tolerated(projection, problem, execution):
+        if cost_of(view, problem) <= tolerated(projection, problem, execution):
             return passes.compute_views([view], projection, shifts, connections)[0]
-    reason = "it is a dimension" if projection.profile.unique else _REASONS[execution]
+    reason = "it is a dimension" if projection.profile.unique else REASONS[execution]
     return replace(passes.read_rows(projection, connections), reason=reason)
 
 
@@ -48,12 +48,12 @@ def for_root(
 ) -> list[Pass]:
     if execution != "client":
         problem = passes.root_problem(projection, ports, below, connections)
-        if views := choose_views(problem, _tolerated(projection, problem, execution)):
+        if views := choose_views(problem, tolerated(projection, problem, execution)):
             return passes.compute_views(views, projection, shifts, connections)
-    return [replace(passes.read_rows(projection, connections), reason=_REASONS[execution])]
+    return [replace(passes.read_rows(projection, connections), reason=REASONS[execution])]
 
 
-def _tolerated(projection: Projection, problem: Problem, execution: str) -> float:
+def tolerated(projection: Projection, problem: Problem, execution: str) -> float:
     """The most that summing in PostgreSQL may cost."""
     if execution == "database":
         return inf

@@ -1,12 +1,12 @@
 """How a value of each type becomes a number, a level, a join key or a hash."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from joinfit.planner.query import Query, from_clause
+from joinfit.planner.query import Query, Relation, from_clause
 from joinfit.planner.text import Text
 from joinfit.sql.catalog import Catalog
-from joinfit.sql.describe import Column
+from joinfit.sql.describe import Column, built_in_column
 from joinfit.sql.packing import Carrier
 
 INTEGERS = ("int2", "int4", "int8")
@@ -36,6 +36,7 @@ class Types:
 
     def __init__(self, query: Query, catalog: Catalog) -> None:
         self._from = from_clause(query.sources).sql
+        self._relations = query.relations
         self._catalog = catalog
         self._columns: dict[Text, Column] = {}
         self._loose: set[Text] = set()
@@ -44,8 +45,10 @@ class Types:
         fresh = [text for text in dict.fromkeys(texts) if text not in self._columns]
         if not fresh:
             return
-        found = self._catalog.describe(f"SELECT {Text.join(',', fresh).sql} FROM {self._from}")
-        self._columns |= zip(fresh, found, strict=True)
+        self._columns |= {t: c for t in fresh if (c := stored_column(t, self._relations))}
+        if asked := [text for text in fresh if text not in self._columns]:
+            found = self._catalog.describe(f"SELECT {Text.join(',', asked).sql} FROM {self._from}")
+            self._columns |= zip(asked, found, strict=True)
         strings = [text for text in fresh if self._columns[text].type_name in _TEXTS]
         bytewise = self._catalog.compare_bytewise([text.sql for text in strings], self._from)
         self._loose |= {text for text, plain in zip(strings, bytewise, strict=True) if not plain}
@@ -54,6 +57,10 @@ class Types:
         self.learn([text])
         return self._columns[text]
 
+    def is_plain_text(self, text: Text) -> bool:
+        """Whether it is a text column whose own collation compares bytes."""
+        return bool(text.column) and self[text].type_name in _TEXTS and text not in self._loose
+
     def keys(self, left: Text, right: Text) -> tuple[Key, Key] | None:
         """Both sides of `left = right`; None if only PostgreSQL can tell which are equal."""
         a, b = self[left], self[right]
@@ -61,6 +68,13 @@ class Types:
         if domain is None or {left, right} & self._loose:
             return None
         return _key(left, a, domain), _key(right, b, domain)
+
+
+def stored_column(text: Text, relations: Mapping[str, Relation]) -> Column | None:
+    """The type of a table's plain column, where the catalog has told it already."""
+    alias, name = text.column or ("", "")
+    table = relations[alias].table if alias in relations else None
+    return built_in_column(name, table.columns.get(name, 0)) if table else None
 
 
 def is_number(column: Column) -> bool:
@@ -125,17 +139,13 @@ def as_level(text: Text, column: Column) -> Value:
 
 
 def hashed(texts: Sequence[Text], types: Types, seed: int) -> Text:
-    """An int8 that depends on the seed and the values alone."""
+    """An int8 that depends on the seed and the values alone.
+
+    These functions need no collation and no setting, so that postgres_fdw sends them to a shard.
+    """
     state = Text.of(f"hashint8extended({seed}, 1)")
     for number, text in enumerate(texts):
-        column = types[text]
-        if column.type_name in INTEGERS:
-            function, value, missing = "hashint8extended", text, "-7046029254386353131"
-        elif is_number(column):
-            function, value, missing = "hashfloat8extended", as_number(text, column).text, "'NaN'"
-        else:
-            level = Text.of(as_level(text, column).text.wrapped(), '::text COLLATE "C"')
-            function, value, missing = "hashtextextended", level, "chr(1)"
+        function, value, missing = _hashable(text, types)
         hashing = Text.of(f"{function}(coalesce(", value, f", {missing}),")
         # A chain is cheapest, but cannot nest as deep as a wide table has columns.
         chained = len(texts) <= 16
@@ -149,6 +159,30 @@ def hashed(texts: Sequence[Text], types: Types, seed: int) -> Text:
 
 def cast(text: Text, column: Column, type_name: str) -> Text:
     return text if column.type_name == type_name else Text.of(text.wrapped(), f"::{type_name}")
+
+
+def _hashable(text: Text, types: Types) -> tuple[str, Text, str]:
+    """A hash function, the value in its type, and what stands for NULL."""
+    column = types[text]
+    name = column.type_name
+    if name in (*INTEGERS, "bool"):
+        value = cast(text, column, "int4") if name == "bool" else text
+        return "hashint8extended", value, "-7046029254386353131"
+    if name in ("date", "timestamp", "timestamptz"):
+        value = in_utc(text) if name == "timestamptz" else cast(text, column, "timestamp")
+        return "timestamp_hash_extended", value, "'-infinity'"
+    if name == "uuid":
+        return "uuid_hash_extended", text, f"'{'0' * 32}'"
+    if is_number(column):
+        return "hashfloat8extended", as_number(text, column).text, "'NaN'"
+    level = as_level(text, column).text
+    if not types.is_plain_text(text):
+        level = Text.of(level.wrapped(), '::text COLLATE "C"')
+    return "hashtextextended", level, "chr(1)"
+
+
+def in_utc(instant: Text) -> Text:
+    return Text.of("timezone(INTERVAL '0',", instant, ")")
 
 
 def _domain(a: Column, b: Column) -> str | None:

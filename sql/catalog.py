@@ -61,6 +61,7 @@ class Catalog:
         self.tables |= {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
         self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
         self._loose_collations = found["loose_collations"]
+        self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
 
     def describe(self, query: str) -> list[Column]:
         return describe(self._snapshot, query)

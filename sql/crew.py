@@ -4,11 +4,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from math import ceil, inf
 
 import psycopg
 
 from joinfit.errors import ConnectionFailed
 from joinfit.sql.connection import open_connection
+from joinfit.sql.pipeline import LARGE
 from joinfit.sql.quoting import literal
 from joinfit.sql.statement import BEGIN, Reader, Row, Statement
 
@@ -16,6 +18,10 @@ Task = tuple[Statement, Callable[[Row], None]]
 
 # An exclusive lock that queues behind the leader blocks a helper, which the leader waits for.
 LOCK_TIMEOUT = "200ms"
+
+_FAR = 0.003  # seconds for a round trip, from which on they matter more than an even load
+_TRIPS_TO_HIRE = 6  # to export the snapshot, connect and join it
+_SAVED_PER_PAGE = 15e-6  # seconds, by a second connection
 
 _EXPORT = """
 SELECT pg_export_snapshot(), current_user::text, ARRAY(
@@ -30,7 +36,11 @@ class Crew:
     def __init__(self, leader: Reader, conninfo: str, size: int) -> None:
         self._leader = leader
         self._conninfo = conninfo
+        self.latency = inf  # the quickest round trip so far
+        self.pages = inf  # of the largest table to be read, if that is known
         self._unhired = size
+        self._hired = 0
+        self._share = 1  # of the queue, that a connection takes at a time
         self._changed = threading.Condition()
         self._queue: deque[Task] = deque()
         self._busy: set[Reader] = set()
@@ -40,22 +50,27 @@ class Crew:
     def run(self, tasks: Sequence[Task]) -> None:
         shared = [task for task in tasks if task[0].portable]
         own = deque(task for task in tasks if not task[0].portable)
-        self._hire(len(shared) - (not own))
+        far = _FAR < self.latency < inf
+        if not far or self.pages * _SAVED_PER_PAGE > _TRIPS_TO_HIRE * self.latency:
+            self._hire(len(shared) - (not own))
         with self._changed:
+            self._share = ceil(len(shared) / (self._hired + 1)) if far or not self._hired else 1
+            if far or not self._hired:
+                own.extend(shared[: self._share])
+                del shared[: self._share]
             self._queue.extend(shared)
             self._changed.notify_all()
         try:
-            while task := self._next_for_leader(own):
-                statement, consume = task
-                with closing(self._leader.stream(statement)) as rows:
-                    for row in rows:
-                        consume(row)
+            while batch := self._next_for_leader(own):
+                with closing(self._leader.stream(*(task[0] for task in batch))) as rows:
+                    for number, row in rows:
+                        if row is not None:
+                            batch[number][1](row)
         except BaseException:
             self._abandon()
             if self._failure is not None:
                 raise self._failure from None
             raise
-        self._leader.apply({})
 
     def cancel(self) -> None:
         for helper in list(self._busy):
@@ -71,6 +86,7 @@ class Crew:
         if count <= 0:
             return
         self._unhired -= count
+        self._hired += count
         [(snapshot, role, settings)] = self._leader.connection.execute(_EXPORT).fetchall()
         settings += [("role", role), ("lock_timeout", LOCK_TIMEOUT)]
         calls = ", ".join(f"set_config({literal(n)}, {literal(v)}, true)" for n, v in settings)
@@ -78,13 +94,12 @@ class Crew:
         for _ in range(count):
             threading.Thread(target=self._help, args=(setup,), daemon=True).start()
 
-    def _next_for_leader(self, own: deque[Task]) -> Task | None:
+    def _next_for_leader(self, own: deque[Task]) -> list[Task]:
         with self._changed:
             self._changed.wait_for(lambda: self._failure or own or self._queue or not self._busy)
             if self._failure is not None:
                 raise self._failure
-            waiting = own or self._queue
-            return waiting.popleft() if waiting else None
+            return _batch(own, len(own)) or _batch(self._queue, self._share)
 
     def _abandon(self) -> None:
         with self._changed:
@@ -110,19 +125,22 @@ class Crew:
             self._changed.wait_for(lambda: self._closed or self._queue)
             if self._closed:
                 return False
-            statement, consume = task = self._queue.popleft()
+            batch = _batch(self._queue, self._share)
             self._busy.add(helper)
-        begun = False
+        done, begun = 0, False
         try:
-            with closing(helper.stream(statement)) as rows:
-                for row in rows:
-                    begun = True
-                    consume(row)
+            with closing(helper.stream(*(task[0] for task in batch))) as rows:
+                for number, row in rows:
+                    begun = row is not None
+                    if row is None:
+                        done += 1
+                    else:
+                        batch[number][1](row)
             return True
         except BaseException as error:
             with self._changed:
                 if not begun:
-                    self._queue.append(task)  # if the fault is the query's, the leader meets it
+                    self._queue.extend(batch[done:])  # if the query is at fault, the leader fails
                 elif not self._closed:
                     self._failure = error
             return False
@@ -130,3 +148,15 @@ class Crew:
             with self._changed:
                 self._busy.remove(helper)
                 self._changed.notify_all()
+
+
+def _batch(tasks: deque[Task], most: int) -> list[Task]:
+    """Take the tasks for one round trip. A large upload goes alone."""
+    batch: list[Task] = []
+    size = 0
+    while tasks and len(batch) < most:
+        size += tasks[0][0].size
+        if batch and size >= LARGE:
+            break
+        batch.append(tasks.popleft())
+    return batch

@@ -1,13 +1,16 @@
 """Having PostgreSQL validate a query and report its columns, without running it."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from joinfit.sql.snapshot import Snapshot
 
-_TYPES = """
-SELECT oid, typname::text, format_type(oid, -1), typcategory::text
-FROM pg_type WHERE oid = ANY ('{%s}')
-"""
+_TYPES = "SELECT oid, typname::text, format_type(oid, -1), typcategory::text FROM pg_type WHERE "
+_FIXED_OIDS = 10_000  # below this, an OID means the same type on every server
+
+Types = dict[int, tuple[str, str, str]]
+_built_in: Types = {}
+_others: WeakKeyDictionary[Snapshot, Types] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -30,19 +33,29 @@ def no_rows(query: str) -> str:
 
 def describe(snapshot: Snapshot, query: str) -> list[Column]:
     """The columns of `query`. An invalid query raises the server's own error."""
-    result = snapshot.connection.execute(no_rows(query).encode()).pgresult
+    first_use = [] if _built_in else [f"{_TYPES} oid < {_FIXED_OIDS}"]
+    cursor = snapshot.execute([no_rows(query), *first_use])
+    result = cursor.pgresult
     assert result is not None
+    if cursor.nextset():
+        _built_in.update({row[0]: row[1:] for row in cursor})
     oids = [result.ftype(i) for i in range(result.nfields)]
-    types = {oid: names for oid, *names in snapshot.rows(_TYPES % ",".join(map(str, oids)))}
+    others = _others.setdefault(snapshot, {})
+    if unknown := ", ".join(str(oid) for oid in {*oids} - _built_in.keys() - others.keys()):
+        others.update({row[0]: row[1:] for row in snapshot.rows(f"{_TYPES} oid IN ({unknown})")})
     return [
         Column(
             (result.fname(i) or b"").decode(),
             oid,
-            types[oid][0],
-            types[oid][1],
-            types[oid][2],
+            *(_built_in.get(oid) or others[oid]),
             result.ftable(i),
             result.ftablecol(i),
         )
         for i, oid in enumerate(oids)
     ]
+
+
+def built_in_column(name: str, type_oid: int) -> Column | None:
+    """A column of this type, if that can be told without asking."""
+    names = _built_in.get(type_oid)
+    return Column(name, type_oid, *names, 0, 0) if names else None

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 import psycopg
@@ -34,10 +34,29 @@ class Snapshot:
     """Statements that all see the same rows. SQL is sent as it is: `%` means nothing here."""
 
     def __init__(self, connection: Connection, conninfo: str, max_connections: int) -> None:
-        self.connection = connection
+        self._connection = connection
         self.max_connections = max_connections
         self._leader = Reader(connection)
         self._crew = Crew(self._leader, conninfo, max_connections - 1)
+
+    @property
+    def connection(self) -> Connection:
+        """The connection, inside the snapshot's transaction."""
+        self._begin()
+        return self._connection
+
+    def execute(self, queries: Sequence[str]) -> psycopg.Cursor[Row]:
+        """Run small queries in one round trip, which begins the transaction if none has yet."""
+        opening = [BEGIN] if _status(self._connection) == TransactionStatus.IDLE else []
+        started = time.monotonic()
+        cursor = self._connection.execute("\n;".join([*opening, *queries]).encode())
+        if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
+            self._crew.latency = min(self._crew.latency, time.monotonic() - started)
+        return cursor.set_result(-len(queries))
+
+    def expect(self, pages: int) -> None:
+        """Say how large the largest table is, so that no helper is hired who would come late."""
+        self._crew.pages = pages
 
     def rows(self, sql: str) -> list[Row]:
         """The whole result, read in binary."""
@@ -47,15 +66,18 @@ class Snapshot:
         """The results of several small queries, in one round trip."""
         if not queries:
             return []
-        cursor = self.connection.execute("\n;".join(queries).encode())
-        return [result.fetchall() for result in cursor.results()]
+        cursor = self.execute(queries)
+        results = (cursor.set_result(place) for place in range(-len(queries), 0))
+        return [result.fetchall() if result.description is not None else [] for result in results]
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
         """The result a row at a time, for queries whose rows are packed blocks."""
-        return self._leader.stream(Statement(sql))
+        with closing(Reader(self.connection).stream(Statement(sql))) as rows:
+            yield from (row for _, row in rows if row is not None)
 
     def run(self, work: Sequence[Task]) -> None:
         """Run statements side by side. Each one's rows go to its callback, on any thread."""
+        self._begin()
         self._crew.run(work)
 
     def cancel(self) -> None:
@@ -65,6 +87,10 @@ class Snapshot:
 
     def close(self) -> None:
         self._crew.close()
+
+    def _begin(self) -> None:
+        if _status(self._connection) == TransactionStatus.IDLE:
+            self.execute([])
 
 
 def read_snapshot(
@@ -96,7 +122,6 @@ def _attempt(
         snapshot = Snapshot(connection, session.conninfo, max_connections)
         try:
             with _cancelled_at(deadline, snapshot):
-                connection.execute(BEGIN)
                 try:
                     result = work(snapshot)
                 except Error:
@@ -116,7 +141,8 @@ def _status(connection: Connection) -> TransactionStatus:
 
 
 def _check_whole(snapshot: Snapshot) -> None:
-    if snapshot.rows(_REPLACED):
+    """This ends the transaction."""
+    if snapshot.execute([_REPLACED, "ROLLBACK"]).fetchall():
         raise QueryError("a table kept being truncated or rewritten while it was read", _CONFLICT)
 
 

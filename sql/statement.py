@@ -1,18 +1,14 @@
 """A statement with binary parameters and its own settings, and a connection that runs it."""
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
-
-import psycopg
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
 
 from joinfit.sql.connection import Connection
+from joinfit.sql.pipeline import Command, Row, cancel, pipelined
 from joinfit.sql.quoting import literal
 
-Row = tuple[Any, ...]
+__all__ = ["BEGIN", "Binary", "Reader", "Row", "Statement"]
 
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1"
@@ -22,13 +18,6 @@ class Binary(bytes):
     """A parameter in PostgreSQL's binary form. A cast in the statement gives its type."""
 
 
-class _BinaryDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, obj: Binary) -> bytes:
-        return obj
-
-
 @dataclass(frozen=True)
 class Statement:
     sql: str
@@ -36,40 +25,42 @@ class Statement:
     settings: Mapping[str, str] = field(default_factory=dict)  # for this statement alone
     portable: bool = False  # it gives the same rows on any connection that shares the snapshot
 
+    @property
+    def size(self) -> int:
+        return len(self.sql) + sum(map(len, self.parameters))
+
 
 class Reader:
     """A connection inside a snapshot."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._settings: Mapping[str, str] = {}
-        self._originals: dict[str, str] = {}
 
-    def stream(self, statement: Statement) -> Generator[Row, None, None]:
-        self.apply(statement.settings)
-        cursor = psycopg.RawCursor(self.connection)
-        cursor.adapters.register_dumper(Binary, _BinaryDumper)
-        # Without blocking, libpq moves what is left of a large parameter after each part it sends.
-        self.connection.pgconn.nonblocking = not statement.parameters
-        try:
-            yield from cursor.stream(statement.sql.encode(), statement.parameters, binary=True)
-        finally:
-            if not self.connection.closed:
-                self.connection.pgconn.nonblocking = True
-
-    def apply(self, settings: Mapping[str, str]) -> None:
-        """Make these the only settings that differ from the transaction's own."""
-        if settings == self._settings:
-            return
-        wanted = {**self._originals, **settings}
-        calls = ", ".join(
-            f"current_setting({literal(name)}), set_config({literal(name)}, {literal(value)}, true)"
-            for name, value in wanted.items()
-        )
-        [row] = self.connection.execute(f"SELECT {calls}".encode()).fetchall()
-        self._originals = dict(zip(wanted, row[::2], strict=True)) | self._originals
-        self._settings = settings
+    def stream(self, *statements: Statement) -> Generator[tuple[int, Row | None], None, None]:
+        """In one round trip: each row with its statement's number, and None as each one ends."""
+        commands: list[Command] = []
+        numbers = {}
+        for number, statement in enumerate(statements):
+            commands += _replacing(statement.settings)
+            numbers[len(commands)] = number
+            commands += [(statement.sql, statement.parameters), *_restoring(statement.settings)]
+        with closing(pipelined(self.connection, commands)) as rows:
+            yield from ((numbers[command], row) for command, row in rows if command in numbers)
 
     def cancel(self) -> None:
-        with suppress(psycopg.Error):
-            self.connection.cancel_safe(timeout=2)
+        cancel(self.connection)
+
+
+def _replacing(settings: Mapping[str, str]) -> list[Command]:
+    """The server keeps the old values, since asking for them would cost a round trip."""
+    kept = [(f"joinfit.{name}", f"current_setting({literal(name)})") for name in settings]
+    return _setting(kept + [(name, literal(value)) for name, value in settings.items()])
+
+
+def _restoring(settings: Mapping[str, str]) -> list[Command]:
+    return _setting([(n, f"current_setting({literal(f'joinfit.{n}')})") for n in settings])
+
+
+def _setting(values: Sequence[tuple[str, str]]) -> list[Command]:
+    calls = ", ".join(f"set_config({literal(name)}, {value}, true)" for name, value in values)
+    return [(f"SELECT {calls}", ())] if values else []

@@ -58,12 +58,13 @@ def helped(monkeypatch, page_ranges):
     """The leader dawdles, so that helpers do their share. Gives the connections that did any."""
     readers, stream = set(), Reader.stream
 
-    def recorded(reader, statement):
-        if statement.portable and threading.current_thread() is threading.main_thread():
+    def recorded(reader, *statements):
+        if statements[0].portable and threading.current_thread() is threading.main_thread():
             time.sleep(0.02 * (len(readers) < 2))
-        for row in stream(reader, statement):
-            readers.add(reader.connection)
-            yield row
+        with closing(stream(reader, *statements)) as rows:
+            for row in rows:
+                readers.add(reader.connection)
+                yield row
 
     monkeypatch.setattr(Reader, "stream", recorded)
     return readers

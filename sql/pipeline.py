@@ -1,0 +1,104 @@
+"""Sending several commands in one round trip, and taking their rows one at a time.
+
+psycopg has pipelines and it has streams, but not both at once, so this speaks to libpq itself.
+"""
+
+import select
+import time
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus, Format
+from psycopg.pq.abc import PGconn, PGresult
+
+from joinfit.sql.connection import Connection
+
+Row = tuple[Any, ...]
+Command = tuple[str, Sequence[bytes]]  # SQL, and its parameters in binary
+
+# Without blocking, libpq moves what is left of a large parameter after each part that it sends.
+LARGE = 4 << 20  # bytes
+
+_PAUSE = 0.1  # seconds between requests to cancel
+
+
+def pipelined(
+    connection: Connection, commands: Sequence[Command]
+) -> Generator[tuple[int, Row | None], None, None]:
+    """Each row with the number of its command, and None as each command ends."""
+    pgconn, loader, failed = connection.pgconn, Transformer(connection), False
+    pgconn.enter_pipeline_mode()
+    try:
+        _send(pgconn, commands)
+    except BaseException:
+        connection.close()
+        raise
+    try:
+        for number in range(len(commands)):
+            pgconn.set_single_row_mode()
+            while (result := _next_result(pgconn)) is not None:
+                if result.status == ExecStatus.FATAL_ERROR:
+                    failed = True
+                    raise error_from_result(result)
+                if result.status == ExecStatus.SINGLE_TUPLE:
+                    loader.set_pgresult(result)
+                    yield number, loader.load_row(0, tuple)
+            yield number, None
+    except BaseException:
+        _finish(connection, cancelling=not failed)
+        raise
+    _finish(connection, cancelling=False)
+
+
+def cancel(connection: Connection) -> None:
+    """Ask the server to stop what it is doing. Any thread may call this."""
+    with suppress(psycopg.Error):
+        connection.cancel_safe(timeout=2)
+
+
+def _send(pgconn: PGconn, commands: Sequence[Command]) -> None:
+    pgconn.nonblocking = sum(len(each) for _, values in commands for each in values) < LARGE
+    for sql, values in commands:
+        formats = [Format.BINARY] * len(values)
+        pgconn.send_query_params(sql.encode(), values, None, formats, Format.BINARY)
+        pgconn.send_flush_request()
+    pgconn.pipeline_sync()
+    pgconn.nonblocking = True
+
+
+def _next_result(pgconn: PGconn) -> PGresult | None:
+    while pgconn.is_busy():
+        _wait(pgconn)
+    return pgconn.get_result()
+
+
+def _wait(pgconn: PGconn) -> None:
+    events = select.poll()
+    events.register(pgconn.socket, select.POLLIN | select.POLLOUT * pgconn.flush())
+    events.poll(_PAUSE * 1000)
+    pgconn.consume_input()
+
+
+def _finish(connection: Connection, cancelling: bool) -> None:
+    """Leave the connection fit for use, or else closed."""
+    pgconn, asked = connection.pgconn, 0.0
+    try:
+        while not connection.closed:
+            if pgconn.is_busy():
+                # A request to cancel is lost if it falls between two commands, so it is repeated.
+                if cancelling and time.monotonic() > asked + _PAUSE:
+                    cancel(connection)
+                    asked = time.monotonic()
+                _wait(pgconn)
+            elif (result := pgconn.get_result()) and result.status == ExecStatus.PIPELINE_SYNC:
+                pgconn.exit_pipeline_mode()
+                return
+    except psycopg.Error:
+        connection.close()
+    except BaseException:
+        connection.close()
+        raise
