@@ -32,6 +32,17 @@ class Model(ABC):
         stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"
         return f"<{self.record.model_type} model, {stored}>"
 
+    def _repr_html_(self) -> str | None:
+        from joinfit.engine.report import for_notebook
+
+        return for_notebook(self)
+
+    def report(self, query: str | None = None) -> str:
+        """One self-contained HTML page. With `query`, its metrics and curves are of those rows."""
+        from joinfit.engine.report import page
+
+        return page(self, query)
+
     @property
     def name(self) -> str | None:
         return self.record.name

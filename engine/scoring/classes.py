@@ -4,9 +4,12 @@ import datetime
 import re
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
+
+from joinfit.planner.features import Feature
 
 _INTEGER = re.compile(r"-?[0-9]+")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
@@ -24,13 +27,16 @@ class Classes:
     def __len__(self) -> int:
         return len(self.names)
 
-    def sql_type(self, kind: str) -> str:
-        """A type that holds them, for a label of this kind."""
+    def sql_type(self, label: Feature) -> str:
+        """The label's own type, or a wider one. An enum's values are text."""
+        kind = label.kind
 
         def every(pattern: re.Pattern[str]) -> bool:
             return all(map(pattern.fullmatch, self.names))
 
-        if kind == "number" and every(_INTEGER):
+        if label.type_name == "uuid":
+            return "uuid"
+        if kind == "number" and every(_INTEGER) and label.type_name not in ("float4", "float8"):
             return "bigint" if all(abs(int(name)) < 2**63 for name in self.names) else "numeric"
         if kind == "number":
             return "float8" if all(map(_is_float, self.names)) else "text"
@@ -40,8 +46,8 @@ class Classes:
             return "date"
         return "boolean" if kind == "boolean" else "text"
 
-    def values(self, kind: str) -> NDArray[Any]:
-        read, dtype = _READERS[self.sql_type(kind)]
+    def values(self, label: Feature) -> NDArray[Any]:
+        read, dtype = _READERS[self.sql_type(label)]
         return np.array([read(name) for name in self.names], dtype)
 
 
@@ -57,5 +63,6 @@ _READERS: dict[str, tuple[Any, type]] = {
     "date": (datetime.date.fromisoformat, object),
     "timestamp": (datetime.datetime.fromisoformat, object),
     "timestamptz": (datetime.datetime.fromisoformat, object),
+    "uuid": (UUID, object),
     "text": (str, object),
 }

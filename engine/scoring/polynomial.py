@@ -29,6 +29,13 @@ class Terms:
     def width(self) -> int:
         return int(self.weights.shape[2])
 
+    @property
+    def additive(self) -> bool:
+        """Whether each is a constant, a number's slope or a level's weight."""
+        if self.categories:
+            return len(self.categories) == 1 and self.monomials == ((),)
+        return all(len(m) <= 1 and min(m, default=0) >= 0 for m in self.monomials)
+
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:

@@ -43,6 +43,19 @@ class Predictor:
     link: LinkName = "identity"
     classes: Classes | None = None
 
+    @property
+    def inputs(self) -> Features:
+        """What scoring reads: no label and no weight."""
+        return Features(self.features.numbers, self.features.categories, "none")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it predicts a sum of shares, each of one feature."""
+        form = self.form
+        if self.link != "identity" or not isinstance(form, Polynomial) or form.squared:
+            return False
+        return all(terms.additive for terms in form.terms)
+
     def scorer(
         self, levels: Sequence[Sequence[Level]] | None = None
     ) -> Callable[[Relation], Floats]:
@@ -52,10 +65,14 @@ class Predictor:
         """
         form = self.form
         score = shares.scorer(form) if isinstance(form, Polynomial) else descent.scorer(form)
-        if levels is None or levels is self.levels or levels == self.levels:
-            return score
-        recode = _recoder([self.places(category, own) for category, own in enumerate(levels)])
+        recode = self.recoder(self.levels if levels is None else levels)
         return lambda rows: score(recode(rows))
+
+    def recoder(self, levels: Sequence[Sequence[Level]]) -> Callable[[Relation], Relation]:
+        """From rows whose codes are places in `levels`, to rows whose codes are its own."""
+        if levels is self.levels or levels == self.levels:
+            return lambda rows: rows
+        return _recoder([self.places(category, own) for category, own in enumerate(levels)])
 
     def places(self, category: int, levels: Sequence[Level]) -> Codes:
         """Of some levels among its own. An unseen one's is -1."""
@@ -130,6 +147,12 @@ class Predictor:
     @cached_property
     def _places(self) -> list[dict[Level, int]]:
         return [dict(zip(levels, range(len(levels)), strict=True)) for levels in self.levels]
+
+
+def flat(numbers: Floats, codes: Codes) -> Relation:
+    """Rows with all their features their own. Each argument has a row for each feature."""
+    slots, categories = tuple(range(1, len(numbers) + 1)), tuple(range(len(codes)))
+    return Relation(numbers.shape[1], slots, numbers.T.copy(), categories, codes.T.copy())
 
 
 def _recoder(places: list[Codes]) -> Callable[[Relation], Relation]:

@@ -31,9 +31,9 @@ def scorer(polynomial: Polynomial) -> Callable[[Relation], Floats]:
 
     def share(relation: Relation, root: bool = False) -> Floats:
         total = np.zeros((relation.size, polynomial.outputs))
-        below = tuple(_reach(link.relation) for link in relation.links)
+        below = tuple(reach_of(link.relation) for link in relation.links)
         columns = _Columns(relation, polynomial.fills)
-        for piece in pieces(_reach(relation) | ({0} if root else set()), below):
+        for piece in pieces(reach_of(relation) | ({0} if root else set()), below):
             piece.add(columns, total)
         for dimension, rows in relation.links:
             with lock:
@@ -65,7 +65,7 @@ def terms_within(polynomial: Polynomial, reach: Reach, below: tuple[Reach, ...])
             yield replace(terms, monomials=tuple(terms.monomials[i] for i in own), weights=weights)
 
 
-def _reach(relation: Relation) -> Reach:
+def reach_of(relation: Relation) -> Reach:
     return frozenset(f for r in relation.walk() for f in (*r.slots, *(~c for c in r.categories)))
 
 

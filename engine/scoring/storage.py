@@ -5,7 +5,7 @@ every index is checked before a kernel follows it.
 """
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from math import prod
 from typing import Any, get_args
 
@@ -18,7 +18,7 @@ from joinfit.engine.scoring.forest import LEAF, Forest
 from joinfit.engine.scoring.polynomial import Polynomial, Terms, linear
 from joinfit.engine.scoring.predictor import Level, LinkName, Predictor
 from joinfit.errors import RegistryError, TrainingError
-from joinfit.planner.features import Feature, Features
+from joinfit.planner.features import Features
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,7 +51,7 @@ def encode(predictor: Predictor) -> tuple[dict[str, Any], Arrays]:
         "threshold": float(predictor.classes.threshold),
     }
     parameters = {
-        "features": {kind: list(own) for kind, own in asdict(predictor.features).items()},
+        "features": predictor.features.stored(),
         "predictor": shape | {"link": predictor.link, "classes": classes},
     }
     return parameters, {_PREFIX + name: array for name, array in arrays.items()}
@@ -71,14 +71,12 @@ def decode(record: Record) -> Predictor:
 
 
 def _decode(record: Record) -> Predictor:
-    numbers, categories = (
-        tuple(
-            Feature(str(f["column"]), str(f["kind"]), int(f["element"]), int(f["length"]))
-            for f in record.parameters["features"][kind]
+    features = Features.of(record.parameters["features"])
+    numbers, categories = features.numbers, features.categories
+    for feature in (*features.read, *features.coded):
+        _require(
+            type(feature.column) is str and {type(feature.element), type(feature.length)} == {int}
         )
-        for kind in ("numbers", "categories")
-    )
-    features = Features(numbers, categories)
     if "predictor" not in record.parameters:
         return _from_weights(record, features)
     shape = record.parameters["predictor"]
@@ -154,6 +152,8 @@ def _forest(_: dict[str, Any], arrays: Arrays, slots: int, levels: NDArray[np.in
     splits = np.flatnonzero(forest.feature != LEAF)
     for children in (forest.left[splits], forest.right[splits]):
         _require(_within(children - splits - 1, nodes - splits - 1))
+    parents = np.bincount(np.concatenate([forest.roots, forest.left[splits], forest.right[splits]]))
+    _require(parents.max(initial=0) <= 1)
     _require(forest.starts[0] == 0 and forest.starts[-1] == len(forest.members))
     limits = np.append(levels, 0).take(np.where(forest.feature < 0, ~forest.feature, -1))
     _require(_within(forest.members, limits.repeat(np.diff(forest.starts))))

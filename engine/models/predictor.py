@@ -1,0 +1,184 @@
+"""What every model over a join offers once it is fitted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.frames import Rows
+from joinfit.engine.job import Job
+from joinfit.engine.models.base import Model
+from joinfit.engine.normalised import read
+from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
+from joinfit.engine.record import Weight
+from joinfit.engine.scoring import from_query, storage
+from joinfit.engine.scoring.metrics import Measured, measure
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.sql import into
+from joinfit.engine.scoring.sql.select import Select, select, trained_columns
+from joinfit.engine.statements import one_select
+from joinfit.errors import DataError, OptionError
+from joinfit.planner.features import Features
+from joinfit.planner.split import Split
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column, describe
+from joinfit.sql.quoting import literal
+
+# A many-to-many join past this is sampled for a linear model, whose R² and RMSE need no rows.
+_MOST_LISTED_FOR_LINEAR = 2_000_000
+_MODE = Option("mode", "text", choices=into.MODES)
+_ID_COLUMNS = Option("id_columns", "names", ())
+
+
+class OutputWeight(NamedTuple):
+    """A weight of a model that has a set of them for each class, component or group."""
+
+    feature: str
+    category: str | None
+    weight: float
+    output: str | None
+
+
+class TableModel(Model):
+    """A subclass trains, and returns `Predictor.record(...)`. Everything else follows from that."""
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return storage.decode(self.record)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The label's values, in the order of `predict_proba`'s columns. A regression has none."""
+        return None if self.predictor.classes is None else list(self._class_values.tolist())
+
+    def weights(self) -> Rows[Any]:
+        """Rows of (feature, category, weight), with an output if there are several sets."""
+        runs, weights = self.record.parameters.get("weight_runs"), self.record.weights
+        if not runs:
+            return Rows(weights, Weight._fields)
+        outputs = chain.from_iterable(repeat(name, count) for name, count in runs)
+        rows = (OutputWeight(*row, output) for row, output in zip(weights, outputs, strict=True))
+        return Rows(rows, OutputWeight._fields)
+
+    def scores(self, rows: object) -> Floats:
+        """What the model computes before its link function: a column for each output."""
+        predictor, score = self.predictor, self.predictor.scorer()
+        if not isinstance(rows, str):
+            from joinfit.engine.scoring import from_frame  # queries need no narwhals
+
+            if (frame := from_frame.as_frame(rows)) is not None:
+                blocks = map(score, from_frame.relations(predictor, frame))
+                return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
+        return from_query.scores(self._job(rows), predictor)
+
+    def predict(self, query: object) -> NDArray[Any]:
+        """A prediction for each row of a query or a data frame, in order. Columns bind by name."""
+        predictor, scores = self.predictor, self.scores(query)
+        if predictor.classes is not None:
+            return self._class_values.take(predictor.decide(scores))
+        return scores if predictor.features.target == "none" else predictor.response(scores)[:, 0]
+
+    def predict_proba(self, query: object) -> Floats:
+        """A row for each row of a query or a data frame, and a column for each of `classes`."""
+        if self.predictor.classes is None or self.predictor.link == "margin":
+            raise OptionError(f"this {self.record.model_type} model gives no probabilities")
+        return self.predictor.probabilities(self.scores(query))
+
+    def evaluate(self, query: object) -> dict[str, Any]:
+        """The metrics on the labelled rows of `query`, whose join is factorised as in training."""
+        return self.measure(query).metrics
+
+    def measure(self, query: object) -> Measured:
+        """The metrics, and the curves that a report draws."""
+        trained = self.predictor.features
+        if trained.target == "none":
+            raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
+
+        def choose(columns: Sequence[Column], _: Catalog) -> tuple[Features, Split]:
+            weighted = trained.weight and any(c.name == trained.weight.column for c in columns)
+            features = replace(
+                trained,
+                groups=trained.groups[: trained.target == "class"],
+                weight=trained.weight if weighted else None,
+            )
+            features.check(columns)
+            return features, Split()
+
+        job = self._job(query)
+        if self.predictor.is_linear:
+            job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
+        with read.blocks(job, choose) as blocks:
+            if not blocks.rows(blocks.parts):
+                raise DataError(
+                    "there is nothing to evaluate on: the query returns no labelled rows"
+                )
+            return measure(self.predictor, blocks, blocks.parts, "the query's rows")
+
+    def to_sql(
+        self, query: object = None, *, id_columns: Sequence[str] | None = None, jit: bool = True
+    ) -> str:
+        """One SELECT that scores `query`, or else a relation called `new_rows`.
+
+        Give `jit=False` if it will run with JIT off: a large model is then written to run faster.
+        """
+        return self._select(query, id_columns, jit).sql
+
+    def predict_into(
+        self,
+        table: str,
+        query: object,
+        mode: str = "create",
+        *,
+        id_columns: Sequence[str] | None = None,
+    ) -> int:
+        """Score `query` into a table, all or nothing, and give the number of rows."""
+        mode, table = check_option(_MODE, mode or ""), check_option(Option("table", "text"), table)
+        extras = {
+            "model_name": "NULL::text" if self.name is None else f"{literal(self.name)}::text",
+            "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
+        }
+        statement = self._select(one_select(query), id_columns, False, extras)
+        with self._session.connection() as connection:
+            return into.write(connection, table, statement, mode)
+
+    @cached_property
+    def _class_values(self) -> NDArray[Any]:
+        assert self.predictor.classes is not None
+        return self.predictor.classes.values(self.predictor.features.numbers[0])
+
+    def _select(
+        self,
+        query: object,
+        id_columns: Sequence[str] | None,
+        jit: bool,
+        extras: dict[str, str] | None = None,
+    ) -> Select:
+        predictor = self.predictor
+        given = self.record.options.get("id_columns") if id_columns is None else id_columns
+        ids = check_option(_ID_COLUMNS, given)
+        if query is None:
+            source, columns = "new_rows", trained_columns(predictor.features)
+        else:
+            job = self._job(query)
+            source, columns = f"(\n{job.query}\n)", job.read(lambda s: describe(s, job.query))
+            predictor.inputs.check(columns)
+            names = [column.name for column in columns]
+            ids = [name if name in names else name.lower() for name in ids]
+            if id_columns is not None and (missing := [name for name in ids if name not in names]):
+                raise OptionError(
+                    f"the query has no column {missing[0]!r}: {suggestion(missing[0], names)}"
+                )
+            ids = [name for name in dict.fromkeys(ids) if name in names]
+        outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
+        return select(predictor, source, columns, ids, outputs, jit=jit, extras=extras)
+
+    def _job(self, query: object) -> Job:
+        """It reads within the limits that training had."""
+        options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
+        options |= {"timeout": None, "execution": "auto"}
+        return Job(self._session, one_select(query), options, load_record=lambda _: self.record)

@@ -1,0 +1,97 @@
+"""The metrics of a classifier."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.normalised.store import Store
+from joinfit.engine.scoring import ranking
+from joinfit.engine.scoring.predictor import Predictor
+
+_LEAST_PROBABILITY = np.finfo(float).eps  # or one sure mistake would make the log loss infinite
+_RANKED_BYTES = 256 << 20  # scores past this are sorted in a temporary file
+
+
+def measure_classes(
+    predictor: Predictor, blocks: Blocks, chunks: Sequence[Chunk], score: Callable[[Chunk], Floats]
+) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """Of two classes, those of the positive one. Of more, the mean over the classes.
+
+    Labels that the model has never seen are one more class, which it always gets wrong.
+    """
+    assert predictor.classes is not None
+    names = predictor.classes.names
+    count, weighted = len(names), any(chunk.weights is not None for chunk in chunks)
+    judged = [predictor.classes.positive] if count == 2 else list(range(count))
+    places = np.array([names.index(name) if name in names else count for name in blocks.classes])
+
+    def truth(chunk: Chunk) -> Ints:
+        return places.take(chunk.label.astype(np.intp))
+
+    # For each class that is ranked: its own rows' scores, and then all the others'.
+    sizes = np.array(blocks.map(lambda c: np.bincount(truth(c), minlength=count + 1), chunks))
+    totals, rows = sizes.sum(axis=0), int(sizes.sum())
+    ranked = [k for k in judged if 0 < totals[k] < rows]
+    before = dict(zip(chunks, sizes.cumsum(axis=0) - sizes, strict=True))
+
+    def add(sums: list[Any], chunk: Chunk) -> None:
+        scores, actual = score(chunk), truth(chunk)
+        weights = np.ones(len(actual)) if chunk.weights is None else chunk.weights
+        sums[0] += np.bincount(actual * count + predictor.decide(scores), weights, len(sums[0]))
+        chances = scores if predictor.link == "margin" else predictor.probabilities(scores)
+        if predictor.link != "margin":
+            own = chances[np.arange(len(actual)), actual.clip(max=count - 1)] * (actual < count)
+            sums[1] -= (weights * np.log(own.clip(_LEAST_PROBABILITY, 1))).sum()
+        for k, kept in zip(ranked, entries, strict=True):
+            values = predictor.evidence(scores) if count == 2 else chances[:, k]
+            values = values + 1j * weights if weighted else values
+            others = totals[k] + before[chunk].sum() - before[chunk][k]
+            for start, side in ((before[chunk][k], actual == k), (others, actual != k)):
+                kept[start : start + np.count_nonzero(side)] = values[side]
+        store.release()
+
+    with closing(Store(0 if blocks.store.streamed else _RANKED_BYTES)) as store:
+        entries = [store.zeros(rows, complex if weighted else float) for _ in ranked]
+        runs = blocks.fold(add, lambda: [np.zeros((count + 1) * count), 0.0], chunks)
+        areas, curves = [], {}
+        for k, kept in zip(ranked, entries, strict=True):
+            sides = ranking.Side(kept[: totals[k]]), ranking.Side(kept[totals[k] :])
+            areas.append(ranking.areas(*sides))
+            curves = ranking.curves(*sides) if count == 2 else {}
+            store.release()
+
+    confusion = np.sum([run[0] for run in runs], axis=0).reshape(count + 1, count)
+    frequencies = confusion.sum(axis=1) / confusion.sum()
+    majority = np.zeros_like(confusion)
+    majority[:, frequencies[:count].argmax()] = confusion.sum(axis=1)
+    metrics, baseline = _of_confusion(confusion, judged), _of_confusion(majority, judged)
+    if predictor.link != "margin":
+        metrics["log_loss"] = float(sum(run[1] for run in runs) / confusion.sum())
+        baseline["log_loss"] = float(entr(frequencies).sum())
+    metrics["roc_auc"], metrics["pr_auc"] = np.mean(areas, 0).tolist() if areas else (None, None)
+    baseline["roc_auc"] = 0.5 if areas else None
+    baseline["pr_auc"] = float(frequencies[ranked].mean()) if areas else None
+    shown = confusion[: count + bool(totals[count])]
+    metrics["confusion"] = (shown if weighted else shown.astype(np.int64)).tolist()
+    return metrics | {"baseline": baseline}, curves
+
+
+def _of_confusion(confusion: Floats, judged: list[int]) -> dict[str, Any]:
+    hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    met = [k for k in judged if actual[k] or predicted[k]] or judged
+
+    def mean_share(wholes: Floats) -> float:
+        return float(np.mean([hits[k] / wholes[k] if wholes[k] else 0 for k in met]))
+
+    return {
+        "accuracy": float(hits.sum() / actual.sum()),
+        "precision": mean_share(predicted),
+        "recall": mean_share(actual),
+        "f1": mean_share((actual[:-1] + predicted) / 2),
+    }

@@ -1,0 +1,145 @@
+"""A data frame's columns as a model's features, read as PostgreSQL's would be."""
+
+import datetime
+import numbers
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.normalised.relation import Codes, Relation
+from joinfit.engine.scoring.predictor import Predictor, flat
+from joinfit.errors import DataError
+from joinfit.planner.features import Feature, not_finite
+
+_BLOCK_VALUES = 1 << 21
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_KINDS: dict[str, Any] = {
+    "number": numbers.Real | Decimal | np.bool_,
+    "boolean": bool | np.bool_,
+    "instant": datetime.date,
+    "duration": datetime.timedelta | datetime.time,
+    "array": list | tuple | np.ndarray,
+    "text": object,
+}
+
+
+def as_frame(rows: object) -> nw.DataFrame[Any] | None:
+    """None if it is not a data frame."""
+    try:
+        frame = nw.from_native(rows, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"the data frame has two columns of one name: {error}") from None
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def relations(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[Relation]:
+    """Its rows in order, a block at a time."""
+    features, categories = predictor.features.numbers[1:], predictor.features.categories
+    for feature in (*features, *categories):
+        if feature.column not in frame.columns:
+            raise DataError(
+                f'the data frame has no column "{feature.column}", which the model needs'
+            )
+    coders = [_Coder(predictor, category) for category in range(len(categories))]
+    step = _BLOCK_VALUES // (len(features) + len(categories) + 1)
+    for start in range(0, len(frame), step):
+        block = frame[start : start + step]
+        values = np.empty((len(features), len(block)))
+        for slot, feature in enumerate(features):
+            if feature.element <= 1:  # an array's first element brings the others
+                own = _numbers(feature, block.get_column(feature.column))
+                values[slot : slot + len(own)] = own
+        codes = np.empty((len(categories), len(block)), np.int32)
+        for category, (feature, coder) in enumerate(zip(categories, coders, strict=True)):
+            codes[category] = coder.codes(block.get_column(feature.column))
+        yield flat(values, codes)
+
+
+def _numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
+    """A row for each element. pandas has no NULL but NaN, so there a NaN is one."""
+    present, dtype = ~series.is_null().to_numpy(), series.dtype
+    series = series if present.all() else series.drop_nulls()
+    found: Any
+    if feature.kind == "array":
+        arrays = [_checked(feature, value) for value in series.to_list()]
+        if any(np.shape(array) != (feature.length,) for array in arrays):
+            raise not_finite(feature)
+        found = np.array(arrays, float).reshape(-1, feature.length).T
+    elif feature.kind == "number" and (dtype.is_integer() or dtype.is_float()):
+        found = series.to_numpy().astype(float, copy=False)
+    elif feature.kind == "instant" and dtype == nw.Datetime:
+        found = series.dt.timestamp("us").to_numpy().astype(float) / 1e6
+    else:
+        found = np.array([float(_quantity(_checked(feature, v))) for v in series.to_list()])
+    if (np.isinf(found) if feature.element else ~np.isfinite(found)).any():
+        raise not_finite(feature)
+    values = np.full((feature.length or 1, len(present)), np.nan)
+    values[:, slice(None) if present.all() else present] = found
+    return values
+
+
+class _Coder:
+    """Numbers and times are matched with levels by value, since Python writes them its own way."""
+
+    def __init__(self, predictor: Predictor, category: int) -> None:
+        self._feature = feature = predictor.features.categories[category]
+        self._null = predictor.places(category, [None])[0]
+        self._by_value = feature.kind in ("number", "instant", "duration")
+        levels = enumerate(predictor.levels[category])
+        self._places = {self._key(level): place for place, level in levels if level is not None}
+        self._place = cache(self._find)
+
+    def codes(self, series: nw.Series[Any]) -> Codes:
+        codes = np.full(len(series), self._null, np.int32)
+        present = series.drop_nulls()
+        # The digits of a float32 are not those of the float64 that to_list would make of it.
+        values = present.to_numpy() if series.dtype == nw.Float32 else present.to_list()
+        if self._feature.kind == "array":
+            raise DataError(f'column "{self._feature.column}" has arrays for levels: use a query')
+        codes[~series.is_null().to_numpy()] = list(map(self._place, values))
+        return codes
+
+    def _key(self, level: str) -> object:
+        for read in (Decimal, datetime.datetime.fromisoformat, datetime.time.fromisoformat):
+            if self._by_value:
+                with suppress(ArithmeticError, ValueError):
+                    return _quantity(read(level))
+        return level
+
+    def _find(self, value: Any) -> int:
+        value = _checked(self._feature, value)
+        if isinstance(value, bool | np.bool_):
+            return self._places.get(str(value).lower(), -1)
+        if self._by_value:
+            return self._places.get(Decimal(str(_quantity(value))), -1)
+        padded = self._feature.type_name == "bpchar"
+        return self._places.get(str(value).rstrip(" " if padded else ""), -1)
+
+
+def _checked(feature: Feature, value: Any) -> Any:
+    if not isinstance(value, _KINDS[feature.kind]):
+        raise DataError(
+            f'column "{feature.column}" holds {type(value).__name__} values, but the model was'
+            f" trained on a column of the kind {feature.kind!r}: convert it"
+        )
+    return value
+
+
+def _quantity(value: Any) -> Any:
+    """A time as its exact epoch seconds. One with no zone counts as UTC, as in PostgreSQL."""
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(_EPOCH, value)
+    elif isinstance(value, datetime.date) and not isinstance(value, datetime.datetime):
+        value = datetime.datetime.combine(value, datetime.time())
+    if isinstance(value, datetime.datetime):
+        value = (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)) - _EPOCH
+    if isinstance(value, datetime.timedelta):
+        return Decimal(value // datetime.timedelta(microseconds=1)).scaleb(-6)
+    return value

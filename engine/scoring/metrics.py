@@ -1,0 +1,49 @@
+"""A predictor's metrics on labelled rows, each beside that of the mean or the majority."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.scoring.class_metrics import measure_classes
+from joinfit.engine.scoring.number_metrics import exact_errors, measure_numbers, of_squared_error
+from joinfit.engine.scoring.predictor import Predictor
+
+
+class Measured(NamedTuple):
+    metrics: dict[str, Any]
+    curves: dict[str, Floats]  # small enough for a record's arrays
+
+
+def measure(
+    predictor: Predictor,
+    blocks: Blocks,
+    parts: Collection[int],
+    on: str,
+    scores: Callable[[Chunk], Floats] | None = None,
+) -> Measured:
+    """In one pass of scoring, or from `scores` that the caller already holds.
+
+    Where rows are sampled, `sampled` names the metrics that rest on the sample.
+    """
+    if scores is None:
+        score = predictor.scorer(blocks.levels)
+        return measure(predictor, blocks, parts, on, lambda chunk: score(chunk.rows))
+    chunks = [chunk for chunk in blocks.of(parts) if chunk.rows.size]
+    of_task = measure_numbers if predictor.classes is None else measure_classes
+    metrics, curves = of_task(predictor, blocks, chunks, scores)
+    if blocks.sampled:
+        exact = exact_errors(predictor, blocks, parts)
+        baseline = metrics.pop("baseline") | exact.pop("baseline", {})
+        sampled = {
+            "rows": sum(chunk.rows.size for chunk in chunks),
+            "metrics": [name for name in metrics if name not in exact],
+        }
+        metrics |= exact | {"baseline": baseline, "sampled": sampled}
+    return Measured({"on": on, "rows": round(blocks.rows(parts))} | metrics, curves)
+
+
+def regression_metrics(on: str, rows: float, error: float, variance: float) -> dict[str, Any]:
+    """Those that moments give: from the mean squared error, and the label's variance or 0."""
+    return {"on": on, "rows": round(rows)} | of_squared_error(error, variance)

@@ -1,0 +1,88 @@
+"""A SELECT that is built up in layers over a query, and the features that it starts from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.normalised.relation import Codes
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.sql.expressions import look_up
+from joinfit.planner.features import not_finite, number_value
+from joinfit.planner.text import Text
+from joinfit.planner.values import as_level
+from joinfit.sql.describe import Column
+from joinfit.sql.quoting import identifier, literal
+
+_ALWAYS_FINITE = ("int2", "int4", "int8", "bool", "money", "time", "timetz")
+
+
+@dataclass
+class Layers:
+    source: str  # what follows FROM; its alias is q
+    ids: list[str]  # carried through every layer
+
+    def add(self, items: Mapping[str, str], where: str = "") -> list[str]:
+        """Compute these once for each row, and give their names. Nothing else is carried on."""
+        names = [f"id{i}" for i in range(len(self.ids))]
+        select = self.select(dict(zip(names, self.ids, strict=True)) | dict(items))
+        # Without OFFSET, PostgreSQL would copy each expression to wherever its name is used.
+        self.source, self.ids = f"(\n{select}{where}\nOFFSET 0) q", names
+        return list(items)
+
+    def select(self, items: Mapping[str, str]) -> str:
+        listed = (sql if sql == name else f"{sql} AS {name}" for name, sql in items.items())
+        return "SELECT " + ",\n  ".join(listed) + f"\nFROM {self.source}"
+
+
+class Inputs:
+    """Expressions for a predictor's features in a query with these columns."""
+
+    def __init__(self, predictor: Predictor, columns: Sequence[Column]) -> None:
+        self._predictor = predictor
+        self._columns = {column.name: column for column in columns}
+        self.numbers = {}  # by slot
+        for slot, feature in enumerate(predictor.features.numbers[1:], 1):
+            value = number_value(feature, *self._column(feature.column))
+            cast = "" if value.carrier == "float8" else "::float8"
+            self.numbers[slot] = value.text.wrapped().sql + cast
+
+    def look_up(self, category: int, places: Codes, results: NDArray[Any], unseen: float) -> str:
+        """`results` has one for each of the levels at these places."""
+        column = self._predictor.features.categories[category].column
+        value, every = as_level(*self._column(column)), self._predictor.levels[category]
+        levels = [every[place] for place in places.tolist()]
+        if self._columns[column].type_name == "bool":
+            levels = [level and {"false": "0", "true": "1"}.get(level, "") for level in levels]
+        return look_up(value.text.wrapped().sql, value.carrier, levels, results, unseen)
+
+    def place(self, category: int) -> str:
+        """Of a row's level, or -1."""
+        places = np.arange(len(self._predictor.levels[category]), dtype=np.int32)
+        return self.look_up(category, places, places, -1)
+
+    def fault(self, numbers: Mapping[int, str]) -> str | None:
+        """A NULL float8, or an error that names a column with NaN or infinity. None if none can.
+
+        Plain SQL has no RAISE, so the message is cast to a number.
+        """
+        features = self._predictor.features.numbers
+        arms = [
+            f"WHEN abs({sql}) >= 'Infinity' THEN {literal(str(not_finite(features[slot])))}"
+            for slot, sql in numbers.items()
+            if self._columns[features[slot].column].type_name not in _ALWAYS_FINITE
+        ]
+        return "CASE " + "\n    ".join(arms) + " END::float8" if arms else None
+
+    def read(self, layers: Layers, categories: Sequence[int]) -> str:
+        """Add a layer of numbers x1... and places p0...; gives the next layer's WHERE clause."""
+        numbers = {f"x{slot}": sql for slot, sql in self.numbers.items()}
+        layers.add(numbers | {f"p{category}": self.place(category) for category in categories})
+        # In a column, the check would be skipped for a number that the model happens not to use.
+        fault = self.fault({slot: f"x{slot}" for slot in self.numbers})
+        return f"\nWHERE coalesce({fault}, 0) <> 1" if fault else ""
+
+    def _column(self, name: str) -> tuple[Text, Column]:
+        return Text.of(identifier(name)), self._columns[name]

@@ -1,0 +1,117 @@
+"""A predictor as one SELECT, which needs nothing of joinfit's to run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from joinfit.engine.scoring.forest import Forest
+from joinfit.engine.scoring.predictor import EXP_LIMIT, Predictor
+from joinfit.engine.scoring.sql import forest, polynomial
+from joinfit.engine.scoring.sql.expressions import constant, total
+from joinfit.engine.scoring.sql.layers import Inputs, Layers
+from joinfit.errors import OptionError
+from joinfit.planner.features import Features
+from joinfit.sql.describe import Column
+from joinfit.sql.quoting import identifier, literal
+
+# A model is written out in full up to so many products or tests. PostgreSQL's JIT compiler takes
+# far longer over a long expression than the rows do, and one SELECT cannot turn it off.
+_WRITTEN_WITH_JIT, _WRITTEN_WITHOUT_JIT = 300, 50_000
+_LONGEST_NAME = 63  # bytes
+_USUAL_TYPES = {
+    "number": "numeric",
+    "boolean": "bool",
+    "instant": "timestamp",
+    "duration": "interval",
+    "array": "_float8",
+    "text": "varchar",
+}
+
+
+@dataclass(frozen=True)
+class Select:
+    sql: str
+    columns: list[str]
+    reals: list[str]  # those that hold predicted numbers
+
+
+def select(
+    predictor: Predictor,
+    source: str,
+    columns: Sequence[Column],
+    ids: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    jit: bool,
+    extras: Mapping[str, str] | None = None,
+) -> Select:
+    """The ids, then a regression's `outputs` or a classifier's columns, and then `extras`.
+
+    `source` is a relation or a sub-select, with these `columns`.
+    """
+    form, inputs = predictor.form, Inputs(predictor, columns)
+    layers = Layers(f"{source} q", [identifier(name) for name in ids])
+    most = _WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT
+    if isinstance(form, Forest):
+        scores = forest.scores(predictor, inputs, layers, forest.size(form) <= most)
+    else:
+        scores = polynomial.scores(form, inputs, layers, polynomial.size(form) <= most)
+    if predictor.classes is not None:
+        results = _classified(predictor, layers, scores)
+    else:
+        scores = [_exp(score) if predictor.link == "exp" else score for score in scores]
+        results = dict(zip(outputs, scores, strict=True))
+    reals = list(results)[predictor.classes is not None :]
+    results |= extras or {}
+    if clash := results.keys() & ids:
+        raise OptionError(f'the id column "{clash.pop()}" has the name of a result: rename it')
+    items = dict(zip(ids, layers.ids, strict=True)) | results
+    sql = layers.select({identifier(name): item for name, item in items.items()})
+    return Select(sql, list(items), reals)
+
+
+def trained_columns(features: Features) -> list[Column]:
+    """What is known of the features' types, for a SELECT that is written without a query."""
+    columns = []
+    for feature in (*features.numbers[1:], *features.categories):
+        name = feature.type_name or _USUAL_TYPES[feature.kind]
+        columns.append(Column(feature.column, 0, name, name, "A" if name[0] == "_" else "U", 0, 0))
+    return columns
+
+
+def _classified(predictor: Predictor, layers: Layers, scores: list[str]) -> dict[str, str]:
+    classes, link = predictor.classes, predictor.link
+    assert classes is not None
+    kind = classes.sql_type(predictor.features.numbers[0])
+    values = [f"{literal(name)}::{kind}" for name in classes.names]
+    scores = layers.add({f"s{k}": sql for k, sql in enumerate(scores)})
+    if len(classes) == 2:
+        own, other = classes.positive, 1 - classes.positive
+        evidence = scores[0] if len(scores) == 1 else scores[own]
+        if len(scores) == 2 and link != "probability":
+            evidence = f"({evidence} - {scores[other]})"
+        above = f"{evidence} > {constant(predictor.cut)}"
+        prediction = f"CASE WHEN {above} THEN {values[own]} ELSE {values[other]} END"
+        if link != "probability":
+            chances = [f"1 / (1 + {_exp(sign + evidence)})" for sign in ("", "-")]
+        else:
+            chances = [f"1 - {evidence}" if len(scores) == 1 else scores[other], evidence]
+        chances = chances[:: 1 if own else -1]
+    else:
+        best = f"greatest({', '.join(scores)})"
+        arms = (f"WHEN {score} THEN {value}" for score, value in zip(scores, values, strict=True))
+        prediction, chances = f"CASE {best} {' '.join(arms)} END", scores
+        if link == "softmax":
+            layers.add({"class": prediction, "best": best} | {s: s for s in scores})
+            layers.add({"class": "class"} | {s: _exp(f"{s} - best") for s in scores})
+            layers.add({"class": "class", "total": total(scores)} | {s: s for s in scores})
+            prediction, chances = "class", [f"{score} / total" for score in scores]
+    if link == "margin":
+        return {"prediction": prediction}
+    names = [f"probability_{name}" for name in classes.names]
+    if any(len(name.encode()) > _LONGEST_NAME for name in names):
+        names = [f"probability_{k + 1}" for k in range(len(names))]
+    return {"prediction": prediction} | dict(zip(names, chances, strict=True))
+
+
+def _exp(power: str) -> str:
+    return f"exp(least(greatest({power}, -{EXP_LIMIT}), {EXP_LIMIT}))"
