@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
@@ -36,6 +36,7 @@ class Feature:
     kind: str  # of its type in training, as `values.kind_of` gives it
     element: int = 0  # from 1
     length: int = 0
+    type_name: str = field(default="", compare=False)  # in training
 
     @property
     def name(self) -> str:
@@ -122,7 +123,7 @@ def choose_features(
     _check_roles(roles, by_name)
 
     def plain(name: str) -> Feature:
-        return Feature(name, values.kind_of(by_name[name]))
+        return Feature(name, values.kind_of(by_name[name]), type_name=by_name[name].type_name)
 
     numbers = [Feature("", "number") if roles.label is None else plain(roles.label)]
     groups = (*numbers[: roles.target == "class"], *map(plain, roles.group_by))
@@ -133,12 +134,13 @@ def choose_features(
         if name in taken:
             continue
         if name in categorical or values.is_category(column):
-            categories.append(Feature(name, kind))
+            categories.append(plain(name))
         elif values.is_number(column):
-            numbers.append(Feature(name, kind))
+            numbers.append(plain(name))
         elif kind == "array":
             length = _length(query, column, catalog)
-            numbers += [Feature(name, kind, i + 1, length) for i in range(min(length, 10**5))]
+            elements = range(1, min(length, 10**5) + 1)
+            numbers += [replace(plain(name), element=i, length=length) for i in elements]
         else:
             raise QueryError(
                 f'column "{name}" is of type {column.type_sql}, which is neither a number nor a'

@@ -37,6 +37,7 @@ class Types:
     def __init__(self, query: Query, catalog: Catalog) -> None:
         self._from = from_clause(query.sources).sql
         self._relations = query.relations
+        self._pages = {a: r.table.pages if r.table else 0 for a, r in query.relations.items()}
         self._catalog = catalog
         self._columns: dict[Text, Column] = {}
         self._loose: set[Text] = set()
@@ -67,7 +68,26 @@ class Types:
         domain = _domain(a, b)
         if domain is None or {left, right} & self._loose:
             return None
+        if domain == "text" and (keys := self._integer_keys(left, right)):
+            return keys
+        if domain == "text" and (keys := self._integer_keys(right, left)):
+            return keys[::-1]
         return _key(left, a, domain), _key(right, b, domain)
+
+    def _integer_keys(self, printed: Text, other: Text) -> tuple[Key, Key] | None:
+        """`id::text = vertex` is compared as integers, so that the larger table sends no text."""
+        inner = printed[:-2]
+        is_cast = len(printed) == 3 and (printed.key(1), printed.key(2)) == ("::", "TEXT")
+        if not (is_cast and inner.column and other.column):
+            return None
+        larger = self._pages.get(inner.column[0], 0) > self._pages.get(other.column[0], 0)
+        if not larger or self[other].type_name == "bpchar" or self[inner].type_name not in INTEGERS:
+            return None
+        # Only a text that some integer prints as has a match.
+        fits = Text.of("CASE WHEN", other, f"::numeric BETWEEN {-(2**63)} AND {2**63 - 1}")
+        shaped = Text.of("CASE WHEN", other, "COLLATE \"C\" ~ '^(0|-?[1-9][0-9]{0,18})$' THEN")
+        parsed = Text.of(shaped, fits, "THEN", other, "::int8 END END")
+        return _key(inner, self[inner], "integer"), Key(parsed, "int8", "integer", None)
 
 
 def stored_column(text: Text, relations: Mapping[str, Relation]) -> Column | None:

@@ -73,7 +73,7 @@ class Evaluation:
             self.totals, self._messages, self._skipped, self._refusal, weighted
         )
         if self._root is not None:
-            self._root.run(accumulator, advance)
+            self._root.run(accumulator.add_root, advance)
         else:
             joined = join(self._rows[root], self._below(root))
             accumulator.add_root(joined)

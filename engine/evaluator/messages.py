@@ -77,7 +77,7 @@ class Message:
         self.weighted = bool((self.counts != 1).any())
         # Products within its subtree follow from the means only if each is of one row.
         sound = not self.joined.rows.invalid and all(m.functional for m in below.values())
-        self.functional: bool = sound and not self.weighted
+        self.functional: bool = sound and not self.weighted and node.weight is None
         self.joined_sides = [self.joined.rows.own] if self.joined.rows.own.blocks else []
         for child, message in below.items():
             self.joined_sides += self.joined.sides_below(child, message)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from joinfit.engine.evaluator.accumulator import Accumulator, Share
+from joinfit.engine.evaluator.accumulator import Share
 from joinfit.engine.evaluator.blocks import Block, Side
-from joinfit.engine.evaluator.messages import Message, join
+from joinfit.engine.evaluator.messages import Joined, Message, join
 from joinfit.engine.evaluator.ports import Upload
 from joinfit.engine.evaluator.reading import Setting, task
 from joinfit.engine.evaluator.rows import Decoder, Rows, finite_sums
@@ -18,6 +18,8 @@ from joinfit.planner.placement import for_root
 from joinfit.planner.projection import Projection
 from joinfit.planner.view_sql import ViewSql
 from joinfit.sql.packing import Values
+
+Add = Callable[[Joined, Share | None], None]
 
 
 class Root:
@@ -30,6 +32,7 @@ class Root:
         skipped: Collection[int],
         decoder: Decoder,
         setting: Setting,
+        place: Callable[..., list[Pass]] = for_root,
     ) -> None:
         self._projection = projection
         self._messages = messages
@@ -41,7 +44,7 @@ class Root:
             if setting.execution != "client"
         ]
         self._uploads = {upload.port: upload for upload in uploads}
-        self.passes = for_root(
+        self.passes = place(
             projection,
             list(self._uploads),
             [block for upload in uploads for block in upload.blocks],
@@ -50,23 +53,21 @@ class Root:
             setting.snapshot.max_connections,
         )
 
-    def run(self, accumulator: Accumulator, advance: Callable[[], None]) -> None:
+    def run(self, add: Add, advance: Callable[[], None]) -> None:
         if not all(message.size for message in self._messages.values()):
             return  # the join is empty
         tasks = []
         for each in self.passes:
             arrays = [self._uploads[p.layout.port].array(p) for p in each.parameters]
-            use = partial(self._add, accumulator, each)
+            use = partial(self._add, add, each)
             shifts = self._decoder.shifts
             tasks += [task(each, sql, use, shifts, arrays, advance) for sql in each.statements]
         self._snapshot.run(tasks)
 
-    def _add(
-        self, accumulator: Accumulator, each: Pass, view: int, values: dict[str, Values], size: int
-    ) -> None:
+    def _add(self, add: Add, each: Pass, view: int, values: dict[str, Values], size: int) -> None:
         if not each.views:
             rows = self._decoder.rows(self._projection, values, size, root=True)
-            accumulator.add_root(join(rows, self._messages))
+            add(join(rows, self._messages), None)
             return
         sql = each.views[view]
         groups = self._decoder.groups(self._projection, sql, values, size, root=True)
@@ -75,7 +76,7 @@ class Root:
         keyed = {message.node: message for p, message in messages.items() if p in sql.view.keyed}
         pairs = [(u.name, v.name) for u, v in sql.view.pairs]
         marginals = [messages[port].node for port in sql.view.marginals]
-        accumulator.add_root(join(groups, keyed), Share(pairs, marginals, sides))
+        add(join(groups, keyed), Share(pairs, marginals, sides))
 
     def _with_looked_up(
         self, sql: ViewSql, groups: Rows, values: dict[str, Values]

@@ -87,9 +87,10 @@ class Decoder:
         blocks: list[Block] = [_numbers(slots, numbers)] if slots else []
         blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
         rows = self.with_groups(projection, values, size, root, blocks, invalid=invalid)
-        if (slot := projection.node.weight) is None:
+        if (weight := projection.node.weight) is None:
             return rows
-        return replace(rows, count=1 / np.nan_to_num(values[projection.numbers[slot]].data, nan=1))
+        reciprocals = values[projection.numbers[weight]].data
+        return replace(rows, count=1 / np.nan_to_num(reciprocals, nan=1))
 
     def groups(
         self,

@@ -2,6 +2,12 @@
 
 from libc.stdint cimport int32_t, int64_t
 
+cdef extern from *:
+    void __builtin_prefetch(const void*) nogil
+
+cdef enum:
+    AHEAD = 24  # rows; the misses of the cache then overlap
+
 
 def encode_rows(
     float[:, ::1] numbers_out,
@@ -19,6 +25,10 @@ def encode_rows(
     cdef double value
     with nogil:
         for i in range(rows.shape[0]):
+            if i + AHEAD < rows.shape[0]:
+                for j in range(0, numbers.shape[1] + 7, 8):
+                    __builtin_prefetch(&numbers[rows[i + AHEAD], min(j, numbers.shape[1] - 1)])
+                __builtin_prefetch(&codes[rows[i + AHEAD], 0])
             for j in range(number_places.shape[0]):
                 if number_places[j] >= 0:
                     value = (numbers[rows[i], j] - means[j]) * factors[j]

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.job import Job
 from joinfit.engine.models.table import named
-from joinfit.engine.normalised.relation import Chunk, Relation
+from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, check_options
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
-from joinfit.engine.sample._encoding import encode_rows
+from joinfit.engine.sample.encoding import Arrays, Encoder, Encoding
 from joinfit.engine.sample.population import Population, read_population
 from joinfit.engine.statements import one_select
-from joinfit.errors import MissingDependency
+from joinfit.errors import MissingDependency, OptionError
 from joinfit.planner.features import Feature
 from joinfit.planner.values import INTEGERS
 from joinfit.sql.session import Session
@@ -31,8 +30,6 @@ if TYPE_CHECKING or _HAS_TORCH:
     from torch.utils.data import IterableDataset
 else:
     from collections.abc import Iterable as IterableDataset
-
-Arrays = dict[str, NDArray[Any]]
 
 OPTIONS = (
     *(option for option in COMMON_OPTIONS if option.name not in ("eval_fraction", "refit")),
@@ -97,11 +94,16 @@ class Sample(_Batches):
         levels = [*population.levels, population.classes]
         self._values = [self._typed(f, own) for f, own in zip(features.coded, levels, strict=False)]
 
-    def encoded(self, id_columns: str | list[str] | None = None) -> "Encoded":
-        """The same rows as tensors, without the `id_columns`."""
+    def encoded(self, id_columns: Any = None, *, like: Encoding | None = None) -> "Encoded":
+        """The same rows as tensors, without the `id_columns`, or `like` another sample's."""
         if not _HAS_TORCH:
             raise MissingDependency("an encoded sample needs Torch: install joinfit[graph]")
-        return Encoded(self._population, self.batch_size, self.seed, id_columns)
+        if like is not None and (id_columns or not isinstance(like, Encoding)):
+            raise OptionError("`like` takes another sample's `.encoding`, and no id_columns")
+        given = check_option(Option("id_columns", "names", ()), id_columns)
+        ids = {named("id_columns", name, list(self._population.columns)) for name in given}
+        encoding = like or Encoding.of(self._population, ids)
+        return Encoded(self._population, self.batch_size, self.seed, encoding)
 
     def _arrays(self, chunk: Chunk) -> Arrays:
         features = self._population.features
@@ -141,54 +143,17 @@ class Sample(_Batches):
 class Encoded(_Batches):
     """A batch has tensors: standardised `numbers`, the indices of `categories`, and any `label`."""
 
-    def __init__(
-        self, population: Population, batch_size: int, seed: int, id_columns: str | list[str] | None
-    ) -> None:
-        super().__init__(population, batch_size, seed)
-        features = population.features
-        given = check_option(Option("id_columns", "names", ()), id_columns)
-        ids = {named("id_columns", name, list(population.columns)) for name in given}
-        slots = [s for s, f in enumerate(features.numbers) if s and f.column not in ids]
-        coded = [c for c, f in enumerate(features.categories) if f.column not in ids]
-        self.numbers = [features.numbers[slot].name for slot in slots]
-        self.categories = {features.categories[c].column: population.levels[c] for c in coded}
-        self.classes = population.classes
-        self.means: Floats = population.moments[0][slots]
-        self.scales: Floats = population.moments[1][slots]
-        self._columns = {
-            relation: _placed(relation, slots, coded, *population.moments)
-            for sampler in population.samplers
-            for factor in sampler.root.walk()
-            for relation in [factor.linked]
-        }
+    def __init__(self, rows: Population, batch_size: int, seed: int, encoding: Encoding) -> None:
+        super().__init__(rows, batch_size, seed)
+        self.encoding = encoding
+        self._encoder = Encoder(encoding, rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in super().__iter__():
             yield {name: torch.from_numpy(array) for name, array in batch.items()}
 
     def _arrays(self, chunk: Chunk) -> Arrays:
-        numbers = np.empty((chunk.rows.size, len(self.numbers)), np.float32)
-        categories = np.empty((chunk.rows.size, len(self.categories)), np.int64)
-        for relation, rows in chunk.rows.reach():
-            if rows is not None:
-                own = self._columns[relation]
-                encode_rows(numbers, categories, rows, relation.numbers, relation.codes, *own)
-        arrays: Arrays = {"numbers": numbers, "categories": categories}
-        if (target := self._population.features.target) != "none":
-            arrays["label"] = chunk.label.astype(np.int64 if target == "class" else np.float32)
-        return arrays
-
-
-def _placed(
-    relation: Relation, slots: list[int], coded: list[int], means: Floats, scales: Floats
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Where its columns go, or -1; and how its numbers are standardised."""
-    numbers, categories = (
-        np.array([kept.index(each) if each in kept else -1 for each in own], np.int64)
-        for own, kept in ((relation.slots, slots), (relation.categories, coded))
-    )
-    own = list(relation.slots)
-    return numbers, categories, means[own], 1 / scales[own]
+        return self._encoder(chunk)
 
 
 def _stream() -> tuple[int, int]:

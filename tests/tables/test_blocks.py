@@ -150,6 +150,19 @@ def test_a_sample_weight_is_as_many_copies_of_the_row(pg, session, weight, execu
         )
 
 
+@pytest.mark.parametrize("execution", ["database", "client"])
+def test_weights_that_add_up_to_one_for_each_key(pg, session, execution):
+    pg.execute(
+        "CREATE TABLE a AS SELECT i % 3 AS k, sin(i) AS y FROM generate_series(1, 3000) i;"
+        "CREATE TABLE b AS SELECT i % 3 AS k, i AS x, 0.5 AS w FROM generate_series(1, 6) i;"
+        "ANALYZE"
+    )
+    options = {"l2_reg": 1, "eval_fraction": 0, "execution": execution, "sample_weight": "w"}
+    moments, _ = moments_of(session, "SELECT y, x, w FROM a JOIN b USING (k)", **options)
+    join = Join.of(pg, "SELECT y, x FROM a JOIN b USING (k)")
+    assert_same_sums(dense(moments), join.sigma(moments))
+
+
 @pytest.mark.parametrize("bad", ["NULL", "-1", "'NaN'", "'Infinity'"])
 def test_a_weight_that_cannot_serve_is_refused_by_name(pg, session, bad):
     pg.execute(ORDERS + f"UPDATE orders SET w = {bad} WHERE customer = 'Steve'")

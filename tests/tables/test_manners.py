@@ -9,7 +9,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.engine.evaluator import levels, sums
+from joinfit.engine.evaluator import levels, planning
 from joinfit.errors import ConnectionFailed, LimitError, QueryError, Timeout
 from tests.tables.reference import Join, assert_weights, train
 from tests.tables.shop import STAR
@@ -155,7 +155,7 @@ def test_a_query_at_the_limit_of_relations_trains(pg, db):
 @pytest.mark.parametrize("rows", ["sales", "(TABLE sales OFFSET 0) q", "items, sales"])
 @EXECUTIONS
 def test_too_many_levels(db, monkeypatch, rows, execution):
-    for module in (levels, sums):
+    for module in (levels, planning):
         monkeypatch.setattr(module, "MAX_LEVELS", 500)
     with pytest.raises(LimitError, match=r'"id".*id_columns'):
         train(db, f"SELECT y, id FROM {rows}", categorical=["id"], execution=execution)

@@ -12,7 +12,9 @@ import torch
 from scipy.stats import chisquare
 from torch.utils.data import DataLoader, IterableDataset
 
-from joinfit.errors import DataError, OptionError
+from examples.torch_over_a_join import fit
+from joinfit.engine.demo import flights
+from joinfit.errors import DataError, OptionError, QueryError
 from tests.tables.test_blocks import MEALS, ORDERS
 
 COLUMNS = "SELECT y, price, customer, item"
@@ -87,19 +89,38 @@ def test_the_encoded_form_is_the_same_rows_standardised_over_the_join(db, pg):
     prices = np.array(pg.execute(f"SELECT price {MEALS} WHERE y IS NOT NULL").fetchall(), float)
     mean = np.nanmean(prices)
     expected = np.nan_to_num(rows["price"] - mean) / np.nan_to_num(prices, nan=mean).std()
-    assert (encoded.numbers, list(encoded.categories)) == (["price"], ["item"])
+    assert (encoded.encoding.numbers, list(encoded.encoding.categories)) == (["price"], ["item"])
     assert batch["numbers"].dtype == torch.float32
     np.testing.assert_allclose(batch["numbers"][:, 0], expected, atol=1e-6)
-    assert [encoded.categories["item"][i] for i in batch["categories"][:, 0]] == list(rows["item"])
+    assert [encoded.encoding.categories["item"][i] for i in batch["categories"][:, 0]] == list(
+        rows["item"]
+    )
     assert batch["label"].tolist() == rows["y"].tolist()
 
 
 def test_a_text_label_is_encoded_as_its_class(db):
     sample = db.sample(f"{COLUMNS} {MEALS}", label="item")
     encoded = sample.encoded()
-    labels = [encoded.classes[i] for i in next(iter(encoded))["label"]]
+    labels = [encoded.encoding.classes[i] for i in next(iter(encoded))["label"]]
     assert labels == list(next(iter(sample))["item"])
     assert set(labels) == {"bun", "onion", "patty", "sausage"}
+
+
+def test_other_rows_are_encoded_like_those_of_training(db):
+    known = db.sample("SELECT price, item FROM items WHERE price < 6").encoded().encoding
+    other = db.sample("SELECT 1 AS extra, item, price FROM items WHERE item IN ('onion', 'patty')")
+    rows, batch = next(iter(other)), next(iter(other.encoded(like=known)))
+    np.testing.assert_allclose(batch["numbers"][:, 0], (rows["price"] - 2.5) / 0.5)
+    assert batch["categories"][:, 0].tolist() == np.where(rows["item"] == "onion", 1, 2).tolist()
+    with pytest.raises(QueryError, match='no number "price"'):
+        db.sample("SELECT item FROM items").encoded(like=known)
+
+
+def test_the_example_learns(db, pg):
+    with pg.transaction():
+        flights.load(pg)
+    error, baseline = fit(db, steps=150)
+    assert error < baseline / 2
 
 
 def test_a_seed_fixes_the_stream_and_each_worker_has_its_own(db):

@@ -1,0 +1,100 @@
+"""How a join's columns become a network's inputs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.normalised.relation import Chunk, Relation
+from joinfit.engine.sample._encoding import encode_rows
+from joinfit.engine.sample.population import Population
+from joinfit.errors import DataError, QueryError
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    numbers: list[str]
+    means: Floats
+    scales: Floats
+    categories: dict[str, list[str | None]]  # the index after a category's levels is for any other
+    classes: list[str]
+
+    @classmethod
+    def of(cls, population: Population, id_columns: Collection[str]) -> Self:
+        features, (means, scales) = population.features, population.moments
+        slots = [s for s, f in enumerate(features.numbers) if s and f.column not in id_columns]
+        levels = zip(features.categories, population.levels, strict=True)
+        return cls(
+            [features.numbers[slot].name for slot in slots],
+            means[slots],
+            scales[slots],
+            {f.column: own for f, own in levels if f.column not in id_columns},
+            population.classes,
+        )
+
+
+class Encoder:
+    """Applies an encoding to a population, whose columns bind by name."""
+
+    def __init__(self, encoding: Encoding, population: Population) -> None:
+        self._encoding = encoding
+        self._features = features = population.features
+        self._slots = _bound(encoding.numbers, [f.name for f in features.numbers], "number")
+        self._coded = _bound(
+            encoding.categories, [f.column for f in features.categories], "category"
+        )
+        self._recoded = {
+            place: _places(population.levels[own], known)
+            for place, (own, known) in enumerate(
+                zip(self._coded, encoding.categories.values(), strict=True)
+            )
+            if population.levels[own] != known
+        }
+        if unseen := set(population.classes) - set(encoding.classes):
+            raise DataError(f"the label has the class {min(unseen)!r}, which `like` does not")
+        self._classes = _places(population.classes, encoding.classes)
+        factors = (factor for sampler in population.samplers for factor in sampler.root.walk())
+        self._placed = {factor.linked: self._place(factor.linked) for factor in factors}
+
+    def __call__(self, chunk: Chunk) -> Arrays:
+        numbers = np.empty((chunk.rows.size, len(self._slots)), np.float32)
+        categories = np.empty((chunk.rows.size, len(self._coded)), np.int64)
+        for relation, rows in chunk.rows.reach():
+            if rows is not None:
+                own = (relation.numbers, relation.codes, *self._placed[relation])
+                encode_rows(numbers, categories, rows, *own)
+        for place, indices in self._recoded.items():
+            categories[:, place] = indices.take(categories[:, place])
+        arrays: Arrays = {"numbers": numbers, "categories": categories}
+        if self._features.target == "class":
+            arrays["label"] = self._classes.take(chunk.label.astype(np.intp))
+        elif self._features.target == "number":
+            arrays["label"] = chunk.label.astype(np.float32)
+        return arrays
+
+    def _place(self, relation: Relation) -> tuple[Ints, Ints, Floats, Floats]:
+        """Where its columns go, or -1; and how its numbers are standardised."""
+        numbers = _places(relation.slots, self._slots, -1)
+        means, scales = (np.append(x, 1) for x in (self._encoding.means, self._encoding.scales))
+        return (
+            numbers,
+            _places(relation.categories, self._coded, -1),
+            means[numbers],
+            1 / scales[numbers],
+        )
+
+
+def _bound(wanted: Collection[str], names: Sequence[str], kind: str) -> list[int]:
+    if missing := [name for name in wanted if name not in names]:
+        raise QueryError(f'the query has no {kind} "{missing[0]}", which `like` has')
+    return [names.index(name) for name in wanted]
+
+
+def _places(items: Sequence[Any], among: Sequence[Any], absent: int | None = None) -> Ints:
+    places = {item: place for place, item in enumerate(among)}
+    return np.array([places.get(item, absent or len(among)) for item in items], np.int64)
