@@ -6,6 +6,16 @@ from joinfit.engine.models.base import Model
 
 MODEL_TYPES = {
     "linear_reg": "joinfit.engine.models.linear:LinearRegression",
+    "polynomial_reg": "joinfit.engine.models.polynomial:PolynomialRegression",
+    "naive_bayes": "joinfit.engine.models.bayes:NaiveBayes",
+    "pca": "joinfit.engine.models.pca:PCA",
+    "logistic_reg": "joinfit.engine.models.glm:LogisticRegression",
+    "svm": "joinfit.engine.models.glm:SupportVectorMachine",
+    "poisson_reg": "joinfit.engine.models.glm:PoissonRegression",
+    "decision_tree": "joinfit.engine.models.trees:DecisionTree",
+    "random_forest": "joinfit.engine.models.trees:RandomForest",
+    "boosted_trees": "joinfit.engine.models.trees:BoostedTrees",
+    "adaboost": "joinfit.engine.models.trees:AdaBoost",
     "node_embedding": "joinfit.engine.models.graph:NodeEmbedding",
     "node_classifier": "joinfit.engine.models.graph:NodeClassifier",
     "category_embedding": "joinfit.engine.models.graph:CategoryEmbedding",

@@ -1,0 +1,249 @@
+"""The `logistic_reg`, `svm` and `poisson_reg` model types."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
+from joinfit.engine.models.classes import (
+    CLASS_OPTIONS,
+    choose_classes,
+    class_totals,
+    class_weights,
+)
+from joinfit.engine.models.glm import diagnostics, losses
+from joinfit.engine.models.glm.columns import Columns
+from joinfit.engine.models.glm.design import Design
+from joinfit.engine.models.glm.hinge import hinge
+from joinfit.engine.models.glm.lbfgs import Fit
+from joinfit.engine.models.glm.losses import Loss, OwnLoss
+from joinfit.engine.models.glm.objectives import Target
+from joinfit.engine.models.glm.solver import is_factorised, solve
+from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.normalised import read
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.scoring.metrics import measure
+from joinfit.engine.scoring.polynomial import linear
+from joinfit.engine.scoring.predictor import LinkName, Predictor
+from joinfit.errors import DataError, OptionError
+from joinfit.planner.features import Target as LabelKind
+
+SOLVER_OPTIONS = (
+    *table.TABLE_OPTIONS,
+    *table.ITERATIVE_OPTIONS,
+    Option("max_iterations", "int", 1000, at_least=1),
+)
+_SEPARATED = 1e-9  # a mean loss
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model type asks of the solver."""
+
+    loss: Loss
+    link: LinkName
+    targets: Sequence[Target]  # each is fitted by itself
+    classes: Classes | None = None
+    intercept: float = 0  # to start from
+    gain: float = 1  # from a score to what the link takes
+
+    @property
+    def width(self) -> int:
+        return self.targets[0].width
+
+
+class Solved(TableModel):
+    """A model whose weights the solver found."""
+
+    @property
+    def l2_reg(self) -> float:
+        """The penalty that was given, or chosen."""
+        return float(self.record.parameters["l2_reg"])
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.record.parameters["converged"])
+
+    @property
+    def objective(self) -> float:
+        """The mean loss plus the penalty, on the rows that the weights were fitted to."""
+        return float(self.record.parameters["objective"])
+
+
+class LinearByLoss(Solved):
+    LABEL: ClassVar[LabelKind] = "class"
+
+    @classmethod
+    @abstractmethod
+    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task: ...
+
+    @classmethod
+    def explain(cls, job: Job) -> str:
+        return read.explain(job, table.choice(job, cls.LABEL))
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        with read.blocks(job, table.choice(job, cls.LABEL)) as blocks:
+            training, held_out = table.training_parts(job, blocks)
+            with one_blas_thread(blocks.rows(training) > 5000):
+                return cls._train(job, blocks, training, held_out)
+
+    @classmethod
+    def _train(cls, job: Job, blocks: Blocks, training: list[int], held_out: list[int]) -> Record:
+        penalty = job.options["l2_reg"]
+        if penalty is None:
+            penalty = 1 / blocks.rows(blocks.parts)
+        with job.stage("solve"):
+            task = cls.task(job, blocks, training)
+            design = Design(job, blocks, training, task.width)
+            fits = _fit(design, task, penalty, [None] * len(task.targets))
+        with job.stage("evaluate"):
+            on = "held-out rows" if held_out else "training rows"
+            fitted = _predictor(blocks, design.columns, task, fits, task.gain)
+            measured = measure(fitted, blocks, held_out or training, on)
+        if held_out and job.options["refit"]:
+            with job.stage("refit"):
+                task, before = cls.task(job, blocks, training + held_out), design.columns
+                design = design.standardised_on(training + held_out)
+                warm = [replace(f, weights=design.columns.carried(f.weights, before)) for f in fits]
+                fits = _fit(design, task, penalty, warm)
+
+        counts = diagnostics.counts(job, blocks, design.parts, held_out)
+        if blocks.sampled and not is_factorised(design, task.loss):
+            counts |= diagnostics.sampled(design)
+        for notice in diagnostics.column_notices(design):
+            job.notice(notice)
+        if task.classes and not penalty and any(0 <= fit.value < _SEPARATED for fit in fits):
+            job.notice(
+                "the classes are separable, so with l2_reg = 0 the size of the weights is arbitrary"
+            )
+        parameters, curve = diagnostics.convergence(job, fits)
+        weights = _predictor(blocks, design.columns, task, fits, 1).linear_weights()
+        if task.classes and len(task.classes) > 2:
+            run = len(weights) // len(task.classes)
+            parameters["weight_runs"] = [[name, run] for name in task.classes.names]
+        names = (feature.name for feature in blocks.features.numbers[1:])
+        scales = dict(zip(names, np.sqrt(design.columns.variances[1:]).tolist(), strict=True))
+        return _predictor(blocks, design.columns, task, fits, task.gain).record(
+            parameters=parameters | {"l2_reg": penalty, "scales": scales},
+            weights=weights,
+            metrics=measured.metrics,
+            arrays=measured.curves | curve,
+            counts=counts,
+            plan=blocks.plan,
+        )
+
+
+class LogisticRegression(LinearByLoss):
+    """Binary or multinomial, by the logistic or the exponential loss."""
+
+    OPTIONS = (
+        *SOLVER_OPTIONS,
+        *CLASS_OPTIONS,
+        Option("loss", "python", "logistic", choices=("logistic", "exponential")),
+    )
+
+    @classmethod
+    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
+        task, loss = _one_against_the_rest(job, blocks, parts), job.options["loss"]
+        if (count := len(task.targets)) == 1:
+            if loss == "exponential":  # whose minimum is at half the log-odds
+                return replace(task, loss=losses.exponential, link="logistic", gain=2)
+            return replace(
+                task, loss=task.loss if callable(loss) else losses.logistic, link="logistic"
+            )
+        if callable(loss):
+            return task
+        together = [Target(count, None, task.targets[0].class_weights)]
+        joint = losses.multinomial if loss == "logistic" else losses.multiclass_exponential
+        return Task(joint, "softmax", together, task.classes)
+
+
+class SupportVectorMachine(LinearByLoss):
+    """By the hinge loss. Of more than two classes, each is fitted against the rest."""
+
+    OPTIONS = (
+        *SOLVER_OPTIONS,
+        *(option for option in CLASS_OPTIONS if option.name != "threshold"),
+        Option("loss", "python", "hinge", choices=("hinge",)),
+    )
+
+    @classmethod
+    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
+        return _one_against_the_rest(job, blocks, parts)
+
+
+class PoissonRegression(LinearByLoss):
+    """For counts and other amounts: the score is the logarithm of the mean."""
+
+    LABEL = "number"
+    OPTIONS = (
+        *SOLVER_OPTIONS,
+        Option("loss", "python", "poisson", choices=("poisson",)),
+        Option("link", "text", "log", choices=("log", "identity")),
+    )
+
+    @classmethod
+    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
+        own, logarithmic = _own_loss(job, blocks.of(parts)[0].label), job.options["link"] == "log"
+        if not (own or logarithmic):
+            raise OptionError("option link = 'identity' is for a loss of your own, from Python")
+        factors = (factor for root in blocks.factorised for factor in root.walk())
+        labels = [factor.label for factor in factors if factor.label is not None]
+        lows = blocks.map(lambda chunk: chunk.label.min(initial=0), blocks.chunks)
+        if not own and (least := min(*lows, *(each.min(initial=0) for each in labels), 0)) < 0:
+            raise DataError(
+                f'the label "{blocks.features.numbers[0].column}" is {least:g} in some row, and'
+                " poisson_reg needs labels of 0 or more"
+            )
+        totals = blocks.map(lambda chunk: chunk.label.sum(), blocks.of(parts))
+        mean = sum(totals) / sum(chunk.rows.size for chunk in blocks.of(parts))
+        if not logarithmic:
+            return Task(own or losses.poisson, "identity", [Target()], intercept=mean)
+        start = float(np.log(mean)) if mean > 0 else 0
+        return Task(own or losses.poisson, "exp", [Target()], intercept=start)
+
+
+def _one_against_the_rest(job: Job, blocks: Blocks, parts: list[int]) -> Task:
+    label = blocks.features.numbers[0]
+    classes, weights = choose_classes(job, label, blocks.classes), None
+    if job.options["class_weight"]:
+        totals = class_totals(blocks, parts)
+        weights = class_weights(job, label, classes, totals)
+        if not weights @ totals:
+            raise OptionError("option class_weight gives no training row any weight")
+    positives = range(len(classes)) if len(classes) > 2 else [classes.positive]
+    loss = _own_loss(job, np.tile([-1.0, 1.0], 100)) or hinge
+    return Task(loss, "margin", [Target(1, each, weights) for each in positives], classes)
+
+
+def _own_loss(job: Job, labels: Floats) -> OwnLoss | None:
+    if not callable(job.options["loss"]):
+        return None
+    loss = OwnLoss(job.options["loss"])
+    loss.check(np.resize(labels, 200))
+    return loss
+
+
+def _fit(design: Design, task: Task, penalty: float, warm: Sequence[Fit | None]) -> list[Fit]:
+    cold = np.zeros((design.columns.size, task.width))
+    cold[0] = task.intercept * design.columns.intercept
+    pairs = zip(task.targets, warm, strict=True)
+    return [solve(design, task.loss, target, penalty, cold, fit) for target, fit in pairs]
+
+
+def _predictor(
+    blocks: Blocks, columns: Columns, task: Task, fits: Sequence[Fit], gain: float
+) -> Predictor:
+    weights = columns.in_own_units(gain * np.hstack([fit.weights for fit in fits]))
+    form = linear(columns.means, columns.centres, *weights)
+    return Predictor(blocks.features, blocks.levels, form, task.link, task.classes)
