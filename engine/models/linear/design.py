@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, missing_position, value_position
+from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.models.linear.system import System
@@ -24,6 +25,10 @@ class Formula:
     weights: Floats  # by number
     means: Floats  # by number: what a NULL becomes
     level_weights: Floats  # by level, as the moments list them
+
+    def at(self, numbers: Floats) -> float:
+        """The prediction before any level's weight."""
+        return float(self.intercept + self.weights.astype(np.longdouble) @ numbers)
 
     def squared_error(self, moments: Moments, parts: Iterable[int]) -> float:
         """The sum of squared residuals, which is a quadratic form in the moments."""
@@ -43,23 +48,24 @@ class Design:
         self, moments: Moments, parts: Sequence[int], standardize: bool, intercept: bool
     ) -> None:
         self.moments = moments
-        self._parts = parts
+        self.parts = parts
         self._intercept = intercept
         small = len(moments.shifts) + moments.offsets[-1] <= _EXTENDED_SIZE
         self._real: Any = np.longdouble if small else np.float64
         sums = moments.numbers(parts)
         firsts = sums[CONSTANT].astype(self._real)
         self.rows = float(firsts[CONSTANT])
+        self.count = moments.count(parts)  # of rows, whatever their weights
         present = firsts[CONSTANT] - firsts[MISSING]
         self.all_null = present <= 1e-13 * self.rows
         # Means are held less the shifts, as the moments are.
-        means = firsts[VALUES] / np.maximum(present, 1)
+        means = firsts[VALUES] / np.where(self.all_null, 1, present)
         self._means = np.where(self.all_null, -moments.shifts, means)
         squares = sums.diagonal()[VALUES] / self.rows
         self.variances = squares - present / self.rows * self._means**2
         self.constant = self.all_null | (self.variances <= _CONSTANT_VARIANCE * squares + 1e-170)
-        self._scales = np.sqrt(np.where(standardize & ~self.constant, self.variances, 1))
-        self._scales[0] = 1
+        self.scales = np.sqrt(np.where(standardize & ~self.constant, self.variances, 1))
+        self.scales[0] = 1
 
         zero = self.all_null | (self.constant & (intercept | (abs(self.means) < 1e-80)))
         self.slots = np.flatnonzero(~zero[1:]) + 1  # the numbers that can have a weight
@@ -68,9 +74,40 @@ class Design:
     def means(self) -> Floats:
         return (self._means + self.moments.shifts).astype(np.float64)
 
+    @property
+    def deviations(self) -> Floats:
+        return np.sqrt(np.where(self.constant, 0, self.variances)).astype(np.float64)
+
+    @property
+    def deviations_by_name(self) -> dict[str, float]:
+        names = (feature.name for feature in self.moments.features.numbers[1:])
+        return dict(zip(names, self.deviations[1:].tolist(), strict=True))
+
+    @cached_property
+    def trained(self) -> Ints:
+        """The levels that some row has."""
+        return np.flatnonzero(self.system.level_counts)
+
+    @cached_property
+    def levels(self) -> list[list[str | None]]:
+        """Those of `trained`, by category."""
+        pairs = zip(self.moments.levels, self.by_category(self.trained), strict=True)
+        return [
+            [names[i] for i in (own - start).tolist()]
+            for (names, own), start in zip(pairs, self.moments.offsets, strict=False)
+        ]
+
+    def by_category(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        """Splits what has a row for each of `trained`."""
+        return np.split(values, np.searchsorted(self.trained, self.moments.offsets))[1:-1]
+
     @cached_property
     def system(self) -> System:
         """The unknowns are the intercept if there is one, then `slots`, then the levels."""
+        return self.system_of(self.parts)
+
+    def system_of(self, parts: Sequence[int]) -> System:
+        """Of any rows, with this design's means and scales."""
         moments, lead = self.moments, int(self._intercept)
         slots = [*self.slots.tolist(), 0]  # the label is one more row, after the unknowns
         change = np.zeros((lead + len(slots), value_position(len(moments.shifts))), self._real)
@@ -78,21 +115,21 @@ class Design:
         for row, slot in zip(change[lead:], slots, strict=True):
             row[CONSTANT] = -self._means[slot] if self._intercept else moments.shifts[slot]
             row[[value_position(slot), missing_position(slot)]] = 1, self._means[slot]
-            row /= self._scales[slot]
-        sums = moments.over(self._parts).with_numbers(change)
+            row /= self.scales[slot]
+        sums = moments.over(parts).with_numbers(change)
         return System(
             Sigma(sums.numbers[:-1, :-1], sums.cross[:, :-1], sums.half),
             np.append(sums.numbers[-1, :-1], sums.cross[:, [len(change) - 1]].toarray()),
             self._intercept,
             moments.offsets,
             moments.expansion,
-            self.rows,
+            moments.rows(parts),
         )
 
     def formula(self, solution: Floats) -> Formula:
         lead, moments = int(self._intercept), self.moments
         weights: Floats = np.zeros(len(moments.shifts), self._real)
-        weights[self.slots] = solution[lead : lead + len(self.slots)] / self._scales[self.slots]
+        weights[self.slots] = solution[lead : lead + len(self.slots)] / self.scales[self.slots]
         level_weights = solution[lead + len(self.slots) :].astype(np.float64)
         means = self._means + moments.shifts
         intercept = solution[0] + means[0] - weights @ means if self._intercept else 0

@@ -8,13 +8,14 @@ from joinfit.engine.models.linear.design import Design
 
 
 def notices(design: Design, collinear: Sequence[int]) -> Iterator[str]:
-    yield from _of_numbers(design, collinear)
+    yield from of_numbers(design, collinear)
     yield from _of_categories(design)
 
 
-def _of_numbers(design: Design, collinear: Sequence[int]) -> Iterator[str]:
+def of_numbers(design: Design, collinear: Sequence[int]) -> Iterator[str]:
     numbers, lead = design.moments.features.numbers, int(design.system.intercept)
-    for slot in np.flatnonzero(design.constant):
+    first = int(design.moments.features.target != "number")
+    for slot in np.flatnonzero(design.constant[first:]) + first:
         what = "is NULL in every row" if design.all_null[slot] else "is constant"
         yield f'{"the label" if slot == 0 else "column"} "{numbers[slot].name}" {what}'
 
@@ -41,7 +42,7 @@ def _of_categories(design: Design) -> Iterator[str]:
         if len(span) == 1:
             yield f'column "{feature.name}" has only one level'
             continue
-        if len(span) == design.rows > 10:
+        if len(span) == design.count > 10:
             yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
         for i in range(j):
             alike = len(spans[i]) == len(span) and np.allclose(counts[i], counts[j])

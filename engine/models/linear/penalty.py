@@ -1,6 +1,6 @@
 """Choosing `l2_reg` by cross-validation, on sums that are already in hand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from math import inf, log10
 
@@ -16,37 +16,54 @@ _AMPLE_ROWS, _MANY_LEVELS = 10_000, 400  # with both, one fold says enough, and 
 
 
 def choose_penalty(
-    moments: Moments,
-    parts: Sequence[int],
-    design: Callable[[list[int]], Design],
+    samples: Iterable[Moments],
+    training: Sequence[int],
+    design: Callable[[Moments, list[int]], Design],
     ordered: bool,
     pulse: Callable[[], None],
-) -> float:
-    """Each part is predicted from the others; of `ordered` parts, only the last is."""
-    if len(parts) < 2:
-        return UNVALIDATED
-    large = moments.rows(parts[-1:]) >= _AMPLE_ROWS and moments.offsets[-1] > _MANY_LEVELS
-    folds = []
-    for validated in parts[-1:] if ordered or large else parts:
-        own = design([part for part in parts if part != validated])
-        folds.append((own, Ridge(own.system, pulse), [validated]))
+) -> tuple[float, dict[float, float]]:
+    """The penalty that serves a model of each sample best, and the error of each that was tried.
+
+    Each part is predicted from the others; of `ordered` parts, only the last is.
+    """
+    folds, counts, large = [], [], False
+    for moments in samples:
+        parts = [part for part in training if part in moments.parts]
+        if len(parts) > 1:
+            large = moments.count(parts[-1:]) >= _AMPLE_ROWS and moments.offsets[-1] > _MANY_LEVELS
+            counts.append(moments.count(parts))
+            for validated in parts[-1:] if ordered or large else parts:
+                own = design(moments, [part for part in parts if part != validated])
+                folds.append((own, Ridge(own.system, pulse), [validated]))
+    if not folds:
+        return UNVALIDATED, {}
+    tried = {}
+
+    def error(penalty: float) -> float:
+        tried[penalty] = sum(
+            own.formula(ridge.solve(penalty, rough=True).weights).squared_error(own.moments, part)
+            for own, ridge, part in folds
+        )
+        return tried[penalty]
+
+    return search(error, sum(counts) / len(counts), large), tried
+
+
+def search(error: Callable[[float], float], rows: float, large: bool) -> float:
+    """Downhill in steps of ten and then of three, from a penalty that weighs as much as ten rows."""
 
     @cache
-    def error(power: float) -> float:
+    def at(power: float) -> float:
         try:
-            return sum(
-                own.formula(ridge.solve(10**power, rough=True).weights).squared_error(moments, part)
-                for own, ridge, part in folds
-            )
+            return error(10**power)
         except TrainingError:
             return inf
 
-    # Downhill in steps of ten and then of three, from a penalty that weighs as much as ten rows.
-    best = float(max(round(1 - log10(moments.rows(parts))), -6))
+    best = float(max(round(1 - log10(rows)), -6))
     smallest = max(best - (2 if large else 4), -9)
     for step in (1, -1, 0.5, -0.5):
         while smallest <= best + step <= _LARGEST and (
-            error(best) * (1 - _GAIN) > error(best + step) or (step > 0 and error(best) == inf)
+            at(best) * (1 - _GAIN) > at(best + step) or (step > 0 and at(best) == inf)
         ):
             best += step
     return float(10**best)

@@ -1,178 +1,127 @@
 """The `linear_reg` model type."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
-import numpy as np
-
-from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator import sums
-from joinfit.engine.evaluator.blocks import Floats
-from joinfit.engine.evaluator.moments import Moments
-from joinfit.engine.evaluator.scoring import Batch, scores
+from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
-from joinfit.engine.models.base import Model
-from joinfit.engine.models.linear.design import Design, Formula
-from joinfit.engine.models.linear.diagnostics import notices
-from joinfit.engine.models.linear.penalty import choose_penalty
-from joinfit.engine.models.linear.solvers import Ridge
-from joinfit.engine.record import Record, Weight
-from joinfit.engine.statements import one_select
-from joinfit.errors import DataError
-from joinfit.planner.features import Features
-from joinfit.planner.split import Split
-from joinfit.sql.catalog import Catalog
-from joinfit.sql.describe import Column
+from joinfit.engine.models.linear import aggregates as stored
+from joinfit.engine.models.linear import inference
+from joinfit.engine.models.linear.aggregates import Aggregates
+from joinfit.engine.models.linear.fitting import searches
+from joinfit.engine.models.linear.recording import fitted_record
+from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.options import COMMON_OPTIONS, Option, check_options, lowered
+from joinfit.engine.record import Record
+from joinfit.errors import LimitError, OptionError
 
-INTERCEPT = "(intercept)"
+_RETUNED = ("l1_reg", "l2_reg", "features", "standardize", "fit_intercept", "refit")
 
 
-class LinearRegression(Model):
-    """Ridge regression.
+class LinearRegression(TableModel):
+    """Ridge, the lasso and the elastic net.
 
     Its record's weights are the intercept, the numbers in order, then each category's levels.
     """
 
-    OPTIONS = table.TABLE_OPTIONS
+    OPTIONS = (
+        *table.TABLE_OPTIONS,
+        Option("l1_reg", "float", 0.0, at_least=0),
+        Option("group_by", "names", ()),
+        Option("features", "names"),
+        Option("keep_aggregates", "bool"),
+    )
 
     @classmethod
     def train(cls, job: Job) -> Record:
-        moments, plan = sums.sums(job, partial(table.choose, job))
-        options, pulse = job.options, partial(job.advance, 0)
-        with job.stage("solve"), one_blas_thread(moments.offsets[-1] > 100):
-            training, held_out = table.training_parts(job, moments)
-            design_of = partial(
-                Design,
-                moments,
-                standardize=options["standardize"],
-                intercept=options["fit_intercept"],
-            )
-            penalty = options["l2_reg"]
-            if penalty is None:
-                ordered = options["split_column"] is not None
-                penalty = choose_penalty(moments, training, design_of, ordered, pulse)
+        found: Any
+        if job.options["group_by"]:
+            from joinfit.engine.higher.grouped import grouped_sums
 
-            design = design_of(training)
-            solution = Ridge(design.system, pulse).solve(penalty)
-            on = "held-out rows" if held_out else "training rows"
-            metrics = _metrics(design.formula(solution.weights), moments, held_out or training, on)
-            if held_out and options["refit"]:
-                design = design_of(training + held_out)
-                solution = Ridge(design.system, pulse).solve(penalty)
-            formula = design.formula(solution.weights)
-
-        if moments.unlabelled:
-            job.notice(f"{moments.unlabelled:,.0f} rows have a NULL label, and are left out")
-        for notice in notices(design, solution.collinear):
-            job.notice(notice)
-        return Record(
-            parameters={
-                "l2_reg": penalty,
-                "features": moments.features.stored(),
-                "means": formula.means[1:].tolist(),
-            },
-            weights=list(_weights(formula, design)),
-            metrics=metrics,
-            counts={
-                "rows": round(moments.rows(moments.parts)),
-                "training_rows": round(design.rows),
-                "held_out_rows": round(moments.rows(held_out)),
-                "null_label_rows": round(moments.unlabelled),
-            },
-            plan=plan,
-        )
+            found, plan = grouped_sums(job, _choice(job))
+        else:
+            found, plan = sums.sums(job, _choice(job))
+        training, held_out = table.training_parts(job, found)
+        return fitted_record(job, Aggregates(found, training, held_out, list(job.notices)), plan)
 
     @classmethod
     def explain(cls, job: Job) -> str:
-        return sums.explain(job, partial(table.choose, job))
+        if job.options["group_by"]:
+            from joinfit.engine.higher.grouped import explain
+
+            return explain(job, _choice(job))
+        return sums.explain(job, _choice(job))
 
     @property
     def l2_reg(self) -> float:
         """The penalty that was given, or chosen."""
         return float(self.record.parameters["l2_reg"])
 
-    def weights(self) -> list[Weight]:
-        """Rows of (feature, category, weight), in the columns' own units."""
-        return list(self.record.weights)
+    def summary(self) -> Rows[Any]:
+        """The rows of `weights()`, each with its standard error, t statistic and p-value."""
+        if self.l2_reg or self.record.options.get("l1_reg"):
+            raise OptionError(
+                "standard errors hold only for a fit with no penalty: train or retune with"
+                " l2_reg = 0 and no l1_reg"
+            )
+        if (errors := self.record.arrays.get("standard_errors")) is None:
+            raise LimitError(
+                "the model has no standard errors: they need a label that varies, at most"
+                f" {inference.MAX_LEVELS:,} levels, and a model trained by this version of joinfit"
+            )
+        return inference.tested(self.weights(), *errors.T)
 
-    def predict(self, query: str) -> Floats:
-        """A prediction for each row of `query`, in its order. Columns bind by name."""
-        intercept, weights, means = self._numbers
+    def retune(self, **changes: Any) -> Self:
+        """The model that training with these options changed would have given, reading no table.
 
-        def score(batch: Batch) -> Floats:
-            numbers = np.where(np.isnan(batch.numbers), means[1:], batch.numbers)
-            total = intercept + numbers @ weights[1:]
-            for known, (levels, codes) in zip(self._levels, batch.categories, strict=True):
-                total += np.array([known.get(level, 0.0) for level in levels]).take(codes)
-            return total
-
-        features = self._features
-        return scores(
-            self._job(one_select(query)), features.numbers[1:], features.categories, score
+        It is not stored, and this one is left as it is.
+        """
+        record = self.record
+        if fixed := [name for name in lowered(changes) if name not in _RETUNED]:
+            raise OptionError(f"retune cannot change {fixed[0]}, only {', '.join(_RETUNED)}")
+        aggregates: Aggregates | None = record.in_hand or stored.decode(record.arrays)
+        if aggregates is None:
+            raise OptionError(
+                f"model {self.name!r} was stored without its aggregates: retune the model that"
+                " training returns, or train with keep_aggregates = true"
+            )
+        options = check_options(record.options | lowered(changes), COMMON_OPTIONS + self.OPTIONS)
+        if searches(options) and len(aggregates.training) < 2 and not searches(record.options):
+            raise OptionError(
+                "give l2_reg: the rows were not cut into folds in training, so it cannot be chosen"
+            )
+        job = Job(self._session, record.query, options, lambda _: record)
+        job.notices += aggregates.notices
+        new = fitted_record(job, aggregates, record.plan)
+        retuned = replace(
+            record,
+            parameters=record.parameters | new.parameters,
+            weights=new.weights,
+            arrays=new.arrays,
+            metrics=new.metrics,
+            counts=new.counts,
+            in_hand=aggregates,
+            options=options,
+            notices=job.notices,
+            timings=job.timings,
+            name=None,
+            version=None,
         )
+        return type(self)(retuned, self._session)
 
-    def evaluate(self, query: str) -> dict[str, Any]:
-        """The metrics on the labelled rows of `query`, whose join is factorised as in training."""
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn pipeline that predicts the same from a data frame."""
+        if self.record.options.get("group_by"):
+            raise OptionError("a model with group_by is many models, and has no one estimator")
+        from joinfit.engine.models.linear.conversion import regression_pipeline
 
-        def choose(columns: Sequence[Column], _: Catalog) -> tuple[Features, Split]:
-            self._features.check(columns)
-            return self._features, Split()
-
-        moments, _ = sums.sums(self._job(one_select(query)), choose)
-        if not moments.parts:
-            raise DataError("there is nothing to evaluate on: the query returns no labelled rows")
-        pairs = zip(self._levels, moments.levels, strict=True)
-        level_weights = [known.get(level, 0.0) for known, levels in pairs for level in levels]
-        formula = Formula(*self._numbers, np.array(level_weights))
-        return _metrics(formula, moments, list(moments.parts), "the query's rows")
-
-    @cached_property
-    def _features(self) -> Features:
-        return Features.of(self.record.parameters["features"])
-
-    @cached_property
-    def _numbers(self) -> tuple[float, Floats, Floats]:
-        intercept, *weights = (
-            row.weight for row in self.record.weights[: len(self._features.numbers)]
-        )
-        return intercept, np.array([0, *weights]), np.array([0, *self.record.parameters["means"]])
-
-    @cached_property
-    def _levels(self) -> list[dict[str | None, float]]:
-        known: dict[str, dict[str | None, float]] = {
-            f.column: {} for f in self._features.categories
-        }
-        for feature, category, weight in self.record.weights[len(self._features.numbers) :]:
-            known[feature][category] = weight
-        return list(known.values())
-
-    def _job(self, query: str) -> Job:
-        options = self.record.options | {"timeout": None}
-        return Job(self._session, query, options, load_record=lambda _: self.record)
+        return regression_pipeline(self.predictor)
 
 
-def _weights(formula: Formula, design: Design) -> Iterator[Weight]:
-    moments = design.moments
-    yield Weight(INTERCEPT, None, formula.intercept)
-    for feature, weight in zip(
-        moments.features.numbers[1:], formula.weights[1:].tolist(), strict=True
-    ):
-        yield Weight(feature.name, None, weight)
-    pairs = zip(moments.features.categories, moments.levels, strict=True)
-    every = [(feature.column, level) for feature, levels in pairs for level in levels]
-    trained = np.flatnonzero(design.system.level_counts)
-    for i, weight in zip(trained.tolist(), formula.level_weights[trained].tolist(), strict=True):
-        yield Weight(*every[i], weight)
-
-
-def _metrics(formula: Formula, moments: Moments, parts: list[int], on: str) -> dict[str, Any]:
-    rows = Design(moments, parts, standardize=False, intercept=True)
-    error = formula.squared_error(moments, parts) / rows.rows
-    return {
-        "on": on,
-        "rows": round(rows.rows),
-        "r2": None if rows.constant[0] else float(1 - error / rows.variances[0]),
-        "rmse": float(np.sqrt(error)),
-    }
+def _choice(job: Job) -> Choice:
+    if job.options["group_by"] and job.options["keep_aggregates"]:
+        raise OptionError("the aggregates of groups cannot be stored: leave out keep_aggregates")
+    return table.choice(job, "number", folds=searches(job.options))

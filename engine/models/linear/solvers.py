@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import LinearOperator, cg
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
 
@@ -20,10 +20,10 @@ Solve = Callable[[Floats], Floats]
 
 _DIRECT = 400  # levels
 _DIRECT_UNPENALISED = 2500
-_DENSE_CORE = 200
+_DENSE_CORE = 300
 _NEGLIGIBLE = 1e-4  # a penalty that weighs less than this share of one row
 _TOLERANCE, _ITERATIONS = 1e-12, 20_000
-_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 50
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 15
 _EPSILON = float(np.finfo(np.float64).eps)
 _TRUSTED = 1e4  # times the rounding error: the least that an eigenvalue must be, unless it is 0
 
@@ -32,15 +32,24 @@ _TRUSTED = 1e4  # times the rounding error: the least that an eigenvalue must be
 class Solution:
     weights: Floats
     collinear: list[int] = field(default_factory=list)  # numbers that the least norm decides
+    # Of a direct solution with no penalty: gives L, of full rank, such that Cov θ = σ² L Lᵀ.
+    spread: Callable[[], Floats] | None = None
 
 
 class Ridge:
     """One system, to be solved for any λ. `pulse` is called often, and may raise to stop it."""
 
-    def __init__(self, system: System, pulse: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        system: System,
+        pulse: Callable[[], None],
+        start: Floats | None = None,
+        direct: int | None = None,
+    ) -> None:
+        self._direct_levels = _DIRECT if direct is None else direct
         self._system = system
         self._pulse = pulse
-        self._last: Floats | None = None
+        self._last = start
 
     def solve(self, penalty: float, rough: bool = False) -> Solution:
         """A `rough` solution is only fit to compare penalties by."""
@@ -49,7 +58,8 @@ class Ridge:
         weight = penalty * system.rows
         if not system.target.any():
             return Solution(np.zeros(len(system.target)))
-        if len(system.free_levels) <= (_DIRECT_UNPENALISED if weight < _NEGLIGIBLE else _DIRECT):
+        most = max(self._direct_levels, _DIRECT_UNPENALISED * (weight < _NEGLIGIBLE))
+        if len(system.free_levels) <= most:
             return self._direct(weight)
         if weight < _NEGLIGIBLE:
             return Solution(self._least_norm(weight))
@@ -76,25 +86,33 @@ class Ridge:
         target = system.reduced_target[np.append(np.arange(system.numbers), system.numbers + free)]
         scale = 1 / np.sqrt(matrix.diagonal().astype(np.float64))
         noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
-        solve, null = _factorised(matrix.astype(np.float64) * scale * scale[:, None], noise)
+        solve, root, null = _factorised(matrix.astype(np.float64) * scale * scale[:, None], noise)
         reduced = np.zeros_like(target)
         for _ in range(3):  # refinement, in the precision that the system was formed in
             reduced += scale * solve(scale * (target - matrix @ reduced).astype(np.float64))
         collinear = np.abs(null[: system.numbers]).max(axis=1, initial=0) > 1e-4
         if null.size:
             null = linalg.orth(null * scale[:, None], rcond=0)
-            along = null.T @ (metric @ reduced).astype(float)
-            reduced -= null @ linalg.solve(null.T @ metric @ null, along)
-        numbers, levels = np.split(reduced, [system.numbers])
-        weights = np.append(numbers, system.expansion[:, free] @ (inverse @ levels))
-        return Solution(weights, np.flatnonzero(collinear).tolist())
+
+        def least(solutions: Floats) -> Floats:
+            """Of all θ that have the loss of each solution, the one of least norm."""
+            if null.size:
+                along = (null.T @ metric @ solutions).astype(float)
+                solutions = solutions - null @ linalg.solve(null.T @ metric @ null, along)
+            numbers, levels = np.split(solutions, [system.numbers])
+            return np.concatenate([numbers, system.expansion[:, free] @ (inverse @ levels)])
+
+        return Solution(
+            least(reduced),
+            np.flatnonzero(collinear).tolist(),
+            lambda: least(scale[:, None] * root()),
+        )
 
     def _iterative(self, weight: float, rough: bool) -> Floats:
         system = self._system
         ridge = weight * system.penalised
         # Balanced, so that the tolerance means the same for a rare level as for a timestamp.
-        diagonal = np.append(system.sigma.numbers.diagonal(), system.level_counts) + ridge
-        scale = 1 / np.sqrt(diagonal)
+        scale = 1 / np.sqrt(system.diagonal + ridge)
         self._last = scale * self._conjugate_gradients(
             lambda x: scale * (system.dot(scale * x) + ridge * scale * x),
             scale * system.target,
@@ -110,18 +128,11 @@ class Ridge:
 
     def _least_norm(self, weight: float) -> Floats:
         """With no preconditioner, conjugate gradients from 0 never leave the range of A."""
-        system, lead = self._system, int(self._system.intercept)
-        means = system.dot(1 - system.penalised) / system.rows * system.penalised
-
-        def centred(x: Floats) -> Floats:
-            return (
-                system.dot(x) - system.rows * means * (means @ x) + weight * x
-            ) * system.penalised
-
-        target = (system.target - means * system.target[0]) * system.penalised
-        weights = self._conjugate_gradients(centred, target, rough=False)
-        weights[:lead] = system.target[0] / system.rows - means @ weights
-        return weights
+        system = self._system
+        weights = self._conjugate_gradients(
+            lambda x: system.centred_dot(x) + weight * x, system.centred_target, rough=False
+        )
+        return system.with_intercept(weights)
 
     def _conjugate_gradients(
         self,
@@ -144,30 +155,30 @@ class Ridge:
             callback=lambda _: self._pulse(),
         )
         if (failed and not rough) or not np.isfinite(solution).all():
-            raise _ill_conditioned()
+            raise ill_conditioned()
         return np.asarray(solution, np.float64)
 
 
 class _Elimination:
-    """A preconditioner that is exact on the numbers, the small categories and the largest.
+    """A preconditioner that is exact on the numbers, the largest category and the commonest levels.
 
-    A category's own block is diagonal, so the largest is eliminated at little cost.
+    A category's own block is diagonal, so the largest is eliminated at little cost. The commoner a
+    level, the less the penalty holds it apart from those that it is collinear with.
     """
 
     def __init__(self, system: System) -> None:
         bounds = system.categories
-        *spans, largest = sorted(map(np.arange, bounds[:-1], bounds[1:]), key=len)
-        small: Ints = np.empty(0, np.int64)
-        for span in spans:
-            small = np.append(small, span) if len(small) + len(span) <= _DENSE_CORE else small
-        cross = system.expansion[small] @ system.sigma.cross
-        among = system.between(small, small).toarray()
+        largest = max(map(np.arange, bounds[:-1], bounds[1:]), key=len)
+        others = np.r_[: largest[0], largest[-1] + 1 : bounds[-1]]
+        common = others[np.argsort(-system.level_counts[others], kind="stable")[:_DENSE_CORE]]
+        cross = system.expansion[common] @ system.sigma.cross
+        among = system.between(common, common).toarray()
         self._dense = np.block(
             [[system.sigma.numbers, cross.T.toarray()], [cross.toarray(), among]]
         )
-        coupling = [system.expansion[largest] @ system.sigma.cross, system.between(largest, small)]
+        coupling = [system.expansion[largest] @ system.sigma.cross, system.between(largest, common)]
         self._coupling = csr_array(hstack(coupling))
-        self._core = np.append(np.arange(system.numbers), system.numbers + small)
+        self._core = np.append(np.arange(system.numbers), system.numbers + common)
         self._largest = system.numbers + largest
 
     def preconditioner(self, ridge: Floats, scale: Floats) -> Solve | None:
@@ -181,7 +192,7 @@ class _Elimination:
         try:
             factor = linalg.cho_factor(dense - cross.T @ cross + 1e-13 * np.eye(len(core)))
         except linalg.LinAlgError:
-            raise _ill_conditioned() from None
+            raise ill_conditioned() from None
 
         def apply(residual: Floats) -> Floats:
             result = residual.copy()
@@ -192,20 +203,24 @@ class _Elimination:
         return apply
 
 
-def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Floats]:
-    """A solver for a matrix with a unit diagonal, and a basis of its null space."""
+def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Floats], Floats]:
+    """For a matrix with a unit diagonal: a solver, a root of its inverse, and its null space."""
     factor, failed = linalg.lapack.dpotrf(matrix)
     if not failed and linalg.lapack.dpocon(factor, linalg.norm(matrix, 1))[0] > _TRUSTED * noise:
-        return lambda b: linalg.cho_solve((factor, False), b), np.empty((len(matrix), 0))
+        return (
+            lambda b: linalg.cho_solve((factor, False), b),
+            lambda: linalg.solve_triangular(factor, np.eye(len(matrix))),
+            np.empty((len(matrix), 0)),
+        )
     values, vectors = linalg.eigh(matrix)
     kept = values > noise * values[-1]
     if values[kept][0] < _TRUSTED * noise:
-        raise _ill_conditioned()
-    basis = vectors[:, kept]
-    return lambda b: basis @ (basis.T @ b / values[kept]), vectors[:, ~kept]
+        raise ill_conditioned()
+    root = vectors[:, kept] / np.sqrt(values[kept])
+    return lambda b: root @ (root.T @ b), lambda: root, vectors[:, ~kept]
 
 
-def _ill_conditioned() -> TrainingError:
+def ill_conditioned() -> TrainingError:
     return TrainingError(
         "the problem is too ill-conditioned for the weights to be trusted, as some features are"
         " very nearly collinear: raise l2_reg, drop some of them, or centre a column before"

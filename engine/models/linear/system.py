@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_array, csr_array
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.sigma import Sigma
@@ -45,6 +45,31 @@ class System:
     def penalised(self) -> Floats:
         return (np.arange(len(self.reduced_target)) >= self.intercept).astype(float)
 
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.append(self.sigma.numbers.diagonal(), self.level_counts).astype(np.float64)
+
+    @cached_property
+    def means(self) -> Floats:
+        """Of the features. Without an intercept nothing is centred, so they are 0."""
+        return self.dot(1 - self.penalised).astype(np.float64) / self.rows * self.penalised
+
+    @cached_property
+    def centred_target(self) -> Floats:
+        """With `centred_dot`, the equations that are left once the intercept is eliminated."""
+        target = self.target.astype(np.float64)
+        return np.asarray((target - self.means * target[:1].sum()) * self.penalised)
+
+    def centred_dot(self, weights: Floats) -> Floats:
+        product = self.dot(weights) - self.rows * self.means * (self.means @ weights)
+        return (product * self.penalised).astype(np.float64)
+
+    def with_intercept(self, weights: Floats) -> Floats:
+        """A solution of the centred equations, as one of the whole."""
+        if not self.intercept:
+            return weights
+        return np.append(float(self.target[0]) / self.rows - self.means @ weights, weights[1:])
+
     def dot(self, weights: Floats) -> Floats:
         numbers, levels = np.split(weights, [self.numbers])
         return self._expanded(self.sigma.dot(np.append(numbers, self.expansion.T @ levels)))
@@ -53,6 +78,16 @@ class System:
         """The part of A for two sets of levels, of which `right` is the smaller."""
         first, second, half = self.expansion[left], self.expansion[right], self.sigma.half
         return csr_array(first @ (half @ second.T + (second @ half).T))
+
+    def among(self, unknowns: Ints) -> csr_array:
+        """The part of A for some unknowns, which are in order."""
+        numbers, levels = np.split(unknowns, [np.searchsorted(unknowns, self.numbers)])
+        expansion = self.expansion[levels - self.numbers]
+        dense = csr_array(self.sigma.numbers[np.ix_(numbers, numbers)])
+        cross = (expansion @ self.sigma.cross)[:, numbers]
+        half = expansion @ self.sigma.half @ expansion.T
+        blocks = [[dense, cross.T], [cross, half + half.T]]
+        return csr_array(block_array(blocks, format="csr", dtype=np.float64))
 
     def _expanded(self, vector: Floats) -> Floats:
         numbers, levels = np.split(vector, [self.numbers])

@@ -1,0 +1,12 @@
+from joinfit.engine.evaluator.blocks import Floats, Ints
+
+def sweep(
+    values: Floats,
+    columns: Ints,
+    starts: Ints,
+    means: Floats,
+    thresholds: Floats,
+    weights: Floats,
+    slopes: Floats,
+    sweeps: int,
+) -> None: ...

@@ -1,0 +1,81 @@
+"""One linear model from one set of moments: tested on the held-out rows, and then refitted."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.models.linear.design import Design, Formula
+from joinfit.engine.models.linear.inference import Errors, errors
+from joinfit.engine.models.linear.lasso import lasso
+from joinfit.engine.models.linear.penalty import choose_penalty
+from joinfit.engine.models.linear.solvers import Ridge, Solution
+
+
+@dataclass(frozen=True)
+class Fit:
+    design: Design
+    formula: Formula
+    tested: Formula | None  # fitted to the training rows alone, if there are any
+    collinear: list[int]
+    errors: Errors | None
+
+
+def searches(options: Mapping[str, Any]) -> bool:
+    """Whether `l2_reg` is to be chosen. With `l1_reg` alone, the model is the lasso."""
+    return options["l2_reg"] is None and not options["l1_reg"]
+
+
+class Fitter:
+    """Fits any moments with one set of options, and one split of the parts."""
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        training: list[int],
+        held_out: list[int],
+        pulse: Callable[[], None],
+    ) -> None:
+        self._options, self._pulse = options, pulse
+        self._training = training
+        self.final = training + held_out if options["refit"] else training
+        self.l2_reg: float = options["l2_reg"] or 0.0
+        self.penalty_curve: Floats = np.empty((0, 2))
+
+    def tune(self, samples: Iterable[Moments]) -> None:
+        """Choose `l2_reg`, unless the options give it."""
+        if searches(self._options):
+            ordered = self._options["split_column"] is not None
+            self.l2_reg, tried = choose_penalty(
+                samples, self._training, self._design, ordered, self._pulse
+            )
+            self.penalty_curve = np.array(sorted(tried.items())).reshape(-1, 2)
+
+    def fit(self, moments: Moments) -> Fit:
+        """`moments` has rows in some part of `final`."""
+        training, final = (
+            [part for part in parts if part in moments.parts]
+            for parts in (self._training, self.final)
+        )
+        design = self._design(moments, training or final)
+        solution = self._solve(design, None)
+        formula = design.formula(solution.weights)
+        tested = formula if training else None
+        if design.parts != final:
+            slots, design = design.slots, self._design(moments, final)
+            start = solution.weights if np.array_equal(slots, design.slots) else None
+            solution = self._solve(design, start)
+            formula = design.formula(solution.weights)
+        found = None if self.l2_reg else errors(design, solution, formula)
+        return Fit(design, formula, tested, solution.collinear, found)
+
+    def _design(self, moments: Moments, parts: list[int]) -> Design:
+        return Design(moments, parts, self._options["standardize"], self._options["fit_intercept"])
+
+    def _solve(self, design: Design, start: Floats | None) -> Solution:
+        if l1_reg := self._options["l1_reg"]:
+            return lasso(design.system, l1_reg, self.l2_reg, self._pulse, start)
+        return Ridge(design.system, self._pulse, start).solve(self.l2_reg)

@@ -1,0 +1,77 @@
+"""The leading eigenvectors of the features' covariance, which is written out only when small."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.models.linear.system import System
+from joinfit.errors import LimitError, TrainingError
+
+_DENSE = 600  # features
+_TOLERANCE = 1e-12
+
+
+def spectrum(
+    system: System, unknowns: Ints, count: int, memory_limit: int, pulse: Callable[[], None]
+) -> tuple[Floats, Floats]:
+    """Variances from the greatest down, and an axis in each column, over some of the unknowns.
+
+    An axis has the sign that makes its largest entry positive.
+    """
+    size = len(unknowns)
+    dense = size <= max(_DENSE, 8 * count)
+    # Each loading also becomes a row of the model's weights.
+    needed = size * (32 * size * dense + 200 * count)
+    if needed > memory_limit:
+        raise LimitError(
+            f"{count:,} components of {size:,} features need about {needed / 2**20:,.0f} MB:"
+            " ask for fewer, or raise memory_limit"
+        )
+
+    def multiply(vector: Floats) -> Floats:
+        pulse()
+        whole = np.zeros(len(system.means))
+        whole[unknowns] = vector.ravel()
+        return system.centred_dot(whole)[unknowns] / system.rows
+
+    if dense:
+        means = system.means[unknowns]
+        covariance = system.among(unknowns).toarray() / system.rows - np.outer(means, means)
+        values, axes = linalg.eigh(covariance, subset_by_index=(size - count, size - 1))
+    else:
+        values, axes = _lanczos(multiply, size, count)
+    order = np.argsort(-values, kind="stable")
+    signs = np.sign(axes[abs(axes).argmax(axis=0), np.arange(count)])
+    return values[order].clip(0), (axes * signs)[:, order]
+
+
+def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tuple[Floats, Floats]:
+    """Lanczos may pass over copies of a repeated variance, as levels of equal counts have.
+
+    So the greatest of what is left is found too, until it is no greater than those in hand.
+    """
+    random = np.random.default_rng(0)
+
+    def leading(apply: Callable[[Floats], Floats], count: int) -> tuple[Floats, Floats]:
+        operator = LinearOperator((size, size), apply, dtype=np.float64)
+        try:
+            return eigsh(operator, count, which="LA", v0=random.normal(size=size), tol=_TOLERANCE)
+        except ArpackError:
+            raise TrainingError("the components did not converge: ask for fewer") from None
+
+    values, axes = leading(multiply, count)
+
+    def rest(vector: Floats) -> Floats:
+        """Shifted, as the tolerance is relative and what is left may be 0."""
+        return multiply(vector) - axes @ (values * (axes.T @ vector)) + shift * vector
+
+    shift = 1e-3 * values.max()
+    while True:
+        [value], axis = leading(rest, 1)
+        least = values.argmin()
+        if value - shift <= values[least] + 1e-9 * shift:
+            return values, axes
+        values[least], axes[:, least] = value - shift, axis[:, 0]
