@@ -1,12 +1,13 @@
 """What all models over a join share: options, and the features and split that those choose."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
+from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.read import MAX_LISTED_ROWS
 from joinfit.engine.options import Option, suggestion
 from joinfit.errors import DataError, OptionError
@@ -154,3 +155,26 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
         f"nothing is held out, as the split put {side} row there: there are too few to split"
     )
     return parts, []
+
+
+def counted(
+    job: Job, rows: Parted, trained: Collection[int], held_out: Collection[int]
+) -> dict[str, int]:
+    """A record's counts of rows. Those that were left out get a notice."""
+    if rows.unlabelled:
+        job.notice(f"{rows.unlabelled:,.0f} rows have a NULL label, and are left out")
+    parts = {"rows": rows.counts, "training_rows": trained, "held_out_rows": held_out}
+    counts = {name: round(sum(rows.counts[part] for part in own)) for name, own in parts.items()}
+    return counts | {"null_label_rows": round(rows.unlabelled)}
+
+
+def sampled(job: Job, blocks: Blocks) -> dict[str, int]:
+    """The count to add, with a notice, if a model was fitted to the chunks of a sampled join."""
+    if not blocks.sampled:
+        return {}
+    rows = sum(chunk.rows.size for chunk in blocks.chunks)
+    job.notice(
+        f"the join has {blocks.rows(blocks.parts):,.0f} rows, which is over max_listed_rows:"
+        f" the model is fitted to a uniform sample of {rows:,}"
+    )
+    return {"sampled_rows": rows}
