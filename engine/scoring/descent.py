@@ -1,35 +1,57 @@
 """A forest's scores for normalised rows."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.normalised.relation import Relation
+from joinfit.engine.scoring._descent import MASKED_LEVELS, NODE, descend
 from joinfit.engine.scoring.forest import LEAF, Forest
+
+_VALUES = 1 << 17  # of the joined rows that are put together at a time
 
 
 def scorer(forest: Forest) -> Callable[[Relation], Floats]:
+    nodes = _nodes(forest)
+    roots, first, members = (
+        np.ascontiguousarray(own, np.int32) for own in (forest.roots, forest.first, forest.members)
+    )
+    starts = np.ascontiguousarray(forest.starts, np.int64)
+    values = np.ascontiguousarray(forest.values, float)
+
     def score(rows: Relation) -> Floats:
-        columns = {}
-        for relation, reached in rows.reach():
-            at = slice(None) if reached is None else reached
-            columns |= {slot: relation.numbers[at, i] for i, slot in enumerate(relation.slots)}
-            columns |= {~c: relation.codes[at, i] for i, c in enumerate(relation.categories)}
-        scores = np.tile(forest.base, (rows.size, 1))
-        for root, first in zip(forest.roots, forest.first, strict=True):
-            pending = [(root, np.arange(rows.size))]
-            while pending:
-                node, here = pending.pop()
-                if forest.feature[node] == LEAF:
-                    scores[here, first : first + forest.values.shape[1]] += forest.values[node]
-                    continue
-                x, default = columns[forest.feature[node]][here], forest.default_left[node]
-                if forest.feature[node] < 0:
-                    left = np.isin(x, forest.members_of(node)) != default
-                else:
-                    left = np.where(np.isnan(x), default, x <= forest.threshold[node])
-                pending += [(forest.left[node], here[left]), (forest.right[node], here[~left])]
+        below = list(rows.walk())
+        slots = 1 + max(forest.feature.max(initial=0), *(max(r.slots, default=0) for r in below))
+        categories = max(
+            -forest.feature.min(initial=0), *(max(r.categories, default=0) + 1 for r in below)
+        )
+        step = max(_VALUES // (slots + categories), 1)
+        scores = np.tile(np.asarray(forest.base, float), (rows.size, 1))
+        for start in range(0, rows.size, step):
+            some = np.arange(start, min(start + step, rows.size), dtype=np.int32)
+            numbers = np.zeros((len(some), slots))
+            codes = np.zeros((len(some), categories), np.int32)
+            for relation, reached in rows.reach(some):
+                assert reached is not None
+                numbers[:, relation.slots] = relation.numbers.take(reached, axis=0)
+                codes[:, relation.categories] = relation.codes.take(reached, axis=0)
+            into = scores[start : start + step]
+            descend(nodes, roots, first, starts, members, values, numbers, codes, into)
         return scores
 
     return score
+
+
+def _nodes(forest: Forest) -> NDArray[Any]:
+    nodes = np.zeros(len(forest.feature), NODE)
+    itself = np.arange(len(nodes))
+    nodes["threshold"], nodes["column"] = forest.threshold, forest.feature
+    nodes["default"] = ~forest.default_left
+    nodes["children"] = np.where(forest.feature == LEAF, itself, [forest.left, forest.right]).T
+    owners, high = itself.repeat(np.diff(forest.starts)), forest.members >= MASKED_LEVELS
+    np.bitwise_or.at(nodes["mask"], owners[~high], 1 << forest.members[~high].astype(np.uint64))
+    nodes["mask"][owners[high]] = 0
+    return nodes

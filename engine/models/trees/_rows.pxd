@@ -1,0 +1,36 @@
+from libc.stdint cimport int32_t, uint8_t, uint16_t
+
+from joinfit.engine.models.trees._tree cimport Step, Tree
+
+
+cdef struct Table
+cdef struct Link:
+    const Table* table
+    const int32_t* rows
+
+
+cdef struct Table:
+    Py_ssize_t size, width, link_count
+    Py_ssize_t number  # among the dimensions
+    const uint16_t* by_row  # for histograms
+    const uint16_t* by_column  # for routing
+    const int32_t* offsets  # of each column's bins in a histogram
+    const int32_t* places  # of each feature: its column, or ~ the link that leads to it
+    Link* links
+
+
+cdef class Binned:
+    cdef Table table
+    cdef object held
+
+
+cdef class Rows:
+    cdef Binned binned
+    cdef Py_ssize_t bag
+    cdef int32_t[::1] order, leaves
+    cdef int32_t[:, :, ::1] runs  # by slot and group (in the bag, out of it): start and stop
+    cdef const double[::1] gradients, hessians, classes
+
+    cdef void follow(
+        self, Tree tree, Step step, int group, uint8_t* sides, int32_t* spare
+    ) noexcept nogil

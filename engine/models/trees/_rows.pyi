@@ -1,0 +1,27 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.models.trees._tree import Tree
+from joinfit.engine.normalised.relation import Codes
+
+def bin_numbers(numbers: Floats, edges: Floats, nulls: Codes, out: NDArray[np.uint16]) -> None: ...
+def add_leaves(scores: Floats, leaves: Codes, values: Floats) -> None: ...
+
+class Binned:
+    def __init__(
+        self,
+        by_row: NDArray[np.uint16],
+        by_column: NDArray[np.uint16],
+        offsets: Codes,
+        places: Codes,
+        links: list[tuple[Binned, Codes]],
+        number: int,
+    ) -> None: ...
+
+class Rows:
+    def __init__(self, binned: Binned, order: Codes, leaves: Codes, runs: Codes) -> None: ...
+    def aim(self, gradients: Floats, hessians: Floats | None, classes: Floats | None) -> None: ...
+    def start(self, key: int, fraction: float) -> None: ...
+    def route(self, tree: Tree, sides: NDArray[np.uint8], spare: Codes) -> None: ...
+    def sum_leaves(self, sums: Floats) -> None: ...

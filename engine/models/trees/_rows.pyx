@@ -1,0 +1,170 @@
+"""Binned relations, and the way of a chunk's rows down a growing tree."""
+
+import numpy as np
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+from joinfit.graph.random cimport mix, uniform
+
+
+def bin_numbers(const double[:, ::1] numbers, const double[:, ::1] edges,
+                const int32_t[::1] nulls, uint16_t[:, ::1] out):
+    """Count each number's edges that are below it. They are padded to a power of two."""
+    cdef Py_ssize_t i, j, step, width = numbers.shape[1]
+    cdef int32_t[::1] found = np.empty(width, np.int32)
+    with nogil:
+        for i in range(numbers.shape[0]):
+            for j in range(width):
+                found[j] = 0
+            step = edges.shape[1] // 2
+            while step:  # a row's searches go side by side, so none waits for its last load
+                for j in range(width):
+                    found[j] += step * (edges[j, found[j] + step - 1] < numbers[i, j])
+                step //= 2
+            for j in range(width):
+                out[i, j] = found[j] if numbers[i, j] == numbers[i, j] else nulls[j]
+
+
+cdef class Binned:
+    """A relation with bins in place of its features."""
+
+    def __init__(self, const uint16_t[:, ::1] by_row, const uint16_t[:, ::1] by_column,
+                 const int32_t[::1] offsets, const int32_t[::1] places, list links, int number):
+        cdef const int32_t[::1] rows
+        cdef Binned below
+        self.held = by_row, by_column, offsets, places, links
+        self.table = Table(
+            by_row.shape[0], by_row.shape[1], len(links), number,
+            &by_row[0, 0], &by_column[0, 0], &offsets[0], &places[0],
+            <Link*>PyMem_Malloc(len(links) * sizeof(Link)),
+        )
+        if not self.table.links:
+            raise MemoryError
+        for i, (below, rows) in enumerate(links):
+            self.table.links[i] = Link(&below.table, &rows[0])
+
+    def __dealloc__(self):
+        PyMem_Free(self.table.links)
+
+
+cdef class Rows:
+    """A chunk's rows, ordered so that each open node's are one run."""
+
+    def __init__(self, Binned binned, order, leaves, runs):
+        self.binned, self.order, self.leaves, self.runs = binned, order, leaves, runs
+
+    def aim(self, gradients, hessians, classes):
+        """Say what is summed. With `classes`, a row's gradient is in its class's output only."""
+        self.gradients, self.hessians, self.classes = gradients, hessians, classes
+
+    def start(self, uint64_t key, double fraction):
+        """Draw the bag: the rows that are summed. The others only follow the splits."""
+        cdef int32_t i, bag = 0, size = self.order.shape[0], other = size
+        cdef int32_t* order = &self.order[0]
+        cdef bint drawn
+        cdef uint64_t state = mix(key)
+        with nogil:
+            if fraction == 1:
+                bag = size
+                for i in range(size):
+                    order[i] = i
+            else:
+                for i in range(size):
+                    drawn = uniform(&state) < fraction
+                    order[bag] = order[other - 1] = i
+                    bag += drawn
+                    other -= not drawn
+        self.runs[0, 0, 0], self.runs[0, 0, 1] = 0, bag
+        self.runs[0, 1, 0], self.runs[0, 1, 1] = bag, size
+        self.bag = bag
+
+    def route(self, Tree tree, uint8_t[::1] sides, int32_t[::1] spare):
+        """Take the tree's latest steps. The arrays are scratch space, as long as the chunk."""
+        cdef int i, group
+        with nogil:
+            for i in range(tree.step_count):
+                for group in range(2):
+                    self.follow(tree, tree.steps[i], group, &sides[0], &spare[0])
+
+    def sum_leaves(self, double[:, ::1] sums):
+        """Add the bag's hessians, and then its gradients, to the row of `sums` of each's leaf."""
+        cdef Py_ssize_t i, row, leaf
+        cdef bint unit = self.hessians is None, single = self.classes is None
+        with nogil:
+            for i in range(self.bag):
+                row = i if self.bag == self.order.shape[0] else self.order[i]
+                leaf = self.leaves[row]
+                sums[leaf, 0] += 1 if unit else self.hessians[row]
+                sums[leaf, 1 if single else 1 + <int>self.classes[row]] += self.gradients[row]
+
+    cdef void follow(
+        self, Tree tree, Step step, int group, uint8_t* sides, int32_t* spare
+    ) noexcept nogil:
+        cdef int32_t start = self.runs[step.slot, group, 0], stop = self.runs[step.slot, group, 1]
+        cdef int32_t feature = tree.nodes[step.node].feature
+        cdef int32_t right = tree.nodes[step.node].left + 1
+        cdef int32_t* rows = &self.order[start]
+        cdef int32_t* leaves = &self.leaves[0]
+        cdef Py_ssize_t i, row, side, lefts = 0, count = stop - start
+        if feature < 0:
+            for i in range(count):
+                leaves[rows[i]] = step.node
+            return
+        _decide(&self.binned.table, feature, &tree.goes_left[step.slot, 0], rows, count, sides)
+        if step.slots[0] < 0:
+            for i in range(count):
+                leaves[rows[i]] = right - sides[i]
+            return
+        for i in range(count):  # stable, so rows that share a key stay together
+            row, side = rows[i], sides[i]
+            rows[lefts] = spare[i - lefts] = row
+            lefts += side
+        memcpy(rows + lefts, spare, (count - lefts) * sizeof(int32_t))
+        self.runs[step.slots[0], group, 0], self.runs[step.slots[1], group, 1] = start, stop
+        self.runs[step.slots[0], group, 1] = self.runs[step.slots[1], group, 0] = start + lefts
+
+
+cdef void _decide(const Table* table, int feature, const uint8_t* goes_left,
+                  const int32_t* rows, Py_ssize_t count, uint8_t* sides) noexcept nogil:
+    cdef const uint16_t* bins
+    cdef Py_ssize_t i, key, last = -1
+    cdef uint8_t side = 0
+    cdef Link link
+    if table.places[feature] >= 0:
+        bins = _column(table, feature)
+        for i in range(count):
+            sides[i] = goes_left[bins[rows[i]]]
+        return
+    link = table.links[~table.places[feature]]
+    if link.table.places[feature] >= 0:
+        bins = _column(link.table, feature)
+        for i in range(count):
+            sides[i] = goes_left[bins[link.rows[rows[i]]]]
+        return
+    for i in range(count):
+        key = link.rows[rows[i]]
+        if key != last:
+            last, side = key, goes_left[_bin(link.table, feature, key)]
+        sides[i] = side
+
+
+cdef inline const uint16_t* _column(const Table* table, int feature) noexcept nogil:
+    return table.by_column + table.places[feature] * table.size
+
+
+cdef inline uint16_t _bin(const Table* table, int feature, Py_ssize_t row) noexcept nogil:
+    cdef Link* link
+    while table.places[feature] < 0:
+        link = &table.links[~table.places[feature]]
+        table, row = link.table, link.rows[row]
+    return _column(table, feature)[row]
+
+
+def add_leaves(double[::1] scores, const int32_t[::1] leaves, const double[::1] values):
+    """scores += values[leaves]"""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(scores.shape[0]):
+            scores[i] += values[leaves[i]]

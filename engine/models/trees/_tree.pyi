@@ -1,0 +1,20 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Tree:
+    slots: int
+    small_count: int
+    def __init__(
+        self,
+        offsets: NDArray[np.int32],
+        categorical: NDArray[np.bool_],
+        outputs: int,
+        max_depth: int,
+        min_rows: int,
+        batch: int,
+    ) -> None: ...
+    def start(self, key: int, rows: int) -> None: ...
+    def advance(self) -> bool: ...
+    def finish(self) -> tuple[NDArray[Any], NDArray[np.int64], list[tuple[int, list[int]]]]: ...

@@ -1,0 +1,140 @@
+"""Features as small integers. Here they are numbered from 0: the numbers, then the categories."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.models.trees._rows import Binned, bin_numbers
+from joinfit.engine.models.trees.passes import Passes
+from joinfit.engine.normalised.relation import Chunk, Codes, Relation
+from joinfit.engine.normalised.store import Store
+
+MAX_BINS = 2**16 - 1  # of one feature, beside its last
+MIN_LEVEL_ROWS = 10
+_SAMPLE_ROWS, _SAMPLE_VALUES = 200_000, 20_000_000
+_TRANSPOSED_ROWS = 1024  # at a time, which keeps them in the cache
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A feature's last bin is for NULL if it is a number, and for rare levels if a category."""
+
+    edges: list[Floats]  # of each number: the greatest value in each of its other bins
+    levels: list[Ints]  # of each category: the level in each of its other bins
+    level_bins: list[NDArray[np.uint16]]  # the inverse
+
+    @cached_property
+    def offsets(self) -> Codes:
+        """Of each feature's bins in a histogram, and then their end."""
+        return np.cumsum(
+            [0, *(len(own) + 1 for own in (*self.edges, *self.levels))], dtype=np.int32
+        )
+
+    @cached_property
+    def categorical(self) -> NDArray[np.bool_]:
+        return np.arange(len(self.offsets) - 1) >= len(self.edges)
+
+    def binned(self, relation: Relation, known: dict[Relation, Binned], store: Store) -> Binned:
+        """A relation in bins. Those below it are `known`, and it is numbered to follow them."""
+        by_row = store.zeros((relation.size, len(own := self._features(relation))), np.uint16)
+        if relation.slots:
+            edges = [self.edges[slot - 1] for slot in relation.slots]
+            padded = np.full((len(edges), 1 << max(map(len, edges)).bit_length()), np.inf)
+            for row, each in zip(padded, edges, strict=True):
+                row[: len(each)] = each
+            bin_numbers(relation.numbers, padded, np.array([*map(len, edges)], np.int32), by_row)
+        for i, category in enumerate(relation.categories):
+            by_row[:, len(relation.slots) + i] = self.level_bins[category][relation.codes[:, i]]
+        by_column = store.zeros((len(own), relation.size), np.uint16)
+        for start in range(0, relation.size if own else 0, _TRANSPOSED_ROWS):
+            some = slice(start, start + _TRANSPOSED_ROWS)
+            by_column[:, some] = by_row[some].T
+
+        places = np.zeros(len(self.categorical), np.int32)
+        places[own] = np.arange(len(own))
+        for i, link in enumerate(relation.links):
+            places[[f for below in link.relation.walk() for f in self._features(below)]] = ~i
+        links = [(known[below], rows) for below, rows in relation.links]
+        return Binned(by_row, by_column, self.offsets[own], places, links, len(known))
+
+    def _features(self, relation: Relation) -> list[int]:
+        return [s - 1 for s in relation.slots] + [len(self.edges) + c for c in relation.categories]
+
+
+def choose_bins(passes: Passes, most: int) -> Bins:
+    """Bins that hold about equal numbers of the join's rows."""
+    edges = []
+    for values in _sample(passes):
+        edges.append(_edges(values, most))
+        passes.pulse()
+    levels, level_bins = [], []
+    for category, known in enumerate(passes.blocks.levels):
+        kept = np.arange(len(known)) if len(known) <= most else _common_levels(passes, category)
+        bins = np.full(len(known), len(kept), np.uint16)
+        bins[kept] = np.arange(len(kept))
+        levels.append(kept)
+        level_bins.append(bins)
+    return Bins(edges, levels, level_bins)
+
+
+def _sample(passes: Passes) -> Floats:
+    """A row for each number: its values in some rows of the join."""
+    blocks = passes.blocks
+    width, rows = len(blocks.features.numbers), sum(chunk.rows.size for chunk in blocks.chunks)
+    share = min(_SAMPLE_ROWS, _SAMPLE_VALUES // width) / rows
+    sizes = [min(chunk.rows.size, int(chunk.rows.size * share) + 1) for chunk in blocks.chunks]
+    starts = dict(zip(blocks.chunks, np.cumsum([0, *sizes]).tolist(), strict=False))
+    wanted = dict(zip(blocks.chunks, sizes, strict=True))
+    sample = np.full((width, sum(sizes) + 2), np.nan)
+
+    def draw(chunk: Chunk) -> None:
+        start, size = starts[chunk], wanted[chunk]
+        drawn = np.random.default_rng(start).choice(chunk.rows.size, size, replace=False)
+        for relation, reached in chunk.rows.reach(np.sort(drawn).astype(np.int32)):
+            sample[list(relation.slots), start : start + size] = relation.numbers[reached].T
+
+    def extremes(relation: Relation) -> Floats:
+        found = np.full((2, width), np.nan)
+        for row, extreme in zip(found, (np.fmin, np.fmax), strict=True):
+            row[list(relation.slots)] = extreme.reduce(relation.numbers, initial=np.nan)
+        return found
+
+    passes.map(draw, blocks.chunks)
+    if share < 1:  # a flag that is seldom set must still have a bin
+        found = passes.map(lambda chunk: extremes(chunk.rows), blocks.chunks)
+        every = np.vstack([*found, *map(extremes, blocks.dimensions)])
+        sample[:, -2], sample[:, -1] = np.fmin.reduce(every), np.fmax.reduce(every)
+    return sample[1:]
+
+
+def _edges(sample: Floats, most: int) -> Floats:
+    values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
+    cuts = np.arange(len(values) - 1)
+    if len(values) > most:
+        # A value that fills a bin by itself counts as one bin, which leaves more for the rest.
+        mass = counts.astype(float)
+        for _ in range(20):
+            if mass.max() <= 1.01 * (full := mass.sum() / most):
+                break
+            mass = np.minimum(mass, full)
+        centres = np.cumsum(mass) - mass / 2
+        cuts = np.flatnonzero(np.diff((centres * (most / mass.sum())).astype(int)))
+    below, above = values[cuts], values[cuts + 1]
+    middle = below / 2 + above / 2
+    return np.append(np.where(middle < above, middle, below), np.finfo(float).max)
+
+
+def _common_levels(passes: Passes, category: int) -> Ints:
+    counts = np.zeros(len(passes.blocks.levels[category]), np.int64)
+    for chunk in passes.blocks.chunks:
+        for relation, reached in chunk.rows.reach():
+            if category in relation.categories:
+                codes = relation.codes[:, relation.categories.index(category)]
+                np.add.at(counts, codes if reached is None else codes[reached], 1)
+        passes.blocks.store.release()
+        passes.pulse()
+    common = np.flatnonzero(counts >= MIN_LEVEL_ROWS)
+    return np.sort(common[np.argsort(-counts[common], kind="stable")[:MAX_BINS]])

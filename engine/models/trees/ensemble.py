@@ -1,0 +1,128 @@
+"""The loop that adds trees to an ensemble, and the forest that it leaves."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.job import Job
+from joinfit.engine.models.trees.binning import Bins
+from joinfit.engine.models.trees.grower import Grower, Grown
+from joinfit.engine.models.trees.methods import Method
+from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.scoring.forest import LEAF, Forest
+from joinfit.errors import DataError
+
+
+@dataclass
+class Ensemble:
+    """Trees, and one method's values for their leaves."""
+
+    method: Method
+    trees: list[Grown] = field(default_factory=list)
+    values: list[Floats] = field(default_factory=list)
+    says: list[float] = field(default_factory=list)
+
+    @property
+    def per_round(self) -> int:
+        return len(self.method.base) // self.method.outputs
+
+    @property
+    def first(self) -> int:
+        """The first output of the next tree."""
+        return len(self.trees) % self.per_round
+
+    def take(self, tree: Grown, grower: Grower) -> None:
+        self.values.append(self.method.values(tree.hessians, tree.gradients, grower.leaves))
+        self.trees.append(tree)
+        self.says.append(self.method.say)
+
+    def add_last(self, chunk: Chunk, grower: Grower) -> None:
+        first = (self.first - 1) % self.per_round
+        self.method.add(chunk, first, grower.leaves[chunk], self.values[-1])
+
+    def importances(self, features: int) -> Floats:
+        """Each feature's share of the gain of all splits."""
+        gains = np.zeros(features + 1)
+        for tree, say in zip(self.trees, self.says, strict=True):
+            gains += say * np.bincount(tree.nodes["feature"] + 1, tree.nodes["gain"], len(gains))
+        return gains[1:] / (gains.sum() or 1)  # type: ignore[no-any-return]
+
+    def forest(self, bins: Bins) -> Forest:
+        sizes = [len(tree.nodes) for tree in self.trees]
+        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+        nodes = np.concatenate([tree.nodes for tree in self.trees])
+        split, numbers = nodes["feature"], len(bins.edges)
+        is_number, is_category = (split >= 0) & (split < numbers), split >= numbers
+        left = np.where(split >= 0, nodes["left"] + np.repeat(roots, sizes), 0)
+
+        edges = np.concatenate([[], *(np.append(own, 0) for own in bins.edges)])
+        threshold = np.zeros(len(nodes))
+        threshold[is_number] = edges[bins.offsets[split[is_number]] + nodes["threshold"][is_number]]
+
+        level_sets = sorted(
+            (root + node, chosen)
+            for root, tree in zip(roots.tolist(), self.trees, strict=True)
+            for node, chosen in tree.level_sets
+        )
+        members = [bins.levels[split[node] - numbers][chosen] for node, chosen in level_sets]
+        counts = np.zeros(len(nodes) + 1, np.int64)
+        counts[1:][is_category] = [*map(len, members)]
+        return Forest(
+            base=self.method.base,
+            roots=roots,
+            first=np.arange(len(roots), dtype=np.int32) % self.per_round,
+            feature=np.select([is_number, is_category], [split + 1, ~(split - numbers)], LEAF),
+            threshold=threshold,
+            left=left,
+            right=left + (split >= 0),
+            default_left=nodes["null_left"].astype(bool),
+            starts=np.cumsum(counts),
+            members=np.concatenate([np.empty(0, np.int32), *members], dtype=np.int32),
+            values=np.concatenate(self.values) * (split < 0)[:, None] / (self.method.divisor or 1),
+        )
+
+
+def fit(job: Job, grower: Grower, rounds: int, own: Ensemble, wider: Ensemble | None) -> Floats:
+    """Grow `own`. Gives each round's loss, summed over each chunk.
+
+    A `wider` ensemble gets the same trees, with leaves that are fitted to its own rows and scores.
+    """
+    method = own.method
+    passes, fitted = method.setting.passes, set(method.setting.chunks)
+    chunks, spare = passes.blocks.chunks, grower.spare
+    keys = np.random.default_rng(job.options["seed"]).bit_generator
+
+    def aim(chunk: Chunk) -> None:
+        if chunk in fitted:
+            grower.aim(chunk, method.targets(chunk, own.first, spare[chunk]))
+
+    def wider_sums(chunk: Chunk) -> Floats:
+        assert wider is not None
+        targets = wider.method.targets(chunk, wider.first, spare[chunk])
+        return grower.leaf_sums(chunk, targets, len(own.trees[-1].nodes))
+
+    def update(chunk: Chunk) -> float:
+        own.add_last(chunk, grower)
+        if wider:
+            wider.add_last(chunk, grower)
+        with np.errstate(over="ignore"):
+            loss = 0.0 if own.first else method.loss(chunk)
+        aim(chunk)
+        return loss
+
+    passes.map(aim, chunks)
+    losses: list[list[float]] = []
+    while len(losses) < rounds and not method.done:
+        tree = grower.grow(keys.random_raw() >> 1)
+        own.take(tree, grower)
+        if wider:
+            sums = np.sum(passes.map(wider_sums, chunks), axis=0)
+            wider.take(tree._replace(hessians=sums[:, :1], gradients=sums[:, 1:]), grower)
+        loss = passes.map(update, chunks)
+        if not np.isfinite(loss).all():
+            raise DataError("the label is too large to be squared: scale it down in the query")
+        if not own.first:
+            losses.append(loss)
+            job.advance()
+    return np.array(losses)
