@@ -1,0 +1,1 @@
+"""Sums of higher and grouped monomials over a join, in one round."""

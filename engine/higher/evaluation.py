@@ -1,0 +1,231 @@
+"""Evaluating one join tree. The evaluator reads and matches its rows; they are summed here."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator.accumulator import Share
+from joinfit.engine.evaluator.blocks import NUMBERS, Dense, Ints, Side, missing_position
+from joinfit.engine.evaluator.dependencies import Dependency, find_dependencies
+from joinfit.engine.evaluator.holding import hold
+from joinfit.engine.evaluator.messages import Joined, Message
+from joinfit.engine.evaluator.reading import Setting
+from joinfit.engine.evaluator.root import Root
+from joinfit.engine.evaluator.rows import Decoder, Rows
+from joinfit.engine.higher import placement
+from joinfit.engine.higher.elimination import Branch, eliminate
+from joinfit.engine.higher.listing import Listing, end_to_end, side_by_side
+from joinfit.engine.higher.pieces import OUT, Total
+from joinfit.engine.higher.ring import Ring, invalid_variable
+from joinfit.planner.factorise import Tree
+from joinfit.planner.node import Node
+from joinfit.planner.powers import PowerView
+from joinfit.planner.projection import Projection
+from joinfit.planner.split import CELLS, UNLABELLED, part_of
+from joinfit.planner.views import ONE
+
+NO_LABEL = -1  # the part of the unlabelled rows
+
+_PARTS = np.array([NO_LABEL if cell & UNLABELLED else part_of(cell) for cell in range(CELLS)])
+_ROUND = 1 << 24  # values of the root's rows that are gathered before they are summed
+_GUESSED_WIDTH = 10  # of those rows
+
+
+class Evaluation:
+    """Making one reads all but the root, as the best plan for the root depends on the rest."""
+
+    def __init__(
+        self, tree: Tree, setting: Setting, ring: Ring, shifts: dict[int, float], alone: bool
+    ) -> None:
+        """What a tree finds of its own rows holds for the query only if it is `alone`."""
+        self.tree = tree
+        self.dependencies: list[Dependency] = []
+        self.same_flags: dict[int, int] = {}  # for a flag that is not summed, one that equals it
+        self.unlabelled = 0.0  # without a sample weight; with one they are a part
+        self._ring = ring
+        self._most = min(_ROUND, setting.memory_limit // 64)
+        self._waiting: list[Listing] = []
+        self._lock = threading.Lock()
+
+        decoder = Decoder(setting.levels, shifts)
+        root, *others = (Projection(node, tree.profiles[node]) for node in tree.root.walk())
+        connections = setting.snapshot.max_connections
+        held = {
+            projection: placement.below_root(
+                ring, projection, shifts, setting.execution, connections
+            )
+            for projection in others
+        }
+        self.passes = {projection.node: [each] for projection, each in held.items()}
+        rows = hold(held, decoder, setting)
+        self._messages: dict[Node, Message] = {}
+        for node in (projection.node for projection in reversed(others)):
+            self.same_flags |= _same_flags(node, rows[node]) if alone else {}
+            message = self._messages[node] = Message(node, rows.pop(node), self._below(node))
+            if alone and not ring.groups:
+                self.dependencies += find_dependencies(message.joined_sides, self.dependencies)
+        self._skipped = {dependency.determined for dependency in self.dependencies}
+
+        self._branches: dict[Node, Branch] = {}
+        for projection in reversed(others):
+            self._branches[projection.node] = self._branch(projection)
+        self._own = placement.own_features(root)
+        place = partial(placement.for_root, ring, self._children(tree.root), self._columns())
+        self._root = Root(root, self._below(tree.root), self._skipped, decoder, setting, place)
+        self.passes[tree.root] = self._root.passes
+        size = min(root.profile.rows, self._most / _GUESSED_WIDTH)
+        self._kept = self._choose(tree.root, *self._own, size, tree.root.cells)
+
+    @property
+    def statements(self) -> int:
+        """How many are left to run."""
+        return sum(len(each.statements) for each in self._root.passes)
+
+    @property
+    def expected(self) -> float:
+        """How many sums it will give."""
+        root = self.tree.root
+        fans = [message.counts.mean() for message in self._below(root).values() if message.size]
+        rows = self.tree.profiles[root].rows * float(np.prod(np.maximum(fans, 1)))
+        return self._ring.expected(*placement.together(*self._own, self._children(root)), 1, rows)
+
+    def described(self) -> Iterator[str]:
+        yield f"up to degree {self._ring.degree}: about {self.expected:,.0f} sums for each part"
+        if listed := [b.node.name for b in self._children(self.tree.root) if b not in self._kept]:
+            yield f"looked up for each of the root's rows: {', '.join(listed)}"
+        if self._kept:
+            yield f"multiplied in after grouping: {', '.join(b.node.name for b in self._kept)}"
+
+    def run(self, total: Total, advance: Callable[[], None]) -> None:
+        self._root.run(partial(self._add_root, total), advance)
+        self._flush(total, self._waiting)
+
+    def _below(self, node: Node) -> dict[Node, Message]:
+        return {child: self._messages[child] for child in node.children}
+
+    def _children(self, node: Node) -> list[Branch]:
+        return [self._branches[child] for child in node.children]
+
+    def _view(self, node: Node) -> PowerView | None:
+        """That which PostgreSQL computes of a node, if its rows are not read."""
+        views = (sql.view for sql in self.passes[node][0].views)
+        return next((view for view in views if isinstance(view, PowerView)), None)
+
+    def _columns(self) -> dict[str, dict[int, int]]:
+        """Where each variable is, in the blocks that PostgreSQL may look up."""
+        listed = (
+            self._messages[b.node]
+            for b in self._children(self.tree.root)
+            if isinstance(b.content, Listing)
+        )
+        return {
+            block.name: {
+                v: i for i, v in enumerate(block.positions.tolist()) if v not in self.same_flags
+            }
+            for message in listed
+            for side in message.sides
+            for block in side.blocks
+            if block.space == NUMBERS
+        }
+
+    def _branch(self, projection: Projection) -> Branch:
+        node = projection.node
+        message = self._messages[node]
+        if message.functional:
+            return Branch(node, message.size, self._listed(message.sides, message.size))
+        joined, total = message.joined, Total(self._ring)
+        kept = self._choose(
+            node, *placement.own_features(projection), joined.rows.size, message.size
+        )
+        eliminate(self._ring, self._listing(node, joined, message.entry_of_row, kept), kept, total)
+        return Branch(node, message.size, total.table())
+
+    def _choose(
+        self, node: Node, own: list[int], levels: Mapping[int, float], rows: float, entries: float
+    ) -> list[Branch]:
+        """The children that a node's rows are grouped by, in the order to multiply them in."""
+        branches = self._children(node)
+        if (view := self._view(node)) is None:
+            return placement.kept_by_client(self._ring, node, own, levels, rows, entries, branches)
+        looked_up = {
+            b for b, port in zip(branches, view.ports, strict=False) if port not in view.keyed
+        }
+        return placement.in_order([branch for branch in branches if branch not in looked_up])
+
+    def _listed(self, sides: Sequence[Side], size: int, summed: Sequence[int] = ()) -> Listing:
+        return Listing.of(sides, size, self._skipped, {*self.same_flags, *summed})
+
+    def _listing(
+        self,
+        node: Node,
+        joined: Joined,
+        out: Ints,
+        kept: Sequence[Branch],
+        more: Sequence[Side] = (),
+    ) -> Listing:
+        """`more` are the categories of the children that PostgreSQL looked up."""
+        rows, view = joined.rows, self._view(node)
+        summed = () if view is None else tuple(view.columns)
+        listings = [self._listed([rows.own, *more, _invalid(rows)], rows.size, summed)]
+        for child, entries in joined.entries.items():
+            branch = self._branches[child]
+            if branch not in kept and isinstance(branch.content, Listing):
+                listings.append(branch.content.take(entries))
+        listing = side_by_side(listings)
+        keys = {branch.node: joined.entries[branch.node] for branch in reversed(kept)}
+        listing = replace(listing, keys={**keys, OUT: out, **listing.keys})
+        if view is None:
+            return replace(listing, weights=rows.count)
+        return replace(listing, sums=(self._ring.powers(summed), rows.products[ONE.name, ONE.name]))
+
+    def _add_root(self, total: Total, joined: Joined, share: Share | None) -> None:
+        """Any thread may call this."""
+        parts = np.zeros(joined.rows.size, np.int64)
+        unlabelled = 0.0
+        if joined.cell is not None:
+            parts = _PARTS.take(joined.cell)
+            if self._ring.features.weight is None and (left := parts == NO_LABEL).any():
+                unlabelled = float(joined.counts[left].sum())
+                joined, parts = joined.take(np.flatnonzero(~left)), parts[~left]
+        more = [] if share is None else share.sides[1:]
+        if joined.origin is not None:
+            more = [side.through(joined.origin) for side in more]
+        listing = self._listing(self.tree.root, joined, parts, self._kept, more)
+        with self._lock:
+            self.unlabelled += unlabelled
+            self._waiting.append(listing)
+            if sum(each.values for each in self._waiting) < self._most:
+                return
+            full, self._waiting = self._waiting, []
+        self._flush(total, full)
+
+    def _flush(self, total: Total, listings: list[Listing]) -> None:
+        if listings:
+            rows = end_to_end(listings)
+            listings.clear()
+            eliminate(self._ring, rows, self._kept, total)
+
+
+def _invalid(rows: Rows) -> Side:
+    variables = np.array([invalid_variable(slot) for slot in rows.invalid])
+    if not len(variables):
+        return Side([], rows.size)
+    flags = np.column_stack(list(rows.invalid.values())).astype(float)
+    return Side([Dense("invalid", NUMBERS, variables, flags)], rows.size)
+
+
+def _same_flags(node: Node, rows: Rows) -> dict[int, int]:
+    """Numbers are often NULL together, as all are on the padded side of an outer join."""
+    flags = {missing_position(slot) for slot in node.numbers if slot != node.weight}
+    firsts: dict[bytes, int] = {}
+    same = {
+        variable: firsts.setdefault(np.packbits(block.data[:, i] != 0).tobytes(), variable)
+        for block in rows.own.blocks
+        if isinstance(block, Dense)
+        for i, variable in enumerate(block.positions.tolist())
+        if variable in flags
+    }
+    return {variable: first for variable, first in same.items() if variable != first}

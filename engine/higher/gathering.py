@@ -1,0 +1,153 @@
+"""The sums of a query's trees, with their levels put in order and their tallies read off."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
+from joinfit.engine.evaluator.levels import Levels
+from joinfit.engine.higher.basis import Codes, code_of
+from joinfit.engine.higher.elimination import Table
+from joinfit.engine.higher.evaluation import NO_LABEL, Evaluation
+from joinfit.engine.higher.pieces import OUT, Piece
+from joinfit.engine.higher.ring import Ring, invalid_variable
+from joinfit.engine.higher.spread import Spread, too_great
+from joinfit.planner.features import Features, bad_weight, not_finite
+
+
+@dataclass(frozen=True)
+class Sums:
+    """For each subset of the categories, a piece: by part, by group and by their levels.
+
+    A number is held less its shift, and as 0 where it is NULL. With a sample weight the sums are
+    weighted, and scaled so that the mean weight is 1.
+    """
+
+    features: Features
+    degree: int  # of the request
+    shifts: Floats
+    flags: Ints  # by slot: the variable that is 1 where it is NULL, or 0 if none is summed
+    levels: list[list[str | None]]  # of each category and group, in order
+    table: Table
+    # For a category that is in no subset: another that is, and its level for each of that one's.
+    determined: dict[int, tuple[int, Ints]]
+    tallies: Floats  # the true count of rows, beside each row of the piece with no category
+    unlabelled: float
+    check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
+
+    @cached_property
+    def counts(self) -> dict[int, float]:
+        """The rows of each part, whatever their weights."""
+        if not self.table:
+            return {}
+        totals = np.bincount(self.table[()].keys[OUT], self.tallies)
+        return {part: float(totals[part]) for part in np.flatnonzero(totals).tolist()}
+
+    def count(self, parts: Collection[int]) -> float:
+        return sum(self.counts[part] for part in parts)
+
+    @cached_property
+    def value_codes(self) -> Codes:
+        return code_of([value_position(slot) for slot in range(len(self.shifts))])
+
+    def marginals(self, piece: Piece) -> tuple[Floats, Floats, Floats]:
+        """For each row of a piece and each slot: the weight that is not NULL, sum and squares."""
+        missing = piece.columns(code_of(self.flags)) * (self.flags != 0)
+        values = self.value_codes
+        return piece.values[:, :1] - missing, piece.columns(values), piece.columns(values + values)
+
+    def spread(self, parts: Collection[int]) -> Spread:
+        rows, (present, sums, squares) = 1.0, np.zeros((3, len(self.shifts)))
+        if parts:
+            piece = self.table[()].within(parts)
+            rows = float(piece.values[:, 0].sum())
+            present, sums, squares = (each.sum(axis=0) for each in self.marginals(piece))
+        return Spread.of(rows, self.shifts, present, sums, squares)
+
+
+def gather(
+    ring: Ring,
+    table: Table,
+    evaluations: Sequence[Evaluation],
+    shifts: Mapping[int, float],
+    levels: Sequence[Levels],
+) -> Sums:
+    features, slots = ring.features, range(len(ring.features.numbers))
+    unlabelled = sum(evaluation.unlabelled for evaluation in evaluations)
+    if table and (left := table[()].keys[OUT] == NO_LABEL).any():
+        unlabelled += _tallies(table[()], features)[left].sum()
+        table = {s: p.take(np.flatnonzero(p.keys[OUT] != NO_LABEL)) for s, p in table.items()}
+        table = {} if left.all() else table
+    tallies, summed = np.empty(0), set()
+    if table:
+        _check_values(table[()], features)
+        tallies, summed = _tallies(table[()], features), set(table[()].basis.variables)
+    if table and features.weight is not None:
+        scale = tallies.sum() / table[()].values[:, 0].sum()
+        table = {s: replace(piece, values=piece.values * scale) for s, piece in table.items()}
+
+    images = _images(evaluations[0], levels)
+    codes, places = [], []
+    for c, each in enumerate(levels):
+        used = np.zeros(each.count, np.bool_)
+        if table:
+            source, image = images.get(c, (c, np.arange(each.count)))
+            used[image.take(table[() if c in ring.groups else (source,)].keys[source])] = True
+        ordered = each.ordered()
+        codes.append(ordered[used[ordered]])
+        places.append(np.full(each.count, -1))
+        places[c][codes[c]] = np.arange(len(codes[c]))
+    for piece in table.values():
+        piece.keys.update(
+            {c: places[c].take(k) for c, k in piece.keys.items() if isinstance(c, int)}
+        )
+
+    same = evaluations[0].same_flags
+    flags = [same.get(flag, flag) for flag in map(missing_position, slots)]
+    return Sums(
+        features,
+        ring.degree // 2,
+        np.array([shifts.get(slot, 0.0) for slot in slots]),
+        np.array([flag * (flag in summed) for flag in flags]),
+        [each.labels(own) for each, own in zip(levels, codes, strict=True)],
+        table,
+        {c: (by, places[c][image[codes[by]]]) for c, (by, image) in images.items()},
+        tallies,
+        float(unlabelled),
+        ring.check,
+    )
+
+
+def _tallies(piece: Piece, features: Features) -> Floats:
+    """A weighted sum of the weights' reciprocals counts rows. An unusable weight is 1."""
+    if features.weight is None:
+        return piece.values[:, 0]
+    slot = len(features.numbers)
+    return (
+        piece.columns(code_of([value_position(slot), missing_position(slot)])).sum(axis=1).round()
+    )
+
+
+def _check_values(piece: Piece, features: Features) -> None:
+    slots = range(len(features.numbers))
+    if features.weight and piece.columns(code_of([missing_position(len(slots))])).any():
+        raise bad_weight(features.weight)
+    if (invalid := piece.columns(code_of(list(map(invalid_variable, slots)))).any(axis=0)).any():
+        raise not_finite(features.numbers[invalid.argmax()])
+    if not np.isfinite(piece.values).all():
+        sizes = piece.columns(code_of(list(map(value_position, slots))) * np.uint64(2))
+        raise too_great(features.numbers[np.nan_to_num(sizes, nan=np.inf).max(axis=0).argmax()])
+
+
+def _images(evaluation: Evaluation, levels: Sequence[Levels]) -> dict[int, tuple[int, Ints]]:
+    """For each determined category: the head of its chain, and its code for each of the head's."""
+    images: dict[int, tuple[int, Ints]] = {}
+    for dependency in reversed(evaluation.dependencies):
+        cause = dependency.determinant
+        image = np.zeros(levels[cause].count, np.int64)
+        image[dependency.levels[0]] = dependency.levels[1]
+        head, first = images.get(cause, (cause, np.arange(len(image))))
+        images[dependency.determined] = head, image.take(first)
+    return images

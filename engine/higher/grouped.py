@@ -1,0 +1,177 @@
+"""The second moments of each group of a join's rows, all from the same passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, eye_array
+
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
+from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.evaluator.sigma import Sigma
+from joinfit.engine.higher import sums as higher
+from joinfit.engine.higher._kernels import sort_by
+from joinfit.engine.higher.basis import code_of
+from joinfit.engine.higher.gathering import Sums
+from joinfit.engine.higher.pieces import OUT, Cells, Piece
+from joinfit.engine.job import Job
+from joinfit.planner.split import HELD_OUT
+
+_PARTS = HELD_OUT + 1
+_REQUEST = higher.Request(1)
+
+
+def grouped_sums(job: Job, choose: Choice) -> tuple["Grouped", str]:
+    sums, plan = higher.sums(job, choose, _REQUEST)
+    return Grouped(sums), plan
+
+
+def explain(job: Job, choose: Choice) -> str:
+    return higher.estimate(job, choose, _REQUEST).plan
+
+
+class Grouped:
+    """The groups in the order of their levels. Each one's moments are made when it is asked for."""
+
+    def __init__(self, sums: Sums) -> None:
+        self.features, self.counts, self.unlabelled = sums.features, sums.counts, sums.unlabelled
+        self._sums = sums
+        self._categories = range(len(sums.features.categories))
+        self._columns = range(len(self._categories), len(sums.levels))
+        self.group_levels = [sums.levels[column] for column in self._columns]
+        # Of h, as `Moments` lays it out. A flag that was not summed is 0 throughout.
+        self._codes = np.zeros(1 + 2 * len(sums.shifts), np.uint64)
+        self._codes[VALUES], self._codes[MISSING] = sums.value_codes, code_of(sums.flags)
+        self._held = np.append(True, self._codes[1:] != 0)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __iter__(self) -> Iterator[tuple[tuple[str | None, ...], Moments]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, group: int) -> tuple[tuple[str | None, ...], Moments]:
+        piece, whole = self._sums.table[()], self._whole
+        own = [cells.rows[starts[group] : starts[group + 1], 1] for cells, starts in self._levels]
+        size, parts, counts = sum(map(len, own)), {}, {}
+        places = [(p, row) for p in range(_PARTS) for row in whole.of(group, p)[0].tolist()]
+        rows = [row for _, row in places]
+        scale = (
+            self._sums.tallies[rows].sum() / piece.values[rows, 0].sum()
+        )  # to a mean weight of 1
+        for part, row in places:
+            levels, sums = self._cross.of(group, part)
+            cross = np.zeros((size, len(self._codes)))
+            cross[levels] = sums * scale
+            first, second, both = self._half.of(group, part)
+            half = csr_array((both * scale, (first, second)), shape=(size, size))
+            parts[part] = Sigma(self._numbers(piece.values[row] * scale), csr_array(cross), half)
+            counts[part] = float(self._sums.tallies[row])
+        known = self._sums.levels
+        levels = [[known[c][place] for place in own[c].tolist()] for c in self._categories]
+        names = tuple(map(list.__getitem__, self.group_levels, self.cells[group].tolist()))
+        return names, self._moments(levels, parts, counts)
+
+    @property
+    def cells(self) -> Ints:
+        """For each group, its places among `group_levels`."""
+        return self._groups.rows if self.counts else np.empty((0, len(self._columns)), np.int64)
+
+    @cached_property
+    def pooled(self) -> Moments:
+        """Of all the groups together, in the numbers alone."""
+        piece, head = self._sums.table[()].by([OUT]), len(self._codes)
+        parts = {
+            part: Sigma(self._numbers(values), csr_array((0, head)), csr_array((0, 0)))
+            for part, values in zip(piece.keys[OUT].tolist(), piece.values, strict=True)
+        }
+        moments = self._moments([], parts, self.counts)
+        return replace(moments, features=replace(moments.features, categories=()))
+
+    def _moments(
+        self, levels: list[list[str | None]], parts: dict[int, Sigma], counts: dict[int, float]
+    ) -> Moments:
+        identity = csr_array(eye_array(sum(map(len, levels)), format="csr"))
+        features = replace(self.features, groups=())
+        return Moments(features, self._sums.shifts, levels, parts, counts, 0, identity, 0)
+
+    def _numbers(self, values: Floats) -> Floats:
+        return np.where(self._products >= 0, values.take(self._products), 0)
+
+    @cached_property
+    def _products(self) -> Ints:
+        """Where each entry of h hᵀ is among the monomials, or -1."""
+        places = self._sums.table[()].basis.find(self._codes[:, None] + self._codes)
+        return np.where(self._held[:, None] & self._held, places, -1)
+
+    @cached_property
+    def _groups(self) -> Cells:
+        return Cells([self._sums.table[()].keys[column] for column in self._columns])
+
+    def _group(self, piece: Piece) -> Ints:
+        return self._groups.find([piece.keys[column] for column in self._columns])
+
+    @cached_property
+    def _levels(self) -> list[tuple[Cells, Ints]]:
+        """For each category: its pairs of group and level, and where each group's start."""
+        pieces = (self._sums.table[c,] for c in self._categories)
+        pairs = [Cells([self._group(piece), piece.keys[c]]) for c, piece in enumerate(pieces)]
+        return [(own, np.searchsorted(own.rows[:, 0], np.arange(len(self) + 1))) for own in pairs]
+
+    def _places(self, piece: Piece, category: int) -> Ints:
+        """Of each row's level, among all the levels of its group."""
+        group, (cells, starts) = self._group(piece), self._levels[category]
+        before = sum(np.diff(own).take(group) for _, own in self._levels[:category])
+        return cells.find([group, piece.keys[category]]) - starts.take(group) + before
+
+    def _runs(self, listed: Sequence[tuple[Piece, tuple[Ints | Floats, ...]]]) -> "_Runs":
+        runs = [self._group(piece) * _PARTS + piece.keys[OUT] for piece, _ in listed]
+        return _Runs(runs, [columns for _, columns in listed], len(self))
+
+    @cached_property
+    def _whole(self) -> "_Runs":
+        piece = self._sums.table[()]
+        return self._runs([(piece, (np.arange(piece.size),))])
+
+    @cached_property
+    def _cross(self) -> "_Runs":
+        listed = [(self._none, (np.empty(0, np.int64), np.empty((0, len(self._codes)))))]
+        for c in self._categories:
+            piece = self._sums.table[c,]
+            listed.append(
+                (piece, (self._places(piece, c), piece.columns(self._codes) * self._held))
+            )
+        return self._runs(listed)
+
+    @cached_property
+    def _half(self) -> "_Runs":
+        listed = [(self._none, (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)))]
+        for size in (1, 2):
+            for subset in combinations(self._categories, size):
+                piece = self._sums.table[subset]
+                first, second = self._places(piece, subset[0]), self._places(piece, subset[-1])
+                listed.append((piece, (first, second, piece.values[:, 0] * size / 2)))
+        return self._runs(listed)
+
+    @property
+    def _none(self) -> Piece:
+        return self._sums.table[()].take(np.empty(0, np.int64))
+
+
+class _Runs:
+    """Columns whose rows are sorted by group and part."""
+
+    def __init__(
+        self, runs: list[Ints], columns: list[tuple[Ints | Floats, ...]], groups: int
+    ) -> None:
+        order, self._starts = sort_by(np.concatenate(runs), groups * _PARTS)
+        self._columns = [np.concatenate(own)[order] for own in zip(*columns, strict=True)]
+
+    def of(self, group: int, part: int) -> list[NDArray[Any]]:
+        start, stop = self._starts[group * _PARTS + part :][:2]
+        return [column[start:stop] for column in self._columns]

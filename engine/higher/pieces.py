@@ -1,0 +1,141 @@
+"""Tables of sums. Categories are never expanded: they are keys, with a piece for each subset."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from joinfit.engine.evaluator._kernels import scatter_rows
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.evaluator.keys import KeyIndex
+from joinfit.engine.higher.basis import Basis, Codes
+from joinfit.engine.higher.ring import Ring, Subset
+from joinfit.planner.node import Node
+from joinfit.sql.packing import Values
+
+# A category or group by its number, a child whose entries are yet to be multiplied in, or OUT.
+Key = int | Node | Literal["out"]
+OUT: Key = "out"  # the entry of a node's own message; at the root, the part
+
+
+class Grouping:
+    """Some rows, numbered by their distinct keys."""
+
+    def __init__(self, keys: Mapping[Key, Ints], rows: int) -> None:
+        index = KeyIndex(list(map(Values, keys.values())), rows)
+        self.numbers, self.count = index.numbers, index.count
+        self._keys = keys
+
+    @cached_property
+    def keys(self) -> dict[Key, Ints]:
+        """Of each group."""
+        example = np.empty(self.count, np.int64)
+        example[self.numbers] = np.arange(len(self.numbers))
+        return {name: column.take(example) for name, column in self._keys.items()}
+
+
+class Cells:
+    """The distinct rows of some columns, in order."""
+
+    def __init__(self, columns: Sequence[Ints]) -> None:
+        self._index = KeyIndex(list(map(Values, columns)), len(columns[0]))
+        rows = np.empty((self._index.count, len(columns)), np.int64)
+        rows[self._index.numbers] = np.column_stack(columns)
+        order = np.lexsort(rows.T[::-1])
+        self.rows: Ints = rows[order]
+        self._places = np.argsort(order)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def find(self, columns: Sequence[Ints]) -> Ints:
+        """The places of some rows, all of which are here."""
+        return self._places.take(self._index.find(list(map(Values, columns)), len(columns[0])))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """For each of some keys, the sums of the first monomials of a basis."""
+
+    keys: dict[Key, Ints]
+    basis: Basis
+    values: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Ints) -> "Piece":
+        keys = {name: column.take(rows) for name, column in self.keys.items()}
+        return Piece(keys, self.basis, self.values.take(rows, axis=0))
+
+    def by(self, names: Iterable[Key], width: int | None = None) -> "Piece":
+        """Added up by some of its keys, and cut to `width` monomials."""
+        groups = Grouping({name: self.keys[name] for name in names}, self.size)
+        values = np.zeros((groups.count, width or self.values.shape[1]))
+        scatter_rows(values, groups.numbers, None, self.values, None)
+        return Piece(groups.keys, self.basis, values)
+
+    def within(self, parts: Collection[int]) -> "Piece":
+        """Added up over some parts."""
+        own = self.take(np.flatnonzero(np.isin(self.keys[OUT], list(parts))))
+        return own.by(name for name in self.keys if name != OUT)
+
+    def columns(self, codes: Codes) -> Floats:
+        """The sums of some monomials, after an axis for the rows. One that it lacks is 0."""
+        places = self.basis.find(codes)
+        held = (places >= 0) & (places < self.values.shape[1])
+        found = self.values.take(places * held, axis=1)
+        found[:, ~held] = 0
+        return found
+
+
+def merged(pieces: Sequence[Piece]) -> Piece:
+    """The sum of pieces that have one basis."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    keys = {name: np.concatenate([piece.keys[name] for piece in pieces]) for name in first.keys}
+    groups = Grouping(keys, sum(piece.size for piece in pieces))
+    values, start = np.zeros((groups.count, first.values.shape[1])), 0
+    for piece in pieces:
+        scatter_rows(values, groups.numbers[start : start + piece.size], None, piece.values, None)
+        start += piece.size
+    return Piece(groups.keys, first.basis, values)
+
+
+class Total:
+    """A sum of tables, whose bases may differ. Any thread may add to it."""
+
+    def __init__(self, ring: Ring) -> None:
+        self._ring = ring
+        self._pieces: dict[tuple[Subset, Basis], list[Piece]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def add(self, table: Mapping[Subset, Piece]) -> None:
+        with self._lock:
+            for subset, piece in table.items():
+                own = self._pieces[subset, piece.basis]
+                own.append(piece)
+                if sum(each.size for each in own[1:]) >= own[0].size:
+                    own[:] = [merged(own)]
+            self._ring.check(sum(own[0].values.size for own in self._pieces.values()))
+
+    def table(self) -> dict[Subset, Piece]:
+        """The sum, in one basis."""
+        bases = {basis for _, basis in self._pieces}
+        variables = {variable for basis in bases for variable in basis.variables}
+        basis = bases.pop() if len(bases) == 1 else self._ring.powers(tuple(sorted(variables)))
+        table = defaultdict(list)
+        for (subset, own), pieces in self._pieces.items():
+            piece = merged(pieces)
+            if own is not basis:
+                codes = basis.codes[: basis.ends[self._ring.degree - len(subset)]]
+                self._ring.check(piece.size * len(codes))
+                piece = replace(piece, basis=basis, values=piece.columns(codes))
+            table[subset].append(piece)
+        return {subset: merged(pieces) for subset, pieces in table.items()}

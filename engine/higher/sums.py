@@ -1,0 +1,118 @@
+"""The sums of higher and grouped monomials over a query's rows, from one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import value_position
+from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels
+from joinfit.engine.evaluator.reading import Setting
+from joinfit.engine.higher.evaluation import Evaluation
+from joinfit.engine.higher.gathering import Sums, gather
+from joinfit.engine.higher.pieces import Total
+from joinfit.engine.higher.ring import Request, Ring
+from joinfit.engine.job import Job
+from joinfit.planner.explain import explain_tree, of_branches
+from joinfit.planner.factorise import Tree
+from joinfit.planner.node import BYTES_PER_VALUE
+
+__all__ = ["Request", "Size", "Sums", "estimate", "sums"]
+
+_LOST_DIGITS = 5  # more than these, and the sums are taken again about the means
+
+
+@dataclass(frozen=True)
+class Size:
+    entries: float  # the sums that are expected
+    table_values: float  # in the relations, for comparison
+    plan: str
+
+
+def sums(job: Job, choose: Choice, request: Request) -> tuple[Sums, str]:
+    """The sums that a request asks for, and the plan that gave them."""
+    means: dict[int, float] = {}
+
+    def work(trees: list[Tree], setting: Setting) -> tuple[Sums, str]:
+        ring, shifts = _ring(job, request, setting), _shifts(trees, means)
+        for tree in trees:
+            _check_size(ring, tree)
+        total, evaluations = Total(ring), []
+        for evaluation in _begun(job, trees, setting, ring, shifts):
+            with job.stage("aggregate", evaluation.statements):
+                evaluation.run(total, job.advance)
+            evaluations.append(evaluation)
+        found = gather(ring, total.table(), evaluations, shifts, setting.levels)
+        return found, _explained(evaluations, ring)
+
+    (found, plan), attempt = planned(job, choose, work, _boldest(job))
+    spread = found.spread(found.counts)
+    if request.degree * spread.lost_digits > _LOST_DIGITS:
+        means.update(enumerate(spread.means.tolist()))
+        (found, plan), _ = planned(job, choose, work, attempt)
+    return found, plan
+
+
+def estimate(job: Job, choose: Choice, request: Request) -> Size:
+    """How large the sums would be, and their plan. This reads all but the root of each tree."""
+
+    def work(trees: list[Tree], setting: Setting) -> Size:
+        ring = _ring(job, request, setting)
+        evaluations = list(_begun(job, trees, setting, ring, _shifts(trees, {})))
+        values = sum(node.bytes for tree in trees for node in tree.root.walk()) / BYTES_PER_VALUE
+        return Size(
+            sum(each.expected for each in evaluations), values, _explained(evaluations, ring)
+        )
+
+    return planned(job, choose, work, _boldest(job))[0]
+
+
+def _boldest(job: Job) -> Attempt:
+    return Attempt(job.options["execution"], grouping=True)
+
+
+def _ring(job: Job, request: Request, setting: Setting) -> Ring:
+    return Ring(request, setting.features, job.memory_limit, partial(job.advance, 0))
+
+
+def _shifts(trees: Sequence[Tree], given: dict[int, float]) -> dict[int, float]:
+    """The branches of a union share them, as a change of shifts would lose many digits."""
+    profiles = [profile for tree in reversed(trees) for profile in tree.profiles.values()]
+    centres = {slot: centre for profile in profiles for slot, centre in profile.centres.items()}
+    weights = {n.weight: 0.0 for tree in trees for n in tree.root.walk() if n.weight is not None}
+    return centres | given | weights
+
+
+def _begun(
+    job: Job, trees: list[Tree], setting: Setting, ring: Ring, shifts: dict[int, float]
+) -> Iterator[Evaluation]:
+    """One at a time, as each may add to the shifts when it runs."""
+    for tree in trees:
+        with job.stage("read dimensions"):
+            evaluation = Evaluation(tree, setting, ring, shifts, alone=len(trees) == 1)
+        yield evaluation
+
+
+def _check_size(ring: Ring, tree: Tree) -> None:
+    """Refuse at once what the samples show to be past the limit. Running into it stops it too."""
+    variables = [value_position(slot) for node in tree.root.walk() for slot in node.numbers]
+    levels = root_levels(tree)
+    # Some categories have no fewer combinations than the largest of them has levels.
+    widths, groups = ring.widths(variables), [levels.get(group, 1) for group in ring.groups]
+    ring.check(
+        sum(
+            np.max([1, *groups, *(levels[c] for c in subset)]) * widths[ring.degree - len(subset)]
+            for subset in ring.subsets(levels)
+        )
+    )
+
+
+def _explained(evaluations: Sequence[Evaluation], ring: Ring) -> str:
+    names = [feature.name for feature in ring.features.coded]
+    texts = []
+    for each in evaluations:
+        implied = [(names[d.determinant], names[d.determined]) for d in each.dependencies]
+        tree = explain_tree(each.tree, ring.features, each.passes, implied)
+        texts.append(f"{tree}\n\nMonomials\n" + "\n".join(f"  {line}" for line in each.described()))
+    return of_branches(texts)

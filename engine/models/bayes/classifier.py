@@ -1,0 +1,170 @@
+"""The `naive_bayes` model type."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.higher import sums as higher
+from joinfit.engine.higher.spread import Spread
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
+from joinfit.engine.models.bayes import tallies
+from joinfit.engine.models.bayes.tallies import Tallies
+from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
+from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.normalised import read
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record, Weight
+from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.scoring.metrics import measure
+from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
+from joinfit.engine.scoring.predictor import Level, Predictor
+from joinfit.errors import OptionError
+from joinfit.planner.features import Features
+
+_REQUEST = higher.Request(1, interactions=False)
+_NEVER = -1e100  # the log of a prior of 0. Infinity would leave the softmax undefined.
+_NO_METRICS = (
+    "there are no metrics, as they need rows and execution is 'database': use evaluate, or train"
+    " with execution 'auto'"
+)
+
+
+class NaiveBayes(TableModel):
+    """Within a class, each number is Gaussian, each category multinomial, and all independent."""
+
+    OPTIONS = (
+        *(o for o in table.TABLE_OPTIONS if o.name not in ("l2_reg", "fit_intercept")),
+        *table.ITERATIVE_OPTIONS,
+        *CLASS_OPTIONS,
+        Option("alpha", "float", 1.0, above=0),
+        Option("var_smoothing", "float", 1e-9, at_least=1e-14),
+    )
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        return (_from_sums if job.options["execution"] == "database" else _from_rows)(job)
+
+    @classmethod
+    def explain(cls, job: Job) -> str:
+        if job.options["execution"] == "database":
+            return higher.estimate(job, table.choice(job, "class"), _REQUEST).plan
+        return read.explain(job, table.choice(job, "class"))
+
+
+def _from_sums(job: Job) -> Record:
+    sums, plan = higher.sums(job, table.choice(job, "class"), _REQUEST)
+    with job.stage("solve"):
+        training, held_out = table.training_parts(job, sums)
+        training = training + held_out * job.options["refit"]
+        *levels, names = sums.levels
+        classes = choose_classes(job, sums.features.numbers[0], list(map(str, names)))
+        counted = tallies.of_sums(sums, training)
+        fit = _Fit(job, sums.features, levels, classes, counted, sums.count(training))
+    job.notice(_NO_METRICS)
+    return replace(fit.record(job, sums, training, held_out), plan=plan)
+
+
+def _from_rows(job: Job) -> Record:
+    """One read serves the sums and the metrics."""
+    with read.blocks(job, table.choice(job, "class")) as blocks, job.stage("solve"):
+        training, held_out = table.training_parts(job, blocks)
+        classes = choose_classes(job, blocks.features.numbers[0], blocks.classes)
+        fit_of = partial(_Fit, job, blocks.features, blocks.levels, classes)
+        pulse = partial(job.advance, 0)
+        counted = tallies.of_blocks(blocks, training, pulse)
+        fit = fit_of(counted, blocks.rows(training))
+        on = "held-out rows" if held_out else "training rows"
+        measured = measure(fit.predictor, blocks, held_out or training, on)
+        if held_out and job.options["refit"]:
+            training = training + held_out
+            fit = fit_of(tallies.of_blocks(blocks, held_out, pulse, counted), blocks.rows(training))
+        record = fit.record(job, blocks, training, held_out)
+        arrays = record.arrays | measured.curves
+        return replace(record, metrics=measured.metrics, arrays=arrays, plan=blocks.plan)
+
+
+class _Fit:
+    """The estimates, with a row for each class."""
+
+    def __init__(
+        self,
+        job: Job,
+        features: Features,
+        levels: Sequence[Sequence[Level]],
+        classes: Classes,
+        counted: Tallies,
+        rows: float,
+    ) -> None:
+        options, shifts = job.options, np.nan_to_num(counted.shifts)
+        self._spread = spread = Spread.of(
+            counted.weights.sum(), shifts, *counted.numbers.sum(axis=1)
+        )
+        spread.check(features)
+        priors = counted.weights * class_weights(job, features.numbers[0], classes, counted.weights)
+        if not priors.any():
+            raise OptionError("option class_weight: every class that has rows has a weight of 0")
+        self._priors = priors / priors.sum()
+
+        # A NULL is the mean over all the classes, so that it tells nothing of the class by itself.
+        present, sums, squares = counted.numbers
+        weights = np.where(counted.weights > 0, counted.weights, 1)[:, None]
+        missing = counted.weights[:, None] - present
+        offsets = (sums + missing * spread.offsets) / weights
+        variances = np.maximum((squares + missing * spread.offsets**2) / weights - offsets**2, 0)
+        self._slots = (np.flatnonzero(~spread.constant[1:]) + 1).tolist()
+        floors = spread.variances if options["standardize"] else spread.variances[1:].max(initial=0)
+        self._means, self._variances = (
+            shifts + offsets,
+            variances + options["var_smoothing"] * floors,
+        )
+
+        alpha = options["alpha"] * counted.weights.sum() / rows  # in rows of the mean weight
+        self._seen = [np.flatnonzero(own.any(axis=0)) for own in counted.levels]
+        smoothed = [
+            own[:, seen] + alpha for own, seen in zip(counted.levels, self._seen, strict=True)
+        ]
+        self._shares = [own / own.sum(axis=1, keepdims=True) for own in smoothed]
+        self.predictor = Predictor(features, levels, self._log_likelihoods(), "softmax", classes)
+
+    def record(
+        self, job: Job, rows: table.Parted, training: list[int], held_out: list[int]
+    ) -> Record:
+        assert self.predictor.classes is not None
+        for notice in self._spread.notices(rows.features):
+            job.notice(notice)
+        runs = [list(self._estimates(label)) for label in range(len(self._priors))]
+        names = self.predictor.classes.names
+        return self.predictor.record(
+            parameters={"weight_runs": [[name, len(runs[0])] for name in names]},
+            weights=[weight for run in runs for weight in run],
+            counts=table.counted(job, rows, training, held_out),
+        )
+
+    def _log_likelihoods(self) -> Polynomial:
+        monomials = ((), *((slot, slot) for slot in self._slots))
+        terms = []
+        for label, prior in enumerate(self._priors.tolist()):
+            variances = self._variances[label, self._slots]
+            constant = np.log(prior) - np.log(2 * np.pi * variances).sum() / 2 if prior else _NEVER
+            weights: Floats = np.append(constant, -0.5 / variances * bool(prior))[None, :, None]
+            terms.append(Terms((), EVERY_ROW, monomials, weights, self._means[label], label))
+        for category, (seen, shares) in enumerate(zip(self._seen, self._shares, strict=True)):
+            cells, logs = seen.astype(np.int32)[:, None], np.log(shares).T[:, None, :]
+            terms.append(Terms((category,), cells, ((),), logs.copy(), self._spread.means))
+        return Polynomial(self._spread.means, tuple(terms), len(self._priors))
+
+    def _estimates(self, label: int) -> Iterator[Weight]:
+        features = self.predictor.features
+        yield Weight("(prior)", None, float(self._priors[label]))
+        for slot in self._slots:
+            name = features.numbers[slot].name
+            yield Weight(name, "mean", float(self._means[label, slot]))
+            yield Weight(name, "variance", float(self._variances[label, slot]))
+        for c, feature in enumerate(features.categories):
+            levels = map(self.predictor.levels[c].__getitem__, self._seen[c].tolist())
+            shares = self._shares[c][label].tolist()
+            yield from (Weight(feature.column, *each) for each in zip(levels, shares, strict=True))

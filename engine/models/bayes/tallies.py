@@ -1,0 +1,116 @@
+"""What naive Bayes needs of a join: each feature's sums by class, from aggregates or from rows."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator._kernels import scatter_codes, scatter_rows
+from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.higher.gathering import Sums
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.relation import Relation
+
+_GATHERED = 1 << 23  # the most weights, by row and class, that are gathered on one dimension
+
+
+@dataclass
+class Tallies:
+    """Weighted sums, with a row for each class. Numbers are by slot, less their shifts."""
+
+    shifts: Floats
+    weights: Floats
+    numbers: Floats  # three: the weight of the rows where each is not NULL, its sum, its squares
+    levels: list[Floats]
+
+
+def of_sums(sums: Sums, parts: Collection[int]) -> Tallies:
+    label = len(sums.features.categories)
+    classes = len(sums.levels[label])
+    piece = sums.table[()].within(parts)
+    weights, numbers = np.zeros(classes), np.zeros((3, classes, len(sums.shifts)))
+    weights[piece.keys[label]] = piece.values[:, 0]
+    numbers[:, piece.keys[label]] = sums.marginals(piece)
+    levels = [np.zeros((classes, len(own))) for own in sums.levels[:label]]
+    for category, counts in enumerate(levels):
+        piece = sums.table[category,].within(parts)
+        counts[piece.keys[label], piece.keys[category]] = piece.values[:, 0]
+    return Tallies(sums.shifts, weights, numbers, levels)
+
+
+def of_blocks(
+    blocks: Blocks, parts: Collection[int], pulse: Callable[[], None], before: Tallies | None = None
+) -> Tallies:
+    """Exact on a join that is sampled, too. Those of other parts may be given, to be added to."""
+    classes, slots = len(blocks.classes), len(blocks.features.numbers)
+    tallies = before or Tallies(
+        np.full(slots, np.nan),
+        np.zeros(classes),
+        np.zeros((3, classes, slots)),
+        [np.zeros((classes, len(own))) for own in blocks.levels],
+    )
+    for root in blocks.factorised:
+        for label in range(classes):
+            pulse()
+            marginals = root.marginals(partial(_weights, root, parts, label))
+            tallies.weights[label] += marginals[root].sum()
+            for factor, weights in marginals.items():
+                rows = np.flatnonzero(weights)
+                _add(tallies, factor.rows, rows, np.full(len(rows), label), weights[rows])
+    if not blocks.sampled:
+        _add_chunks(tallies, blocks, parts, pulse)
+    return tallies
+
+
+def _weights(root: Factor, parts: Collection[int], label: int, factor: Factor) -> Floats:
+    """Of a factor's rows: 0 for those of other classes and parts."""
+    weights = np.ones(factor.rows.size) if factor.weights is None else factor.weights
+    if factor.label is not None:
+        weights = weights * (factor.label == label)
+    return weights * np.isin(root.entry, list(parts)) if factor is root else weights
+
+
+def _add_chunks(
+    tallies: Tallies, blocks: Blocks, parts: Collection[int], pulse: Callable[[], None]
+) -> None:
+    """A dimension's rows first gather their weights, so that their features are read once."""
+    classes = len(tallies.weights)
+    small = (each for each in blocks.dimensions if each.size * classes <= _GATHERED)
+    gathered = {relation: np.zeros((relation.size, classes)) for relation in small}
+    for chunk in blocks.of(parts):
+        pulse()
+        labels = chunk.label.astype(np.int64)
+        tallies.weights += np.bincount(labels, chunk.weights, classes)
+        for relation, linked in chunk.rows.reach():
+            rows = np.arange(len(labels)) if linked is None else linked.astype(np.int64)
+            if relation in gathered:
+                scatter_codes(gathered[relation], rows, chunk.weights, labels, None)
+            else:
+                _add(tallies, relation, rows, labels, chunk.weights)
+        blocks.store.release()
+    for relation, weights in gathered.items():
+        places = np.flatnonzero(weights)
+        _add(tallies, relation, *np.divmod(places, classes), weights.take(places))
+
+
+def _add(
+    tallies: Tallies, relation: Relation, rows: Ints, labels: Ints, weights: Floats | None
+) -> None:
+    for column, category in enumerate(relation.categories):
+        codes = relation.codes[:, column].take(rows).astype(np.int64)
+        scatter_codes(tallies.levels[category], labels, weights, codes, None)
+    if not relation.slots:
+        return
+    slots, values = list(relation.slots), relation.numbers.take(rows, axis=0)
+    present = ~np.isnan(values)
+    for column in np.flatnonzero(np.isnan(tallies.shifts[slots])).tolist():
+        if len(seen := values[present[:, column], column]):
+            few = np.sort(seen[:: len(seen) // 1000 + 1])
+            tallies.shifts[slots[column]] = few[len(few) // 2]
+    values = np.where(present, values - tallies.shifts[slots], 0)
+    for sums, own in zip(tallies.numbers, (present.astype(float), values, values**2), strict=True):
+        added = np.zeros((len(sums), len(slots)))
+        scatter_rows(added, labels, weights, own, None)
+        sums[:, slots] += added

@@ -1,0 +1,121 @@
+"""The `polynomial_reg` model type."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.higher import sums as higher
+from joinfit.engine.higher.design import Design
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
+from joinfit.engine.models.linear.penalty import UNVALIDATED, search
+from joinfit.engine.models.linear.solvers import Ridge
+from joinfit.engine.models.polynomial.formula import polynomial, weights
+from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.engine.scoring.metrics import regression_metrics
+from joinfit.engine.scoring.predictor import Predictor
+
+MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
+
+_DIRECT = 4000  # terms with categories: monomials are too alike for an iteration to be quicker
+_AMPLE_ROWS, _MANY_TERMS = 10_000, 400  # with both, one fold says enough, and each is dear
+
+
+class PolynomialRegression(TableModel):
+    """Ridge regression on every monomial up to a degree."""
+
+    OPTIONS = (*table.TABLE_OPTIONS, Option("degree", "int", 2, at_least=1, at_most=MAX_DEGREE))
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        sums, plan = higher.sums(job, *_asked(job))
+        options = job.options
+        with job.stage("solve"):
+            training, held_out = table.training_parts(job, sums)
+            design_of = partial(
+                Design, sums, standardize=options["standardize"], intercept=options["fit_intercept"]
+            )
+            penalty = options["l2_reg"]
+            if penalty is None:
+                penalty = _chosen_penalty(job, sums, training, design_of)
+
+            design = design_of(training)
+            solution = _ridge(job, design).solve(penalty).weights
+            tested = held_out or training
+            spread = sums.spread(tested)
+            metrics = regression_metrics(
+                "held-out rows" if held_out else "training rows",
+                sums.count(tested),
+                design.squared_error(solution, tested) / spread.rows,
+                0 if spread.constant[0] else float(spread.variances[0]),
+            )
+            if held_out and options["refit"]:
+                training = training + held_out
+                design = design_of(training)
+                solution = _ridge(job, design).solve(penalty).weights
+            form = polynomial(design, solution)
+
+        for notice in _notices(design):
+            job.notice(notice)
+        return Predictor(sums.features, sums.levels, form).record(
+            parameters={"l2_reg": penalty},
+            weights=list(weights(design, form)),
+            metrics=metrics,
+            counts=table.counted(job, sums, training, held_out),
+            plan=plan,
+        )
+
+    @classmethod
+    def explain(cls, job: Job) -> str:
+        return higher.estimate(job, *_asked(job)).plan
+
+    @property
+    def l2_reg(self) -> float:
+        """The penalty that was given, or chosen."""
+        return float(self.record.parameters["l2_reg"])
+
+
+def _asked(job: Job) -> tuple[Choice, higher.Request]:
+    folds = job.options["l2_reg"] is None
+    return table.choice(job, "number", folds), higher.Request(job.options["degree"])
+
+
+def _ridge(job: Job, design: Design) -> Ridge:
+    # A direct solution holds about five dense matrices.
+    direct = min(_DIRECT, int(np.sqrt(job.memory_limit / 80)))
+    return Ridge(design.system, partial(job.advance, 0), direct=direct)
+
+
+def _chosen_penalty(
+    job: Job, sums: higher.Sums, parts: list[int], design_of: Callable[[list[int]], Design]
+) -> float:
+    """Each part is predicted from the others; of parts that are in order, only the last is."""
+    if len(parts) < 2:
+        return UNVALIDATED
+    designs = {parts[-1]: design_of(parts[:-1])}
+    large = sums.count(parts[-1:]) >= _AMPLE_ROWS and len(designs[parts[-1]].trained) > _MANY_TERMS
+    if not large and job.options["split_column"] is None:
+        designs |= {part: design_of([p for p in parts if p != part]) for part in parts[:-1]}
+    folds = [(design, _ridge(job, design), [part]) for part, design in designs.items()]
+
+    def error(penalty: float) -> float:
+        return sum(
+            design.squared_error(ridge.solve(penalty, rough=True).weights, part)
+            for design, ridge, part in folds
+        )
+
+    return search(error, sums.count(parts), large)
+
+
+def _notices(design: Design) -> Iterator[str]:
+    sums = design.sums
+    yield from design.spread.notices(sums.features)
+    for feature, levels in zip(sums.features.categories, sums.levels, strict=True):
+        if len(levels) == 1:
+            yield f'column "{feature.name}" has only one level'
+        elif len(levels) == sums.count(sums.counts) > 10:
+            yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
