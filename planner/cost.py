@@ -3,7 +3,7 @@
 from math import expm1, prod
 
 from joinfit.planner.projection import Projection
-from joinfit.planner.views import Problem, View
+from joinfit.planner.views import Port, Problem, View
 
 MAX_AGGREGATES = 1500  # in one statement; PostgreSQL's rows have at most 1,664 columns
 WORK_MEM = 128 << 20
@@ -16,6 +16,11 @@ _SUM, _PRODUCT = 6, 2
 _MISSES = 16 / 2**20  # for each byte of a table that is read at random, up to a limit
 _SPILL = 400
 _READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 35, 65, 60, 3
+
+# On shards.
+_OBJECT_LOOKUP = 250
+_AS_TEXT = 250  # for each value that one server sends to another
+_COPIED_BYTES = 256 << 20  # a shard copies a message for each use of it, and may hold so many
 
 _GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 40
 _STATEMENT = 500_000
@@ -54,6 +59,8 @@ def cost_of(view: View, problem: Problem) -> float:
             size = port.entries * (8 * values + (4 if port.array_cells else 50))
             per_row += finding + _ARRAY_LOOKUP * values + _misses(size, port.key, problem, 170)
             uploaded += port.entries * values + (port.array_cells or 8 * port.entries)
+            if problem.sharded:
+                per_row += _repeated_lookups(view, port, classed)
             columns += classed
     groups = groups_of(view, problem)
     if columns:
@@ -65,7 +72,22 @@ def cost_of(view: View, problem: Problem) -> float:
     # A view with nearly a group for each row is those rows in all but name.
     results *= 1 + 8 * groups * problem.ranges / max(problem.rows, _FEW_ROWS)
     each_range = _STATEMENT + results + _UPLOADED_VALUE * uploaded
+    if problem.sharded:
+        each_range += _AS_TEXT * (uploaded + groups * (aggregates + columns))
     return problem.rows * per_row + problem.ranges * each_range
+
+
+def _repeated_lookups(view: View, port: Port, classed: bool) -> float:
+    """Of finding a row's entry again for each factor of each aggregate that reads it."""
+    own = sum(block.width or 0 for block in view.sums if block.port is port)
+    widths = sum(block.width or 0 for block in view.sums)
+    factors = 2 * (view.aggregates - 1) - widths
+    uses = 1 + classed + port.weighted * view.aggregates + factors * own / max(widths, 1)
+    size = port.entries * (8 * (own + 2) + 50 * (port.box is None)) + 4 * (port.array_cells or 0)
+    if uses * size > _COPIED_BYTES:
+        return float("inf")
+    finding = _OBJECT_LOOKUP * len(port.key) if port.box is None else _ARRAY_LOOKUP
+    return uses * (finding * (1 + port.outer) * (1 + bool(port.page_bits)) + _ARRAY_LOOKUP)
 
 
 def _misses(size: float, fields: frozenset[str], problem: Problem, most: float) -> float:
@@ -80,4 +102,6 @@ def reading_cost(projection: Projection, blocks: int) -> float:
     values = sum(_READ_TEXT if field.carrier == "text" else _READ_VALUE for field in fields)
     summing = _PAIR * blocks * (len(projection.node.children) + 1) / 2
     per_row = _SCAN + values + summing + _NUMBERING * (not projection.is_scan)
+    if projection.on_shards:
+        per_row += _AS_TEXT * (len(fields) + 2)
     return projection.profile.rows * per_row

@@ -185,7 +185,9 @@ class Definitions:
         if table.remote:
             return Stability.UNREPEATABLE
         # A policy may read a custom setting, and those cannot be listed in order to be copied.
-        return Stability.SESSION if table.temporary or table.row_security else Stability.PORTABLE
+        # Citus's workers would give another connection other snapshots.
+        own = table.temporary or table.row_security or table.shards
+        return Stability.SESSION if own else Stability.PORTABLE
 
 
 def _named(item: Item, context: Context) -> exp.Table | None:

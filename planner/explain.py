@@ -8,6 +8,7 @@ from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
 from joinfit.planner.node import Node
 from joinfit.planner.passes import Pass
+from joinfit.planner.projection import Projection
 from joinfit.planner.text import Stability, Text
 from joinfit.planner.variable_order import Variable, variable_order
 from joinfit.planner.view_sql import Parameter
@@ -29,6 +30,17 @@ def explain_tree(
     sections = {
         "Variable order": list(_branches(order_of(tree, features), "")),
         "Passes": list(_passes(nodes, passes)),
+        "Pruned partitions": [
+            _wrapped(f"{node.name}: {', '.join(pruned)}", "", "  ")
+            for node in nodes
+            if (pruned := tree.profiles[node].pruned)
+        ],
+        "Gathered by the coordinator": [
+            f"{source.relations[0].alias}, as {source.gathered}"
+            for node in nodes
+            for source in node.sources
+            if source.gathered
+        ],
         "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
         "Spanning relations, kept factorised": spanning,
         "Rows are split by a hash of": [Text.join(",", key).sql for key in tree.hashed],
@@ -86,6 +98,8 @@ def _views(tree: Tree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
             how = f"rows read, as {each.reason}"
         else:
             how = f"{sum(sql.view.aggregates for sql in each.views)} aggregates in PostgreSQL"
+            if Projection(node, tree.profiles[node]).on_shards:
+                how += f", on {node.shards} shard{'s' * (node.shards > 1)}"
         if node.once:
             why = "expensive" if node.stability == Stability.EXPENSIVE else "unrepeatable"
             how += f", in one statement, as it is {why}"

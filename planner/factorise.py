@@ -127,7 +127,8 @@ class _Builder:
         fresh = [query for query in queries.values() if query not in self._estimates]
         self._estimates |= zip(fresh, self._catalog.estimate_rows(fresh), strict=True)
         for node, query in queries.items():
-            node.rows = self._estimates[query]
+            counted = (source.partitions.rows for source in node.sources if source.partitions)
+            node.rows = max(counted, default=0) or self._estimates[query]
 
     def _home(self, text: Text) -> Node | None:
         nodes = self._graph.nodes_of(text.aliases) or [self._tree.root]

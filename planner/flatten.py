@@ -13,6 +13,7 @@ from joinfit.planner.query import (
     Query,
     Relation,
     Source,
+    Summary,
     all_of,
     enclosed,
     from_clause,
@@ -222,11 +223,12 @@ class _Flattener:
             names = item.whole[item.whole.find("(")[-1] :].sql  # it may declare types too
         text = Text.of(body, f"AS {identifier(alias)} {names}", sample)
 
-        reason = None
+        reason = obstacle = None
         if sample:
             reason = "it is a TABLESAMPLE"
         elif definition is not None:
-            reason = f"it {self._obstacle(definition) or 'is on the padded side of an outer join'}"
+            obstacle = self._obstacle(definition)
+            reason = f"it {obstacle or 'is on the padded side of an outer join'}"
         elif table is None:
             reason = "it is LATERAL" if text.aliases else "it is a function"
         elif table.definition is not None:
@@ -250,7 +252,8 @@ class _Flattener:
         scope = Scope(
             {name: visible}, visible, {name} if name == alias and not relation.origins else set()
         )
-        return Source(text, (relation,), reason=reason), scope
+        summary = obstacle if isinstance(obstacle, Summary) else None
+        return Source(text, (relation,), reason=reason, summary=summary), scope
 
     def _with_origins(
         self, relation: Relation, text: Text, definition: tuple[CommonTable, Context]

@@ -1,6 +1,6 @@
 """What identifies the row that a label comes from, so that its repeats are split together."""
 
-from joinfit.planner.query import Query, Relation
+from joinfit.planner.query import Query, Relation, Summary
 from joinfit.planner.text import Text
 
 
@@ -40,7 +40,7 @@ def may_repeat_labels(query: Query, label: Text) -> bool:
     if own.table is not None:
         return "JOIN" in (own.table.definition or "")
     joins = any(piece.key == "JOIN" for piece in source.text.pieces)
-    return joins and not source.reason.endswith("aggregates")
+    return joins and source.summary != Summary.GROUPS
 
 
 def _relation_of(query: Query, label: Text) -> Relation:

@@ -33,6 +33,8 @@ def _reach(
         for far in nodes:
             if far is host or far in steps or len(far.sources) > 1 or far.once:
                 continue
+            if far.shards and far.rows > host.rows:
+                continue  # finding out whether its keys are unique would gather them all
             shared = tuple(v for v in sorted(far.keys) if v in near.keys)
             if far.outer:
                 shared = far.outer_key if far.anchor is near else ()

@@ -53,12 +53,15 @@ class Node:
     @property
     def is_summary(self) -> bool:
         """Its rows are aggregates already."""
-        reasons = [source.reason for source in self.sources]
-        return reasons in (["it aggregates"], ["it has DISTINCT"], ["it has DISTINCT ON"])
+        return len(self.sources) == 1 and self.sources[0].summary is not None
+
+    @property
+    def shards(self) -> int:
+        return max(source.shards for source in self.sources)
 
     @property
     def bytes(self) -> float:
-        values = 1 + len(self.keys) + len(self.numbers) + len(self.categories)
+        values = 1 + len(self.values)
         return self.rows * values * BYTES_PER_VALUE
 
     @property
@@ -67,11 +70,17 @@ class Node:
         return (self.match if self.outer else self.filters) + self.reducers
 
     @property
-    def texts(self) -> list[Text]:
-        values = [*self.keys.values(), *self.numbers.values(), *self.categories.values()]
-        joined = from_clause(self.sources + self.lookups)
+    def values(self) -> list[Value]:
+        return [*self.keys.values(), *self.numbers.values(), *self.categories.values()]
+
+    @property
+    def expressions(self) -> list[Text]:
         conditions = [*self.filters, *self.match, *self.reducers]
-        return [joined, *conditions, *self.cell_bits, *(value.text for value in values)]
+        return [*conditions, *self.cell_bits, *(value.text for value in self.values)]
+
+    @property
+    def texts(self) -> list[Text]:
+        return [from_clause(self.sources + self.lookups), *self.expressions]
 
     @property
     def stability(self) -> Stability:

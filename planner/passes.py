@@ -6,6 +6,7 @@ from math import ceil
 
 from joinfit.planner.cost import WORK_MEM
 from joinfit.planner.projection import Projection
+from joinfit.planner.shard_sql import on_partitions, on_workers
 from joinfit.planner.view_sql import Parameter, ViewSql
 from joinfit.planner.views import Block, Port, Problem, View
 from joinfit.sql.packing import Field, Packing
@@ -63,13 +64,17 @@ def compute_views(
 ) -> list[Pass]:
     """A pass for each view, or one for them all if the node may be evaluated only once."""
     written = {slot: _shift(projection, slot, shifts.get(slot, 0)) for slot in projection.numbers}
-    if projection.node.once:
+    # Rows that must be gathered from shards are gathered once.
+    if projection.node.once or (projection.node.shards and not projection.on_shards):
         known = {slot: written[slot] for slot in written if slot in shifts}
         return [_one_statement(views, projection, known, write)]
     passes = []
     for view in views:
         parameters: list[Parameter] = []
         sql = write(view, projection, written, parameters)
+        if projection.on_shards:
+            passes.append(_on_shards(sql, projection, parameters))
+            continue
         parts = projection.parts(_ranges(projection, connections))
         settings = _settings([sql]) | {"enable_sort": "off"}
         if len(parts) > 1:
@@ -118,10 +123,12 @@ def root_problem(
     profile, blocks = projection.profile, own_blocks(projection)
     distinct = {name: profile.distinct_of(text) for name, text in projection.texts.items()}
     distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
-    ranges = _ranges(projection, connections)
+    sharded = projection.on_shards
+    ranges = projection.node.shards if sharded else _ranges(projection, connections)
     clustered = frozenset(n for n, text in projection.texts.items() if text in profile.clustered)
     cells = projection.node.cells
-    return Problem(profile.rows, ranges, distinct, clustered, cells, ports, [*blocks, *below])
+    blocks += below
+    return Problem(profile.rows, ranges, distinct, clustered, cells, ports, blocks, sharded)
 
 
 def _ranges(projection: Projection, connections: int) -> int:
@@ -140,6 +147,18 @@ def _shift(projection: Projection, slot: int, shift: float) -> str:
     if abs(shift) < TINY and projection.fields[projection.numbers[slot]].carrier == "float8":
         shift = TINY
     return f"'{float(shift)!r}'::float8"
+
+
+def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]) -> Pass:
+    settings = _settings([sql])
+    if (shipping := projection.profile.shipping) is not None:
+        select, shown = on_partitions(sql.grouping, projection, shipping)
+        settings["cpu_operator_cost"] = "0"  # so that what counts is the rows that are fetched
+    else:
+        select = shown = on_workers(sql.grouping, projection)
+        settings["plan_cache_mode"] = "force_custom_plan"  # Citus has no other kind
+    packed = _numbered(0, sql.packing.select(select, sql.packing.block_rows))
+    return Pass([packed], shown, [sql.packing], [sql], parameters, settings)
 
 
 def _one_statement(

@@ -2,6 +2,7 @@
 
 from joinfit.planner import clauses
 from joinfit.planner.clauses import Join, Select
+from joinfit.planner.query import Summary
 from joinfit.planner.text import Stability, Text
 from joinfit.sql.catalog import Catalog
 
@@ -13,10 +14,10 @@ def summarises(select: Select | None, catalog: Catalog) -> str | None:
     if select is None:
         return "is a set operation or a VALUES list"
     if select.distinct:
-        return "has DISTINCT"
+        return Summary.DISTINCT
     calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
     if select.tail.find("GROUP", "HAVING") or "aggregate" in calls:
-        return "aggregates"
+        return Summary.GROUPS
     return None
 
 
@@ -24,7 +25,7 @@ def reorders(select: Select, catalog: Catalog) -> str | None:
     """Why the rows of a SELECT depend on more than one row of its join each."""
     calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
     if select.distinct_on:
-        return "has DISTINCT ON"
+        return Summary.DISTINCT_ON
     if "window" in calls:
         return "has a window function"
     if "set" in calls:

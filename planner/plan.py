@@ -15,7 +15,7 @@ from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it
 from joinfit.planner.resolve import resolve
 from joinfit.planner.split import Split, cell_bits
 from joinfit.planner.text import Text, Unsupported
-from joinfit.planner.values import Types
+from joinfit.planner.values import Types, result_columns
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import literal
@@ -75,7 +75,7 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
 
 def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:
     """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
-    found = [catalog.describe(query.select(query.outputs).sql) for query in queries]
+    found = [result_columns(query, catalog) for query in queries]
     for i, column in enumerate(task.columns):
         names = {columns[i].type_name for columns in found} - {column.type_name}
         # A union casts from left to right, so `real` on the way would round the values before it.

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 from math import prod
+from statistics import median_low
 
 from joinfit.planner.node import Node
+from joinfit.planner.shipping import Shipping, plan_shipping
 from joinfit.planner.text import Text
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
@@ -25,6 +27,8 @@ class Profile:
     clustered: set[Text] = field(default_factory=set)  # a page holds only a value or two
     with_nulls: set[int] = field(default_factory=set)  # slots
     centres: dict[int, float] = field(default_factory=dict)  # by slot
+    shipping: Shipping | None = None
+    pruned: list[str] = field(default_factory=list)  # partitions
 
     def distinct_of(self, *texts: Text) -> float:
         return min(self.rows, prod(self.distinct.get(text, _UNKNOWN_DISTINCT) for text in texts))
@@ -35,8 +39,14 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
     for node in root.walk():
         profile = profiles[node] = Profile(node.rows)
         profile.unique = node is not root and (node.is_summary or node.unique_on(node.key))
+        profile.pruned = _pruned(node, catalog)
+        profile.shipping = plan_shipping(node, catalog)
+        if profile.shipping is not None:
+            _profile_partitions(node, profile, profile.shipping, catalog)
+        elif any(source.partitions for source in node.sources):
+            continue  # a sample would gather all its rows
         # A large dimension with a composite key may be worth reducing by a part of that.
-        if not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
+        elif not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
     for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
         size, pages, repeats, centres, nulls, counts = row
@@ -70,9 +80,58 @@ def spread_sample(node: Node, items: Text) -> str:
     return replace(node, sources=sources).select(items, *conditions).sql
 
 
+def _pruned(node: Node, catalog: Catalog) -> list[str]:
+    tables = (r.table for source in node.sources for r in source.relations)
+    names = [name for t in tables if t and t.kind == "p" and not t.shards for name in t.partitions]
+    scanned = {name for _, name in catalog.scanned(node.select(Text()).sql)} if names else set()
+    return [name for name in dict.fromkeys(names) if name not in scanned]
+
+
+def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalog: Catalog) -> None:
+    """From aggregates alone. A count of distinct values is of the partition that has the most."""
+    sent, members = shipping.sent, shipping.partitions.members
+    thinning = max(shipping.partitions.rows // (2 * SAMPLE_ROWS * len(members)), 1)
+    lot = f"hashtid({identifier(shipping.source.relations[0].alias)}.ctid)"
+    conditions = [Text.of(f"{lot} % {thinning} = 0")] * (thinning > 1)
+    conditions += [sent[each] for each in node.conditions if each in sent]
+    grouped = [text for text in _grouped(node) if text in sent]
+    slots = [slot for slot, value in node.numbers.items() if value.text in sent]
+    items = [Text.of("count(*)")]
+    for text in grouped:
+        count = Text.of("count(DISTINCT", sent[text], ")")
+        items += [count, Text.of(count, f"FILTER (WHERE {lot} > 0)")]
+    for value in (sent[node.numbers[slot].text] for slot in slots):
+        usable = Text.of("FILTER (WHERE abs(", value.wrapped(), "::float8) < 1e150)")
+        median = Text.of("percentile_disc(0.5::float8) WITHIN GROUP (ORDER BY", value, ")", usable)
+        items += [Text.of("count(", value, ")"), median]
+    branches = [shipping.select(each, Text.join(",", items), conditions) for each in members]
+    queries = [" UNION ALL ".join(branches)]
+    if node.key and all(key := [sent.get(node.keys[variable].text) for variable in node.key]):
+        keys = Text.join(",", filter(None, key))
+        places = ", ".join(str(i + 1) for i in range(len(key)))
+        repeated = f"GROUP BY {places} HAVING count(*) > 1 LIMIT 1"
+        queries += [f"{shipping.select(each, keys, conditions)} {repeated}" for each in members]
+    found, *repeats = catalog.results(queries)
+
+    sizes, *columns = zip(*found, strict=True)
+    measures = zip(columns[::2], columns[1::2], strict=True)
+    profile.rows = max(sum(sizes) * thinning, 1)
+    profile.unique = bool(repeats) and not (any(repeats) or node.oversized)
+    for text, pair in zip(grouped, measures, strict=False):
+        # Of D values, half a sample has h, and the whole has 2h - h²/D.
+        seen, half = max(zip(*pair, strict=True))
+        estimate = half**2 / max(2 * half - seen, 1) if thinning > 1 else seen
+        profile.distinct[text] = max(min(max(estimate, seen), seen * thinning), 1)
+    for slot, (present, medians) in zip(slots, measures, strict=True):
+        if known := [median for median in medians if median is not None]:
+            profile.centres[slot] = float(median_low(known))
+        if sum(present) < sum(sizes):
+            profile.with_nulls.add(slot)
+
+
 def _ctid(node: Node) -> str | None:
     source = node.sources[0]
-    readable = source.stored and source.stored.readable
+    readable = source.partitions or (source.stored and source.stored.readable)
     return f"{identifier(source.relations[0].alias)}.ctid" if readable else None
 
 
@@ -85,7 +144,8 @@ def _percent(node: Node) -> float | None:
 
 def _thinning(node: Node) -> int:
     """A few rows from each of many pages say more than all the rows of a few."""
-    rows = node.rows * (_percent(node) or 100) / 100
+    partitions = node.sources[0].partitions
+    rows = partitions.rows if partitions else node.rows * (_percent(node) or 100) / 100
     return max(round(rows / SAMPLE_ROWS), 1) if _ctid(node) and not node.once else 1
 
 

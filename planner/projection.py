@@ -41,7 +41,7 @@ class Projection:
         seldom = [slot for slot in nullable if slot not in profile.with_nulls]
         self.patterns = {f"n{part[0]}": part for part in _chunks(often, 6) + _chunks(seldom, 30)}
 
-        scanned = [s for s in node.sources if s.stored and s.stored.readable]
+        scanned = [s for s in node.sources if s.stored and s.stored.readable and not s.shards]
         scanned = [s for s in scanned if s.on is None or s is node.sources[0]]
         self.scanned = max(scanned, key=_pages, default=None) if not node.once else None
 
@@ -54,10 +54,18 @@ class Projection:
         return self.node.stability == Stability.PORTABLE
 
     @property
+    def on_shards(self) -> bool:
+        """Its views are summed by other servers."""
+        node = self.node
+        if any(source.partitions for source in node.sources):
+            return self.profile.shipping is not None
+        return bool(node.shards) and not (node.once or node.outer)
+
+    @property
     def is_scan(self) -> bool:
         """It reads one table and no more, so a part of it costs just that part."""
         node = self.node
-        nested = any(piece.key == "SELECT" for text in node.texts for piece in text.pieces)
+        nested = any(text.has_subquery for text in node.texts)
         return self.scanned is not None and len(node.sources + node.lookups) == 1 and not nested
 
     def parts(self, count: int) -> list[str]:

@@ -2,10 +2,30 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from joinfit.planner.text import Piece, Stability, Text
 from joinfit.sql.catalog import Table
+from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
+from joinfit.sql.shards import Member
+
+
+class Summary(StrEnum):
+    """How a SELECT makes one row of several."""
+
+    GROUPS = "aggregates"
+    DISTINCT = "has DISTINCT"
+    DISTINCT_ON = "has DISTINCT ON"
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The parts of a foreign table that a query reads, each of which may be read by itself."""
+
+    members: Sequence[Member]
+    rows: int
+    columns: Mapping[str, Column]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +56,9 @@ class Source:
     relations: tuple[Relation, ...]
     on: list[Text] | None = None  # of its LEFT JOIN; None for an inner join
     reason: str | None = None  # why it is not taken apart
+    summary: Summary | None = None
+    partitions: Partitions | None = None  # of a foreign table
+    gathered: str | None = None  # why a foreign table's rows come to the coordinator
 
     @property
     def aliases(self) -> frozenset[str]:
@@ -47,6 +70,13 @@ class Source:
         table = self.relations[0].table
         plain = table and table.kind in "rpm" and not table.remote and self.reason is None
         return table if plain and len(self.relations) == 1 else None
+
+    @property
+    def shards(self) -> int:
+        """How many parts of it other servers can sum."""
+        if self.partitions:
+            return len(self.partitions.members)
+        return self.stored.shards if self.stored else 0
 
 
 @dataclass

@@ -18,7 +18,8 @@ def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
         return
     for i, node in enumerate(nodes):
         choices = []
-        for other in nodes[:i]:
+        # A semi-join cannot be sent to a shard, and would gather the rows of one that it read.
+        for other in (other for other in nodes[:i] if not (node.shards or other.shards)):
             shared = _binding(node, other)
             own = _distinct(node, shared, profiles[node]) if shared else None
             if own is not None:
@@ -37,7 +38,7 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
 
     Listing them costs a light pass over the root, and spares sending the rest back and forth.
     """
-    for child in root.children if not root.once else ():
+    for child in root.children if not (root.once or root.shards) else ():
         for variable in child.key:
             key, profile = root.keys[variable], profiles[child]
             used = profiles[root].distinct_of(key.text)

@@ -3,8 +3,9 @@
 from joinfit.planner import clauses
 from joinfit.planner.definitions import Context, Definitions
 from joinfit.planner.flatten import flatten
+from joinfit.planner.locate import locate_partitions
 from joinfit.planner.plainness import summarises
-from joinfit.planner.query import Query, one_relation
+from joinfit.planner.query import Query, Summary, one_relation
 from joinfit.planner.text import Text, Unsupported
 from joinfit.sql.catalog import Catalog
 
@@ -23,11 +24,14 @@ def resolve(sql: str, width: int, catalog: Catalog, identified: bool) -> list[Qu
             return [query for part in parts for query in branches(part, context)]
         select = clauses.cut_select(body)
         if reason := summarises(select, catalog):
-            return [one_relation(definitions.expand(body, context), width, f"the query {reason}")]
+            query = one_relation(definitions.expand(body, context), width, f"the query {reason}")
+            query.sources[0].summary = reason if isinstance(reason, Summary) else None
+            return [query]
         assert select is not None
         query = flatten(select, context, definitions, identified)
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
+        locate_partitions(query, catalog)
         return [query]
 
     return branches(definitions.top.text, Context(definitions.top))

@@ -104,6 +104,10 @@ class Text:
     def stability(self) -> Stability:
         return max((piece.stability for piece in self.pieces), default=Stability.PORTABLE)
 
+    @property
+    def has_subquery(self) -> bool:
+        return any(piece.key in ("SELECT", "TABLE") for piece in self.pieces)
+
     @cached_property
     def top(self) -> list[int]:
         """Where the pieces are that no bracket or CASE encloses, those marks included."""

@@ -62,6 +62,10 @@ class Types:
         """Whether it is a text column whose own collation compares bytes."""
         return bool(text.column) and self[text].type_name in _TEXTS and text not in self._loose
 
+    def is_foreign(self, text: Text) -> bool:
+        tables = (self._relations[alias].table for alias in text.aliases)
+        return any(table and table.remote for table in tables)
+
     def keys(self, left: Text, right: Text) -> tuple[Key, Key] | None:
         """Both sides of `left = right`; None if only PostgreSQL can tell which are equal."""
         a, b = self[left], self[right]
@@ -95,6 +99,13 @@ def stored_column(text: Text, relations: Mapping[str, Relation]) -> Column | Non
     alias, name = text.column or ("", "")
     table = relations[alias].table if alias in relations else None
     return built_in_column(name, table.columns.get(name, 0)) if table else None
+
+
+def result_columns(query: Query, catalog: Catalog) -> list[Column]:
+    known = [c for text in query.outputs if (c := stored_column(text, query.relations))]
+    if len(known) == len(query.outputs):
+        return known
+    return catalog.describe(query.select(query.outputs).sql)
 
 
 def is_number(column: Column) -> bool:
@@ -131,7 +142,10 @@ def as_element(text: Text, column: Column, element: int, length: int) -> Value:
     array = text.wrapped() if column.category == "A" else Text.of("(", text.wrapped(), "::real[])")
     value = Text.of("(", array, f")[{element}]::float8")
     if element == 1:
-        shape = Text.of("coalesce(array_dims(", array, f"), '') <> '[1:{length}]'")
+        ends = Text.of(
+            "array_lower(", array, ", 1) = 1 AND array_upper(", array, f", 1) = {length}"
+        )
+        shape = Text.of("(array_ndims(", array, ") = 1 AND", ends, ") IS NOT TRUE")
         value = Text.of(
             "CASE WHEN", array, "IS NOT NULL AND", shape, "THEN 'NaN' ELSE", value, "END"
         )
@@ -164,7 +178,7 @@ def hashed(texts: Sequence[Text], types: Types, seed: int) -> Text:
     These functions need no collation and no setting, so that postgres_fdw sends them to a shard.
     """
     state = Text.of(f"hashint8extended({seed}, 1)")
-    for number, text in enumerate(texts):
+    for number, text in enumerate(_sent_to_shards(texts, types)):
         function, value, missing = _hashable(text, types)
         hashing = Text.of(f"{function}(coalesce(", value, f", {missing}),")
         # A chain is cheapest, but cannot nest as deep as a wide table has columns.
@@ -179,6 +193,14 @@ def hashed(texts: Sequence[Text], types: Types, seed: int) -> Text:
 
 def cast(text: Text, column: Column, type_name: str) -> Text:
     return text if column.type_name == type_name else Text.of(text.wrapped(), f"::{type_name}")
+
+
+def _sent_to_shards(texts: Sequence[Text], types: Types) -> Sequence[Text]:
+    """A foreign enum or array cannot be hashed where it is, and adds little beside a fine value."""
+    fine = ("float4", "float8", "numeric", "timestamp", "timestamptz", "uuid")
+    if not any(types[text].type_name in fine for text in texts):
+        return texts
+    return [t for t in texts if not (types.is_foreign(t) and types[t].category in "AE")]
 
 
 def _hashable(text: Text, types: Types) -> tuple[str, Text, str]:

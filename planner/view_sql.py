@@ -1,6 +1,6 @@
 """A view as SQL. Children's messages are its parameters, as arrays with an element per entry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -10,6 +10,7 @@ from joinfit.planner.views import Block, Pair, Port, View, product_columns
 from joinfit.sql.packing import Field, Packing
 
 COUNT = "count"
+UNCOLLATED = "uncollated"  # an empty text that takes away the collation of what it is joined to
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,23 @@ class Parameter:
     """An array that the client makes from a child's message.
 
     Either an index, or a list of keys and their places, says where in the values an entry starts.
+    A shard can join to no list, so it gets a JSON object of the places, nested by the keys.
     """
 
     layout: Layout
-    holds: Literal["values", "directory", "index", "keys", "places"]
+    holds: Literal["values", "directory", "index", "keys", "places", "object"]
     column: int = 0  # of the key
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A view's SQL in parts, each of which reads the node's fields and the entries."""
+
+    entries: Mapping[str, str]  # where each row's values start in each message
+    conditions: Sequence[str]
+    groups: Mapping[Field, str]
+    values: Mapping[str, str]
+    sums: Mapping[str, Sequence[str]]  # the values that are multiplied in each
 
 
 class ViewSql:
@@ -56,13 +69,12 @@ class ViewSql:
         self._projection = projection
         self._shifts = shifts
         self._parameters = parameters
-        self._entries: dict[Port, str] = {}
-        self._lookups: list[str] = []
+        self._lookups: dict[str, str] = {}
         self._looked_up: dict[Block, list[str]] = {}
         self._joins: list[str] = []
         self._groups: dict[Field, str] = {}
         self._values: dict[str, str] = {}
-        self._aggregates: dict[str, str] = {}
+        self._aggregates: dict[str, list[str]] = {}  # the factors of each
 
         for name in sorted(view.fields):
             if name in projection.patterns:
@@ -86,14 +98,19 @@ class ViewSql:
     def joins(self) -> bool:
         return bool(self._joins)
 
+    @property
+    def grouping(self) -> Grouping:
+        found = [f"{entry} >= 0" for entry in self._lookups]
+        return Grouping(self._lookups, found, self._groups, self._values, self._aggregates)
+
     def select(self, rows: str) -> str:
         """The view over `rows`, a query for the projection."""
         # OFFSET 0 has each value computed once. Else PostgreSQL does so for each use of it.
-        fence = " OFFSET 0" if self._entries or len(self._aggregates) > 6 else ""
+        fence = " OFFSET 0" if self._lookups or len(self._aggregates) > 6 else ""
         source = f"({rows}) r"
-        if self._entries:
-            found = " AND ".join(f"{entry} >= 0" for entry in self._entries.values())
-            items = ", ".join(["r.*", *self._lookups])
+        if self._lookups:
+            found = " AND ".join(self.grouping.conditions)
+            items = ", ".join(["r.*", *(f"{sql} AS {e}" for e, sql in self._lookups.items())])
             source = (
                 f"(SELECT {items}\nFROM {source}{''.join(self._joins)}{fence}) r\nWHERE {found}"
             )
@@ -103,7 +120,7 @@ class ViewSql:
             name if name == sql else f"{sql} AS {name}" for name, sql in values.items()
         )
         items = ", ".join(
-            [*groups, *(f"{sql} AS {name}" for name, sql in self._aggregates.items())]
+            [*groups, *(f"{sum_of(each)} AS {name}" for name, each in self._aggregates.items())]
         )
         grouping = f"GROUP BY {', '.join(groups)}" if groups else "HAVING count(*) > 0"
         return f"SELECT {items}\nFROM (SELECT {inner}\nFROM {source}{fence}) r\n{grouping}"
@@ -111,7 +128,8 @@ class ViewSql:
     def _parameter(self, parameter: Parameter, element: str) -> str:
         if parameter not in self._parameters:
             self._parameters.append(parameter)
-        return f"(${self._parameters.index(parameter) + 1}::{element}[])"
+        type_sql = element if parameter.holds == "object" else f"{element}[]"
+        return f"(${self._parameters.index(parameter) + 1}::{type_sql})"
 
     def _pattern(self, name: str) -> str:
         fields = [self._projection.numbers[slot] for slot in self._projection.patterns[name]]
@@ -126,12 +144,12 @@ class ViewSql:
             for blocks in (self.view.classes, self.view.sums)
         )
         layout = Layout(port, classes if classes or port.cells > 1 else None, sums)
-        number = len(self._entries)
-        entry = self._entries[port] = f"e{number}"
+        number = len(self._lookups)
+        entry = f"e{number}"
         found = self._find(layout, f"m{number}")
         if port.outer:
             found = f"coalesce({found}, {port.padding * layout.stride})"
-        self._lookups.append(f"{found} AS {entry}")
+        self._lookups[entry] = found
 
         values = Parameter(layout, "values")
         places = (f"{entry} + {i}" if i else entry for i in range(layout.stride))
@@ -158,6 +176,10 @@ class ViewSql:
         if port.box is not None:
             index = self._parameter(Parameter(layout, "index"), "int4")
             return index + "".join(map(_subscript, keys, port.box))
+        if self._projection.on_shards:
+            texts = (k.name if k.carrier == "text" else f"textin(int8out({k.name}))" for k in keys)
+            path = "".join(f" -> ({UNCOLLATED} || {text})" for text in texts)
+            return f"({self._parameter(Parameter(layout, 'object'), 'jsonb')}{path})::int4"
         elements = ["text" if key.carrier == "text" else "int8" for key in keys]
         arrays = [self._parameter(Parameter(layout, "keys", i), e) for i, e in enumerate(elements)]
         arrays.append(self._parameter(Parameter(layout, "places"), "int4"))
@@ -171,7 +193,7 @@ class ViewSql:
         return f"{alias}.e"
 
     def _add_aggregates(self, weight: str) -> None:
-        self._aggregates[COUNT] = "sum(w)" if weight else "count(*)::float8"
+        self._aggregates[COUNT] = ["w"] if weight else []
         values = {block: self._add_values(block) for block in sorted(self.view.sums, key=_name)}
         for block, names in values.items():
             self.sums[block] = [self._add_sum(weight + name) for name in names]
@@ -193,8 +215,12 @@ class ViewSql:
 
     def _add_sum(self, value: str) -> str:
         name = f"s{len(self._aggregates)}"
-        self._aggregates[name] = f"sum({value})"
+        self._aggregates[name] = value.split(" * ")
         return name
+
+
+def sum_of(factors: Sequence[str]) -> str:
+    return f"sum({' * '.join(factors)})" if factors else "count(*)::float8"
 
 
 def lowest_subscript(key: Field, extent: range) -> int:

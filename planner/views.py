@@ -65,6 +65,7 @@ class Problem:
     cells: int  # that the root itself cuts its rows into
     ports: Sequence[Port]
     blocks: Sequence[Block]
+    sharded: bool = False  # each range is a shard, which computes a value anew for each use
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""NumPy arrays as binary array parameters."""
+"""NumPy arrays, and JSON, as binary parameters."""
 
+import json
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +25,11 @@ def number_array(values: NDArray[Any], element: str, lows: Sequence[int] | None 
 def text_array(texts: Sequence[bytes]) -> Binary:
     cells = b"".join([len(text).to_bytes(4) + text for text in texts])
     return Binary(_header("text", [len(texts)], [0]) + cells)
+
+
+def json_value(value: object) -> Binary:
+    """As jsonb, whose binary form is a version and then the text."""
+    return Binary(b"\x01" + json.dumps(value, ensure_ascii=False).encode())
 
 
 def _header(element: str, shape: Sequence[int], lows: Sequence[int]) -> bytes:

@@ -1,10 +1,11 @@
 """The facts that a plan is made from, read from the server as they are asked for."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
+from joinfit.sql import shards
 from joinfit.sql.describe import Column, describe, no_rows
 from joinfit.sql.quoting import literal
 from joinfit.sql.snapshot import Snapshot
@@ -17,6 +18,7 @@ _LOOK_UP = files("joinfit.sql").joinpath("catalog.sql").read_text(encoding="utf-
 class Table:
     """A table or view."""
 
+    oid: int
     name: str
     kind: str  # pg_class.relkind
     columns: dict[str, int]  # the type of each
@@ -25,13 +27,15 @@ class Table:
     unique_keys: tuple[frozenset[str], ...]
     pages: int  # of all its partitions
     longest: int  # the pages of its longest partition
-    remote: bool
+    remote: bool  # it is a foreign table, or one of its partitions is
+    partitions: tuple[str, ...]
     temporary: bool
     row_security: bool
     readable: bool  # as a whole, which reading ctid needs
     definition: str | None  # of a view
     barrier: bool
     own_rights: bool  # the view reads its tables with this role's rights
+    shards: int = 0  # that Citus keeps it in
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Catalog:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._loose_collations = False
+        self._plans: dict[str, shards.Plan] = {}
         self.tables: dict[str, Table] = {}  # by the name as a query writes it
         self.functions: dict[str, Function] = {}
 
@@ -58,7 +63,8 @@ class Catalog:
         """Add those that exist to `tables` and `functions`."""
         query = _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
         [(found,)] = self._snapshot.rows(query)
-        self.tables |= {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
+        fresh = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
+        self.tables |= self._with_shards(fresh) if found["citus"] else fresh
         self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
         self._loose_collations = found["loose_collations"]
         self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
@@ -84,12 +90,40 @@ class Catalog:
 
     def estimate_rows(self, queries: Sequence[str]) -> list[float]:
         """PostgreSQL's estimate for each query. Without statistics it goes by the files' sizes."""
-        plans = self._snapshot.results([f"EXPLAIN (FORMAT JSON) {query}" for query in queries])
-        return [max(rows[0][0][0]["Plan"]["Plan Rows"], 1.0) for rows in plans]
+        return [max(shards.expected_rows(plan), 1.0) for plan in self.plans(queries)]
+
+    def plans(self, queries: Sequence[str]) -> list[shards.Plan]:
+        fresh = [query for query in dict.fromkeys(queries) if query not in self._plans]
+        found = self._snapshot.results([f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}" for sql in fresh])
+        self._plans |= {sql: rows[0][0][0]["Plan"] for sql, rows in zip(fresh, found, strict=True)}
+        return [self._plans[query] for query in queries]
+
+    def scanned(self, query: str) -> set[tuple[str, str]]:
+        """The schema and name of each table that a query reads, once partitions are pruned."""
+        steps = shards.steps(self.plans([query])[0])
+        return {(s["Schema"], s["Relation Name"]) for s in steps if "Relation Name" in s}
+
+    def members(self, table: Table) -> list[shards.Member]:
+        return shards.members(self._snapshot, table.oid)
+
+    def count_rows(self, members: Sequence[shards.Member]) -> int | None:
+        return shards.count_rows(self._snapshot, members)
+
+    def results(self, queries: Sequence[str]) -> list[list[Row]]:
+        """The few rows of each query."""
+        return self._snapshot.results(queries)
 
     def measure(self, queries: Sequence[str]) -> list[Row]:
         """The one row of each cheap query."""
-        return [rows[0] for rows in self._snapshot.results(queries)]
+        return [rows[0] for rows in self.results(queries)]
+
+    def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
+        spread = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
+        return tables | {
+            name: replace(table, shards=spread[table.oid][0], pages=spread[table.oid][1])
+            for name, table in tables.items()
+            if table.oid in spread
+        }
 
 
 def _array(texts: Iterable[str]) -> str:
@@ -102,6 +136,7 @@ def _table(facts: dict[str, Any]) -> Table:
     return Table(
         columns=facts.pop("columns") or {},
         not_null=frozenset(facts.pop("not_null")),
+        partitions=tuple(facts.pop("partitions") or ()),
         primary_key=tuple(primary[0]) if primary else (),
         unique_keys=tuple(frozenset(key["columns"]) for key in keys if key["unique"]),
         **facts,

@@ -2,11 +2,13 @@
 SELECT json_build_object(
   'tables', (
     SELECT json_object_agg(wanted.name, json_build_object(
+      'oid', c.oid::int8,
       'name', c.relname,
       'kind', c.relkind,
       'pages', files.pages,
       'longest', files.longest,
       'remote', files.remote,
+      'partitions', files.partitions,
       'temporary', files.temporary,
       'row_security', c.relrowsecurity,
       'readable', has_table_privilege(c.oid, 'SELECT'),
@@ -45,11 +47,12 @@ SELECT json_build_object(
       WITH RECURSIVE family (oid) AS (
         SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
       SELECT sum(pages)::int8 AS pages, max(pages) AS longest, bool_or(relkind = 'f') AS remote,
+             array_agg(relname ORDER BY relname) FILTER (WHERE relispartition AND relkind <> 'p') AS partitions,
              bool_or(relpersistence = 't') AS temporary,
              -- Neither a foreign table nor an inheriting one is bound by its declared constraints.
              NOT bool_or(relkind = 'f') AND (c.relkind = 'p' OR count(*) = 1) AS constrained
       FROM family, LATERAL (
-        SELECT relkind, relpersistence, CASE
+        SELECT relname, relkind, relispartition, relpersistence, CASE
           -- Asking for a file's size waits for a lock, and the query may well prune that partition.
           WHEN oid <> c.oid AND oid IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')
           THEN relpages ELSE coalesce(pg_relation_size(oid), 0) / current_setting('block_size')::int
@@ -69,4 +72,5 @@ SELECT json_build_object(
             WHERE oprname = ANY ({functions}::name[]) AND oprnamespace <> 'pg_catalog'::regnamespace
            ) named JOIN pg_proc USING (oid)
       GROUP BY name) found),
+  'citus', to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL,
   'loose_collations', EXISTS (SELECT FROM pg_collation WHERE NOT collisdeterministic))

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from joinfit.planner.projection import Projection
 from joinfit.planner.split import CELLS
 from joinfit.planner.view_sql import Layout, Parameter, lowest_subscript
 from joinfit.sql._numbering import Numbering
-from joinfit.sql.arrays import number_array, text_array
+from joinfit.sql.arrays import json_value, number_array, text_array
 from joinfit.sql.statement import Binary
 
 _PAGED_CELLS = 1 << 19
@@ -81,6 +82,8 @@ class Upload:
                     return number_array(values, "int8")
                 texts = self._text_keys[message.node.key[parameter.column]].texts()
                 return text_array([texts[code] for code in values.tolist()])
+            case "object":
+                return json_value(self._places_by_key(stride))
             case "places":
                 return number_array(message.first_entry[:-1] * stride, "int4")
 
@@ -93,6 +96,20 @@ class Upload:
         """A block that a view summed."""
         _, own = self._placed[block.name]
         return Dense(own.name, own.space, own.positions, means)
+
+    def _places_by_key(self, stride: int) -> dict[str, Any]:
+        columns = []
+        for variable, key, column in zip(
+            self.message.node.key, self._keys, self.message.key_columns, strict=True
+        ):
+            values = column.data.take(self._row_of_key).tolist()
+            texts = self._text_keys[variable].texts() if key.carrier == "text" else None
+            columns.append([texts[v].decode() if texts else str(v) for v in values])
+        nested: dict[str, Any] = {}
+        places = (self.message.first_entry[:-1] * stride).tolist()
+        for *path, last, place in zip(*columns, places, strict=True):
+            reduce(lambda inner, key: inner.setdefault(key, {}), path, nested)[last] = place
+        return nested
 
     def _array_index(self) -> tuple[tuple[range, ...] | None, int]:
         """The box of the keys, if it is dense or can be made so by pages; and the pages' bits."""
