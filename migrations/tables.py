@@ -1,5 +1,7 @@
 """The registry's tables at the latest revision. A test replays the revisions and compares."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql as pg
 
@@ -75,4 +77,92 @@ model_array = sa.Table(
     sa.Column("dtype", sa.Text, nullable=False),
     sa.Column("shape", pg.ARRAY(sa.BigInteger), nullable=False),
     sa.Column("chunk", sa.LargeBinary, nullable=False),
+)
+
+
+def _time(name: str, **more: Any) -> sa.Column[Any]:
+    return sa.Column(name, pg.TIMESTAMP(timezone=True), **more)
+
+
+def _filled(name: str, kind: Any, default: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=default)
+
+
+job = sa.Table(
+    "job",
+    metadata,
+    sa.Column("id", sa.BigInteger, sa.Identity(always=True), primary_key=True),
+    _filled("key", sa.Uuid, sa.func.gen_random_uuid()),  # names its checkpoints, in any database
+    # What was submitted. A worker that runs the job has logged in as its owner.
+    *(
+        sa.Column(name, sa.Text, nullable=False)
+        for name in ("owner", "statement", "search_path", "time_zone")
+    ),
+    _filled("submitter", sa.Text, sa.text("CURRENT_USER")),
+    _filled("submitter_login", sa.Text, sa.text("joinfit.submitter_login()")),
+    _filled("date_style", sa.Text, sa.text("current_setting('DateStyle')")),
+    _filled("idempotent", sa.Boolean, sa.false()),
+    _filled("max_attempts", sa.Integer, "3"),
+    _time("submitted_at", nullable=False, server_default=sa.func.now()),
+    # How far it has come.
+    _filled("status", sa.Text, "queued"),
+    _filled("attempts", sa.Integer, "0"),
+    _filled("statements_done", sa.Integer, "0"),
+    sa.Column("unrepeatable_line", sa.Integer),  # of SQL that has begun and must not run twice
+    _filled("models", pg.ARRAY(sa.Text), "{}"),
+    _filled("output", sa.Text, ""),
+    *(sa.Column(name, sa.Text) for name in ("progress", "error", "worker")),
+    _time("due_at", nullable=False, server_default=sa.func.now()),  # a retry waits until then
+    _time("started_at"),
+    _time("finished_at"),
+    # The attempt under way: its token's hash, and the backends of the worker and of the job.
+    sa.Column("lease", sa.LargeBinary),
+    _time("lease_ends_at"),
+    sa.Column("worker_pid", sa.Integer),
+    sa.Column("backend_pid", sa.Integer),
+    sa.Index("job_queued", "owner", "id", postgresql_where=sa.text("status = 'queued'")),
+    sa.Index("job_leased", "owner", postgresql_where=sa.text("lease IS NOT NULL")),
+)
+
+# What joinfit.predict reads. engine/scoring/sql/pages.py derives both from a version's record.
+
+
+def _version_key() -> sa.Column[int]:
+    key = sa.ForeignKey(model_version.c.id, ondelete="CASCADE")
+    return sa.Column("version_id", key, primary_key=True)
+
+
+model_scorer = sa.Table(
+    "model_scorer",
+    metadata,
+    _version_key(),
+    sa.Column("link", sa.Text, nullable=False),
+    sa.Column("classes", pg.ARRAY(sa.Text)),
+    sa.Column("positive", sa.Integer),
+    sa.Column("cut", sa.Double),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in ("outputs", "numbers", "key_pages")),
+    *(sa.Column(name, pg.ARRAY(sa.Text), nullable=False) for name in ("columns", "kinds", "keys")),
+    *(sa.Column(name, pg.ARRAY(sa.Integer), nullable=False) for name in ("lengths", "starts")),
+    sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
+    # The rest are a polynomial's or a forest's.
+    sa.Column("squared", sa.Boolean),
+    *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts")),
+    *(
+        sa.Column(name, pg.ARRAY(sa.Integer))
+        for name in ("term_categories", "term_ends", "targets", "factors", "cut_ends")
+    ),
+    *(sa.Column(name, sa.BigInteger) for name in ("radix", "page_states")),
+    sa.Column("roots", pg.ARRAY(sa.BigInteger)),
+)
+
+model_page = sa.Table(
+    "model_page",
+    metadata,
+    _version_key(),
+    sa.Column("page", sa.Integer, primary_key=True),
+    sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
+    sa.Column("keys", pg.ARRAY(sa.Text)),
+    sa.Column("starts", pg.ARRAY(sa.Integer)),
+    sa.Column("bounds", pg.ARRAY(sa.Double)),
+    sa.Column("targets", pg.ARRAY(sa.BigInteger)),
 )

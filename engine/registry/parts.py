@@ -28,23 +28,25 @@ _ARRAY_HEADER = struct.Struct(">5i")  # dimensions, any NULL, element type, leng
 
 _INSERT_WEIGHTS = """
 INSERT INTO joinfit.model_weight (version_id, position, feature, category, weight)
-SELECT $1, $2::bigint + i - 1, feature, category, weight
+SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, feature, category, weight
 FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json),
                 unnest($5::float8[])) WITH ORDINALITY AS block (feature, category, weight, i)
 """
 _INSERT_VERTICES = """
 INSERT INTO joinfit.model_vertex (version_id, position, vertex, side, embedding)
-SELECT $1, $2::bigint + i - 1, vertex, side, ($5::real[])[(i - 1) * $6 + 1 : i * $6]
+SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, vertex, side,
+       ($5::real[])[(i - 1) * $6 + 1 : i * $6]
 FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json))
      WITH ORDINALITY AS block (vertex, side, i)
 """
 _INSERT_CHUNK = """
 INSERT INTO joinfit.model_array (version_id, name, start, dtype, shape, chunk)
-VALUES ($1, $2, $3, $4, $5, $6)
+VALUES (joinfit.version_id($1), $2, $3, $4, $5, $6)
 """
 
 
-def write_parts(connection: Connection, version_id: int, record: Record) -> None:
+def write_parts(connection: Connection, model: str, record: Record) -> None:
+    """Give a model's current version its parts. No result is awaited, so this can be pipelined."""
     cursor = RawCursor(connection)
     cursor.adapters.register_dumper(np.ndarray, _FloatArrayDumper)
     for start in range(0, len(record.weights), _BLOCK_ROWS):
@@ -52,7 +54,7 @@ def write_parts(connection: Connection, version_id: int, record: Record) -> None
             *record.weights[start : start + _BLOCK_ROWS], strict=True
         )
         block = _texts(features), _texts(categories), np.array(weights, np.float64)
-        cursor.execute(_INSERT_WEIGHTS, (version_id, start, *block))
+        cursor.execute(_INSERT_WEIGHTS, (model, start, *block))
     if vertices := record.vertices:
         dim = vertices.vectors.shape[1]
         step = max(1, _BLOCK_BYTES // (8 * dim))
@@ -60,15 +62,13 @@ def write_parts(connection: Connection, version_id: int, record: Record) -> None
             rows = slice(start, start + step)
             sides = _texts(vertices.sides[rows] if vertices.sides else [])
             block = _texts(vertices.ids[rows]), sides, vertices.vectors[rows].astype(np.float32)
-            cursor.execute(_INSERT_VERTICES, (version_id, start, *block, dim))
+            cursor.execute(_INSERT_VERTICES, (model, start, *block, dim))
     for name, array in record.arrays.items():
         dtype = _number_type(name, array.dtype.newbyteorder("<").str)
         data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
         for start in range(0, max(len(data), 1), _BLOCK_BYTES):
             chunk = data[start : start + _BLOCK_BYTES]
-            cursor.execute(
-                _INSERT_CHUNK, (version_id, name, start, dtype.str, [*array.shape], chunk)
-            )
+            cursor.execute(_INSERT_CHUNK, (model, name, start, dtype.str, [*array.shape], chunk))
 
 
 def read_parts(connection: Connection, version_id: int, record: Record) -> None:
@@ -77,12 +77,15 @@ def read_parts(connection: Connection, version_id: int, record: Record) -> None:
         record.weights += (Weight(feature, level, weight) for _, feature, level, weight in rows)
     record.vertices = _read_vertices(cursor, version_id)
     source = "FROM joinfit.model_array WHERE version_id = %s"
-    index = cursor.execute(f"SELECT name, start, dtype, shape {source}".encode(), (version_id,))
-    for name, start, dtype, shape in index.fetchall():
+    # Small chunks come with the index, and each large one has a round trip of its own.
+    small = f"CASE WHEN length(chunk) <= {_BLOCK_BYTES // 16} THEN chunk END"
+    index = f"SELECT name, start, dtype, shape, {small} {source}".encode()
+    for name, start, dtype, shape, chunk in cursor.execute(index, (version_id,)).fetchall():
         if name not in record.arrays:
             record.arrays[name] = np.zeros(shape, _number_type(name, dtype))
-        query = f"SELECT chunk {source} AND name = %s AND start = %s"
-        [(chunk,)] = cursor.execute(query.encode(), (version_id, name, start))
+        if chunk is None:
+            query = f"SELECT chunk {source} AND name = %s AND start = %s"
+            [(chunk,)] = cursor.execute(query.encode(), (version_id, name, start))
         record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
 
 
