@@ -36,6 +36,7 @@ class Record:
     metrics: dict[str, Any] = field(default_factory=dict)  # "on" says which rows they are of
     counts: dict[str, int] = field(default_factory=dict)
     plan: str = ""
+    in_hand: Any = field(default=None, repr=False, compare=False)  # for this process: never stored
 
     # Filled in from the job.
     model_type: str = ""
@@ -47,3 +48,5 @@ class Record:
     # Filled in by the registry.
     name: str | None = None
     version: int | None = None
+    search_path: str | None = None  # under which the query is run again
+    time_zone: str | None = None

@@ -13,7 +13,7 @@ from joinfit.engine.models.base import Model
 from joinfit.engine.registry import check_name
 from joinfit.engine.statements.parser import CreateModel, DropModel, Plain, Statement, parse_script
 from joinfit.engine.training import Trainer, Training
-from joinfit.errors import ConnectionFailed, Error, ModelExists, QueryError
+from joinfit.errors import ConnectionFailed, Error, ModelExists, QueryError, StatementError
 from joinfit.sql.lexer import line_at
 
 Result = Cursor[Any] | Model | str | None  # of plain SQL, CREATE MODEL, EXPLAIN, and the rest
@@ -21,11 +21,11 @@ Result = Cursor[Any] | Model | str | None  # of plain SQL, CREATE MODEL, EXPLAIN
 
 def run_script(trainer: Trainer, text: str) -> Iterator[tuple[Statement, Result]]:
     """Yield each statement with its result. The first error stops the script."""
-    statements = _checked_statements(text)
+    statements = checked_statements(text)
     callers_transaction = trainer.in_transaction
     try:
         for statement in statements:
-            yield statement, _run(trainer, statement)
+            yield statement, run_statement(trainer, statement)
     except Error as error:
         # The script's own COMMIT will never be reached, so its transaction must not linger.
         if not callers_transaction and not isinstance(error, ConnectionFailed):
@@ -37,36 +37,38 @@ def run_script(trainer: Trainer, text: str) -> Iterator[tuple[Statement, Result]
 def explain_script(trainer: Trainer, text: str) -> Iterator[tuple[CreateModel, str]]:
     """Yield the plan of each model, running only what cannot outlast the session."""
     skipped = 0
-    for statement in _checked_statements(text):
+    for statement in checked_statements(text):
         if isinstance(statement, CreateModel):
             try:
-                yield statement, str(_run(trainer, replace(statement, explain=True)))
+                yield statement, str(run_statement(trainer, replace(statement, explain=True)))
             except QueryError as error:
                 if skipped:
                     error.args = (f"{error}\n(explain did not run the statements that it named)",)
                 raise
-        elif isinstance(statement, Plain) and (harmless := _harmless_form(statement)):
+        elif isinstance(statement, Plain) and (harmless := session_form(statement)):
             if harmless != statement.text:
                 trainer.progress.notice(f"line {statement.line}: the temporary table is left empty")
-            _run(trainer, replace(statement, text=harmless))
+            run_statement(trainer, replace(statement, text=harmless))
         else:
             skipped += 1
             trainer.progress.notice(f"line {statement.line}: not run, as explain changes nothing")
 
 
-def _checked_statements(text: str) -> list[Statement]:
+def checked_statements(text: str) -> list[Statement]:
     """Parse a whole script and check its options, so that a slip at its end costs no work."""
+    if not isinstance(text, str):
+        raise StatementError(f"a script is SQL text, not {type(text).__name__}")
     statements = parse_script(text)
     for statement in statements:
         if isinstance(statement, CreateModel):
-            with _placed(statement):
+            with placed(statement):
                 check_name(statement.name)
                 Training.check(statement.query, statement.options)
     return statements
 
 
-def _run(trainer: Trainer, statement: Statement) -> Result:
-    with _placed(statement):
+def run_statement(trainer: Trainer, statement: Statement) -> Result:
+    with placed(statement):
         if isinstance(statement, Plain):
             return _run_plain(trainer, statement)
         if isinstance(statement, DropModel):
@@ -97,7 +99,7 @@ def _run_plain(trainer: Trainer, statement: Plain) -> Cursor[Any]:
             connection.remove_notice_handler(forward)
 
 
-def _harmless_form(statement: Plain) -> str | None:
+def session_form(statement: Plain) -> str | None:
     """A SET, a temporary view, or a temporary table without the query that would fill it."""
     tokens = statement.tokens
     keys = [token.key for token in tokens]
@@ -115,7 +117,7 @@ def _harmless_form(statement: Plain) -> str | None:
 
 
 @contextmanager
-def _placed(statement: Statement) -> Iterator[None]:
+def placed(statement: Statement) -> Iterator[None]:
     """Give an error its line in the script."""
     try:
         yield

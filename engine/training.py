@@ -65,21 +65,30 @@ class Trainer:
                 parameters=job.facts | record.parameters,
                 model_type=training.model_type,
                 query=training.query,
-                options=recorded(job.options),
+                options=recorded(training.options),
                 notices=job.notices,
                 timings=job.timings,
             )
             if name is not None:
                 self.progress.stage("storing")
-                record = self.registry.store(name, record, overwrite=overwrite)
+                version = job.publish(
+                    lambda: self.registry.store(name, record, overwrite=overwrite).version
+                )
+                record = replace(record, name=name, version=version)
         return self._model(record)
+
+    def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
+        """Store a model that was trained already, here or in another database."""
+        self._model(record)  # a record that its type cannot read is not stored
+        self.registry.check_can_store(check_name(name), overwrite=overwrite)
+        return self._model(self.registry.store(name, record, overwrite=overwrite))
 
     def explain(self, training: Training) -> str:
         with self._job(training) as job:
             return model_class(training.model_type).explain(job)
 
-    def load(self, name: str) -> Model:
-        return self._model(self.registry.load(name))
+    def load(self, name: str, version: int | None = None) -> Model:
+        return self._model(self.registry.load(name, version))
 
     @property
     def in_transaction(self) -> bool:

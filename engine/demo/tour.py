@@ -11,19 +11,20 @@ from typing import Any
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from joinfit.engine.commands import connected
+from joinfit.engine.commands import connected, names_a_database
 from joinfit.engine.demo import flights
-from joinfit.engine.display import model_text, table
+from joinfit.engine.display import jobs_text, record_text, table
 from joinfit.engine.models.base import Model
 from joinfit.engine.script import run_script
 from joinfit.engine.training import Trainer
+from joinfit.engine.worker.queue import Queue
 from joinfit.errors import ServerError
 from joinfit.sql.connection import conninfo_of
 from joinfit.sql.embedded import Server, kept_folder
+from joinfit.sql.lexer import statements
 
 _SCHEMA = "joinfit_demo"
 _AIRCRAFT = "N14228"
-_PG_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE")
 _AIRCRAFT_FACTS = """
 SELECT f.tailnum, mode() WITHIN GROUP (ORDER BY l.name), coalesce(min(p.model), ''),
        mode() WITHIN GROUP (ORDER BY f.dest)
@@ -32,11 +33,17 @@ WHERE f.tailnum = ANY (%s) GROUP BY 1
 """
 
 
-def demo(dsn: str | None, embedded: bool, psql: bool) -> None:
+def demo(dsn: str | None, embedded: bool, psql: bool, load: bool, submit: bool) -> None:
+    if load or submit:
+        with connected(dsn) as trainer:
+            _load_tables(trainer)
+            if submit:
+                _submit(trainer)
+        return
     if psql:
         _open_psql(Server(kept_folder("demo")))
         return
-    if embedded or not (dsn or any(map(os.environ.get, _PG_VARIABLES))):
+    if embedded or not names_a_database(dsn):
         server = Server(kept_folder("demo"))
         with server.started():
             _tour(server.dsn)
@@ -50,7 +57,7 @@ def demo(dsn: str | None, embedded: bool, psql: bool) -> None:
 
 
 def _tour(dsn: str | None) -> None:
-    job = files(__package__).joinpath("job.sql").read_text(encoding="utf-8")
+    job = _job()
     with connected(dsn) as trainer:
         _load_tables(trainer)
         _heading("The job")
@@ -58,9 +65,25 @@ def _tour(dsn: str | None) -> None:
         for _, result in run_script(trainer, job):
             if isinstance(result, Model):
                 _heading(f"The plan of {result.name}")
-                print(f"{result.record.plan}\n\n{model_text(result)}", flush=True)
+                print(f"{result.record.plan}\n\n{record_text(result.record)}", flush=True)
         _heading(f"The aircraft nearest to {_AIRCRAFT}, judged only by where they flew")
         print(_neighbours(trainer))
+
+
+def _submit(trainer: Trainer) -> None:
+    """Queue each model as a job of its own, as someone with only psql would."""
+    queue = Queue(trainer.session)
+    with trainer.session.connection() as connection:
+        connection.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
+    text = _job()
+    scripts = [text[s[0].start : s[-1].end] for s in statements(text) if s[0].key == "CREATE"]
+    for job in [queue.submit(script) for script in scripts]:
+        print(queue.wait(job, trainer.progress).output, flush=True)
+    print(jobs_text(queue.listing()))
+
+
+def _job() -> str:
+    return files(__package__).joinpath("job.sql").read_text(encoding="utf-8")
 
 
 def _load_tables(trainer: Trainer) -> None:

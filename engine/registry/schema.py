@@ -1,10 +1,11 @@
 """Finding the joinfit schema, and creating or upgrading it."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+import psycopg
 from psycopg import sql
 from psycopg.pq import TransactionStatus
 
@@ -30,6 +31,21 @@ LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'joinfit'
 LEFT JOIN pg_catalog.pg_roles r ON r.oid = n.nspowner
 WHERE d.datname = current_database()
 """
+# New objects must belong to the owner of the old ones, whoever upgrades them: a superuser's
+# SECURITY DEFINER functions have no place in another role's schema. And names in them must be
+# the catalog's, whatever the session's search path holds.
+_SET_UP = """
+SELECT pg_catalog.set_config('joinfit.old_' || name, pg_catalog.current_setting(name), true)
+FROM pg_catalog.unnest(ARRAY['role', 'search_path']) name;
+SET LOCAL search_path = pg_catalog, pg_temp;
+SELECT set_config('role', pg_get_userbyid(nspowner), true)
+FROM pg_namespace WHERE nspname = 'joinfit';
+
+"""
+_RESTORE = """SELECT set_config(name, current_setting('joinfit.old_' || name), true)
+FROM unnest(ARRAY['role', 'search_path']) name;
+
+"""
 _UNSTORED = "db.train(None, ...) trains without storing"
 
 
@@ -45,32 +61,40 @@ class _State(NamedTuple):
 
 
 def is_present(connection: Connection) -> bool:
-    """Whether there is a registry. One that this client cannot read is an error."""
-    _, revision = _inspect(connection)
+    """Whether there is a registry. An older one is upgraded, if it is this role's to alter."""
+    state, revision, _ = _inspect(connection)
     if revision not in (None, HEAD):
-        raise RegistryError("the joinfit schema is older than this joinfit: run `joinfit migrate`")
+        if state.read_only or not state.may_alter:
+            raise RegistryError(
+                "the joinfit schema is older than this joinfit:"
+                f" have {state.owner} run `joinfit migrate`"
+            )
+        migrate(connection)
     return revision is not None
 
 
-def prepare_for_writing(connection: Connection) -> None:
-    """Make sure that models can be stored, creating the registry if this is its first use."""
-    state, revision = _inspect(connection)
+def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any]:
+    """Make sure that models can be stored, creating the registry if this is its first use.
+
+    `questions` are SQL expressions about the registry, which are answered in the same round trip.
+    """
+    state, revision, answers = _inspect(connection, questions)
     if state.read_only:
         raise RegistryError(f"cannot store a model on a read-only connection; {_UNSTORED}")
     if revision != HEAD:
         migrate(connection)
+        _, _, answers = _inspect(connection, questions)
+    return answers
 
 
 def migrate(connection: Connection, grantees: Iterable[str] = ()) -> str | None:
     """Bring the schema up to date, and open it to some roles. Returns its earlier revision."""
-    from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
-
     with writing(connection):
         # A client that loses a race waits here, and then finds the winner's schema.
         connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
-        state, revision = _inspect(connection)
-        roles = [sql.Identifier("public" if role == "PUBLIC" else role) for role in grantees]
-        if revision == HEAD and not roles:
+        state, revision, _ = _inspect(connection)
+        script = _script(state.owner is not None, revision, grantees)
+        if not script:
             return revision
         if not (state.may_alter if state.owner else state.may_create):
             raise RegistryError(
@@ -78,36 +102,78 @@ def migrate(connection: Connection, grantees: Iterable[str] = ()) -> str | None:
                 f" have {state.owner or 'the owner of the database'} run `joinfit migrate`;"
                 f" {_UNSTORED}"
             )
-        if state.owner is None:
-            connection.execute("CREATE SCHEMA joinfit")
-        if revision != HEAD:
-            with _ALEMBIC:
-                script = upgrade_sql(revision)
-            connection.execute(script.encode())
-        for role in roles:
-            connection.execute(sql.SQL("GRANT USAGE ON SCHEMA joinfit TO {}").format(role))
+        connection.execute(script.encode())
     return revision
+
+
+def migration_sql(connection: Connection | None, grantees: Iterable[str]) -> str:
+    """What `migrate` would run, as a script. With no connection, that for a new database."""
+    has_schema, revision = False, None
+    if connection is not None:
+        state, revision, _ = _inspect(connection)
+        has_schema = state.owner is not None
+    return f"BEGIN;\n\n{_script(has_schema, revision, grantees)}\nCOMMIT;\n"
+
+
+def _script(has_schema: bool, revision: str | None, grantees: Iterable[str]) -> str:
+    parts = []
+    if revision != HEAD:
+        from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
+
+        with _ALEMBIC:
+            upgrade = upgrade_sql(revision)
+        parts = ["" if has_schema else "CREATE SCHEMA joinfit;\n", _SET_UP, upgrade, _RESTORE]
+    for role in grantees:
+        name = sql.Identifier("public" if role == "PUBLIC" else role).as_string()
+        parts.append(f"GRANT USAGE ON SCHEMA joinfit TO {name};\n")
+    return "".join(parts)
 
 
 @contextmanager
 def writing(connection: Connection) -> Iterator[None]:
     """A transaction that sees what it waited for, whatever the session's default isolation."""
+    outermost = is_idle(connection)
     with connection.transaction():
-        connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        if outermost:
+            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
+
+
+@contextmanager
+def writing_at_once(connection: Connection) -> Iterator[None]:
+    """The same in one round trip, for statements whose results are not read until it ends."""
+    if not is_idle(connection):
+        with connection.transaction():
+            yield
+        return
+    try:
+        with connection.pipeline():
+            connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            yield
+            connection.execute("COMMIT")
+    except BaseException:
+        with suppress(psycopg.Error):
+            connection.rollback()
+        raise
 
 
 @contextmanager
 def reading(connection: Connection) -> Iterator[None]:
     """One snapshot, so that a model is read whole even if it is dropped meanwhile."""
-    outermost = connection.info.transaction_status == TransactionStatus.IDLE
+    outermost = is_idle(connection)
     with connection.transaction():
         if outermost:
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         yield
 
 
-def _inspect(connection: Connection) -> tuple[_State, str | None]:
+def is_idle(connection: Connection) -> bool:
+    return connection.info.transaction_status == TransactionStatus.IDLE
+
+
+def _inspect(
+    connection: Connection, questions: Sequence[str] = ()
+) -> tuple[_State, str | None, Sequence[Any]]:
     [row] = connection.execute(_STATE)
     state = _State(*row)
     if state.owner and not state.trusted:
@@ -121,8 +187,11 @@ def _inspect(connection: Connection) -> tuple[_State, str | None]:
             f" have {state.owner} run `joinfit migrate`; {_UNSTORED}"
         )
     if not state.migrated:
-        return state, None
-    [(revision,)] = connection.execute("SELECT max(version_num) FROM joinfit.alembic_version")
+        return state, None, ()
+    asked = ", ".join(["max(version_num)", *questions])
+    [(revision, *answers)] = connection.execute(
+        f"SELECT {asked} FROM joinfit.alembic_version".encode()
+    )
     if revision is None:
         raise RegistryError("joinfit.alembic_version is empty: restore it with the schema's tables")
     if revision > HEAD:
@@ -130,4 +199,4 @@ def _inspect(connection: Connection) -> tuple[_State, str | None]:
             f"the joinfit schema is at revision {revision}, and this joinfit knows only {HEAD}:"
             " upgrade joinfit"
         )
-    return state, revision
+    return state, revision, answers

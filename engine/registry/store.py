@@ -1,42 +1,56 @@
 """Storing, finding and dropping models by name."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from psycopg.errors import UniqueViolation
+
+from joinfit.engine.frames import Rows
 from joinfit.engine.options import suggestion
 from joinfit.engine.record import Record
 from joinfit.engine.registry import schema
 from joinfit.engine.registry.parts import read_parts, write_parts
-from joinfit.errors import ModelExists, RegistryError, TrainingError
-from joinfit.sql.connection import Connection
+from joinfit.errors import ModelExists, QueryError, RegistryError, TrainingError
+from joinfit.sql.connection import Connection, translated_errors
+from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
 
 FORMAT = 1  # of a stored record; raised when an older client would misread one
 LONGEST_NAME = 255
 
-_TEXTS = ("model_type", "query", "plan")
-_DOCUMENTS = ("options", "parameters", "metrics", "counts", "notices", "timings")
-_FIELDS = _TEXTS + _DOCUMENTS
+TEXTS = ("model_type", "query", "plan")
+SETTINGS = ("search_path", "time_zone")
+DOCUMENTS = ("options", "parameters", "metrics", "counts", "notices", "timings")
+_FIELDS = SETTINGS + TEXTS + DOCUMENTS
 
-_OWN = "name = %s AND owner = current_user::text"
-_CLAIM_NAME = "INSERT INTO joinfit.model AS m (name) VALUES (%s) ON CONFLICT (name, owner)"
-_NEXT_VERSION = "UPDATE SET last_version = m.last_version + 1, current_version = m.last_version + 1"
+_MAY_INSERT = """(
+SELECT bool_and(has_any_column_privilege('joinfit.model' || part, 'INSERT'))
+FROM unnest('{"",_version,_weight,_vertex,_array}'::text[]) part)
+"""
+_NEW_MODEL = "INSERT INTO joinfit.model AS m (name) VALUES (%s)"
+_OR_NEXT_VERSION = """
+ON CONFLICT (name, owner)
+DO UPDATE SET last_version = m.last_version + 1, current_version = m.last_version + 1
+"""
 _INSERT_VERSION = f"""
-INSERT INTO joinfit.model_version
-    (model_id, version, format, search_path, time_zone, {", ".join(_FIELDS)})
-VALUES (%s, %s, {FORMAT}, current_setting('search_path'), current_setting('TimeZone'),
-        {", ".join(["%s"] * len(_FIELDS))})
-RETURNING id
+INSERT INTO joinfit.model_version (model_id, version, format, {", ".join(_FIELDS)})
+SELECT id, current_version, {FORMAT},
+       coalesce(%s, current_setting('search_path')), coalesce(%s, current_setting('TimeZone')),
+       {", ".join(["%s"] * len(TEXTS + DOCUMENTS))}
+FROM joinfit.model WHERE name = %s AND owner = current_user::text
+RETURNING version, search_path, time_zone
 """
-_FIND = """
-SELECT v.id, m.owner, m.owner = current_user::text
-FROM joinfit.model m
-JOIN joinfit.model_version v ON v.model_id = m.id AND v.version = m.current_version
-WHERE m.name = %s
+_READ_VERSION = f"""
+SELECT v.id, v.format, m.name, v.version, {", ".join(_FIELDS)}
+FROM joinfit.model m JOIN joinfit.model_version v ON v.model_id = m.id
+WHERE m.id = (SELECT joinfit.model_id(%s)) AND v.version = coalesce(%s::bigint, m.current_version)
 """
+# What the schema's functions raise about a model: no such thing, several, not yours, a bad value.
+_REFUSALS = ("42704", "42P09", "42501", "22023")
 
 
 class Listing(NamedTuple):
@@ -48,6 +62,19 @@ class Listing(NamedTuple):
     model_type: str
     created_at: datetime
     metrics: dict[str, Any]
+
+
+class Version(NamedTuple):
+    """One of a model's versions, in brief."""
+
+    version: int
+    is_current: bool
+    model_type: str
+    created_at: datetime
+    metrics: dict[str, Any]
+    counts: dict[str, int]
+    timings: dict[str, float]
+    statement: str
 
 
 def check_name(name: object) -> str:
@@ -68,15 +95,15 @@ class Registry:
         with self._session.connection() as connection:
             return schema.migrate(connection, grantees)
 
+    def migration_sql(self, grantees: Iterable[str]) -> str:
+        with self._session.connection() as connection:
+            return schema.migration_sql(connection, grantees)
+
     def check_can_store(self, name: str, *, overwrite: bool) -> None:
         """Raise now what `store` would raise after training."""
         with self._session.connection() as connection:
-            schema.prepare_for_writing(connection)
-            [(taken, allowed)] = connection.execute(
-                f"""SELECT EXISTS (SELECT FROM joinfit.model WHERE {_OWN}), bool_and(
-                    has_any_column_privilege('joinfit.model' || part, 'INSERT'))
-                FROM unnest('{{"",_version,_weight,_vertex,_array}}'::text[]) part""".encode(),
-                (name,),
+            taken, allowed = schema.prepare_for_writing(
+                connection, f"EXISTS (SELECT FROM {_own(name)})", _MAY_INSERT
             )
         if not allowed:
             raise RegistryError("this role's right to insert into the joinfit tables was revoked")
@@ -85,63 +112,82 @@ class Registry:
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Record:
         """Publish a record in one transaction, as a new model or as a model's next version."""
-        values = [getattr(record, field) for field in _TEXTS] + _documents(record)
-        with self._session.connection() as connection, schema.writing(connection):
-            action = _NEXT_VERSION if overwrite else "NOTHING"
-            claim = f"{_CLAIM_NAME} DO {action} RETURNING id, current_version"
-            claimed = connection.execute(claim.encode(), (name,)).fetchone()
-            if claimed is None:
-                raise _exists(name)
-            [(version_id,)] = connection.execute(_INSERT_VERSION.encode(), (*claimed, *values))
-            write_parts(connection, version_id, record)
-        return replace(record, name=name, version=claimed[1])
-
-    def load(self, name: str) -> Record:
-        """The role's own model of this name, or else the only one that it can see."""
-        check_name(name)
+        values = [getattr(record, field) for field in SETTINGS + TEXTS] + documents(record)
+        claim = _NEW_MODEL + (_OR_NEXT_VERSION if overwrite else "")
         with self._session.connection() as connection:
-            if not schema.is_present(connection):
-                raise self._missing(name)
-            with schema.reading(connection):
-                version_id = self._find(connection, name)
-                [(stored_format, version, *values)] = connection.execute(
-                    f"SELECT format, version, {', '.join(_FIELDS)}"
-                    " FROM joinfit.model_version WHERE id = %s".encode(),
-                    (version_id,),
-                )
-                if stored_format > FORMAT:
-                    raise RegistryError(f"model {name!r} was stored by a newer joinfit: upgrade")
-                fields = dict(zip(_FIELDS, values, strict=True))
-                record = Record(name=name, version=version, **fields)
-                read_parts(connection, version_id, record)
+            try:
+                with schema.writing_at_once(connection):
+                    connection.execute(claim.encode(), (name,))
+                    inserted = connection.execute(_INSERT_VERSION.encode(), (*values, name))
+                    write_parts(connection, name, record)
+            except UniqueViolation as error:
+                if error.diag.table_name != "model":
+                    raise
+                raise _exists(name) from None
+            [(version, path, zone)] = inserted
+        return replace(record, name=name, version=version, search_path=path, time_zone=zone)
+
+    def load(self, name: str, version: int | None = None) -> Record:
+        """A version, by default the current one, of the model that a name means."""
+        with self._about(name) as connection, schema.reading(connection):
+            row = connection.execute(_READ_VERSION.encode(), (name, version)).fetchone()
+            if row is None:
+                raise RegistryError(f"model {name!r} has no version {version}")
+            version_id, stored_format, *values = row
+            if stored_format > FORMAT:
+                raise RegistryError(f"model {name!r} was stored by a newer joinfit: upgrade")
+            record = Record(**dict(zip(("name", "version", *_FIELDS), values, strict=True)))
+            read_parts(connection, version_id, record)
         return record
 
     def drop(self, name: str, *, if_exists: bool) -> bool:
         """Delete a model with all its versions, and say whether there was one."""
-        check_name(name)
+        delete = f"DELETE FROM {_own(check_name(name))}".encode()
         with self._session.connection() as connection:
-            delete = f"DELETE FROM joinfit.model WHERE {_OWN}".encode()
-            dropped = schema.is_present(connection) and connection.execute(delete, (name,)).rowcount
+            dropped = schema.is_present(connection) and connection.execute(delete).rowcount
         if not dropped and not if_exists:
             raise self._missing(name)
         return bool(dropped)
 
-    def listing(self) -> list[Listing]:
+    def listing(self) -> Rows[Listing]:
+        query = f"SELECT {', '.join(Listing._fields)} FROM joinfit.models ORDER BY name, owner"
+        with self._session.connection() as connection:
+            present = schema.is_present(connection)
+            rows = connection.execute(query.encode(), binary=True).fetchall() if present else []
+        return Rows(map(Listing._make, rows), Listing._fields)
+
+    def versions(self, name: str) -> Rows[Version]:
+        query = f"""SELECT {", ".join(Version._fields)} FROM joinfit.versions WHERE (name, owner) =
+            (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit.model_id(%s)))
+            ORDER BY version"""
+        with self._about(name) as connection:
+            rows = connection.execute(query.encode(), (name,), binary=True)
+            return Rows(map(Version._make, rows), Version._fields)
+
+    def call(self, function: str, name: str, argument: str | int | None = None) -> Any:
+        """Call one of the schema's functions that take a model's name, and return its result."""
+        arguments = [name] if argument is None else [name, str(argument)]
+        query = f"SELECT joinfit.{function}({', '.join(['%s'] * len(arguments))})"
+        with self._about(name) as connection, schema.writing(connection):
+            [(result,)] = connection.execute(query.encode(), arguments)
+        return result
+
+    @contextmanager
+    def _about(self, name: str) -> Iterator[Connection]:
+        """The connection, for work on one model. The schema's refusals are RegistryErrors."""
+        check_name(name)
         with self._session.connection() as connection:
             if not schema.is_present(connection):
-                return []
-            query = f"SELECT {', '.join(Listing._fields)} FROM joinfit.models ORDER BY name, owner"
-            return [Listing(*row) for row in connection.execute(query.encode(), binary=True)]
-
-    def _find(self, connection: Connection, name: str) -> int:
-        visible = connection.execute(_FIND, (name,)).fetchall()
-        found = [row for row in visible if row[2]] or visible
-        if not found:
-            raise self._missing(name)
-        if len(found) > 1:
-            owners = " and ".join(sorted(owner for _, owner, _ in found))
-            raise RegistryError(f"{owners} each have a model {name!r}: choose one with SET ROLE")
-        return int(found[0][0])
+                raise self._missing(name)
+            try:
+                with translated_errors():
+                    yield connection
+            except QueryError as error:
+                if error.sqlstate not in _REFUSALS:
+                    raise
+                if str(error).startswith("there is no model"):
+                    raise self._missing(name) from None
+                raise RegistryError(str(error)) from None
 
     def _missing(self, name: str) -> RegistryError:
         owners = {model.name: model.owner for model in self.listing()}
@@ -151,20 +197,25 @@ class Registry:
         return RegistryError(f"there is no model {name!r}: {hint}")
 
 
+def _own(name: str) -> str:
+    return f"joinfit.model WHERE name = {literal(name)} AND owner = current_user::text"
+
+
 def _exists(name: str) -> ModelExists:
     return ModelExists(
         f"model {name!r} exists: use CREATE OR REPLACE MODEL, or replace=True from Python"
     )
 
 
-def _documents(record: Record) -> list[str]:
+def documents(record: Record) -> list[str]:
+    """The JSON text of each of a record's DOCUMENTS."""
     # JSON has no NaN, and a metric can be undefined in a sound model: it is stored as null.
     metrics = json.loads(json.dumps(record.metrics), parse_constant=lambda _: None)
     storable = replace(record, metrics=metrics)
     try:
         return [
             json.dumps(getattr(storable, field), ensure_ascii=False, allow_nan=False)
-            for field in _DOCUMENTS
+            for field in DOCUMENTS
         ]
     except ValueError:
         raise TrainingError("the model holds NaN or infinity, so it was not stored") from None

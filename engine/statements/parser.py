@@ -124,6 +124,14 @@ class _Parser:
                 values.append(self._constant())
                 self._separator("]")
             return values
+        if self._accept("{"):
+            pairs = {}
+            while not self._accept("}"):
+                key = self._constant()
+                self._require(":")
+                pairs[key] = self._constant()
+                self._separator("}")
+            return pairs
         return self._constant()
 
     def _constant(self) -> Any:

@@ -1,5 +1,7 @@
 """Making sure that a query is one SELECT, which can then be set inside another statement."""
 
+import sys
+
 from joinfit.errors import QueryError, StatementError
 from joinfit.sql.lexer import statements
 
@@ -8,8 +10,16 @@ _OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE")
 
 def one_select(query: object) -> str:
     """The text of `query` from its first token to its last, without a closing semicolon."""
+    # Whoever holds one of SQLAlchemy's objects has imported it, and nobody else should pay to.
+    if not isinstance(query, str) and "sqlalchemy" in sys.modules:
+        from joinfit.engine.statements.alchemy import text_of
+
+        query = text_of(query)
     if not isinstance(query, str):
-        raise QueryError(f"a query is the text of a SELECT, not {type(query).__name__}")
+        raise QueryError(
+            f"a query is the text of a SELECT, not {type(query).__name__}"
+            " (a SQLAlchemy select() works too)"
+        )
     query = query.removeprefix("\ufeff")
     try:
         found = list(statements(query))

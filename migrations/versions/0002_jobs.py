@@ -9,4 +9,6 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    op.get_context().impl.static_output(Path(__file__).with_suffix(".sql").read_text())
+    for part in ("sharing", "jobs", "leases", "versions"):
+        script = Path(__file__).with_name(f"{revision}_{part}.sql")
+        op.get_context().impl.static_output(script.read_text())

@@ -1,107 +1,176 @@
--- Jobs, sharing, and the versions of a model. The tables are explained in migrations/tables.py.
+-- The queue of jobs, as users see it. The table is explained in migrations/tables.py.
 
--- Sharing ----------------------------------------------------------------------------------------
+-- Whether one role can SET ROLE to another, and so has every right of it already.
+CREATE FUNCTION joinfit.may_become(member text, role text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce(pg_has_role(
+    to_regrole(quote_ident(member))::oid, to_regrole(quote_ident(role))::oid,
+    CASE WHEN current_setting('server_version_num')::integer >= 160000 THEN 'SET' ELSE 'MEMBER' END
+), false);
 
-ALTER TABLE joinfit.model ADD shared_with text[] NOT NULL DEFAULT '{}';
-GRANT UPDATE (shared_with) ON joinfit.model TO PUBLIC;
+-- Who stands behind the current user: the session's login, but in a SECURITY DEFINER function.
+CREATE FUNCTION joinfit.submitter_login() RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN joinfit.may_become(session_user, current_user)
+            THEN session_user ELSE current_user END;
 
--- Whether the current user has a role's rights. Nobody has those of a role that is gone.
-CREATE FUNCTION joinfit.acts_as(role text) RETURNS boolean
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN role = current_user::text
-    OR coalesce(pg_has_role(to_regrole(quote_ident(role)), 'USAGE'), false);
+CREATE TABLE joinfit.job (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    key uuid NOT NULL DEFAULT gen_random_uuid(),
+    owner text NOT NULL,
+    submitter text NOT NULL DEFAULT CURRENT_USER,
+    submitter_login text NOT NULL DEFAULT joinfit.submitter_login(),
+    statement text NOT NULL,
+    search_path text NOT NULL,
+    time_zone text NOT NULL,
+    date_style text NOT NULL DEFAULT current_setting('DateStyle'),
+    idempotent boolean NOT NULL DEFAULT false,
+    max_attempts integer NOT NULL DEFAULT 3,
+    status text NOT NULL DEFAULT 'queued',
+    attempts integer NOT NULL DEFAULT 0,
+    statements_done integer NOT NULL DEFAULT 0,
+    unrepeatable_line integer,
+    models text[] NOT NULL DEFAULT '{}',
+    progress text,
+    output text NOT NULL DEFAULT '',
+    error text,
+    submitted_at timestamptz NOT NULL DEFAULT now(),
+    due_at timestamptz NOT NULL DEFAULT now(),
+    started_at timestamptz,
+    finished_at timestamptz,
+    worker text,
+    worker_pid integer,
+    backend_pid integer,
+    lease bytea,
+    lease_ends_at timestamptz,
+    CHECK (status IN ('queued', 'running', 'done', 'failed', 'cancelled'))
+);
+CREATE INDEX job_queued ON joinfit.job (owner, id) WHERE status = 'queued';
+CREATE INDEX job_leased ON joinfit.job (owner) WHERE lease IS NOT NULL;
 
-CREATE FUNCTION joinfit.acts_as_any(roles text[]) RETURNS boolean
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-    role text;
+-- Users can queue a job, cancel it, and delete it once it has ended. The policies say so again
+-- after the grants, which ALTER DEFAULT PRIVILEGES may have widened.
+GRANT SELECT, DELETE, UPDATE (status),
+      INSERT (owner, statement, search_path, time_zone, idempotent, max_attempts)
+ON joinfit.job TO PUBLIC;
+ALTER TABLE joinfit.job ENABLE ROW LEVEL SECURITY;
+CREATE POLICY owned ON joinfit.job
+USING (joinfit.acts_as(owner) OR joinfit.may_become(current_user, owner));
+CREATE POLICY submits ON joinfit.job AS RESTRICTIVE FOR INSERT WITH CHECK (
+    status = 'queued' AND lease IS NULL AND joinfit.may_become(submitter, owner)
+    AND submitter = current_user::text AND submitter_login = joinfit.submitter_login());
+CREATE POLICY cancels ON joinfit.job AS RESTRICTIVE FOR UPDATE
+USING (status IN ('queued', 'running')) WITH CHECK (status = 'cancelled');
+CREATE POLICY clears ON joinfit.job AS RESTRICTIVE FOR DELETE
+USING (status NOT IN ('queued', 'running') AND lease IS NULL);
+
+-- Any role can listen, so a notification says only that something changed.
+CREATE FUNCTION joinfit.announce_job() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    FOREACH role IN ARRAY roles LOOP
-        IF role = 'public' OR joinfit.acts_as(role) THEN
-            RETURN true;
-        END IF;
-    END LOOP;
-    RETURN false;
-END
-$$;
-
--- Seeing a model no longer implies owning it, so reading and writing each get a policy.
-ALTER POLICY owned ON joinfit.model USING (joinfit.acts_as(owner));
-CREATE POLICY shared ON joinfit.model FOR SELECT USING (joinfit.acts_as_any(shared_with));
-
-CREATE VIEW joinfit.owned_version WITH (security_invoker) AS
-SELECT v.id FROM joinfit.model_version v JOIN joinfit.model m ON m.id = v.model_id
-WHERE joinfit.acts_as(m.owner);
-GRANT SELECT ON joinfit.owned_version TO PUBLIC;
-
-CREATE POLICY owner_adds ON joinfit.model_version AS RESTRICTIVE FOR INSERT
-WITH CHECK (EXISTS (SELECT FROM joinfit.model m WHERE m.id = model_id AND joinfit.acts_as(m.owner)));
-CREATE POLICY owner_deletes ON joinfit.model_version AS RESTRICTIVE FOR DELETE
-USING (EXISTS (SELECT FROM joinfit.model m WHERE m.id = model_id AND joinfit.acts_as(m.owner)));
-
-CREATE POLICY owner_adds ON joinfit.model_weight AS RESTRICTIVE FOR INSERT
-WITH CHECK (version_id IN (SELECT id FROM joinfit.owned_version));
-CREATE POLICY owner_deletes ON joinfit.model_weight AS RESTRICTIVE FOR DELETE
-USING (version_id IN (SELECT id FROM joinfit.owned_version));
-
-CREATE POLICY owner_adds ON joinfit.model_vertex AS RESTRICTIVE FOR INSERT
-WITH CHECK (version_id IN (SELECT id FROM joinfit.owned_version));
-CREATE POLICY owner_deletes ON joinfit.model_vertex AS RESTRICTIVE FOR DELETE
-USING (version_id IN (SELECT id FROM joinfit.owned_version));
-
-CREATE POLICY owner_adds ON joinfit.model_array AS RESTRICTIVE FOR INSERT
-WITH CHECK (version_id IN (SELECT id FROM joinfit.owned_version));
-CREATE POLICY owner_deletes ON joinfit.model_array AS RESTRICTIVE FOR DELETE
-USING (version_id IN (SELECT id FROM joinfit.owned_version));
-
--- Names ------------------------------------------------------------------------------------------
-
--- The model that a name means: the user's own, else a team's, else one that is shared. So nobody
--- can get in the way of a team's model by sharing another. 'owner.name' tells equals apart.
-CREATE FUNCTION joinfit.model_id(model text) RETURNS bigint
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-DECLARE
-    ids bigint[];
-    choices text;
-BEGIN
-    SELECT array_agg(id), string_agg(quote_literal(owner || '.' || name), ' or ' ORDER BY owner)
-    INTO ids, choices
-    FROM (
-        SELECT m.id, m.owner, m.name, rank() OVER (
-            ORDER BY m.owner <> current_user::text, NOT joinfit.acts_as(m.owner))
-        FROM joinfit.model m
-        WHERE m.name = model OR strpos(model, '.') > 0 AND m.owner || '.' || m.name = model
-    ) visible
-    WHERE rank = 1;
-    IF ids IS NULL THEN
-        RAISE undefined_object USING MESSAGE = format('there is no model %L', model),
-            HINT = 'joinfit.models lists the models that you can see.';
-    ELSIF cardinality(ids) > 1 THEN
-        RAISE ambiguous_alias USING
-            MESSAGE = format('several roles have a model %L: ask for %s', model, choices);
+    IF NEW.status IN ('queued', 'cancelled') THEN
+        NOTIFY joinfit_jobs;
     END IF;
-    RETURN ids[1];
+    IF NEW.status NOT IN ('queued', 'running') THEN
+        NEW.finished_at := clock_timestamp();
+    END IF;
+    RETURN NEW;
 END
 $$;
 
--- The id of a model's current version. Scoring calls this for each row, so the usual case, in
--- which a name has one bearer, is a single look-up.
-CREATE FUNCTION joinfit.version_id(model text) RETURNS bigint
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-DECLARE
-    ids bigint[] := ARRAY(
-        SELECT v.id FROM joinfit.model m
-        JOIN joinfit.model_version v ON v.model_id = m.id AND v.version = m.current_version
-        WHERE m.name = model);
-    chosen bigint;
+CREATE TRIGGER announce BEFORE INSERT OR UPDATE OF status ON joinfit.job
+FOR EACH ROW EXECUTE FUNCTION joinfit.announce_job();
+
+-- Why a worker that logs in as a job's owner may not run it, or NULL if it may.
+CREATE FUNCTION joinfit.refusal(job joinfit.job) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN NOT joinfit.may_become(job.submitter, job.owner)
+        THEN format('%I is no longer a member of %I', job.submitter, job.owner)
+    WHEN NOT joinfit.may_become(job.submitter_login, job.owner)
+        THEN format('%I is no longer a member of %I', job.submitter_login, job.owner)
+    WHEN EXISTS (
+        SELECT FROM pg_catalog.pg_roles o, pg_catalog.pg_roles s
+        WHERE o.rolname = job.owner AND s.rolname = job.submitter AND NOT s.rolsuper
+          AND (o.rolsuper OR o.rolbypassrls > s.rolbypassrls))
+        THEN format('%I is a superuser or has BYPASSRLS, unlike %I', job.owner, job.submitter)
+END;
+
+CREATE FUNCTION joinfit.check_owner(owner text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF cardinality(ids) = 1 AND strpos(model, '.') = 0 THEN
-        RETURN ids[1];
+    IF NOT joinfit.may_become(current_user, owner) THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            '%I cannot submit a job for %L: name a role that it can SET ROLE to',
+            current_user, owner);
     END IF;
-    chosen := joinfit.model_id(model);
-    RETURN (
-        SELECT v.id FROM joinfit.model m
-        JOIN joinfit.model_version v ON v.model_id = m.id AND v.version = m.current_version
-        WHERE m.id = chosen);
 END
 $$;
+
+CREATE FUNCTION joinfit.submit(
+    statement text,
+    owner text DEFAULT NULL,
+    idempotent boolean DEFAULT false,
+    max_attempts integer DEFAULT 3
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    job bigint;
+BEGIN
+    IF statement IS NULL OR statement !~ '\S' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the job is empty';
+    ELSIF octet_length(statement) > 1048576 THEN
+        RAISE program_limit_exceeded USING MESSAGE = 'a job is at most 1 MB of text';
+    ELSIF max_attempts IS NULL OR max_attempts NOT BETWEEN 1 AND 100 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_attempts must be from 1 to 100';
+    END IF;
+    owner := coalesce(owner, current_user);
+    PERFORM joinfit.check_owner(owner);
+    INSERT INTO joinfit.job (owner, statement, idempotent, max_attempts, time_zone, search_path)
+    VALUES (
+        owner, statement, coalesce(idempotent, false), max_attempts, current_setting('TimeZone'),
+        -- To a team's worker, $user would be the team.
+        replace(current_setting('search_path'), '"$user"', quote_ident(current_user)))
+    RETURNING id INTO job;
+    RETURN job;
+END
+$$;
+
+-- True if this stopped the job, and false if it had ended already.
+CREATE FUNCTION joinfit.cancel(job bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM joinfit.job j WHERE j.id = cancel.job) THEN
+        RAISE undefined_object USING MESSAGE = format('you have no job %s', job);
+    END IF;
+    UPDATE joinfit.job j SET status = 'cancelled'
+    WHERE j.id = cancel.job AND j.status IN ('queued', 'running');
+    RETURN FOUND;
+END
+$$;
+
+-- Every role can see these columns of pg_stat_activity, and they never outlive a worker.
+CREATE VIEW joinfit.workers WITH (security_invoker) AS
+SELECT usename::text AS role, pid
+FROM pg_catalog.pg_stat_activity
+WHERE datname = current_database() AND application_name = 'joinfit worker';
+
+CREATE VIEW joinfit.jobs WITH (security_invoker) AS
+SELECT id, status,
+       CASE
+           WHEN status NOT IN ('queued', 'running') THEN progress
+           WHEN status = 'running' THEN CASE
+               WHEN lease_ends_at > now() AND worker_pid IN (SELECT pid FROM joinfit.workers)
+               THEN progress ELSE 'its worker is gone: waiting for another' END
+           WHEN joinfit.refusal(j) IS NOT NULL
+               THEN 'no worker may take this job: ' || joinfit.refusal(j)
+           WHEN owner IN (SELECT role FROM joinfit.workers) THEN 'waiting for its turn'
+           ELSE format(
+               'no worker may take this job: run `joinfit worker` logged in as %I', owner)
+       END AS progress,
+       error, models, owner, submitter, attempts, submitted_at, started_at, finished_at,
+       coalesce(finished_at, clock_timestamp()) - started_at AS duration,
+       worker, output, statement
+FROM joinfit.job j;
+
+GRANT SELECT ON joinfit.workers, joinfit.jobs TO PUBLIC;

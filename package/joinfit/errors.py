@@ -48,6 +48,10 @@ class ModelExists(RegistryError):
     """The name is taken, and the job did not ask to replace the model."""
 
 
+class JobError(Error):
+    """A queued job failed or was cancelled, or this connection cannot be a worker's."""
+
+
 class Timeout(Error):
     """The job ran past its `timeout`."""
 

@@ -251,7 +251,7 @@ def test_each_role_has_its_own_models(db, pg, new_role):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 bob.execute(statement)
         assert (as_alice.model("m").mean, as_bob.model("m").mean) == (1, 2)
-        with pytest.raises(RegistryError, match="each have a model"):
+        with pytest.raises(RegistryError, match="several roles have a model"):
             db.model("m")
 
         as_bob.drop("m")

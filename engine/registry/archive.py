@@ -1,0 +1,158 @@
+"""A model in a file: a ZIP of one JSON document and NumPy arrays, with no pickle and no code."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from joinfit.engine.record import Record, Vertices, Weight
+from joinfit.engine.registry.store import DOCUMENTS, FORMAT, SETTINGS, TEXTS, documents
+from joinfit.engine.statements.query import one_select
+from joinfit.errors import LimitError, QueryError, RegistryError
+
+_KIND = "joinfit model"
+_DOCUMENT = "model.json"
+_OPTIONAL_TEXT = (str, type(None))
+# Each entry of the document: its type, and that of its members.
+_SHAPE: dict[str, tuple[Any, Any]] = {
+    **dict.fromkeys(("name", *SETTINGS), (_OPTIONAL_TEXT, None)),
+    **dict.fromkeys(TEXTS, (str, None)),
+    **dict.fromkeys(("options", "parameters", "metrics"), (dict, None)),
+    "counts": (dict, int),
+    "timings": (dict, (int, float)),
+    **dict.fromkeys(("notices", "features", "arrays"), (list, str)),
+    "categories": (list, _OPTIONAL_TEXT),
+    **dict.fromkeys(("vertices", "sides"), ((list, type(None)), str)),
+}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
+
+
+def write_archive(record: Record, path: Path) -> None:
+    vertices = record.vertices
+    document = {
+        "kind": _KIND,
+        "format": FORMAT,
+        **{name: getattr(record, name) for name in ("name", *TEXTS, *SETTINGS)},
+        **dict(zip(DOCUMENTS, map(json.loads, documents(record)), strict=True)),
+        "features": [weight.feature for weight in record.weights],
+        "categories": [weight.category for weight in record.weights],
+        "vertices": vertices and vertices.ids,
+        "sides": vertices and vertices.sides,
+        "arrays": list(record.arrays),
+    }
+    arrays = {"weights": np.array([weight.weight for weight in record.weights], np.float64)}
+    arrays |= {"vectors": vertices.vectors.astype(np.float32, copy=False)} if vertices else {}
+    arrays |= {f"arrays/{i}": array for i, array in enumerate(record.arrays.values())}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_DOCUMENT, json.dumps(document), zipfile.ZIP_DEFLATED, 1)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(path: Path) -> Record:
+    """The record in a file, which may come from anyone."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            if size > psutil.virtual_memory().available:
+                raise LimitError(f"{path} unpacks to {size:,} bytes, which is more than is free")
+            return _record(archive, _document(archive))
+    except OSError as error:
+        raise RegistryError(f"cannot read {path}: {error.strerror}") from None
+    except (*_DAMAGE, KeyError, MemoryError, QueryError) as error:
+        reason = error.args[0] if isinstance(error, KeyError) else error
+        raise RegistryError(f"{path} is not a whole joinfit model: {reason}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole."""
+    target = path.resolve()
+    partial = target.parent / f".{target.name}.{os.getpid()}.partial"
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        try:
+            with partial.open("xb") as file:
+                if target.exists():
+                    os.fchmod(file.fileno(), target.stat().st_mode)
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RegistryError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
+    document = json.loads(archive.read(_DOCUMENT))
+    if not (isinstance(document, dict) and document.get("kind") == _KIND):
+        raise ValueError(f"{_DOCUMENT} is not a model's")
+    if not isinstance(document.get("format"), int):
+        raise ValueError("it has no format number")
+    if document["format"] > FORMAT:
+        raise RegistryError(f"{archive.filename} was exported by a newer joinfit: upgrade")
+    for name, (kind, member_kind) in _SHAPE.items():
+        value = document.get(name, ...)
+        if not isinstance(value, kind):
+            raise ValueError(f"its {name} entry is missing or of the wrong type")
+        members = value.values() if isinstance(value, dict) else value or ()
+        if member_kind and not all(isinstance(member, member_kind) for member in members):
+            raise ValueError(f"its {name} entry holds a value of the wrong type")
+    json.dumps(document, ensure_ascii=False, allow_nan=False).encode()  # no NaN or half character
+    # `retrain` puts the query into a job, where a semicolon would begin a second statement.
+    if one_select(document["query"]) != document["query"]:
+        raise ValueError("its query is not just one SELECT")
+    return document
+
+
+def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
+    record = Record(**{name: document[name] for name in ("name", *TEXTS, *SETTINGS, *DOCUMENTS)})
+    features, categories, ids, sides = map(
+        document.__getitem__, ("features", "categories", "vertices", "sides")
+    )
+    weights = _numbers(archive, "weights", np.float64, len(features), dimensions=1)
+    if len(categories) != len(features) or (sides and len(sides) != len(ids or ())):
+        raise ValueError("its lists differ in length")
+    record.weights = list(map(Weight, features, categories, weights.tolist()))
+    if ids:
+        vectors = _numbers(archive, "vectors", np.float32, len(ids), dimensions=2)
+        record.vertices = Vertices(ids, vectors, sides or None)
+    for i, name in enumerate(document["arrays"]):
+        record.arrays[name] = _array(archive, f"arrays/{i}")
+    return record
+
+
+def _numbers(
+    archive: zipfile.ZipFile, name: str, dtype: type[np.floating], rows: int, dimensions: int
+) -> NDArray[Any]:
+    array = _array(archive, name)
+    if (
+        array.dtype != dtype
+        or array.ndim != dimensions
+        or len(array) != rows
+        or 0 in array.shape[1:]
+    ):
+        raise ValueError(f"its {name} are of the wrong type or shape")
+    if not np.isfinite(array).all():
+        raise ValueError(f"its {name} hold NaN or infinity")
+    return array
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with archive.open(f"{name}.npy") as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1) or array.dtype.kind not in "biuf":  # reading to the end checks the CRC
+            raise ValueError(f"{name}.npy is not an array of numbers")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,1 @@
+"""Jobs that wait in the database, and the workers that run them."""

@@ -1,0 +1,227 @@
+"""One attempt at a job, as its own process runs it."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from joinfit.engine.display import record_text, result_text
+from joinfit.engine.job import Job
+from joinfit.engine.progress import Progress
+from joinfit.engine.record import Record
+from joinfit.engine.registry import Registry, schema
+from joinfit.engine.script import placed, run_statement
+from joinfit.engine.statements.parser import Plain, Statement
+from joinfit.engine.training import Trainer, Training
+from joinfit.engine.worker.lease import Ending, Lease
+from joinfit.engine.worker.rules import is_repeatable, job_statements
+from joinfit.errors import ConnectionFailed, Error, StatementError
+from joinfit.sql.connection import Connection
+from joinfit.sql.session import Session
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+_MOST_ROWS = 100  # of a query's result, in the job's output
+_MOST_OUTPUT = 100_000  # characters, between two steps
+
+
+def run_attempt(
+    lease: Lease,
+    conninfo: str,
+    checkpoints: Path,
+    memory_limit: int | None,
+    report: Callable[[str], None],
+) -> Ending:
+    """Run what is left of a job. `report` hears what it is doing."""
+    journal = _Journal(lease, report)
+    session = _OneSession(make_conninfo(conninfo, application_name=lease.application_name))
+    try:
+        with closing(session):
+            statements = job_statements(lease.script)
+            _prepare(session, lease)
+            _run(_Trainer(session, journal, checkpoints, memory_limit), journal, statements)
+    except ConnectionFailed as error:
+        return Ending("lost", str(error))
+    except Error as error:
+        place = f"line {error.line}: " if error.line else ""
+        return Ending("failed", _storable(f"{place}{error}"), journal.take_output())
+    except MemoryError:
+        return Ending("failed", "the job ran out of memory", journal.take_output())
+    except Exception as error:
+        traceback.print_exc()
+        reason = f"joinfit failed with {type(error).__name__}; the worker's log has the details"
+        return Ending("failed", reason, journal.take_output())
+    return Ending("done")
+
+
+def _prepare(session: Session, lease: Lease) -> None:
+    with session.connection() as connection:
+        lease.advance(connection)  # from now on the schema knows this connection as a job's
+        # With this a query ends when its process does. A server on Windows lacks it.
+        with suppress(psycopg.errors.InvalidParameterValue):
+            connection.execute("SET client_connection_check_interval = '250ms'")
+        # Dates are read in the submitter's order of fields, but the driver needs ISO output.
+        order = lease.date_style.rpartition(" ")[2]
+        connection.execute(
+            "SELECT set_config('TimeZone', %s, false), set_config('DateStyle', %s, false),"
+            " set_config('search_path', %s, false)",
+            (lease.time_zone, f"ISO, {order}", lease.search_path),
+        )
+
+
+def _run(trainer: Trainer, journal: "_Journal", statements: list[Statement]) -> None:
+    """Run from the top, to rebuild the session, but for the model statements that took effect."""
+    lease = journal.lease
+    for number, statement in enumerate(statements, 1):
+        replayed = number <= lease.statements_done
+        if replayed and not isinstance(statement, Plain):
+            continue
+        journal.begin(statement, number, last=number == len(statements))
+        if isinstance(statement, Plain) and not (lease.idempotent or is_repeatable(statement)):
+            with placed(statement), trainer.session.connection() as connection:
+                journal.mark_unrepeatable(connection, statement.line)
+        result = run_statement(trainer, statement)
+        if replayed:
+            journal.take_output()  # the job has it from an earlier attempt
+        elif not journal.recorded:
+            journal.add_output(result_text(statement, result, _MOST_ROWS))
+    if trainer.in_transaction:
+        raise StatementError("the job ends inside a transaction, which was rolled back: add COMMIT")
+    if not journal.recorded:
+        with trainer.session.connection() as connection:
+            journal.record(connection)
+
+
+class _Journal(Progress):
+    """Keeps the job's row in step with its statements."""
+
+    def __init__(self, lease: Lease, report: Callable[[str], None]) -> None:
+        self.lease = lease
+        self.recorded = False  # whether the current statement has recorded its own effect
+        self._report = report
+        self._output: list[str] = []
+        self._number, self._last, self._marked = 0, False, False
+        self._subject, self._stage, self._total, self._done, self._reported = "", "", 0, 0, 0.0
+
+    def begin(self, statement: Statement, number: int, *, last: bool) -> None:
+        self._number, self._last, self.recorded = number, last, False
+        self._subject = f"line {statement.line}" if isinstance(statement, Plain) else statement.name
+        self.stage("running")
+
+    def mark_unrepeatable(self, connection: Connection, line: int) -> None:
+        """Commit, before such SQL begins, that the job may not be tried again."""
+        if not self._marked:  # BEGIN is such SQL, so no rollback can take the mark away
+            self.lease.advance(connection, unrepeatable_line=line)
+            self._marked = True
+
+    def record(self, connection: Connection, model: str | None = None) -> None:
+        """Mark the current statement done, in the transaction that holds its effect."""
+        output = self.take_output()
+        self.lease.advance(
+            connection, done=self._number, finished=self._last, model=model, output=output
+        )
+        self.recorded = True
+
+    def add_output(self, text: str) -> None:
+        self._output.append(f"{text}\n")
+
+    def take_output(self) -> str:
+        text, self._output = "".join(self._output), []
+        return _storable(text if len(text) <= _MOST_OUTPUT else f"{text[:_MOST_OUTPUT]}...\n")
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        self._stage, self._total, self._done = name, total or 0, 0
+        self._send()
+
+    def advance(self, units: int) -> None:
+        self._done += units
+        if time.monotonic() - self._reported >= _SECONDS_BETWEEN_REPORTS:
+            self._send()
+
+    def notice(self, text: str) -> None:
+        self.add_output(f"notice: {text}")
+
+    def _send(self) -> None:
+        self._reported = time.monotonic()
+        share = f" {self._done / self._total:.0%}" if self._total else ""
+        self._report(f"{self._subject}: {self._stage}{share}")
+
+
+class _OneSession(Session):
+    """A session that is never reopened: a new connection would lack the job's settings."""
+
+    _first: Connection | None = None
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        with super().connection() as connection:
+            self._first = self._first or connection
+            if connection is not self._first:
+                raise ConnectionFailed("the connection to PostgreSQL was lost")
+            yield connection
+
+
+class _FencedRegistry(Registry):
+    """Changes a model only together with the job's row, and only while the lease holds."""
+
+    def __init__(self, session: Session, journal: _Journal) -> None:
+        super().__init__(session)
+        self._journal = journal
+
+    def store(self, name: str, record: Record, *, overwrite: bool) -> Record:
+        with self._fenced() as connection:
+            stored = super().store(name, record, overwrite=overwrite)
+            # Indexes are built now. At COMMIT they would keep the job's row from being cancelled.
+            connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+            self._journal.add_output(record_text(stored))
+            self._journal.record(connection, name)
+        return stored
+
+    def drop(self, name: str, *, if_exists: bool) -> bool:
+        with self._fenced() as connection:
+            if dropped := super().drop(name, if_exists=if_exists):
+                self._journal.add_output("DROP MODEL")
+                self._journal.record(connection)
+        return dropped
+
+    @contextmanager
+    def _fenced(self) -> Iterator[Connection]:
+        with self._session.connection() as connection, schema.writing(connection):
+            # A process that freezes here must not keep its locks for longer than its lease.
+            connection.execute(
+                "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
+                (f"{self._journal.lease.term.total_seconds():.3f}s",),
+            )
+            yield connection
+
+
+class _Trainer(Trainer):
+    """Trains with the worker's checkpoints and memory, of which the record keeps no trace."""
+
+    def __init__(
+        self, session: Session, journal: _Journal, checkpoints: Path, memory_limit: int | None
+    ) -> None:
+        super().__init__(session, journal)
+        self.registry = _FencedRegistry(session, journal)
+        self._checkpoints, self._memory_limit = checkpoints, memory_limit
+
+    def _job(self, training: Training) -> AbstractContextManager[Job]:
+        options = dict(training.options)
+        if self._memory_limit:
+            wanted = options["memory_limit"] or self._memory_limit // 2
+            options["memory_limit"] = min(wanted, self._memory_limit)
+        if "checkpoint" in options:
+            try:
+                self._checkpoints.mkdir(mode=0o700, parents=True, exist_ok=True)
+                options["checkpoint"] = str(self._checkpoints)
+            except OSError as error:
+                self.progress.notice(f"the worker cannot keep checkpoints: {error.strerror}")
+        return super()._job(replace(training, options=options))
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode().replace("\0", "?")

@@ -1,0 +1,95 @@
+"""One attempt's hold on a job. The functions that it calls are in migration 0002."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Literal, NamedTuple, Self
+from uuid import UUID
+
+from joinfit.sql.connection import Connection
+
+WORKER_NAME = "joinfit worker"  # the application_name by which the schema knows a worker
+
+_CLAIM = """
+SELECT id, key, attempts, statement, statements_done, idempotent,
+       search_path, time_zone, date_style
+FROM joinfit.claim_job(%s, %s, %s)
+"""
+_ADVANCE = "SELECT joinfit.advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer)"
+# A backend that began before this statement was opened for a lease that this statement can see.
+_END_STRAYS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = session_user AND backend_start < now()
+  AND backend_type = 'client backend' AND application_name ~ '^joinfit job [0-9]+ [0-9a-f]{8}$'
+  AND application_name NOT IN (
+      SELECT format('joinfit job %s %s', id, left(encode(lease, 'hex'), 8)) FROM joinfit.job
+      WHERE lease IS NOT NULL AND status IN ('running', 'done'))
+"""
+
+
+class Ending(NamedTuple):
+    """How an attempt ended. A lost one counts against the job's attempts, a returned one not."""
+
+    outcome: Literal["done", "failed", "lost", "returned"]
+    reason: str | None = None
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Lease:
+    token: bytes = field(repr=False)
+    term: timedelta
+    job: int
+    key: UUID
+    attempt: int
+    script: str
+    statements_done: int
+    idempotent: bool
+    search_path: str
+    time_zone: str
+    date_style: str
+
+    @classmethod
+    def claim(cls, connection: Connection, worker: str, term: timedelta) -> Self | None:
+        token = secrets.token_bytes(32)
+        row = connection.execute(_CLAIM, (token, worker, term), binary=True).fetchone()
+        return None if row is None else cls(token, term, *row)
+
+    @property
+    def application_name(self) -> str:
+        """What this attempt's connections are called, and no other attempt's."""
+        return f"joinfit job {self.job} {hashlib.sha256(self.token).hexdigest()[:8]}"
+
+    def renew(self, connection: Connection, progress: str) -> bool:
+        """Send a heartbeat, and say whether the attempt should go on."""
+        [(status,)] = connection.execute(
+            "SELECT joinfit.renew_job(%s, %s, %s, %s)", (self.job, self.token, self.term, progress)
+        )
+        return status in ("running", "done")
+
+    def advance(
+        self,
+        connection: Connection,
+        *,
+        done: int | None = None,
+        finished: bool = False,
+        model: str | None = None,
+        output: str = "",
+        unrepeatable_line: int | None = None,
+    ) -> None:
+        """Record a step. If the job is no longer ours, this fails, and its transaction with it."""
+        step = done, finished, model, output, unrepeatable_line
+        connection.execute(_ADVANCE, (self.job, self.token, *step))
+
+    def release(self, connection: Connection, ending: Ending) -> str | None:
+        """Give the job up, and return its status. None means that another worker has it."""
+        [(status,)] = connection.execute(
+            "SELECT joinfit.release_job(%s, %s, %s, %s, %s)", (self.job, self.token, *ending)
+        )
+        return None if status is None else str(status)
+
+
+def end_strays(connection: Connection) -> None:
+    """Stop the backends of attempts that are over, this worker's or another's of the same role."""
+    connection.execute(_END_STRAYS)

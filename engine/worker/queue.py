@@ -1,0 +1,107 @@
+"""The queue of jobs, as those who submit them see it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from joinfit.engine.frames import Rows
+from joinfit.engine.progress import Progress
+from joinfit.engine.registry import schema
+from joinfit.engine.worker.rules import job_statements
+from joinfit.errors import JobError, StatementError, Timeout
+from joinfit.sql.connection import Connection
+from joinfit.sql.session import Session
+
+
+class JobState(NamedTuple):
+    """A row of joinfit.jobs."""
+
+    id: int
+    status: str
+    progress: str | None
+    error: str | None
+    models: list[str]
+    owner: str
+    submitter: str
+    attempts: int
+    submitted_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    duration: timedelta | None
+    worker: str | None
+    output: str
+    statement: str
+
+
+_JOBS = f"SELECT {', '.join(JobState._fields)} FROM joinfit.jobs".encode()
+
+
+class Queue:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def submit(
+        self, script: str, owner: str | None = None, idempotent: bool = False, max_attempts: int = 3
+    ) -> int:
+        job_statements(script)  # a slip is reported now, not when a worker gets to it
+        with self._session.connection() as connection:
+            schema.prepare_for_writing(connection)
+            [(job,)] = connection.execute(
+                "SELECT joinfit.submit(%s, %s, %s, %s::integer)",
+                (script, owner, idempotent, max_attempts),
+            )
+        return int(job)
+
+    def listing(self) -> Rows[JobState]:
+        with self._session.connection() as connection:
+            present = schema.is_present(connection)
+            query = _JOBS + b" ORDER BY id"
+            rows = connection.execute(query, binary=True).fetchall() if present else []
+        return Rows(map(JobState._make, rows), JobState._fields)
+
+    def state(self, job: int) -> JobState:
+        with self._about(job) as connection:
+            row = connection.execute(_JOBS + b" WHERE id = %s", (job,), binary=True).fetchone()
+        if row is None:
+            raise _missing(job)
+        return JobState(*row)
+
+    def cancel(self, job: int) -> bool:
+        self.state(job)
+        with self._about(job) as connection, schema.writing(connection):
+            [(stopped,)] = connection.execute("SELECT joinfit.cancel(%s)", (job,))
+        return bool(stopped)
+
+    def wait(self, job: int, progress: Progress, timeout: float | None = None) -> JobState:
+        """A job's state once it is done. Any other end is an error."""
+        with self._session.connection() as connection:
+            if not schema.is_idle(connection):
+                raise StatementError("a job cannot be awaited inside a transaction: COMMIT first")
+        start, shown = time.monotonic(), None
+        with closing(progress):
+            while (state := self.state(job)).status in ("queued", "running"):
+                waited = time.monotonic() - start
+                if timeout is not None and waited >= timeout:
+                    raise Timeout(f"job {job} is still {state.status} ({state.progress})")
+                if state.progress != shown:
+                    shown = state.progress
+                    progress.stage(f"job {job}: {shown}")
+                time.sleep(min(0.01 + waited / 10, 1))
+        if state.status == "failed":
+            raise JobError(f"job {job} failed: {state.error}")
+        if state.status == "cancelled":
+            raise JobError(f"job {job} was cancelled")
+        return state
+
+    @contextmanager
+    def _about(self, job: int) -> Iterator[Connection]:
+        with self._session.connection() as connection:
+            if not schema.is_present(connection):
+                raise _missing(job)
+            yield connection
+
+
+def _missing(job: int) -> JobError:
+    return JobError(f"you have no job {job}")

@@ -1,0 +1,203 @@
+"""The worker: it leases one job at a time, and watches over the process that runs it."""
+
+import gc
+import logging
+import os
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.registry import schema
+from joinfit.engine.worker.attempt import run_attempt
+from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
+from joinfit.engine.worker.process import JobProcess
+from joinfit.errors import ConnectionFailed, JobError
+from joinfit.sql.connection import Connection, conninfo_of
+from joinfit.sql.session import Session
+
+_log = logging.getLogger("joinfit.worker")
+
+_BEAT = 0.5  # seconds between heartbeats
+_POLL = 1.0  # seconds between looks at the queue, when no notification comes
+_GLANCE = 0.05  # seconds between looks at a job's memory
+_CHECKPOINT_LIFE = timedelta(days=7)
+# A peer that vanishes without a word is noticed in half a minute, not in two hours.
+_KEEPALIVES = {"keepalives_idle": "15", "keepalives_interval": "5", "keepalives_count": "3"}
+_SETUP = """
+SET search_path = pg_catalog, pg_temp; SET default_transaction_isolation = 'read committed';
+SET statement_timeout = 0; SET lock_timeout = 0; SET jit = off; LISTEN joinfit_jobs
+"""
+_ANY_LEFT = """
+SELECT FROM joinfit.job j
+WHERE owner = session_user::text AND status = 'queued' AND joinfit.refusal(j) IS NULL LIMIT 1
+"""
+
+
+@dataclass(frozen=True)
+class Settings:
+    checkpoints: Path
+    lease: float  # seconds of silence after which a worker is presumed dead
+    memory_limit: int | None = None  # of a job's process
+    drain: bool = False  # leave when the queue is empty
+    lean: bool = False  # do not keep Torch loaded
+
+
+class Worker:
+    def __init__(self, target: object, settings: Settings) -> None:
+        self._conninfo = make_conninfo("", **_KEEPALIVES | conninfo_to_dict(conninfo_of(target)))
+        self._session = Session(make_conninfo(self._conninfo, application_name=WORKER_NAME))
+        self._settings = settings
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._listening: Connection | None = None
+        self._notified = self._stopping = False
+        self._unreported: tuple[Lease, Ending] | None = None
+        self._signals, self._signal_writer = socket.socketpair()
+
+    def run(self) -> None:
+        """Work until SIGTERM or SIGINT, through any number of server restarts."""
+        with self._stoppable():
+            _load_models(lean=self._settings.lean)
+            self._forget_old_checkpoints()
+            with self._connection() as connection:  # a first failure is one of configuration
+                _log.info("ready for the jobs of role %s", connection.info.user)
+            pause = 0.0
+            while self._unreported or not self._stopping:
+                try:
+                    with self._connection() as connection:
+                        pause = 0.0
+                        self._turn(connection)
+                except ConnectionFailed as error:
+                    if self._stopping:
+                        break  # another worker will find that this one has gone
+                    if not pause:
+                        _log.warning("%s; trying again", error)
+                    pause = min(2 * pause + 0.05, 2.0)
+                    self._sleep(pause)
+
+    def _turn(self, connection: Connection) -> None:
+        if self._unreported:
+            self._report(connection, *self._unreported)
+            return
+        self._notified = False
+        schema.is_present(connection)  # a schema that has moved on is left to newer workers
+        lease = Lease.claim(connection, self._name, timedelta(seconds=self._settings.lease))
+        if lease:
+            self._unreported = lease, Ending("lost", "its worker lost touch with the server")
+        end_strays(connection)
+        if lease:
+            _log.info("job %s: attempt %s", lease.job, lease.attempt)
+            self._unreported = lease, self._supervise(connection, lease)
+        elif self._settings.drain and not connection.execute(_ANY_LEFT).rowcount:
+            self._stopping = True
+        elif not self._notified:
+            self._sleep(_POLL, connection)
+
+    def _supervise(self, connection: Connection, lease: Lease) -> Ending:
+        limit = self._settings.memory_limit
+        work = partial(run_attempt, lease, self._conninfo, self._checkpoints(lease), limit)
+        process = JobProcess(work, [connection.fileno()])
+        try:
+            beat, shown = time.monotonic(), process.progress
+            while (ending := process.poll()) is None:
+                if self._stopping:
+                    return Ending("returned", "its worker was stopped")
+                if limit and process.memory > limit:
+                    return Ending(
+                        "failed",
+                        f"the job ran out of memory: its worker allows {limit / 2**20:,.0f} MB",
+                    )
+                pause = _BEAT if process.progress == shown else _BEAT / 5
+                if self._notified or time.monotonic() - beat >= pause:
+                    self._notified, beat, shown = False, time.monotonic(), process.progress
+                    if not lease.renew(connection, shown):
+                        return Ending("returned")  # it was cancelled, or another worker has it
+                self._sleep(_GLANCE, connection, process)
+            return ending
+        finally:
+            process.close()
+
+    def _report(self, connection: Connection, lease: Lease, ending: Ending) -> None:
+        status = lease.release(connection, ending)
+        self._unreported = None
+        end_strays(connection)
+        if status in ("done", "failed", "cancelled"):
+            shutil.rmtree(self._checkpoints(lease), ignore_errors=True)
+        reason = f": {ending.reason}" if ending.reason and status in ("failed", "queued") else ""
+        _log.info("job %s: %s%s", lease.job, status or "no longer this worker's", reason)
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        with self._session.connection() as connection:
+            if connection is not self._listening:
+                [(login, role)] = connection.execute("SELECT session_user, current_user")
+                if login != role:
+                    raise JobError(
+                        f"this connection logs in as {login} and then sets its role to {role},"
+                        " which a job could undo: log in as the role whose jobs are to be run"
+                    )
+                connection.execute(_SETUP)
+                schema.prepare_for_writing(connection)
+                connection.add_notify_handler(lambda _: setattr(self, "_notified", True))
+                self._listening = connection
+            yield connection
+
+    def _sleep(self, seconds: float, connection: Connection | None = None, *others: Any) -> None:
+        """Wait, but not past a signal, a notification, or news from `others`."""
+        sources = [self._signals, *others, *([connection] if connection else [])]
+        ready = wait(sources, seconds)
+        if self._signals in ready:
+            self._signals.recv(4096)
+        if connection in ready:
+            connection.pgconn.consume_input()
+            while connection.pgconn.notifies():
+                self._notified = True
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[None]:
+        def stop(*_: object) -> None:
+            self._stopping = True
+
+        self._signal_writer.setblocking(False)
+        wakeup = signal.set_wakeup_fd(self._signal_writer.fileno())
+        handlers = {n: signal.signal(n, stop) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(wakeup)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+            for resource in (self._session, self._signals, self._signal_writer):
+                resource.close()
+
+    def _checkpoints(self, lease: Lease) -> Path:
+        return self._settings.checkpoints / f"job-{lease.key}"
+
+    def _forget_old_checkpoints(self) -> None:
+        """Those of jobs that ended on another machine, or with no worker to see it."""
+        with suppress(OSError):
+            for folder in self._settings.checkpoints.glob("job-????????-????-????-????-*"):
+                if time.time() - folder.stat().st_mtime > _CHECKPOINT_LIFE.total_seconds():
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _load_models(*, lean: bool) -> None:
+    """Import once what each job's process would otherwise import."""
+    for model_type in MODEL_TYPES:
+        model_class(model_type)
+    if not lean:
+        with suppress(ImportError):  # a job that needs Torch will say that it is missing
+            import_module("joinfit.graph.fitting")
+    gc.freeze()  # or a job's first collection would copy every page that it shares with us
