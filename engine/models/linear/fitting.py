@@ -1,7 +1,8 @@
 """One linear model from one set of moments: tested on the held-out rows, and then refitted."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,42 @@ from joinfit.engine.models.linear.inference import Errors, errors
 from joinfit.engine.models.linear.lasso import lasso
 from joinfit.engine.models.linear.penalty import choose_penalty
 from joinfit.engine.models.linear.solvers import Ridge, Solution
+from joinfit.engine.record import Weight
+from joinfit.engine.scoring.polynomial import Polynomial, linear
+from joinfit.engine.scoring.predictor import INTERCEPT, Level
+from joinfit.planner.features import Features
+
+
+@dataclass(frozen=True)
+class Line:
+    """A fitted model without its sums, so that many can be held."""
+
+    features: Features
+    formula: Formula
+    levels: list[list[Level]]  # of each category: those that its rows have
+    level_weights: list[Floats]
+    errors: Errors | None
+
+    def weights(self) -> Iterator[Weight]:
+        yield Weight(INTERCEPT, None, self.formula.intercept)
+        numbers = zip(self.features.numbers[1:], self.formula.weights[1:].tolist(), strict=True)
+        yield from (Weight(feature.name, None, weight) for feature, weight in numbers)
+        categories = zip(self.features.categories, self.levels, self.level_weights, strict=True)
+        for feature, levels, weights in categories:
+            yield from map(Weight, repeat(feature.column), levels, weights.tolist())
+
+    def form(self) -> Polynomial:
+        means, slopes = self.formula.means, self.formula.weights[:, None]
+        by_category = [weights[:, None] for weights in self.level_weights]
+        return linear(means, means, np.array([self.formula.at(means)]), slopes, by_category)
 
 
 @dataclass(frozen=True)
 class Fit:
+    line: Line
     design: Design
-    formula: Formula
     tested: Formula | None  # fitted to the training rows alone, if there are any
     collinear: list[int]
-    errors: Errors | None
 
 
 def searches(options: Mapping[str, Any]) -> bool:
@@ -70,7 +98,9 @@ class Fitter:
             solution = self._solve(design, start)
             formula = design.formula(solution.weights)
         found = None if self.l2_reg else errors(design, solution, formula)
-        return Fit(design, formula, tested, solution.collinear, found)
+        by_category = design.by_category(formula.level_weights[design.trained])
+        line = Line(moments.features, formula, design.levels, by_category, found)
+        return Fit(line, design, tested, solution.collinear)
 
     def _design(self, moments: Moments, parts: list[int]) -> Design:
         return Design(moments, parts, self._options["standardize"], self._options["fit_intercept"])

@@ -10,12 +10,12 @@ import numpy as np
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
-from joinfit.engine.models.linear.design import Formula
+from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import of_numbers
-from joinfit.engine.models.linear.fitting import Fit, Fitter
+from joinfit.engine.models.linear.fitting import Fit, Fitter, Line
 from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.normalised.relation import Codes
-from joinfit.engine.scoring.polynomial import Polynomial, Terms, linear
+from joinfit.engine.scoring.polynomial import Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.errors import TrainingError
 
@@ -27,11 +27,12 @@ _TUNED = 24  # groups, drawn at random, on which the penalty is chosen
 
 
 class Groups(NamedTuple):
-    """The first fit is of the numbers over all the rows, and serves a group that has no model."""
+    """The first line is of the numbers over all the rows, and serves a group that has none."""
 
     predictor: Predictor
+    pooled: Design
     names: list[Level]
-    fits: list[Fit]
+    lines: list[Line]
     squared_error: float
 
 
@@ -43,25 +44,24 @@ def fit_groups(job: Job, grouped: "Grouped", fitter: Fitter, tested: list[int]) 
         pooled = fitter.fit(of_columns(grouped.pooled, columns))
         assert pooled.tested is not None
         names: list[Level] = [OTHERS]
-        fits, fitted, error = [pooled], [], 0.0
+        lines, fitted, error = [pooled.line], [], 0.0
         for group, (levels, sums) in enumerate(grouped):
-            moments, own = of_columns(sums, columns), None
+            moments = of_columns(sums, columns)
+            formula = replace(pooled.tested, level_weights=np.zeros(moments.offsets[-1]))
             if moments.parts.keys() & fitter.final:
-                names.append(
-                    levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
-                )
-                fits.append(_fit(fitter, moments, names[-1]))
+                name = levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
+                fit = _fit(fitter, moments, name)
+                names.append(name)
+                lines.append(fit.line)
                 fitted.append(group)
-                own = fits[-1].tested
-            formula = own or replace(pooled.tested, level_weights=np.zeros(moments.offsets[-1]))
+                formula = fit.tested or formula
             error += formula.squared_error(moments, moments.parts.keys() & tested)
             job.advance()
     for notice in of_numbers(pooled.design, pooled.collinear):
         job.notice(notice)
-    predictor = _predictor(
-        grouped, grouped.cells[fitted].astype(np.int32), pooled.formula, fits[1:]
-    )
-    return Groups(predictor, names, fits, error)
+    cells = grouped.cells[fitted].astype(np.int32)
+    predictor = _predictor(grouped, cells, pooled.line, lines[1:])
+    return Groups(predictor, pooled.design, names, lines, error)
 
 
 def _fit(fitter: Fitter, moments: Moments, name: Level) -> Fit:
@@ -71,41 +71,33 @@ def _fit(fitter: Fitter, moments: Moments, name: Level) -> Fit:
         raise TrainingError(f"in group {name!r}, {error}") from None
 
 
-def _predictor(grouped: "Grouped", cells: Codes, pooled: Formula, fits: Sequence[Fit]) -> Predictor:
+def _predictor(grouped: "Grouped", cells: Codes, pooled: Line, lines: Sequence[Line]) -> Predictor:
     """The pooled model, and in each group's cell what its own model adds to that."""
-    features, centres = fits[0].design.moments.features, pooled.means
-    count, slots = len(features.categories), range(1, len(centres))
-    groups = tuple(range(count, count + len(grouped.group_levels)))
-    base = linear(centres, centres, np.array([pooled.at(centres)]), pooled.weights[:, None], [])
+    features, base, form = lines[0].features, pooled.formula, pooled.form()
+    centres, count = base.means, len(features.categories)
+    groups, slots = tuple(range(count, count + cells.shape[1])), range(1, len(centres))
 
     # A NULL is filled with the pooled mean, so a term on its being NULL moves it to the group's.
     monomials = ((), *((slot,) for slot in slots), *((~slot,) for slot in slots))
     differences = [
         [
-            own.at(centres) - pooled.at(centres),
-            *(own.weights - pooled.weights)[1:],
+            own.at(centres) - base.at(centres),
+            *(own.weights - base.weights)[1:],
             *(own.weights * (own.means - centres))[1:],
         ]
-        for own in (fit.formula for fit in fits)
+        for own in (line.formula for line in lines)
     ]
-    terms = [
-        *base.terms,
-        Terms(groups, cells, monomials, np.array(differences)[..., None], centres),
-    ]
+    terms = [Terms(groups, cells, monomials, np.array(differences)[..., None], centres)]
 
-    levels = [fit.design.levels for fit in fits]
-    weights = [
-        fit.design.by_category(fit.formula.level_weights[fit.design.trained]) for fit in fits
-    ]
     known: list[dict[Level, int]] = [{} for _ in range(count)]
     for category, places in enumerate(known):
-        codes = [places.setdefault(level, len(places)) for own in levels for level in own[category]]
-        repeated = cells.repeat([len(own[category]) for own in levels], axis=0)
-        pairs = np.column_stack([codes, repeated]).astype(np.int32)
-        values = np.concatenate([own[category] for own in weights])[:, None, None]
-        terms.append(Terms((category, *groups), pairs, ((),), values, centres))
+        levels = [line.levels[category] for line in lines]
+        codes = [places.setdefault(level, len(places)) for own in levels for level in own]
+        pairs = np.column_stack([codes, cells.repeat(list(map(len, levels)), axis=0)])
+        weights = np.concatenate([line.level_weights[category] for line in lines])[:, None, None]
+        terms.append(Terms((category, *groups), pairs.astype(np.int32), ((),), weights, centres))
     return Predictor(
-        replace(features, categories=features.categories + grouped.features.groups, groups=()),
+        replace(features, categories=features.categories + grouped.features.groups),
         [*map(list, known), *grouped.group_levels],
-        Polynomial(centres, tuple(terms)),
+        replace(form, terms=(*form.terms, *terms)),
     )

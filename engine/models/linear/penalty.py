@@ -50,7 +50,7 @@ def choose_penalty(
 
 
 def search(error: Callable[[float], float], rows: float, large: bool) -> float:
-    """Downhill in steps of ten and then of three, from a penalty that weighs as much as ten rows."""
+    """Downhill in steps of ten and then of three, from a penalty that weighs like ten rows."""
 
     @cache
     def at(power: float) -> float:

@@ -1,6 +1,6 @@
 """From aggregates to the record of a `linear_reg` model, whether in training or retuning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,12 @@ from joinfit.engine.models.linear import aggregates as stored
 from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
-from joinfit.engine.models.linear.fitting import Fit, Fitter
+from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.groups import fit_groups
 from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.record import Record, Weight
 from joinfit.engine.scoring.metrics import regression_metrics
-from joinfit.engine.scoring.polynomial import linear
-from joinfit.engine.scoring.predictor import INTERCEPT, Predictor
+from joinfit.engine.scoring.predictor import Predictor
 
 
 def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
@@ -34,21 +33,22 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         with job.stage("solve"), one_blas_thread(sums.offsets[-1] > 100):
             moments = of_columns(sums, columns_of(sums.features, options["features"]))
             fitter.tune([moments])
-            fits = [fit := fitter.fit(moments)]
+            fit = fitter.fit(moments)
             assert fit.tested is not None
-            error, predictor = fit.tested.squared_error(moments, tested), _predictor(fit)
-        for notice in notices(fit.design, fit.collinear):
+            error = fit.tested.squared_error(moments, tested)
+        design, lines = fit.design, [fit.line]
+        predictor = Predictor(moments.features, fit.line.levels, fit.line.form())
+        for notice in notices(design, fit.collinear):
             job.notice(notice)
-        runs = [list(_weights(fit))]
+        runs = [list(fit.line.weights())]
     else:
-        predictor, names, fits, error = fit_groups(job, sums, fitter, tested)
-        runs = [list(_weights(fit)) for fit in fits]
+        predictor, design, names, lines, error = fit_groups(job, sums, fitter, tested)
+        runs = [list(line.weights()) for line in lines]
         parameters["weight_runs"] = [[n, len(run)] for n, run in zip(names, runs, strict=True)]
 
-    design = fits[0].design  # of all the rows
     labels = Design(design.moments, tested, standardize=False, intercept=True)
     on = "held-out rows" if held_out else "training rows"
-    arrays = _errors(fits, runs)
+    arrays = _errors(lines, runs)
     if len(fitter.penalty_curve):
         arrays["penalty_curve"] = fitter.penalty_curve
     if isinstance(sums, Moments) and _keeps(sums, options["keep_aggregates"]):
@@ -66,7 +66,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
             "held_out_rows": round(design.moments.count(held_out)),
             "null_label_rows": round(sums.unlabelled),
         }
-        | ({"groups": len(fits) - 1} if options["group_by"] else {}),
+        | ({"groups": len(lines) - 1} if options["group_by"] else {}),
         plan=plan,
         in_hand=aggregates,
     )
@@ -76,34 +76,12 @@ def _keeps(moments: Moments, asked: bool | None) -> bool:
     return stored.size(moments) <= stored.SMALL if asked is None else asked
 
 
-def _predictor(fit: Fit) -> Predictor:
-    design, formula = fit.design, fit.formula
-    form = linear(
-        formula.means,
-        formula.means,
-        np.array([formula.at(formula.means)]),
-        formula.weights[:, None],
-        design.by_category(formula.level_weights[design.trained, None]),
-    )
-    return Predictor(design.moments.features, design.levels, form)
-
-
-def _weights(fit: Fit) -> Iterator[Weight]:
-    design, formula, features = fit.design, fit.formula, fit.design.moments.features
-    yield Weight(INTERCEPT, None, formula.intercept)
-    for feature, weight in zip(features.numbers[1:], formula.weights[1:].tolist(), strict=True):
-        yield Weight(feature.name, None, weight)
-    by_category = design.by_category(formula.level_weights[design.trained])
-    for feature, levels, own in zip(features.categories, design.levels, by_category, strict=True):
-        yield from map(partial(Weight, feature.column), levels, own.tolist())
-
-
-def _errors(fits: Sequence[Fit], runs: Sequence[Sequence[Weight]]) -> stored.Arrays:
+def _errors(lines: Sequence[Line], runs: Sequence[Sequence[Weight]]) -> stored.Arrays:
     """For each weight, its standard error and degrees of freedom."""
-    if not any(fit.errors for fit in fits):
+    if not any(line.errors for line in lines):
         return {}
     blocks = [np.zeros((len(run), 2)) for run in runs]
-    for block, fit in zip(blocks, fits, strict=True):
-        if fit.errors:
-            block[:, 0], block[:, 1] = fit.errors.standard, fit.errors.degrees_of_freedom
+    for block, line in zip(blocks, lines, strict=True):
+        if line.errors:
+            block[:, 0], block[:, 1] = line.errors.standard, line.errors.degrees_of_freedom
     return {"standard_errors": np.vstack(blocks)}

@@ -72,12 +72,14 @@ class Ridge:
         So γ is solved for, with the penalty γᵀ(EᵀE)⁻¹γ, and then θ = E(EᵀE)⁻¹γ.
         """
         system, free = self._system, self._system.free_levels
-        expansion = system.expansion[:, free]
-        inverse = np.eye(len(free))
-        if expansion.nnz > len(free):
-            inverse = linalg.solve((expansion.T @ expansion).toarray(), inverse, assume_a="pos")
+        inverse, sigma = np.eye(len(free)), system.sigma
+        if system.expansion.shape != (len(free), len(free)):
+            expansion, sigma = system.expansion[:, free], sigma.of_levels(free)
+            if expansion.nnz > len(free):
+                inverse = linalg.solve((expansion.T @ expansion).toarray(), inverse, assume_a="pos")
         metric = linalg.block_diag(np.diag(system.penalised[: system.numbers]), inverse)
-        return system.sigma.of_levels(free).toarray(), metric, inverse
+        cross, half = sigma.cross.toarray(), sigma.half.toarray()
+        return np.block([[sigma.numbers, cross.T], [cross, half + half.T]]), metric, inverse
 
     def _direct(self, weight: float) -> Solution:
         system, free = self._system, self._system.free_levels
@@ -100,7 +102,9 @@ class Ridge:
                 along = (null.T @ metric @ solutions).astype(float)
                 solutions = solutions - null @ linalg.solve(null.T @ metric @ null, along)
             numbers, levels = np.split(solutions, [system.numbers])
-            return np.concatenate([numbers, system.expansion[:, free] @ (inverse @ levels)])
+            placed = np.zeros((system.expansion.shape[1], *levels.shape[1:]), levels.dtype)
+            placed[free] = inverse @ levels
+            return np.concatenate([numbers, system.expansion @ placed])
 
         return Solution(
             least(reduced),
