@@ -69,6 +69,10 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
         for start in range(0, max(len(data), 1), _BLOCK_BYTES):
             chunk = data[start : start + _BLOCK_BYTES]
             cursor.execute(_INSERT_CHUNK, (model, name, start, dtype.str, [*array.shape], chunk))
+    if record.vertices is None:
+        from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
+
+        write_pages(connection, model, record)
 
 
 def read_parts(connection: Connection, version_id: int, record: Record) -> None:

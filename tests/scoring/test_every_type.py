@@ -44,7 +44,7 @@ def test_python_frames_and_sql_agree(db, pg, model_type, label, options):
 
     scores = model.scores(NEW_ROWS)
     assert np.ptp(scores) > 0
-    cursor = pg.execute(NEW_ROWS.encode(), binary=True)
+    cursor = pg.execute(NEW_ROWS.replace("mood", "mood::text").encode(), binary=True)
     columns = dict(
         zip((c.name for c in cursor.description), zip(*cursor, strict=True), strict=True)
     )

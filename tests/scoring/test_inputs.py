@@ -11,7 +11,8 @@ import joinfit
 from joinfit.errors import DataError
 from tests.scoring.rows import CATEGORICAL, LABELS, NEW_ROWS, assert_routes_agree, training
 
-TRAINING = "SELECT noise + price AS label, price, x1, 0::float8 AS idle, code, pair FROM sale, shop WHERE shop.shop = sale.shop"
+TRAINING = """SELECT noise + price AS label, price, x1, 0::float8 AS idle, code, pair
+FROM sale JOIN shop USING (shop)"""
 ROW = {"price": "0.1", "x1": "0.7", "idle": "1", "code": "'a'::text", "pair": "ARRAY[0.1, 2]"}
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from pytest import approx
 from sklearn import metrics as sk
 
 import joinfit
@@ -45,9 +44,11 @@ def test_regression(fitted, model_type):
     mean = np.full(len(y), np.average(y, weights=w))
     for own, guess in ((found, model.predict(ordered)), (found["baseline"], mean)):
         for name, reference in references.items():
-            assert own[name] == approx(reference(y, guess, sample_weight=w), 1e-10, 1e-12), name
+            assert own[name] == pytest.approx(reference(y, guess, sample_weight=w), 1e-10, 1e-12), (
+                name
+            )
     assert found["rows"] == len(y)
-    assert model.metrics["baseline"]["rmse"] == approx(found["baseline"]["rmse"])
+    assert model.metrics["baseline"]["rmse"] == pytest.approx(found["baseline"]["rmse"])
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_regression(fitted, model_type):
 def test_classification(fitted, label, options):
     model, query, ordered, y, w = fitted(LABELS[label], **options)
     found, classes = model.evaluate(query), model.classes
-    assert model.metrics["roc_auc"] == approx(found["roc_auc"])
+    assert model.metrics["roc_auc"] == pytest.approx(found["roc_auc"])
     judged = [options.get("positive_class", True)] if label == "two" else classes
     shares = np.array([w[y == value].sum() for value in classes]) / w.sum()
     majority = np.full(len(y), classes[shares.argmax()]), np.tile(shares, (len(y), 1))
@@ -77,10 +78,12 @@ def test_classification(fitted, label, options):
         for name, area in (("roc_auc", sk.roc_auc_score), ("pr_auc", sk.average_precision_score)):
             areas = [area(y == v, chances[:, classes.index(v)], sample_weight=w) for v in judged]
             wanted[name] = np.mean(areas)
-        assert {name: metrics[name] for name in wanted} == approx(wanted, 1e-9)
+        assert {name: metrics[name] for name in wanted} == pytest.approx(wanted, 1e-9)
     assert found["confusion"] == sk.confusion_matrix(y, own[0], sample_weight=w).tolist()
     if label == "two":
-        assert sk.auc(*model.record.arrays["roc_curve"].T) == approx(found["roc_auc"], abs=2e-3)
+        assert sk.auc(*model.record.arrays["roc_curve"].T) == pytest.approx(
+            found["roc_auc"], abs=2e-3
+        )
 
 
 def test_labels_that_training_never_saw_and_rows_of_one_class(db):
@@ -90,7 +93,7 @@ def test_labels_that_training_never_saw_and_rows_of_one_class(db):
     found = model.evaluate(query)
     confusion = np.array(found["confusion"])
     assert confusion.shape == (3, 2)
-    assert found["accuracy"] == approx(confusion.trace() / 600)
+    assert found["accuracy"] == pytest.approx(confusion.trace() / 600)
     assert model.evaluate(f"{rows} = 'top'")["roc_auc"] is None
     with pytest.raises(joinfit.errors.DataError, match="no labelled rows"):
         model.evaluate(f"{rows} = ''")
@@ -112,5 +115,5 @@ def test_a_join_too_large_to_list_keeps_exact_squared_errors(db, monkeypatch, we
     assert "sampled" not in listed
     assert sampled["sampled"] == {"rows": 3000, "metrics": ["mae"]}
     for name in ("rows", "r2", "rmse"):
-        assert sampled[name] == approx(listed[name], 1e-10)
-    assert sampled["mae"] == approx(listed["mae"], 0.05)
+        assert sampled[name] == pytest.approx(listed[name], 1e-10)
+    assert sampled["mae"] == pytest.approx(listed["mae"], 0.05)

@@ -37,7 +37,8 @@ _BATCH_BYTES = 1 << 22
 
 _INSERT = """
 INSERT INTO joinfit.{0} (version_id, {1})
-SELECT (SELECT joinfit.version_id($1)), {1} FROM json_populate_recordset(NULL::joinfit.{0}, $2::json)
+SELECT (SELECT joinfit.version_id($1)), {1}
+FROM json_populate_recordset(NULL::joinfit.{0}, $2::json)
 """
 
 
