@@ -31,3 +31,10 @@ def head_and_tail(
         Text.of("DISTINCT ON (", distinct, ")") if distinct else Text(),
         Text.of(bound(tail[:start]), "ORDER BY" if order else "", order, bound(tail[end:])),
     )
+
+
+def keeping_order(query: str) -> str:
+    """`query`, fit to stand in FROM. There Citus would apply its ORDER BY to each shard alone."""
+    if not Text.of(query).unwrapped(query=True).find("ORDER"):
+        return query
+    return f"WITH ordered AS MATERIALIZED (\n{query}\n) TABLE ordered"

@@ -94,11 +94,12 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
     lot = f"hashtid({identifier(shipping.source.relations[0].alias)}.ctid)"
     conditions = [Text.of(f"{lot} % {thinning} = 0")] * (thinning > 1)
     conditions += [sent[each] for each in node.conditions if each in sent]
-    grouped = [text for text in _grouped(node) if text in sent]
+    grouped = {v.text: each for v in node.values if (each := shipping.countable(v))}
+    grouped = {text: grouped[text] for text in _grouped(node) if text in grouped}
     slots = [slot for slot, value in node.numbers.items() if value.text in sent]
     items = [Text.of("count(*)")]
-    for text in grouped:
-        count = Text.of("count(DISTINCT", sent[text], ")")
+    for text in grouped.values():
+        count = Text.of("count(DISTINCT", text, ")")
         items += [count, Text.of(count, f"FILTER (WHERE {lot} > 0)")]
     for value in (sent[node.numbers[slot].text] for slot in slots):
         usable = Text.of("FILTER (WHERE abs(", value.wrapped(), "::float8) < 1e150)")

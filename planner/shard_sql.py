@@ -70,7 +70,8 @@ def on_partitions(
     local = [each.here for each in conditions if not each.sent]
 
     def over(union: str) -> str:
-        text = Text([Piece(f"({union}) AS {alias} ({columns})", "", "word")])
+        # Without OFFSET 0, a condition on the groups would be moved beneath them.
+        text = Text([Piece(f"({union} OFFSET 0) AS {alias} ({columns})", "", "word")])
         sources = [replace(s, text=text) if s is shipping.source else s for s in node.sources]
         rows = Node(sources, local, lookups=node.lookups).select(_items(read))
         return _totals(grouping, sums, rows.sql)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from joinfit.planner.node import Node
 from joinfit.planner.query import Partitions, Source, all_of, from_clause
 from joinfit.planner.text import Text
-from joinfit.planner.values import INTEGERS, in_utc
+from joinfit.planner.values import INTEGERS, Value, in_utc
 from joinfit.sql.catalog import Catalog
-from joinfit.sql.describe import Column
+from joinfit.sql.describe import Column, built_in_column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.shards import Member, steps
 
@@ -50,15 +50,26 @@ class Shipping:
     def columns_of(self, texts: Sequence[Text]) -> list[str]:
         return sorted({n for text in texts for a, n in text.columns if a in self.source.aliases})
 
+    def countable(self, value: Value) -> Text | None:
+        """What a shard can count the distinct values of, which has no fewer than `value` has."""
+        if value.text in self.sent and value.carrier != "text":
+            return self.sent[value.text]
+        columns = self.columns_of([value.text])
+        return (self.grouped_by(columns[0]) or [None])[0] if len(columns) == 1 else None
+
     def grouped_by(self, name: str) -> list[Text] | None:
         """What to group by so that a group has one value of a column; None if nothing serves."""
         column, text = self.partitions.columns.get(name), self.source.relations[0].column(name)
-        if column is None or name in self.loose:
+        if column is None or name in self.loose or not self.is_built_in(name):
             return None
         if function := _TOLD_APART_BY.get(column.type_name):
             return [text, Text.of(f"{function}(", text, ")")]
-        exact = column.type_name in (*_EQUAL_IS_SAME, "text", "varchar") or column.category == "E"
-        return [text] if exact else None
+        return [text] if column.type_name in (*_EQUAL_IS_SAME, "text", "varchar") else None
+
+    def is_built_in(self, name: str) -> bool:
+        """Nothing is sent that reads a column of an enum or a domain."""
+        table = self.source.relations[0].table
+        return bool(table and built_in_column(name, table.columns[name]))
 
 
 def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
@@ -77,7 +88,7 @@ def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
     for name in shipping.columns_of([*kept, from_clause(node.sources + node.lookups)]):
         if shipping.grouped_by(name) is None:
             what = "its whole row" if name == "*" else f"its column {name}"
-            source.gathered = f"{what} is read by what postgres_fdw does not send"
+            source.gathered = f"postgres_fdw can send neither what reads {what}, nor a GROUP BY it"
             return None
     source.gathered = None
     return shipping
@@ -103,7 +114,8 @@ def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog)
     shipping = Shipping(source, partitions, sent, names)
 
     member = max(partitions.members, key=lambda member: member.foreign)
-    tests = {t: Text.of(each.wrapped(), "IS NULL") for t, each in sent.items() if not t.column}
+    asked = [text for text in sent if not (text.column and shipping.is_built_in(text.column[1]))]
+    tests = {text: Text.of(sent[text].wrapped(), "IS NULL") for text in asked}
     plans = catalog.plans([shipping.select(member, Text(), [test]) for test in tests.values()])
     for text, plan in zip(tests, plans, strict=True):
         # What is not sent is tested here, for each row or, if it reads no column, once.
@@ -120,6 +132,11 @@ def sendable(text: Text, columns: Mapping[str, Column]) -> Text:
             if _type(text[:1], columns) == "uuid"
             else text
         )
+    for test in text.find("IS")[:1]:
+        operand, words = text[:test], [piece.key for piece in text.pieces[test + 1 :]]
+        if operand.wrapped() is operand and words in (["TRUE"], ["NOT", "TRUE"]):
+            arms = "THEN false ELSE true" if "NOT" in words else "THEN true ELSE false"
+            return Text.of("CASE WHEN", sendable(operand, columns), arms, "END")
     pieces, done = [], 0
     for start in text.find("(", "[", "CASE"):
         end = text.closing(start)
@@ -139,9 +156,11 @@ def _twin(function: str, inside: Text, columns: Mapping[str, Column]) -> Text | 
         return None
     first, *others = (each.wrapped() for each in inside.cut(inside.find(",", "FROM")))
     if function == "COALESCE":
-        values = (each.wrapped() for each in inside.cut(inside.find(",")))
-        arms = [Text.of("WHEN", value, "IS NOT NULL THEN", value) for value in values]
-        return Text.of("CASE", *arms, "END")
+        values = [each.wrapped() for each in inside.cut(inside.find(","))]
+        twin = values.pop()
+        for value in reversed(values):
+            twin = Text.of("CASE WHEN", value, "IS NULL THEN", twin, "ELSE", value, "END")
+        return twin
     if len(others) != 1:
         return None
     [second] = others

@@ -145,10 +145,8 @@ def as_element(text: Text, column: Column, element: int, length: int) -> Value:
         ends = Text.of(
             "array_lower(", array, ", 1) = 1 AND array_upper(", array, f", 1) = {length}"
         )
-        shape = Text.of("(array_ndims(", array, ") = 1 AND", ends, ") IS NOT TRUE")
-        value = Text.of(
-            "CASE WHEN", array, "IS NOT NULL AND", shape, "THEN 'NaN' ELSE", value, "END"
-        )
+        fits = Text.of(array, "IS NULL OR array_ndims(", array, ") = 1 AND", ends)
+        value = Text.of("CASE WHEN", fits, "THEN", value, "ELSE 'NaN' END")
     return Value(value, "float8")
 
 
@@ -196,11 +194,11 @@ def cast(text: Text, column: Column, type_name: str) -> Text:
 
 
 def _sent_to_shards(texts: Sequence[Text], types: Types) -> Sequence[Text]:
-    """A foreign enum or array cannot be hashed where it is, and adds little beside a fine value."""
+    """A foreign array cannot be hashed where it is, and adds little beside a fine value."""
     fine = ("float4", "float8", "numeric", "timestamp", "timestamptz", "uuid")
     if not any(types[text].type_name in fine for text in texts):
         return texts
-    return [t for t in texts if not (types.is_foreign(t) and types[t].category in "AE")]
+    return [t for t in texts if not (types.is_foreign(t) and types[t].category == "A")]
 
 
 def _hashable(text: Text, types: Types) -> tuple[str, Text, str]:

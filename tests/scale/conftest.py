@@ -1,0 +1,42 @@
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+import pytest
+
+from joinfit.sql.embedded import Server
+from joinfit.sql.session import Session
+from tests.scale.cluster import Cluster
+from tests.tables.reference import assert_exact
+
+
+@pytest.fixture(scope="session")
+def shard_servers():
+    with ExitStack() as stack:
+        servers = [Server(Path(stack.enter_context(TemporaryDirectory()))) for _ in range(2)]
+        for server in servers:
+            stack.enter_context(server.started(Cluster.SETTINGS))
+        yield servers
+
+
+@pytest.fixture
+def cluster(pg, shard_servers):
+    """The test's database as a coordinator, with two more servers for its shards."""
+    with ExitStack() as stack:
+        shards = [
+            stack.enter_context(psycopg.connect(s.dsn, autocommit=True)) for s in shard_servers
+        ]
+        yield Cluster(pg, shard_servers, shards)
+
+
+@pytest.fixture
+def session(dsn):
+    with closing(Session(dsn)) as session:
+        yield session
+
+
+@pytest.fixture
+def exact(pg, session):
+    return partial(assert_exact, pg, session)
