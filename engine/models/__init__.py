@@ -9,6 +9,7 @@ MODEL_TYPES = {
     "polynomial_reg": "joinfit.engine.models.polynomial:PolynomialRegression",
     "naive_bayes": "joinfit.engine.models.bayes:NaiveBayes",
     "pca": "joinfit.engine.models.pca:PCA",
+    "factorization_machine": "joinfit.engine.models.factorization:FactorizationMachine",
     "logistic_reg": "joinfit.engine.models.glm:LogisticRegression",
     "svm": "joinfit.engine.models.glm:SupportVectorMachine",
     "poisson_reg": "joinfit.engine.models.glm:PoissonRegression",

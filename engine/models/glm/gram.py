@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse import csr_array
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.models.glm._rows import cross_levels, standardised, systematic_sample
@@ -127,6 +129,24 @@ class Gram:
         # Where the sample stands for a column, its own diagonal keeps collinear columns collinear.
         diagonal[crossed] = np.where(totals > diagonal[crossed] / 4, totals, diagonal[crossed])
         return cls(cover, matrix, diagonal)
+
+    @classmethod
+    def exact(cls, cover: Cover, matrix: csr_array) -> Self:
+        return cls(cover, matrix[cover.crossed][:, cover.core].toarray(), matrix.diagonal())
+
+    @cached_property
+    def without_constant(self) -> "Gram":
+        crossed = self.crossed.copy()
+        crossed[0] = crossed[:, 0] = 0
+        return Gram(self.cover, crossed, self.diagonal)
+
+    def quadratic(self, vectors: Floats) -> Floats:
+        """VᵀGV"""
+        core, largest = self.cover.core, self.cover.largest
+        products = vectors * self.diagonal[:, None]
+        products[core] = self.crossed.T @ vectors[self.cover.crossed]
+        products[largest] += self.crossed[len(core) :] @ vectors[core]
+        return vectors.T @ products
 
     def inverse(self, ridge: Floats, scale: float = 1) -> Solve:
         """Multiplies a matrix by the inverse of `scale` times this, plus the diagonal `ridge`."""

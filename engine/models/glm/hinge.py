@@ -1,72 +1,89 @@
-"""The hinge, by the method of multipliers.
+"""The hinge, as the limit of ever less rounded ones.
 
-Each round minimises a smooth loss that is shifted by the rows' multipliers, and then updates them.
-The minima converge to that of the true hinge, and the duality gap says how near they are.
+Newton's method alone overshoots the corner. So its curvatures come from the rows' dual variables,
+which take Newton steps of their own (Chan, Golub and Mulet's primal-dual method). The duality gap
+says when the true hinge is at its minimum.
 """
 
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.lbfgs import Fit, Point, evaluated, minimise
+from joinfit.engine.models.glm.lbfgs import Fit, Point, Preconditioner, evaluated, minimise
 from joinfit.engine.models.glm.losses import Derivatives
 from joinfit.engine.models.glm.objectives import Listed, Target
 from joinfit.engine.normalised.relation import Chunk
 
-_GAP = 2e-7  # of the objective
-_NARROWING, _NARROWEST = 0.25, 1e-4
+_GAP = 1e-7  # of the objective
+_NARROWING = 0.2
+_STRIDE = 0.99  # the most of the way to its bound that a dual variable goes in one step
 
 
-def hinge(
-    scores: Floats, labels: Floats, multipliers: Floats | float = 0, width: float = 1
-) -> Derivatives:
-    """Rounded over a `width` of the margin."""
+def hinge(scores: Floats, labels: Floats, width: float = 1) -> Derivatives:
+    """max(u, 0) is (u + |u|) / 2, and here |u| is √(u² + width²)."""
     shortfalls = 1 - scores * labels
-    wanted = multipliers + shortfalls / width
-    updated = np.clip(wanted, 0, 1)
-    values = updated * shortfalls - width / 2 * (updated - multipliers) ** 2
-    return values, -labels * updated, (updated == wanted) / width
+    sizes = np.sqrt(shortfalls**2 + width**2)
+    values = (shortfalls + sizes) / 2
+    return values, -labels * values / sizes, width**2 / 2 / (sizes**2 * sizes)
 
 
 class Hinge(Listed):
     def __init__(self, design: Design, target: Target, penalty: float, width: float) -> None:
         super().__init__(design, hinge, target, penalty)
         self._width = width
-        self._multipliers = design.scratch("multipliers", 1, np.float64)
-        design.fold(lambda _, tile: self._multipliers[tile].fill(0), list)
+        self._duals = design.scratch("duals", 1, np.float64)  # from -1 to 1: the slope of |u|
+        self._linearised: tuple[Floats, float] | None = None  # at these weights, and this width
 
     def minimise(self, point: Point, limit: int) -> Fit:
-        curve: list[float] = []
-        gap, steps = 1.0, 0
+        curve, gap = [self._gap(point.weights)[0]], 1.0
         while True:
-            # A round need be only as exact as its multipliers are.
-            tolerance = max(gap, _GAP) * 1e-4
-            fit = minimise(self.design.job, self, point, tolerance, limit - steps)
-            weights, steps = fit.weights, steps + max(fit.iterations, 1)
-            value, slack = self._update(weights)
-            curve += [value] * (max(fit.iterations, 1) + (not curve))
-            gap = slack / max(value, 1e-6)
-            converged = gap <= _GAP and tolerance <= _GAP * 1e-3 and fit.converged
-            if converged or steps >= limit:
-                return Fit(weights, value, converged, curve)
-            self._width = max(self._width * _NARROWING, _NARROWEST)
-            point = evaluated(self, weights)
+            tolerance = max(gap, _GAP) * _NARROWING / 100
+            fit = minimise(self.design.job, self, point, tolerance, limit + 1 - len(curve))
+            value, gap = self._gap(fit.weights)
+            curve += [value] * max(fit.iterations, 1)
+            if (gap <= _GAP and tolerance <= _GAP) or len(curve) > limit:
+                return Fit(fit.weights, value, gap <= _GAP and fit.converged, curve)
+            self._width *= _NARROWING if gap > _GAP else 1
+            point = evaluated(self, fit.weights)
 
-    def _update(self, weights: Floats) -> tuple[float, float]:
-        """Update the multipliers. Gives the true objective, and its gap from the dual's."""
-        design, table = self.design, self.design.shares(weights)
+    def preconditioner(self) -> Preconditioner:
+        before, width = self._linearised or (self._last, None)
+        table = self.design.shares(np.hstack([before, self._last]))
 
-        def work(sums: Floats, tile: Chunk) -> None:
-            shortfalls = 1 - design.scores(tile.rows, table)[:, 0] * self.target.labels(tile.label)
-            multipliers = self._multipliers[tile][0]
-            np.clip(multipliers + shortfalls / self._width, 0, 1, out=multipliers)
-            own = self.target.weights(tile.label, tile.weights)
+        def update(_: object, tile: Chunk) -> None:
+            then, now = 1 - self.design.scores(tile.rows, table).T * self.target.labels(tile.label)
+            duals = self._duals[tile][0]
+            if width is None:
+                duals.fill(0)
+            else:
+                sizes = np.sqrt(then**2 + width**2)
+                stepped = (now - duals * then / sizes * (now - then)) / sizes
+                kept = (1 - _STRIDE) * duals
+                np.clip(stepped, kept - _STRIDE, kept + _STRIDE, out=duals)
+            sizes = np.sqrt(now**2 + self._width**2)
+            curvatures = (1 - duals * now / sizes) / (2 * sizes)
+            weights = self._weights(tile)
+            self._curvatures[tile][0] = curvatures if weights is None else curvatures * weights
+
+        self.design.fold(update, list)
+        self._linearised = self._last, self._width
+        solve, cost, whole = super().preconditioner()
+        return Preconditioner(solve, cost / 8, whole)  # it is soon out of date
+
+    def _gap(self, weights: Floats) -> tuple[float, float]:
+        """The true objective, and what share of it is the gap, if the weights are a minimum."""
+        table = self.design.shares(weights)
+
+        def add(sums: Floats, tile: Chunk) -> None:
+            labels, scores = self.target.labels(tile.label), self.design.scores(tile.rows, table)
+            shortfalls, own = 1 - scores[:, 0] * labels, self._weights(tile)
+            multipliers = -labels * self._derivatives(tile, scores)[1]
             weighted = shortfalls if own is None else shortfalls * own
             sums += np.maximum(weighted, 0).sum(), weighted @ multipliers
 
-        primal, dual = np.sum(design.fold(work, lambda: np.zeros(2)), axis=0) / self._total
-        return self._penalised(weights, primal, weights)[0], primal - dual
+        primal, dual = np.sum(self.design.fold(add, lambda: np.zeros(2)), axis=0) / self._rows
+        value = self._penalised(weights, primal, weights)[0]
+        return value, float(abs(primal - dual) / max(value, 1e-4))
 
     def _derivatives(self, tile: Chunk, scores: Floats) -> Derivatives:
-        labels = self.target.labels(tile.label)
-        return hinge(scores[:, 0], labels, self._multipliers[tile][0], self._width)
+        return hinge(scores[:, 0], self.target.labels(tile.label), self._width)

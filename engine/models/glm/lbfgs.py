@@ -77,7 +77,7 @@ def minimise(job: Job, objective: Objective, point: Point, tolerance: float, lim
         gain = -float(np.vdot(direction, point.gradient)) / 2
         if 0 <= gain <= tolerance * scale or len(curve) > limit:
             return Fit(point.weights, point.value, gain <= tolerance * scale, curve)
-        if age >= patience and gain > _GOOD_PROGRESS * last:
+        if age >= max(patience, 1) and gain > _GOOD_PROGRESS * last:
             approximate, age = objective.preconditioner(), 0
             if approximate.whole:
                 pairs.clear()

@@ -105,7 +105,7 @@ class LinearByLoss(Solved):
         with job.stage("solve"):
             task = cls.task(job, blocks, training)
             design = Design(job, blocks, training, task.width)
-            fits = _fit(design, task, penalty, [None] * len(task.targets))
+            fits = first = _fit(design, task, penalty, [None] * len(task.targets))
         with job.stage("evaluate"):
             on = "held-out rows" if held_out else "training rows"
             fitted = _predictor(blocks, design.columns, task, fits, task.gain)
@@ -117,16 +117,19 @@ class LinearByLoss(Solved):
                 warm = [replace(f, weights=design.columns.carried(f.weights, before)) for f in fits]
                 fits = _fit(design, task, penalty, warm)
 
-        counts = diagnostics.counts(job, blocks, design.parts, held_out)
-        if blocks.sampled and not is_factorised(design, task.loss):
-            counts |= diagnostics.sampled(design)
-        for notice in diagnostics.column_notices(design):
+        counts = table.counted(job, blocks, design.parts, held_out)
+        if not is_factorised(design, task.loss):
+            counts |= table.sampled(job, blocks)
+        prints = diagnostics.fingerprints(design)
+        for notice in diagnostics.column_notices(
+            blocks.features, design.columns, prints, design.rows
+        ):
             job.notice(notice)
         if task.classes and not penalty and any(0 <= fit.value < _SEPARATED for fit in fits):
             job.notice(
                 "the classes are separable, so with l2_reg = 0 the size of the weights is arbitrary"
             )
-        parameters, curve = diagnostics.convergence(job, fits)
+        parameters, curve = diagnostics.convergence(job, first, fits)
         weights = _predictor(blocks, design.columns, task, fits, 1).linear_weights()
         if task.classes and len(task.classes) > 2:
             run = len(weights) // len(task.classes)

@@ -40,22 +40,20 @@ class Listed:
         self.ridge = penalty * design.columns.penalised
         self._loss = loss
         self._cover = Cover.of(design.columns, target.width)
-        self._total = design.total(self._weight)
         self._rows = design.rows
+        self._to_mean_one = self._rows / design.total(self._weight)
         self._curvatures = design.scratch("curvatures", target.width, np.float32)
+        self._last: Floats  # the weights that were last evaluated
 
     def evaluate(self, weights: Floats) -> tuple[float, Floats]:
-        table = self.design.shares(weights)
+        self._last, table = weights, self.design.shares(weights)
 
         def work(tile: Chunk) -> tuple[float, Floats]:
             scores = self.design.scores(tile.rows, table)
             values, slopes, curvatures = self._derivatives(tile, scores)
-            slopes = slopes.reshape(scores.shape)
-            if (own := self.target.weights(tile.label, tile.weights)) is not None:
-                own = own * (self._rows / self._total)  # within the range of float32
-                values, slopes, curvatures = values * own, slopes * own[:, None], curvatures.T * own
-            else:
-                curvatures = curvatures.T
+            slopes, curvatures = slopes.reshape(scores.shape), curvatures.T
+            if (own := self._weights(tile)) is not None:
+                values, slopes, curvatures = values * own, slopes * own[:, None], curvatures * own
             self._curvatures[tile][:] = curvatures
             return values.sum(), np.ascontiguousarray(slopes)
 
@@ -95,6 +93,10 @@ class Listed:
     def _penalised(self, weights: Floats, value: float, gradient: Floats) -> tuple[float, Floats]:
         pull = self.ridge * weights
         return float(value + np.vdot(pull, weights) / 2), gradient + pull
+
+    def _weights(self, tile: Chunk) -> Floats | None:
+        weights = self.target.weights(tile.label, tile.weights)
+        return None if weights is None else weights * self._to_mean_one
 
     def _weight(self, tile: Chunk) -> float:
         weights = self.target.weights(tile.label, tile.weights)

@@ -1,5 +1,6 @@
 """The one solver: any loss, from a cold start or a warm one."""
 
+from dataclasses import replace
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.glm.design import Design
@@ -19,20 +20,23 @@ def solve(
     job, limit = design.job, design.job.options["max_iterations"]
     objective: Listed
     if loss is hinge:
-        objective = Hinge(design, target, penalty, 1 if warm is None else 0.05)
+        objective = Hinge(design, target, penalty, 1 if warm is None else 0.04)
     elif is_factorised(design, loss):
         objective = Factorised(design, loss, target, penalty)
     else:
         objective = Listed(design, loss, target, penalty)
-    warm = warm or _preview(design, loss, target, penalty, cold)
+    preview = None if warm else _preview(design, loss, target, penalty, cold)
+    warm = warm or preview
     point = evaluated(objective, cold if warm is None else warm.weights)
     # One outlier among the other rows can make a warm start far worse than none.
     if warm and not point.value <= warm.value + abs(warm.value):
         better = point.weights if point.value < objective.evaluate(cold)[0] else cold
         point = evaluated(objective, better)
     if isinstance(objective, Hinge):
-        return objective.minimise(point, limit)
-    return minimise(job, objective, point, _TOLERANCE, limit)
+        fit = objective.minimise(point, limit)
+    else:
+        fit = minimise(job, objective, point, _TOLERANCE, limit)
+    return replace(fit, curve=preview.curve[:-1] + fit.curve) if preview else fit
 
 
 def is_factorised(design: Design, loss: Loss) -> bool:

@@ -1,0 +1,198 @@
+"""Fitting a factorisation machine to either source, and choosing its penalties."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.job import Job
+from joinfit.engine.models.factorization.sources import Source
+from joinfit.engine.models.glm.gram import Cover, Gram
+from joinfit.engine.models.glm.lbfgs import Fit, Preconditioner, evaluated, minimise
+
+_TOLERANCE, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-6, 1e-5, 40
+_KRYLOV_BLOCKS = 6
+_AMPLE_ROWS = 500  # for each weight: with so many, no penalty that is worth trying matters
+_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 200
+
+
+class Penalties(NamedTuple):
+    linear: float
+    factors: float
+
+
+class Machine:
+    """A source's loss with penalties, as the solver takes it."""
+
+    def __init__(self, job: Job, source: Source) -> None:
+        self.job, self.source = job, source
+        self._rank: int = job.options["rank"]
+        self._penalties = Penalties(0, 0)
+        self._last: tuple[Floats, float]
+
+    @cached_property
+    def gram(self) -> Gram:
+        return self.source.gram(Cover.of(self.source.columns, 10 * (self._rank + 1)))
+
+    def fit(self, start: Floats, penalties: Penalties, rough: bool = False) -> Fit:
+        self._penalties, limit = penalties, self.job.options["max_iterations"]
+        point = evaluated(self, start)
+        if rough:
+            return minimise(self.job, self, point, _ROUGH_TOLERANCE, min(limit, _ROUGH_ITERATIONS))
+        return minimise(self.job, self, point, _TOLERANCE, limit)
+
+    def linear(self, penalty: float) -> Fit:
+        """With no factors."""
+        start = np.zeros((self.source.columns.size, 1))
+        start[0] = -self.source.loss(start)[1][0]  # the label's mean
+        return self.fit(start, Penalties(penalty, 0), rough=True)
+
+    def seeded(self, linear: Fit) -> tuple[Floats, float]:
+        """Weights to start from, and the least penalty that keeps every factor at 0.
+
+        With no factors the loss is at a saddle. They start along its steepest ways down, which are
+        eigenvectors of the residuals' products with each pair of features.
+        """
+        columns, spread = self.source.columns, np.sqrt(2 * linear.value)
+        tiny = 1e-6 * np.sqrt(spread) or 1e-6
+        used = np.flatnonzero(self.gram.diagonal[1:]) + 1
+
+        def multiply(vectors: Floats) -> Floats:
+            weights = np.pad(linear.weights, ((0, 0), (0, vectors.shape[1])))
+            weights[used, 1:] = tiny * vectors
+            return self.source.loss(weights)[1][used, 1:] / tiny
+
+        start = np.pad(linear.weights, ((0, 0), (0, self._rank)))
+        if len(used) < 2:
+            return start, 0
+        random = np.random.default_rng(self.job.options["seed"])
+        values, vectors = _lowest(multiply, random.normal(size=(len(used), self._rank)))
+        factors = start[:, 1:]
+        factors[used, : len(values)] = vectors
+        # Some noise, as a symmetry of the data must not be one of the start.
+        factors[used] += random.normal(size=(len(used), self._rank)) * 0.03 / np.sqrt(len(used))
+        sizes = self.gram.quadratic(factors).diagonal() + self.gram.diagonal @ factors**2
+        factors *= np.sqrt(0.2 * spread / np.sqrt(self._rank) / sizes)
+        return start, max(float(np.max(-values / (columns.penalised[used, 0] @ vectors**2))), 0)
+
+    def evaluate(self, weights: Floats) -> tuple[float, Floats]:
+        value, gradient = self.source.loss(weights)
+        pull = self.source.columns.penalised * weights
+        pull[:, 0] *= self._penalties.linear
+        pull[:, 1:] *= self._penalties.factors
+        self._last = weights, value
+        return value + float(np.vdot(pull, weights)) / 2, gradient + pull
+
+    def preconditioner(self) -> Preconditioner:
+        """The Hessian of the factors V is about G ⊗ VᵀGV, where G is that of a linear model."""
+        (weights, value), penalised = self._last, self.source.columns.penalised[:, 0]
+        gram, (linear, factors) = self.gram.without_constant, self._penalties
+        sizes, axes = np.linalg.eigh(gram.quadratic(weights[:, 1:]))
+        least = 0.05 * np.sqrt(2 * max(value, 0))  # the residuals bend the loss too
+        first = self.gram.inverse(linear * penalised)
+        others = [gram.inverse(factors * penalised, max(size, 0) + least) for size in sizes]
+
+        def solve(gradient: Floats) -> Floats:
+            turned = gradient[:, 1:] @ axes
+            for k, inverse in enumerate(others):
+                turned[:, k : k + 1] = inverse(turned[:, k : k + 1])
+            return np.hstack([first(gradient[:, :1]), turned @ axes.T])
+
+        return Preconditioner(solve, 10, whole=False)
+
+
+def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
+    """Roughly the lowest eigenpairs of a symmetric map, from a block Krylov space."""
+    size, count = start.shape
+    if size <= count * _KRYLOV_BLOCKS:
+        blocks = np.array_split(np.eye(size), -(-size // count), axis=1)
+        images = list(map(multiply, blocks))
+    else:
+        blocks, images = [], []
+        for _ in range(_KRYLOV_BLOCKS):
+            known = np.hstack([*blocks, images[-1] if images else start])
+            blocks.append(linalg.qr(known, mode="economic")[0][:, -count:])
+            images.append(multiply(blocks[-1]))
+    basis = np.hstack(blocks)
+    values, vectors = np.linalg.eigh(basis.T @ np.hstack(images))
+    return values[:count], basis @ vectors[:, :count]
+
+
+def first_fit(
+    job: Job, source: Source, parts: Sequence[int], rows: Mapping[int, float]
+) -> tuple[Fit, Penalties]:
+    """The fit to `parts`, with the penalties that are given or else chosen."""
+    options, count = job.options, sum(rows[part] for part in parts)
+    linear = options["l2_reg"]
+    factors = linear if options["factor_l2_reg"] is None else options["factor_l2_reg"]
+    size = source.columns.size * (options["rank"] + 1)
+    if linear is None and len(parts) > 1 and count < _AMPLE_ROWS * size:
+        rough = Machine(job, source.standardised_on(parts[:-1]))
+        # A penalty stands for a prior, which counts for less the more rows there are.
+        share = 1 - rows[parts[-1]] / count
+        given = None if factors is None else factors / share
+        start, chosen = _validated(rough, parts[-1:], count * share, given)
+        start = source.columns.carried(start, rough.source.columns)
+        penalties = Penalties(chosen.linear * share, chosen.factors * share)
+        return Machine(job, source).fit(start, penalties), penalties
+
+    few = source.preview(max(_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT * size))
+    rough, linear = Machine(job, few or source), 1 / count if linear is None else linear
+    straight = rough.linear(linear)
+    spread = float(np.sqrt(2 * straight.value))
+    penalties = Penalties(linear, spread / count if factors is None else factors)
+    start, _ = rough.seeded(straight)
+    if few is None:
+        return rough.fit(start, penalties), penalties
+    least = 1 / (_PREVIEW_ROWS_PER_WEIGHT * size)
+    firmer = Penalties(max(linear, least), max(penalties.factors, spread * least))
+    start = rough.fit(start, firmer, rough=True).weights
+    return Machine(job, source).fit(start, penalties), penalties
+
+
+def refit(job: Job, source: Source, before: Source, fit: Fit, penalties: Penalties) -> Fit:
+    return Machine(job, source).fit(source.columns.carried(fit.weights, before.columns), penalties)
+
+
+def _validated(
+    machine: Machine, parts: Sequence[int], rows: float, factors: float | None
+) -> tuple[Floats, Penalties]:
+    """The penalties that predict `parts` best: the linear one first, and then the factors'."""
+
+    def error(fit: Fit) -> float:
+        return machine.source.error(fit.weights, parts)
+
+    weights = (100 / 3**step / rows for step in range(7))  # from 100 rows' worth
+    penalty, linear = _descend(weights, machine.linear, error)
+    start, largest = machine.seeded(linear)
+    if factors is not None:
+        return start, Penalties(penalty, factors)
+
+    def fit(factors: float) -> Fit:
+        if factors >= largest:
+            return replace(linear, weights=start * (np.arange(start.shape[1]) == 0))
+        return machine.fit(start, Penalties(penalty, factors), rough=True)
+
+    steps = np.cumsum([-1, 1.5, *[0.5] * 3, *[1] * 3, *[2] * 8])
+    factors, best = _descend((largest / 2**steps).tolist(), fit, error)
+    start[:, 0] = 0
+    return best.weights + start / 10, Penalties(penalty, factors)  # more rows may wake a factor
+
+
+def _descend(
+    penalties: Iterable[float], fit: Callable[[float], Fit], error: Callable[[Fit], float]
+) -> tuple[float, Fit]:
+    """Down a falling list, until two in a row are no better."""
+    best, misses = None, 0
+    for penalty in penalties:
+        found = fit(penalty)
+        tried = error(found), penalty, found
+        best, misses = (tried, 0) if best is None or tried[0] < best[0] else (best, misses + 1)
+        if misses == 2:
+            break
+    assert best is not None
+    return best[1:]

@@ -1,0 +1,199 @@
+"""The `factorization_machine` model type."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.higher import sums as higher
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
+from joinfit.engine.models.factorization.fitting import first_fit, refit
+from joinfit.engine.models.factorization.sources import Aggregates, Relations, Source
+from joinfit.engine.models.glm import diagnostics
+from joinfit.engine.models.glm.columns import Columns
+from joinfit.engine.models.glm.design import Design
+from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
+from joinfit.engine.normalised import read
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record, Weight
+from joinfit.engine.scoring.metrics import Measured, measure, regression_metrics
+from joinfit.engine.scoring.polynomial import Polynomial, factorisation_machine, linear
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.errors import LimitError, OptionError
+
+_DEGREE_2 = higher.Request(2)
+_WORK_PER_SUM = 8  # in values of the tables: a sum stands at several places in Σ
+_COPIES = 20  # of the weights, that the solver holds at least
+
+Rows = Blocks | higher.Sums
+
+
+class FactorizationMachine(Solved):
+    """A linear model, plus the product of each pair of features times that of their factors."""
+
+    OPTIONS = (
+        *SOLVER_OPTIONS,
+        Option("rank", "int", 8, at_least=1, at_most=256),
+        Option("factor_l2_reg", "float", at_least=0),
+        Option("train_on", "text", "auto", choices=("auto", "aggregates", "relations")),
+    )
+
+    @classmethod
+    def explain(cls, job: Job) -> str:
+        choice, (aggregated, reason) = _choice(job), _route(job)
+        plan = (
+            higher.estimate(job, choice, _DEGREE_2).plan
+            if aggregated
+            else read.explain(job, choice)
+        )
+        return f"{reason}\n\n{plan}"
+
+    @classmethod
+    def train(cls, job: Job) -> Record:
+        aggregated, reason = _route(job)
+        if aggregated:
+            try:
+                sums, plan = higher.sums(job, _choice(job), _DEGREE_2)
+                return _train(job, sums, partial(Aggregates, job, sums), f"{reason}\n\n{plan}")
+            except LimitError:
+                if _forced(job):
+                    raise
+                reason = "Trained on the normalised relations, as the aggregates passed a limit."
+        with read.blocks(job, _choice(job)) as blocks:
+
+            def relations(parts: list[int]) -> Source:
+                return Relations(Design(job, blocks, parts, job.options["rank"] + 1))
+
+            return _train(job, blocks, relations, f"{reason}\n\n{blocks.plan}")
+
+    @property
+    def factor_l2_reg(self) -> float:
+        """The penalty on the factors that was given, or chosen."""
+        return float(self.record.parameters["factor_l2_reg"])
+
+    def factors(self) -> Floats:
+        """A row for each of `weights()` after the intercept, in the columns' own units."""
+        assert isinstance(self.predictor.form, Polynomial)
+        numbers, *categories, _ = self.predictor.form.terms
+        return np.vstack([numbers.weights[0, 1:], *(t.weights[:, 0] for t in categories)])[:, 1:]
+
+
+def _choice(job: Job) -> Choice:
+    return table.choice(job, "number", folds=job.options["l2_reg"] is None)
+
+
+def _forced(job: Job) -> bool:
+    return bool(job.options["train_on"] != "auto" or job.options["execution"] == "database")
+
+
+def _route(job: Job) -> tuple[bool, str]:
+    """Whether to train on the aggregates, and a sentence that says so."""
+    if job.options["train_on"] == "relations":
+        if job.options["execution"] == "database":
+            raise OptionError("execution = 'database' gives only aggregates: leave out train_on")
+        return False, "Trained on the normalised relations, as asked."
+    if _forced(job):
+        return True, "Trained on the degree-2 aggregates, as asked."
+    try:
+        size = higher.estimate(job, _choice(job), _DEGREE_2)
+    except LimitError:
+        return False, "Trained on the normalised relations, as the aggregates would pass a limit."
+    sizes = f"about {size.entries:,.0f} sums, against {size.table_values:,.0f} values in the tables"
+    if size.entries * _WORK_PER_SUM <= size.table_values:
+        return True, f"Trained on the degree-2 aggregates: {sizes}."
+    return (
+        False,
+        f"Trained on the normalised relations, as the aggregates would outweigh them: {sizes}.",
+    )
+
+
+def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan: str) -> Record:
+    training, held_out = table.training_parts(job, rows)
+    _check_size(job, rows)
+    with one_blas_thread(isinstance(rows, Blocks)):
+        with job.stage("solve"):
+            source = source_of(training)
+            first, penalties = first_fit(job, source, training, rows.counts)
+        with job.stage("evaluate"):
+            on = "held-out rows" if held_out else "training rows"
+            measured = _measure(rows, source, first.weights, held_out or training, on)
+        fit = first
+        if held_out and job.options["refit"]:
+            with job.stage("refit"):
+                training, before = training + held_out, source
+                source = source.standardised_on(training)
+                fit = refit(job, source, before, first, penalties)
+
+    counts = table.counted(job, rows, training, held_out)
+    if isinstance(rows, Blocks):
+        counts |= table.sampled(job, rows)
+    for notice in diagnostics.column_notices(rows.features, source.columns, *source.fingerprints()):
+        job.notice(notice)
+    parameters, curve = diagnostics.convergence(job, [first], [fit])
+    own: dict[str, Any] = {
+        "l2_reg": penalties.linear,
+        "factor_l2_reg": penalties.factors,
+        "trained_on": "relations" if isinstance(rows, Blocks) else "aggregates",
+    }
+    predictor = _predictor(rows, source.columns, fit.weights)
+    return predictor.record(
+        parameters=parameters | own,
+        weights=_linear_weights(predictor, source.columns, fit.weights),
+        metrics=measured.metrics,
+        arrays=measured.curves | curve,
+        counts=counts,
+        plan=plan,
+    )
+
+
+def _check_size(job: Job, rows: Rows) -> None:
+    weights = (len(rows.features.numbers) + sum(map(len, rows.levels))) * (job.options["rank"] + 1)
+    if (needed := 8 * _COPIES * weights) > max(job.memory_limit, 64 << 20):
+        raise LimitError(
+            f"fitting {weights:,} weights takes {needed / 2**20:,.0f} MB, which is over"
+            " memory_limit: raise that, or lower rank"
+        )
+
+
+def _measure(rows: Rows, source: Source, weights: Floats, parts: list[int], on: str) -> Measured:
+    if isinstance(rows, Blocks):
+        return measure(_predictor(rows, source.columns, weights), rows, parts, on)
+    spread = rows.spread(parts)
+    variance = 0 if spread.constant[0] else float(spread.variances[0])
+    error = source.error(weights, parts)
+    return Measured(regression_metrics(on, rows.count(parts), error, variance), {})
+
+
+def _predictor(rows: Rows, columns: Columns, weights: Floats) -> Predictor:
+    constant, numbers, levels = columns.in_own_units(weights)
+    form = factorisation_machine(
+        columns.means,
+        columns.centres,
+        constant[0],
+        numbers[:, 0],
+        numbers[:, 1:],
+        [own[:, 0] for own in levels],
+        [own[:, 1:] for own in levels],
+    )
+    return Predictor(rows.features, rows.levels, form)
+
+
+def _linear_weights(predictor: Predictor, columns: Columns, weights: Floats) -> list[Weight]:
+    """The intercept and the linear weights that go with pairs of uncentred numbers."""
+    constant, numbers, levels = columns.in_own_units(weights)
+    shifts = columns.centres[:, None] * numbers[:, 1:]
+    shift = shifts.sum(axis=0)
+    slopes = numbers[:, 0] - np.einsum("jf,jf->j", numbers[:, 1:], shift - shifts)
+    intercept = (
+        constant[:1] - columns.centres @ numbers[:, 0] + (shift @ shift - np.sum(shifts**2)) / 2
+    )
+    by_level = [own[:, :1] - own[:, 1:] @ shift[:, None] for own in levels]
+    form = linear(columns.means, np.zeros(columns.slots), intercept, slopes[:, None], by_level)
+    return replace(predictor, form=form).linear_weights()
