@@ -4,7 +4,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.graph.adjacency import Graph
+from joinfit.graph.adjacency import Adjacency
 
 _Ints = NDArray[np.int32]
 
@@ -21,7 +21,7 @@ class Alias:
 class Drawer:
     def __init__(
         self,
-        graph: Graph,
+        graph: Adjacency,
         method: Method,
         *,
         starts: Alias | None = None,

@@ -9,7 +9,9 @@ cimport cython
 from libc.math cimport log1p
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from joinfit.graph._two_step cimport Stepper
 from joinfit.graph.random cimport below, mix, uniform
+from joinfit.graph.search cimport first_at_least
 
 
 cpdef enum Method:
@@ -71,8 +73,10 @@ cdef class Alias:
 cdef class Drawer:
     """One thread's scratch space for a sampler. It is O(V) once; a draw clears what it touched."""
 
-    # The graph.
-    cdef const int64_t[::1] indptr
+    # The graph: its rows, or else a stepper and the weight of each row of its join.
+    cdef Stepper stepper
+    cdef double unit
+    cdef const int64_t[::1] indptr, degrees
     cdef const int32_t[::1] indices
     cdef const double[::1] weights, cumulative
     cdef bint weighted, directed
@@ -94,10 +98,14 @@ cdef class Drawer:
 
     def __init__(self, graph, Method method, *, Alias starts=None, int length=0, int window=0,
                  double probability=1, double p=1, double q=1, double edge_weight=1):
-        self.indptr, self.indices = graph.indptr, graph.indices
-        self.weighted, self.directed = graph.weights is not None, graph.directed
-        self.weights, self.cumulative = graph.weights, graph.cumulative_weights
-        self.size, self.split = graph.size, graph.split
+        if hasattr(graph, "key_starts"):
+            self.stepper, self.unit = Stepper(graph), graph.unit
+        else:
+            self.indptr, self.indices = graph.indptr, graph.indices
+            self.weights, self.cumulative = graph.weights, graph.cumulative_weights
+            self.weighted = graph.weights is not None
+        self.degrees = graph.degrees
+        self.size, self.split, self.directed = graph.size, graph.split, graph.directed
         self.method, self.starts, self.length, self.window = method, starts, length, window
         self.probability, self.edge_weight = probability, edge_weight
         self.back, self.outward, self.second_order = 1 / p, 1 / q, p != 1 or q != 1
@@ -165,6 +173,8 @@ cdef class Drawer:
         cdef Py_ssize_t i, j
         cdef int64_t at, start, stop
         cdef int32_t u, v
+        if self.stepper is not None:
+            return self.induce_by_keys()
         for i in range(self.member_count):
             u = self.members[i]
             start = self.indptr[u] if self.directed else self.lower_bound(u, u)
@@ -179,6 +189,20 @@ cdef class Drawer:
                 at = self.lower_bound(u, v)
                 if start <= at < stop and self.indices[at] == v:
                     self.add_induced(u, at)
+        self.clear_members()
+        return 0
+
+    cdef int induce_by_keys(self) except -1 nogil:
+        cdef Py_ssize_t i, j
+        cdef int32_t u, v
+        cdef double weight = self.edge_weight * self.unit
+        for i in range(self.member_count):
+            u = self.members[i]
+            for j in range(self.stepper.find_marked(u)):
+                v = self.stepper.found[j]
+                self.add_edge(min(u, v), max(u, v), weight * self.stepper.found_rows[j])
+        for i in range(self.member_count):
+            self.stepper.unmark(self.members[i])
         self.clear_members()
         return 0
 
@@ -201,7 +225,7 @@ cdef class Drawer:
         cdef int i
         self.walk[0] = u
         for i in range(1, self.length):
-            if self.indptr[u] == self.indptr[u + 1]:
+            if self.directed and self.indptr[u] == self.indptr[u + 1]:
                 return i
             if self.second_order and i > 1:
                 u = self.biased_neighbour(self.walk[i - 2], u)
@@ -218,6 +242,8 @@ cdef class Drawer:
         return 0
 
     cdef inline int32_t neighbour(self, int32_t u) noexcept nogil:
+        if self.stepper is not None:
+            return self.stepper.neighbour(u, &self.state)
         cdef int64_t low = self.indptr[u], high = self.indptr[u + 1] - 1, middle
         if not self.weighted:
             return self.indices[low + below(&self.state, high - low + 1)]
@@ -233,17 +259,22 @@ cdef class Drawer:
     cdef int32_t biased_neighbour(self, int32_t previous, int32_t u) noexcept nogil:
         """node2vec's step, by rejection. An extreme p or q falls back on one pass over the row."""
         cdef double ceiling = max(self.back, self.outward, 1.0), total = 0, mass
+        cdef bint listed = self.stepper is None
         cdef int64_t at
-        cdef int32_t v = 0
-        for _ in range(8 + self.indptr[u + 1] - self.indptr[u]):
+        cdef int32_t v = 0, other
+        for _ in range(8 + self.degrees[u]):
             v = self.neighbour(u)
             if uniform(&self.state) * ceiling < self.bias(previous, v):
                 return v
-        for at in range(self.indptr[u], self.indptr[u + 1]):
-            mass = self.bias(previous, self.indices[at]) * self.weight(at)
+        for at in range(self.degrees[u] if listed else self.stepper.find_neighbours(u)):
+            if listed:
+                other, mass = self.indices[self.indptr[u] + at], self.weight(self.indptr[u] + at)
+            else:
+                other, mass = self.stepper.found[at], self.stepper.found_rows[at]
+            mass *= self.bias(previous, other)
             total += mass
             if uniform(&self.state) * total < mass:
-                v = self.indices[at]
+                v = other
         return v
 
     cdef inline double bias(self, int32_t previous, int32_t v) noexcept nogil:
@@ -337,25 +368,13 @@ cdef class Drawer:
         self.member_count = 0
 
     cdef inline bint has_edge(self, int32_t u, int32_t v) noexcept nogil:
+        if self.stepper is not None:
+            return self.stepper.shared_rows(u, v, True) > 0
         cdef int64_t at = self.lower_bound(u, v)
         return at < self.indptr[u + 1] and self.indices[at] == v
 
     cdef inline int64_t lower_bound(self, int32_t u, int32_t v) noexcept nogil:
         return first_at_least(&self.indices[0], self.indptr[u], self.indptr[u + 1], v)
-
-
-cdef inline int64_t first_at_least(
-    const int32_t* values, int64_t at, int64_t stop, int32_t v
-) noexcept nogil:
-    """A binary search with no branch on the data."""
-    cdef int64_t count = stop - at, half
-    if count == 0:
-        return at
-    while count > 1:
-        half = count >> 1
-        at += half * (values[at + half - 1] < v)
-        count -= half
-    return at + (values[at] < v)
 
 
 def has_edges(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[:, ::1] pairs):

@@ -1,6 +1,8 @@
-"""A graph as compressed sparse rows."""
+"""What is asked of any graph, and a graph as compressed sparse rows."""
 
 import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,21 +11,91 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from joinfit.errors import DataError
-from joinfit.graph import _sampling
+from joinfit.graph import _kernels, _sampling
+from joinfit.graph.threads import share
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
+# Whether the edges between some sources and targets are among a given share of all edges.
+Lottery = Callable[[Any, Ints, float], NDArray[np.bool_]]
+
+
+class Adjacency(ABC):
+    """Vertices 0 to `size` - 1, and the edges among them."""
+
+    directed: bool = False
+    split: int = 0  # of a bipartite graph: the first vertex of its second side
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def edge_count(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def degrees(self) -> NDArray[np.int64]:
+        """How many edges leave each vertex."""
+
+    @property
+    @abstractmethod
+    def strengths(self) -> NDArray[np.float64]:
+        """The weight of the edges that leave each vertex."""
+
+    @abstractmethod
+    def neighbours(self, vertex: int) -> Ints: ...
+
+    @abstractmethod
+    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+        """Multiplication by the matrix of weights, with its rows and its columns scaled."""
+
+    @abstractmethod
+    def hold_out(self, lottery: Lottery, fraction: float) -> tuple["Adjacency", Ints]:
+        """The graph less the edges that win the lottery, and those edges."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """What a model stores of the edges, for `stored_neighbours`."""
+
+    @abstractmethod
+    def digest(self) -> str: ...
+
+    @abstractmethod
+    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]: ...
+
+    @property
+    def undirected(self) -> "Adjacency":
+        return self
+
+    def has_edges(self, pairs: NDArray[Any]) -> NDArray[np.bool_]:
+        if pairs.size and (pairs.min() < 0 or pairs.max() >= self.size):
+            raise IndexError(f"a vertex number is outside 0 to {self.size - 1}")
+        return self._has_edges(np.ascontiguousarray(pairs, np.int32))
+
+    def side_of(self, vertex: int) -> slice:
+        """The vertices of the same kind as `vertex`."""
+        return slice(0, self.split) if vertex < self.split else slice(self.split, self.size)
+
+    def partners_of(self, vertex: int) -> slice:
+        """The vertices that `vertex` could have an edge to."""
+        return self.side_of(self.split if vertex < self.split else 0)
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
-    """Vertices 0 to `size` - 1. Rows are sorted, and an undirected edge is in two of them."""
+class Graph(Adjacency):
+    """Listed edges. Rows are sorted, and an undirected edge is in two of them."""
 
     indptr: NDArray[np.int64]
     indices: Ints
     weights: NDArray[np.float64] | None = None  # scaled to a mean of 1
     directed: bool = False
-    split: int = 0  # of a bipartite graph: the first vertex of its second side
+    split: int = 0
 
     @classmethod
     def from_edges(
@@ -99,12 +171,10 @@ class Graph:
 
     @cached_property
     def degrees(self) -> NDArray[np.int64]:
-        """How many edges leave each vertex."""
         return np.diff(self.indptr)
 
     @cached_property
     def strengths(self) -> NDArray[np.float64]:
-        """The weight of the edges that leave each vertex."""
         if self.cumulative_weights is None:
             return self.degrees.astype(np.float64)
         return np.where(self.degrees, self.cumulative_weights[self.indptr[1:] - 1], 0)
@@ -130,24 +200,53 @@ class Graph:
     def neighbours(self, vertex: int) -> Ints:
         return self.indices[self.indptr[vertex] : self.indptr[vertex + 1]]
 
-    def has_edges(self, pairs: NDArray[Any]) -> NDArray[np.bool_]:
-        if pairs.size and (pairs.min() < 0 or pairs.max() >= self.size):
-            raise IndexError(f"a vertex number is outside 0 to {self.size - 1}")
-        return _sampling.has_edges(self.indptr, self.indices, np.ascontiguousarray(pairs, np.int32))
+    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+        entries = None if self.weights is None else self.weights.astype(np.float32)
+        if scales is not None:
+            scaled = np.repeat(scales, self.degrees)
+            scaled *= scales[self.indices]
+            entries = scaled if entries is None else np.multiply(scaled, entries, out=scaled)
 
-    def side_of(self, vertex: int) -> slice:
-        """The vertices of the same kind as `vertex`."""
-        return slice(0, self.split) if vertex < self.split else slice(self.split, self.size)
+        def multiply(rows: Floats) -> Floats:
+            out = np.empty_like(rows)
+            arguments = rows, self.indptr, self.indices, entries, out
+            share(_kernels.sum_rows, *arguments, rows=self.size, reads=len(self.indices))
+            return out
 
-    def partners_of(self, vertex: int) -> slice:
-        """The vertices that `vertex` could have an edge to."""
-        return self.side_of(self.split if vertex < self.split else 0)
+        return multiply
+
+    def hold_out(self, lottery: Lottery, fraction: float) -> tuple["Graph", Ints]:
+        sources, targets = self.sources(), self.indices
+        held = lottery(sources, targets, fraction)
+        once = held if self.directed else held & (sources < targets)
+        indptr = np.searchsorted(sources[~held], np.arange(self.size + 1, dtype=np.int32))
+        weights = None if self.weights is None else self.weights[~held]
+        rest = Graph(indptr, targets[~held], weights, self.directed, self.split)
+        return rest, np.column_stack([sources[once], targets[once]])
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"edge_offsets": self.indptr, "edge_targets": self.indices}
 
     def digest(self) -> str:
-        hasher = hashlib.sha256(f"{self.directed} {self.split}".encode())
-        for array in (self.indptr, self.indices, self.weights):
-            hasher.update(b"" if array is None else array.data)
-        return hasher.hexdigest()
+        return digest_of(f"{self.directed} {self.split}", self.indptr, self.indices, self.weights)
+
+    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]:
+        return _sampling.has_edges(self.indptr, self.indices, pairs)
+
+
+def stored_neighbours(arrays: dict[str, NDArray[Any]], vertex: int) -> NDArray[Any]:
+    """A vertex's neighbours, from any graph's `arrays()`. It may be among them itself."""
+    if "edge_offsets" in arrays:
+        return arrays["edge_targets"][slice(*arrays["edge_offsets"][vertex : vertex + 2])]
+    spans = arrays["spans"][slice(*arrays["span_offsets"][vertex : vertex + 2])]
+    return np.concatenate([arrays["span_members"][start:stop] for start, stop in spans.tolist()])
+
+
+def digest_of(text: str, *arrays: NDArray[Any] | None) -> str:
+    hasher = hashlib.sha256(text.encode())
+    for array in arrays:
+        hasher.update(b"" if array is None else array.data)
+    return hasher.hexdigest()
 
 
 def _vertex_numbers(given: ArrayLike) -> Ints:

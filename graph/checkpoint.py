@@ -1,9 +1,12 @@
 """A file from which an interrupted run goes on."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from pickle import UnpicklingError
+from secrets import token_hex
 
 import torch
 from torch import nn
@@ -18,6 +21,7 @@ class Checkpoint:
     path: Path
     run: str  # identifies the data and settings; a file from another run is refused
     interval: float = 60  # seconds
+    notice: Callable[[str], None] = lambda text: None
     _saved: float = field(default_factory=time.monotonic)
 
     def due(self) -> bool:
@@ -31,13 +35,17 @@ class Checkpoint:
             "optimizer": optimizer.state_dict() if optimizer else None,
             "rng": torch.get_rng_state(),
         }
-        partial = self.path.with_name(self.path.name + ".partial")
+        # A worker that was presumed dead may still be writing, so the name is this write's own.
+        partial = self.path.with_name(f"{self.path.name}.{token_hex(4)}.partial")
         try:
             with partial.open("wb") as file:
                 torch.save(state, file)
             partial.replace(self.path)
         except OSError as error:
             raise OptionError(f"cannot write checkpoint {self.path}: {error.strerror}") from None
+        finally:
+            with suppress(OSError):
+                partial.unlink()
         self._saved = time.monotonic()
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer | None) -> int:
@@ -58,4 +66,5 @@ class Checkpoint:
         if optimizer:
             optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(state["rng"])
+        self.notice(f"resumed from a checkpoint at step {state['step']:,}")
         return int(state["step"])

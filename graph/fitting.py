@@ -1,11 +1,11 @@
 """From a graph and settings to trained vectors."""
 
-import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -17,19 +17,22 @@ from torch import nn
 
 from joinfit.errors import LimitError, MissingDependency, OptionError
 from joinfit.graph import spectral, starts
-from joinfit.graph.adjacency import Floats, Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Floats, Ints, digest_of
 from joinfit.graph.checkpoint import Checkpoint
 from joinfit.graph.memory import check_memory
 from joinfit.graph.modules import CategorySums, LabelLoss
 from joinfit.graph.ops import pair_loss
+from joinfit.graph.own_code import blaming
+from joinfit.graph.ranks import Ranks, local_place
 from joinfit.graph.samplers import SAMPLERS, PSampling, Sampler, SkipgramWalk
 from joinfit.graph.settings import Settings, settle
 from joinfit.graph.table import Table
-from joinfit.graph.threads import available_cores, kernel_threads
+from joinfit.graph.threads import Advance, attend, available_cores, kernel_threads
 from joinfit.graph.trainer import Trainer, finite
 
 _SAMPLER_OPTIONS = {field.name for kind in SAMPLERS.values() for field in fields(kind)} - {"graph"}
 _RESOURCES = {"threads", "device", "memory_limit", "timeout", "max_connections"}
+_RESOURCES |= {"checkpoint", "checkpoint_interval", "distributed"}
 _BATCH_PAIRS = {"cpu": 16_000, "cuda": 400_000}  # at most: the CPU's rows should stay in its cache
 _MIN_BATCH_PAIRS, _MIN_STEPS = 2_000, 200
 _SETTLED_SQUARES = 50.0  # Adagrad's sum for a vector that a stored model has already trained
@@ -38,13 +41,14 @@ _SETTLED_SQUARES = 50.0  # Adagrad's sum for a vector that a stored model has al
 class Reporter(Protocol):
     def stage(self, name: str, total: int | None = None) -> AbstractContextManager[None]: ...
     def advance(self, units: int = 1) -> None: ...
+    def notice(self, text: str) -> None: ...
 
 
 @dataclass
 class Problem:
     """What one run learns from."""
 
-    graph: Graph
+    graph: Adjacency
     labels: "csr_array[np.bool_] | None" = None
     categories: "csr_array[np.bool_] | None" = None
     features: Floats | None = None
@@ -54,18 +58,21 @@ class Problem:
         arrays: list[Any] = [self.features, *(self.known or ())]
         for tags in (self.labels, self.categories):
             arrays += [] if tags is None else [tags.indptr, tags.indices]
-        parts = [hashlib.sha256(array.data).hexdigest() for array in arrays if array is not None]
-        return " ".join([self.graph.digest(), *parts])
+        return digest_of(self.graph.digest(), *arrays)
 
 
 class Fitter:
     """Checks the options before any data is read, and then fits problems with them."""
 
-    def __init__(self, options: Mapping[str, Any], memory_limit: int, reporter: Reporter) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], memory_limit: int, reporter: Reporter, ranks: Ranks
+    ) -> None:
         self.settings = settle(options)
-        self._memory_limit, self._reporter = memory_limit, reporter
-        self._device = _device(self.settings.get("device", "auto"))
-        self._threads = self.settings.get("threads") or available_cores()
+        self._memory_limit, self._reporter, self._ranks = memory_limit, reporter, ranks
+        self._device = choose_device(self.settings.get("device", "auto"))
+        self._threads = self.settings.get("threads") or max(
+            1, available_cores() // local_place()[1]
+        )
         self._checkpoints: list[Path] = []
 
         chosen = self.settings["sampler"]
@@ -78,29 +85,41 @@ class Fitter:
         for name in sorted(_SAMPLER_OPTIONS - self._sampler_fields):
             if options.get(name) is not None:
                 raise OptionError(f"option {name} has no meaning for sampler {_name(chosen)}")
+        loss = self.settings.get("loss", pair_loss)
+        if not callable(loss) or isinstance(loss, type):
+            raise OptionError("loss must be a function, or an instance of a module")
+
+    @property
+    def recipe(self) -> str:
+        """The settings that decide the result, as text."""
+        chosen = {n: _name(v) for n, v in sorted(self.settings.items()) if n not in _RESOURCES}
+        return repr(chosen)
 
     def fit(self, problem: Problem, *, held_out: bool = False) -> "Fit":
         """`held_out` marks the run that is only for evaluation."""
-        sampler = self._sampler(problem.graph)
+        advance = self._reporter.advance
+        sampler = attend(lambda _: self._sampler(problem.graph), advance)
         steps = self._steps(sampler)
         self._check_memory(problem, sampler)
         checkpoint = self._checkpoint(problem, sampler, held_out)
-        resuming = checkpoint is not None and checkpoint.path.exists()
+        # Rank 0 sends its start to the others.
+        needs_start = not (self._ranks.rank or (checkpoint and checkpoint.path.exists()))
         names = "optimizer", "learning_rate", "dense_learning_rate", "schedule"
         try:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(self.settings["seed"])
                 trainer = Trainer(
                     sampler,
-                    self._module(problem, resuming),
+                    self._module(problem, needs_start),
                     self._loss(problem, sampler),
                     steps,
                     device=self._device,
                     threads=self._threads,
+                    ranks=self._ranks,
                     **{name: self.settings[name] for name in names},
                 )
                 with self._reporter.stage("train to evaluate" if held_out else "train", steps):
-                    trainer.run(self._reporter.advance, checkpoint)
+                    trainer.run(advance, checkpoint)
         except torch.OutOfMemoryError:
             raise LimitError(
                 f"{self._device} is out of memory; lower dim or batch_size, or set device = 'cpu'"
@@ -108,19 +127,22 @@ class Fitter:
         used = {name: getattr(sampler, name) for name in sorted(self._sampler_fields)}
         used |= {name: self.settings[name] for name in (*names, "start")}
         used |= {"sampler": _name(self.settings["sampler"]), "device": str(self._device)}
-        return Fit(trainer, used | {"steps": steps})
+        return Fit(trainer, used | {"steps": steps, "ranks": self._ranks.count})
 
     def discard_checkpoints(self) -> None:
         for path in self._checkpoints:
             path.unlink(missing_ok=True)
 
-    def _sampler(self, graph: Graph) -> Sampler:
+    def _sampler(self, graph: Adjacency) -> Sampler:
         given = {name: self.settings[name] for name in self._sampler_fields & self.settings.keys()}
-        sampler = self._sampler_class(graph, **given)
+        with blaming("sampler"):
+            sampler = self._sampler_class(graph, **given)
+        each = sampler.pairs_per_subgraph
         if "batch_size" not in given:
             # About a pair for each vertex, so that few gradients in a batch are stale.
-            pairs = np.clip(graph.size, _MIN_BATCH_PAIRS, _BATCH_PAIRS[self._device.type])
-            sampler.batch_size = math.ceil(pairs / sampler.pairs_per_subgraph)
+            share = graph.size / self._ranks.count
+            pairs = np.clip(share, _MIN_BATCH_PAIRS, _BATCH_PAIRS[self._device.type])
+            sampler.batch_size = math.ceil(pairs / each)
         return sampler
 
     def _steps(self, sampler: Sampler) -> int:
@@ -128,17 +150,28 @@ class Fitter:
             return int(self.settings["steps"])
         pairs = self.settings["pairs_per_vertex"] * sampler.graph.size
         subgraphs = self.settings.get("subgraphs", pairs / sampler.pairs_per_subgraph)
-        return max(_MIN_STEPS, math.ceil(float(subgraphs) / sampler.batch_size))
+        return max(_MIN_STEPS, math.ceil(float(subgraphs) / sampler.batch_size / self._ranks.count))
 
-    def _module(self, problem: Problem, resuming: bool) -> nn.Module:
+    def _module(self, problem: Problem, needs_start: bool) -> nn.Module:
         if "module" in self.settings:
             return _own_module(self.settings["module"], problem)
+        size = problem.graph.size if problem.categories is None else problem.categories.shape[1]
+        start = np.zeros((size, self.settings["dim"]), np.float32)
+        if needs_start:
+            rounds = spectral.ROUNDS if self.settings["start"] == "spectral" else None
+            with self._reporter.stage("start", rounds):
+                start = attend(partial(self._start, problem, size), self._reporter.advance)
+        table = Table(size, start.shape[1], start)
+        if problem.known:
+            table.squares.numpy()[problem.known.rows] = _SETTLED_SQUARES
+        return table if problem.categories is None else CategorySums(problem.categories, table)
+
+    def _start(self, problem: Problem, size: int, advance: Advance) -> Floats:
         graph, dim, seed = problem.graph, self.settings["dim"], self.settings["seed"]
-        size = graph.size if problem.categories is None else problem.categories.shape[1]
         directions = None
-        if self.settings["start"] == "spectral" and not resuming:
-            with self._reporter.stage("start", spectral.ROUNDS), kernel_threads(self._threads):
-                directions = spectral.spectral_start(graph, dim, seed, self._reporter.advance)
+        if self.settings["start"] == "spectral":
+            with kernel_threads(self._threads):
+                directions = spectral.spectral_start(graph, dim, seed, advance)
         start = starts.random_start(size, dim, self.settings.get("start_deviation", 1 / dim), seed)
         if directions is not None:
             directions *= starts.SPECTRAL_LENGTH
@@ -147,10 +180,7 @@ class Fitter:
             start[problem.known.rows] = problem.known.vectors
             if problem.categories is None:
                 starts.spread(graph, start, problem.known.rows)
-        table = Table(size, dim, start)
-        if problem.known:
-            table.squares.numpy()[problem.known.rows] = _SETTLED_SQUARES
-        return table if problem.categories is None else CategorySums(problem.categories, table)
+        return start
 
     def _loss(self, problem: Problem, sampler: Sampler) -> Callable[..., torch.Tensor]:
         if problem.labels is None:
@@ -164,26 +194,29 @@ class Fitter:
         rows = graph.size if problem.categories is None else problem.categories.shape[1]
         vectors = rows * dim * (16 if problem.known else 8)
         if self.settings["start"] == "spectral":
-            vectors = spectral.spectral_bytes(graph.size, 2 * graph.edge_count, dim)
+            vectors = spectral.spectral_bytes(graph, dim)
         pairs = sampler.pairs_per_subgraph * sampler.batch_size * (1 + 2 * sampler.negative_samples)
-        batches = 32 * pairs * (2 * self._threads + 2) + 12 * dim * min(graph.size, 2 * pairs)
+        batches = (
+            32 * pairs * (2 * self._threads + 2)
+            + 12 * dim * min(graph.size, 2 * pairs) * self._ranks.count
+        )
         adjacency = graph.nbytes * (8 if graph.directed else 2)
         needed = vectors + batches + adjacency + graph.size * (200 + 20 * self._threads)
         what = f"training on {graph.size:,} vertices and {graph.edge_count:,} edges"
         check_memory(int(needed), self._memory_limit, what, "lower dim or batch_size")
 
     def _checkpoint(self, problem: Problem, sampler: Sampler, held_out: bool) -> Checkpoint | None:
-        if "checkpoint" not in self.settings:
+        if "checkpoint" not in self.settings or self._ranks.rank:
             return None
-        path = Path(self.settings["checkpoint"] + (".eval" if held_out else "")).expanduser()
+        digest = attend(lambda _: problem.digest(), self._reporter.advance)
+        run = f"{digest} {self.recipe} {self._ranks.count} × {sampler.batch_size}"
+        path = Path(self.settings["checkpoint"]).expanduser()
+        if path.is_dir():
+            path /= digest_of(run)[:32]
+        path = path.with_name(f"{path.name}.eval") if held_out else path
         self._checkpoints.append(path)
-        settings = {
-            name: _name(value)
-            for name, value in sorted((self.settings | {"batch_size": sampler.batch_size}).items())
-            if name not in _RESOURCES and not name.startswith("checkpoint")
-        }
         interval = self.settings.get("checkpoint_interval", 60)
-        return Checkpoint(path, f"{problem.digest()} {settings}", interval)
+        return Checkpoint(path, run, interval, self._reporter.notice)
 
 
 class Fit(NamedTuple):
@@ -198,7 +231,7 @@ class Fit(NamedTuple):
         return self.trainer.vectors()
 
 
-def hold_out_vertices(graph: Graph, candidates: Ints, count: int, how: str, seed: int) -> Ints:
+def hold_out_vertices(graph: Adjacency, candidates: Ints, count: int, how: str, seed: int) -> Ints:
     """The first `count` candidates that a sampler meets. Uniform draws make up any shortfall."""
     order = []
     if how != "uniform":
@@ -227,18 +260,21 @@ def _own_module(given: Any, problem: Problem) -> nn.Module:
     except TypeError as error:
         call = "(graph, features)" if features else "(graph), as option features is not given"
         raise OptionError(f"module {_name(given)} must take {call}: {error}") from None
-    module = given(problem.graph, *features)
+    with blaming("module"):
+        module = given(problem.graph, *features)
     if not isinstance(module, nn.Module):
         raise OptionError(f"module must make a torch.nn.Module, not a {type(module).__name__}")
     return module
 
 
-def _device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     has_triton = find_spec("triton") is not None
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() and has_triton else "cpu"
     if name == "cpu":
         return torch.device(name)
+    if name == "cuda" and local_place()[1] > 1:
+        name = f"cuda:{local_place()[0]}"
     kind, _, index = name.partition(":")
     if kind != "cuda" or not (index or "0").isdecimal():
         raise OptionError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.graph import _kernels
-from joinfit.graph.adjacency import Floats, Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Floats, Graph, Ints
 
 _MAX_PAIRS = 200_000  # held-out edges that the AUC is taken on
 _MAX_RANKED = 1_000  # vertices that recall is taken on; each is scored against a whole side
@@ -28,17 +28,18 @@ class LinkScorer(NamedTuple):
         dots += self.priors[pairs].sum(axis=1)
         return dots
 
-    def best_new(self, graph: Graph, vertex: int, k: int) -> tuple[NDArray[np.intp], Floats]:
-        """The `k` likeliest partners that `vertex` has no edge to, and their scores."""
-        side = graph.partners_of(vertex)
-        scores = np.full(graph.size, -np.inf, np.float32)
-        scores[side] = self.vectors[side] @ self.vectors[vertex] + self.priors[side]
-        scores[graph.neighbours(vertex)] = scores[vertex] = -np.inf
+    def best_new(
+        self, vertex: int, partners: slice, neighbours: Ints, k: int
+    ) -> tuple[NDArray[np.intp], Floats]:
+        """The `k` likeliest of `partners` that `vertex` has no edge to, and their scores."""
+        scores = np.full(len(self.vectors), -np.inf, np.float32)
+        scores[partners] = self.vectors[partners] @ self.vectors[vertex] + self.priors[partners]
+        scores[neighbours] = scores[vertex] = -np.inf
         best = top_k(scores, k)
         return best, scores[best] + self.priors[vertex]
 
 
-def link_priors(graph: Graph, power: float) -> Floats:
+def link_priors(graph: Adjacency, power: float) -> Floats:
     strengths = graph.undirected.strengths
     floor = strengths[strengths > 0].min() / 2
     return np.asarray(power * np.log(np.maximum(strengths, floor) / strengths.mean()), np.float32)
@@ -57,24 +58,20 @@ def top_k(scores: Floats, k: int) -> NDArray[np.intp]:
     return found[np.argsort(-scores[found], kind="stable")[:k]]
 
 
-def hold_out_edges(graph: Graph, fraction: float, seed: int) -> tuple[Graph, Ints]:
+def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjacency, Ints]:
     """The graph less about `fraction` of its edges, and those edges.
 
     An edge and its reverse go together, since the score cannot tell them apart.
     """
-    sources, targets = graph.sources(), graph.indices
-    rng = np.random.default_rng([seed, 1])
-    lots = rng.integers(2**32, size=graph.size, dtype=np.uint32) | 1
-    held = lots[sources] * lots[targets] < np.uint32(fraction * 2**32)
-    once = held if graph.directed else held & (sources < targets)
-    indptr = np.searchsorted(sources[~held], np.arange(graph.size + 1, dtype=np.int32))
-    weights = None if graph.weights is None else graph.weights[~held]
-    rest = Graph(indptr, targets[~held], weights, graph.directed, graph.split)
-    return rest, np.column_stack([sources[once], targets[once]])
+    lots = np.random.default_rng([seed, 1]).integers(2**32, size=graph.size, dtype=np.uint32) | 1
+    return graph.hold_out(
+        lambda sources, targets, share: lots[sources] * lots[targets] < np.uint32(share * 2**32),
+        fraction,
+    )
 
 
 def link_metrics(
-    scorer: LinkScorer, whole: Graph, trained_on: Graph, held: Ints, k: int, seed: int
+    scorer: LinkScorer, whole: Adjacency, trained_on: Adjacency, held: Ints, k: int, seed: int
 ) -> dict[str, float]:
     """AUC, and recall at `k` on a bipartite graph, each beside a ranking by degree alone."""
     rng = np.random.default_rng([seed, 2])
@@ -94,10 +91,10 @@ def link_metrics(
         wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
         vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
         for name, each in scorers.items():
-            recalls = [
-                np.isin(wanted.neighbours(v), each.best_new(trained_on, v, k)[0]).mean()
-                for v in vertices
-            ]
+            recalls = []
+            for v in vertices:
+                best, _ = each.best_new(v, whole.partners_of(v), trained_on.neighbours(v), k)
+                recalls.append(np.isin(wanted.neighbours(v), best).mean())
             metrics[f"{name}recall_at_k"] = float(np.mean(recalls))
         metrics["k"] = k
     return metrics

@@ -14,8 +14,9 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from joinfit.errors import DataError
 from joinfit.graph._sampling import Alias, Drawer, Method
-from joinfit.graph.adjacency import Floats, Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Floats, Ints
 from joinfit.graph.batch import Batch
+from joinfit.graph.own_code import blaming
 
 _CHUNK_PAIRS = 50_000
 _PREPASS_VISITS = 8  # of each vertex, on average, in the estimate of inclusion probabilities
@@ -30,7 +31,7 @@ class Sampler(IterableDataset[Batch]):
     DataLoader workers gives the same stream.
     """
 
-    graph: Graph
+    graph: Adjacency
     _: KW_ONLY
     seed: int = 0
     batch_size: int = 1  # subgraphs
@@ -118,7 +119,9 @@ class Sampler(IterableDataset[Batch]):
         if self._method != Method.GIVEN:
             return drawer.draw(seed, first, count)
         streams = (np.random.default_rng([seed, first + i]) for i in range(count))
-        return drawer.draw(seed, first, count, [self._checked(self.draw(rng)) for rng in streams])
+        with blaming(f"{type(self).__name__}.draw"):
+            given = [self._checked(self.draw(rng)) for rng in streams]
+        return drawer.draw(seed, first, count, given)
 
     def _checked(self, drawn: ArrayLike) -> Ints:
         edges = np.asarray(drawn)

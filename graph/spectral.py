@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from joinfit.graph import _kernels
-from joinfit.graph.adjacency import Floats, Graph
+from joinfit.graph.adjacency import Adjacency, Floats, Graph
 from joinfit.graph.links import row_lengths
-from joinfit.graph.threads import share
 
 ROUNDS = 4
 _DEGREE = 4  # of the Chebyshev filter in each round; even, and low enough for float32
@@ -16,7 +14,7 @@ _REGULARISER = 0.15  # of the mean degree, added to each, or dangling trees woul
 
 
 def spectral_start(
-    graph: Graph, dim: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
+    graph: Adjacency, dim: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
 ) -> Floats:
     """A unit vector for each vertex with an edge, in O(V + E) time and memory."""
     graph = graph.undirected
@@ -31,12 +29,13 @@ def spectral_start(
     return start
 
 
-def spectral_bytes(size: int, entries: int, dim: int) -> int:
-    return 16 * size * (dim + _SPARE) + 12 * entries
+def spectral_bytes(graph: Adjacency, dim: int) -> int:
+    entries = 2 * graph.edge_count if isinstance(graph, Graph) else 0
+    return 16 * graph.size * (dim + _SPARE) + 12 * entries
 
 
 def leading_eigenpairs(
-    graph: Graph, count: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
+    graph: Adjacency, count: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
 ) -> tuple[Floats, Floats]:
     """Approximately, largest first, by filtered subspace iteration."""
     multiply = _normalised_adjacency(graph)
@@ -58,6 +57,7 @@ def leading_eigenpairs(
             if previous is not None:
                 following -= previous
             previous, basis = basis, following
+            advance(0)
         del previous, following
         values, basis = _ritz_pairs(basis, multiply)
         # No eigenvalue of a matrix without negative entries lies below minus the largest.
@@ -76,18 +76,6 @@ def _ritz_pairs(basis: Floats, multiply: Callable[[Floats], Floats]) -> tuple[Fl
     return values[::-1], basis @ np.ascontiguousarray(rotation[:, ::-1])
 
 
-def _normalised_adjacency(graph: Graph) -> Callable[[Floats], Floats]:
+def _normalised_adjacency(graph: Adjacency) -> Callable[[Floats], Floats]:
     scales = ((graph.strengths + _REGULARISER * graph.strengths.mean()) ** -0.5).astype(np.float32)
-    entries = np.repeat(scales, graph.degrees)
-    entries *= scales[graph.indices]
-    if graph.weights is not None:
-        entries *= graph.weights
-    return lambda rows: neighbour_sums(graph, rows, entries)
-
-
-def neighbour_sums(graph: Graph, rows: Floats, entries: Floats | None) -> Floats:
-    """The adjacency matrix, with these entries, times `rows`."""
-    out = np.empty_like(rows)
-    arguments = rows, graph.indptr, graph.indices, entries, out
-    share(_kernels.sum_rows, *arguments, rows=graph.size, reads=len(graph.indices))
-    return out
+    return graph.multiplier(scales)

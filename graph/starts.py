@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joinfit.graph.adjacency import Floats, Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Floats, Ints
 from joinfit.graph.links import row_lengths
-from joinfit.graph.spectral import neighbour_sums
 
 SPECTRAL_LENGTH = 2.5  # two equal vectors of this length have a logit of about 6
 _SPREAD_ROUNDS = 8
@@ -25,17 +24,17 @@ def random_start(size: int, dim: int, deviation: float, seed: int) -> Floats:
     return start
 
 
-def spread(graph: Graph, start: Floats, known: Ints) -> None:
+def spread(graph: Adjacency, start: Floats, known: Ints) -> None:
     """Point each other vertex the way of its nearest known neighbours, at their usual length."""
     graph = graph.undirected
     length = np.median(row_lengths(start)[known])
     placed = np.zeros(graph.size, bool)
     placed[known] = True
-    weights = None if graph.weights is None else graph.weights.astype(np.float32)
+    multiply = graph.multiplier()
     for _ in range(_SPREAD_ROUNDS):
         if placed.all():
             return
-        sums = neighbour_sums(graph, start * placed[:, None], weights)
+        sums = multiply(start * placed[:, None])
         reached = ~placed & sums.any(axis=1)
         if not reached.any():
             return

@@ -1,5 +1,7 @@
 """A table of vectors that learns through the rows that a batch touches."""
 
+from typing import NamedTuple
+
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -9,8 +11,13 @@ from joinfit.graph.ops import apply_rows, gather
 _FIRST_SQUARE = 1e-4  # Adagrad's sums start here, so a tiny first gradient takes no full step
 
 
+class RowGradients(NamedTuple):
+    rows: Tensor  # int32
+    values: Tensor
+
+
 class Table(nn.Module):
-    """Like `nn.Embedding`, but a step costs only the rows used. The trainer calls `step`.
+    """Like `nn.Embedding`, but a step costs only the rows used.
 
     A float32 `start` is trained in place.
     """
@@ -33,18 +40,30 @@ class Table(nn.Module):
             self._used.append((flat, vectors.requires_grad_()))
         return vectors if rows.ndim == 1 else vectors.view(*rows.shape, self.weight.shape[1])
 
-    def step(self, rate: float, adaptive: bool, distinct: Tensor | None = None) -> None:
-        """Apply the gradients of the rows used since the last step.
+    def take_gradients(self, distinct: Tensor | None = None) -> RowGradients | None:
+        """The gradients of the rows used since the last call.
 
-        `distinct` is a tensor known to repeat no row. Other uses have their repeats summed first.
+        `distinct` is a tensor known to repeat no row. Other uses have their repeats summed.
         """
-        used = [(rows, vectors.grad) for rows, vectors in self._used if vectors.grad is not None]
+        used = [RowGradients(rows, each.grad) for rows, each in self._used if each.grad is not None]
         self._used.clear()
-        if not used:
-            return
-        rows, gradients = used[0]
-        if len(used) > 1 or rows is not distinct:
-            rows, places = torch.unique(torch.cat([rows for rows, _ in used]), return_inverse=True)
-            gradients = gradients.new_zeros(len(rows), gradients.shape[1])
-            gradients.index_add_(0, places, torch.cat([each for _, each in used]))
-        apply_rows(self.weight, rows, gradients, rate, self.squares if adaptive else None)
+        if len(used) == 1 and used[0].rows is distinct:
+            return used[0]
+        return summed(used) if used else None
+
+    def descend(self, gradients: RowGradients | None, rate: float, adaptive: bool) -> None:
+        if gradients:
+            apply_rows(self.weight, *gradients, rate, self.squares if adaptive else None)
+
+    def step(self, rate: float, adaptive: bool, distinct: Tensor | None = None) -> None:
+        """Take the gradients and descend, as a training loop of your own must."""
+        self.descend(self.take_gradients(distinct), rate, adaptive)
+
+
+def summed(parts: list[RowGradients]) -> RowGradients:
+    """With each row once."""
+    given, values = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+    rows, places = torch.unique(given, return_inverse=True)
+    return RowGradients(
+        rows, values.new_zeros(len(rows), *values.shape[1:]).index_add_(0, places, values)
+    )

@@ -1,12 +1,18 @@
-"""Sharing a kernel call among threads. OpenMP would hang forked DataLoader workers."""
+"""Work on other threads. OpenMP would hang forked DataLoader workers."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
+T = TypeVar("T")
+Advance = Callable[[int], None]  # hears of work done, and raises if the job is to stop
+
+_PULSE = 0.1  # seconds between chances to stop
 _GRAIN = 8192  # the rows that a thread must read to repay waking it
 
 _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
@@ -45,3 +51,41 @@ def share(kernel: Callable[..., None], *arguments: Any, rows: int, reads: int) -
     work()
     for helper in helpers:
         helper.result()
+
+
+def attend(work: Callable[[Advance], T], advance: Advance) -> T:
+    """Do long `work` on another thread, so that the job can stop in the middle of a NumPy call.
+
+    If it does stop, the work ends at its next report.
+    """
+    future: Future[T] = Future()
+    reports: SimpleQueue[int] = SimpleQueue()
+    abandoned = threading.Event()
+
+    def report(units: int) -> None:
+        if abandoned.is_set():
+            raise CancelledError
+        reports.put(units)
+
+    def run() -> None:
+        try:
+            future.set_result(work(report))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def pass_on(_: int) -> None:
+        advance(sum(reports.get() for _ in range(reports.qsize())))
+
+    threading.Thread(target=run, name="joinfit-work", daemon=True).start()
+    try:
+        result = result_of(future, pass_on)
+        pass_on(0)
+        return result
+    finally:
+        abandoned.set()
+
+
+def result_of(future: Future[T], advance: Advance) -> T:
+    while not future.done() and wait([future], _PULSE).not_done:
+        advance(0)
+    return future.result()

@@ -15,15 +15,17 @@ from torch import Tensor, nn
 from joinfit.errors import TrainingError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.checkpoint import Checkpoint
+from joinfit.graph.losses import LossWatch, diverged
 from joinfit.graph.ops import pair_loss
+from joinfit.graph.own_code import blaming, checked_loss, checked_vectors
+from joinfit.graph.ranks import Ranks
 from joinfit.graph.samplers import Sampler
 from joinfit.graph.table import Table
-from joinfit.graph.threads import available_cores, kernel_threads
+from joinfit.graph.threads import Advance, available_cores, kernel_threads, result_of
 from joinfit.graph.transfer import Parcel
 
 _TASK_PAIRS = 8_000  # a sampling thread is handed at least this much work at a time
 _CHECK_STEPS = 256  # the loss is read this seldom, because reading it waits for the device
-_BLOW_UP = 100  # a loss this many times its first value has diverged, though it is finite
 
 
 @dataclass
@@ -45,31 +47,36 @@ class Trainer:
     schedule: Literal["linear", "constant"] = "linear"
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     threads: int = field(default_factory=available_cores)
+    ranks: Ranks = field(default_factory=Ranks)
 
     def __post_init__(self) -> None:
-        parts = (part for part in (self.module, self.loss) if isinstance(part, nn.Module))
+        self.watch = LossWatch(self.steps, self.device)
+        parts = (
+            part for part in (self.module, self.loss, self.watch) if isinstance(part, nn.Module)
+        )
         self._model = nn.ModuleList(parts).to(self.device)
         self._tables = [part for part in self._model.modules() if isinstance(part, Table)]
         self._dense: torch.optim.Optimizer | None = None
-        if parameters := list(self._model.parameters()):
+        self._parameters = list(self._model.parameters())
+        if self._parameters:
             kind = torch.optim.Adagrad if self.optimizer == "adagrad" else torch.optim.SGD
-            self._dense = kind(parameters, lr=self.dense_learning_rate)
+            self._dense = kind(self._parameters, lr=self.dense_learning_rate)
 
     def run(
         self,
-        advance: Callable[[int], None] = lambda steps: None,
+        advance: Advance = lambda steps: None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         """Train, or go on from `checkpoint`. `advance` hears of the steps as they are taken."""
-        done = checkpoint.restore(self._model, self._dense) if checkpoint else 0
+        done = self._begin(checkpoint)
         advance(done)
         self._model.train()
-        watch = _LossWatch(self.device)
+        watch = self.watch
         computing = 1 if self.device.type == "cuda" else max(1, self.threads // 2)
-        batches = self._batches(done, max(1, self.threads - computing))
+        batches = self._batches(done, max(1, self.threads - computing), advance)
         with _computing(computing, self.device), closing(batches):
             for step, prepared in enumerate(batches, done + 1):
-                watch.add(*self._step(step, prepared))
+                watch.add(step, *self._step(step, prepared))
                 saving = checkpoint is not None and (checkpoint.due() or step == self.steps)
                 if saving or step % _CHECK_STEPS == 0 or step == self.steps:
                     watch.check(step)
@@ -79,9 +86,10 @@ class Trainer:
             if done < self.steps:  # no loss has yet seen what the last step did
                 self._model.eval()
                 with torch.no_grad():
-                    watch.add(*self._forward(self._prepare(self.steps))[:2])
+                    watch.add(self.steps, *self._forward(self._prepare(self.steps))[:2])
                 watch.check(self.steps)
-        if self.steps and not (done or watch.has_seen_pairs):
+            self.ranks.copy_first(self._model)  # such as batch statistics, which are not summed
+        if self.steps and not self.ranks.on_first(lambda: done or watch.has_seen_pairs):
             raise TrainingError(
                 f"nothing was learned, as the sampler drew no edge in {self.steps:,} steps:"
                 " draw larger subgraphs, or take more steps"
@@ -97,52 +105,74 @@ class Trainer:
         with torch.no_grad(), _computing(self.threads, self.device):
             for vertices in torch.split(everyone, 65_536):
                 inputs = Parcel(self._inputs(vertices), pin=False).open(self.device)
-                parts.append(self.module(*inputs).cpu())
+                parts.append(self._embed(inputs, len(vertices)).cpu())
         return finite(torch.cat(parts))
+
+    def _begin(self, checkpoint: Checkpoint | None) -> int:
+        """Put every rank in rank 0's state, and return the number of steps behind it."""
+        ranks, dense = self.ranks, self._dense
+        done = ranks.on_first(lambda: checkpoint.restore(self._model, dense) if checkpoint else 0)
+        with _computing(1, self.device):
+            ranks.copy_first(self._model)
+        if done and dense and ranks.count > 1:
+            dense.load_state_dict(ranks.on_first(dense.state_dict))
+        if ranks.rank:  # dropout and the like must differ among the ranks
+            torch.manual_seed(hash((self.sampler.seed, ranks.rank, done)))
+        return done
 
     def _forward(self, prepared: Any) -> tuple[Tensor, int, Tensor]:
         """The loss, its number of pairs, and the module's first input."""
         batch, inputs, extras = prepared.open(self.device) if self._is_remote else prepared
         if not (pairs := len(batch.weights)):
             return torch.zeros((), device=self.device), 0, inputs[0]
-        return self.loss(self.module(*inputs), batch, *extras), pairs, inputs[0]
+        vectors = self._embed(inputs, len(batch.vertices))
+        with blaming("loss"):
+            return checked_loss(self.loss(vectors, batch, *extras)), pairs, inputs[0]
+
+    def _embed(self, inputs: Any, count: int) -> Tensor:
+        with blaming("module"):
+            return checked_vectors(self.module(*inputs), count)
 
     def _step(self, step: int, prepared: Any) -> tuple[Tensor, int]:
         loss, pairs, distinct = self._forward(prepared)
-        if not pairs:
-            return loss, 0
-        loss.backward()  # type: ignore[no-untyped-call]
+        if pairs:
+            with blaming("the gradient of module and loss"):
+                loss.backward()  # type: ignore[no-untyped-call]
+        touched = [table.take_gradients(distinct) for table in self._tables]
+        touched = self.ranks.add_up(self._tables, touched, self._parameters)
         scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
-        for table in self._tables:
-            table.step(scale * self.learning_rate, self.optimizer == "adagrad", distinct)
+        for table, gradients in zip(self._tables, touched, strict=True):
+            table.descend(gradients, scale * self.learning_rate, self.optimizer == "adagrad")
         if self._dense:
             self._dense.param_groups[0]["lr"] = scale * self.dense_learning_rate
             self._dense.step()
             self._dense.zero_grad()
         return loss.detach(), pairs
 
-    def _batches(self, start: int, threads: int) -> Any:
+    def _batches(self, start: int, threads: int, advance: Advance) -> Any:
         """Prepared batches in order, drawn ahead while the device works."""
         chunk = math.ceil(_TASK_PAIRS / (self.sampler.pairs_per_subgraph * self.sampler.batch_size))
         pending: deque[Future[list[Any]]] = deque()
-        if start < self.steps:
-            yield self._prepare(start)  # the sampler builds its shared tables once, here
         pool = ThreadPoolExecutor(threads, "joinfit-sampler")
         try:
+            if start < self.steps:  # the sampler builds its shared tables once, here
+                yield result_of(pool.submit(self._prepare, start), advance)
             for first in range(start + 1, self.steps, chunk):
                 indices = range(first, min(first + chunk, self.steps))
                 pending.append(pool.submit(lambda run: [*map(self._prepare, run)], indices))
                 if len(pending) > 2 * threads:
-                    yield from pending.popleft().result()
+                    yield from result_of(pending.popleft(), advance)
             while pending:
-                yield from pending.popleft().result()
+                yield from result_of(pending.popleft(), advance)
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _prepare(self, index: int) -> Any:
-        batch = self.sampler.batch(index)
-        extras = self.loss.prepare(batch) if hasattr(self.loss, "prepare") else ()
-        prepared = batch, self._inputs(batch.vertices), extras
+    def _prepare(self, step: int) -> Any:
+        """The ranks deal out one stream, so together they draw one larger batch."""
+        batch = self.sampler.batch(step * self.ranks.count + self.ranks.rank)
+        with blaming("prepare"):
+            extras = self.loss.prepare(batch) if hasattr(self.loss, "prepare") else ()
+            prepared = batch, self._inputs(batch.vertices), extras
         return Parcel(prepared, pin=self.device.type == "cuda") if self._is_remote else prepared
 
     def _inputs(self, vertices: Tensor) -> Any:
@@ -159,38 +189,8 @@ def finite(values: Tensor) -> Floats:
     array = values.detach().float().cpu().numpy()
     # Past this size, a dot product of two vectors overflows.
     if array.size and not np.maximum(array.max(), -array.min()) < 1e15:
-        raise _diverged("its vectors are not finite")
+        raise diverged("its vectors are not finite")
     return array
-
-
-class _LossWatch:
-    """Adds up losses on the device, and raises once they have blown up."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._total = torch.zeros((), device=device)
-        self._pairs = 0
-        self._limit = math.inf
-
-    @property
-    def has_seen_pairs(self) -> bool:
-        return self._limit != math.inf
-
-    def add(self, loss: Tensor, pairs: int) -> None:
-        self._total += loss
-        self._pairs += pairs
-        if pairs and self._limit == math.inf:
-            self._limit = _BLOW_UP * max(1.0, abs(float(loss)) / pairs)
-
-    def check(self, step: int) -> None:
-        mean = float(self._total) / max(1, self._pairs)
-        if not abs(mean) < self._limit:
-            raise _diverged(f"by step {step:,} the loss for each pair was {mean:.3g}")
-        self._total.zero_()
-        self._pairs = 0
-
-
-def _diverged(symptom: str) -> TrainingError:
-    return TrainingError(f"training diverged: {symptom}; lower learning_rate or batch_size")
 
 
 @contextmanager

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
 
 from joinfit.errors import DataError, OptionError, QueryError
-from joinfit.graph.adjacency import Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Graph, Ints
 from joinfit.graph.loader.blocks import Block, Source, blocks_sql, read_blocks
 from joinfit.graph.loader.ids import IdCollector, IdSpace
 from joinfit.graph.loader.sides import why_bipartite
 from joinfit.graph.memory import check_memory
+from joinfit.graph.threads import attend
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import Snapshot
 
@@ -25,7 +26,7 @@ _ROW_BYTES, _WEIGHTED_ROW_BYTES, _ID_BYTES = 48, 128, 200
 class NamedGraph:
     """A graph with the ids of its vertices."""
 
-    graph: Graph
+    graph: Adjacency
     spaces: list[IdSpace]  # one, or one for each side
     ends: list[str]  # the two columns' names
     counts: dict[str, int]
@@ -44,7 +45,7 @@ class EdgeQuery:
         self, snapshot: Snapshot, query: str, weight: str | None, bipartite: bool | None
     ) -> None:
         self._snapshot = snapshot
-        self._source = source = Source(query, describe(snapshot, query))
+        self.source = source = Source(query, describe(snapshot, query))
         if len(source.columns) < 2:
             raise QueryError("a graph's query needs two columns, the ends of each edge")
         a, b = source.columns[:2]
@@ -55,11 +56,12 @@ class EdgeQuery:
         groups = [(0,), (1,)] if self.bipartite else [(0, 1)]
         self._collectors = [IdCollector(source, *group) for group in groups]
         self._fields = [field for collector in self._collectors for field in collector.fields]
-        self._numbers = [] if weight is None else [self._weight_position(weight)]
+        self.weight = None if weight is None else self._weight_position(weight)
+        self._numbers = [] if self.weight is None else [self.weight]
 
     @property
     def sql(self) -> str:
-        return blocks_sql(self._source, self._fields, self._numbers)
+        return blocks_sql(self.source, self._fields, self._numbers)
 
     def read(
         self,
@@ -80,6 +82,20 @@ class EdgeQuery:
         spaces, places = zip(*(c.finish(self._snapshot) for c in self._collectors), strict=True)
         if self._lone_key:
             self._lone_key.confirm(self._snapshot, list(spaces))
+        return attend(
+            lambda _: self._graph(blocks, spaces, places, counts, directed, largest_component),
+            advance,
+        )
+
+    def _graph(
+        self,
+        blocks: list[Block],
+        spaces: tuple[IdSpace, ...],
+        places: tuple[Ints, ...],
+        counts: dict[str, int],
+        directed: bool,
+        largest_component: bool,
+    ) -> NamedGraph:
         split = len(spaces[0]) if self.bipartite else 0
         sources = np.concatenate([places[0][block.ids[0]] for block in blocks])
         targets = np.concatenate([places[-1][block.ids[1]] + split for block in blocks])
@@ -124,7 +140,7 @@ class EdgeQuery:
     def _blocks(self, memory_limit: int, advance: Callable[[int], None]) -> list[Block]:
         blocks, rows = [], 0
         row_bytes = _WEIGHTED_ROW_BYTES if self._numbers else _ROW_BYTES
-        stream = read_blocks(self._snapshot, self._source, self._fields, self._numbers)
+        stream = read_blocks(self._snapshot, self.source, self._fields, self._numbers)
         with closing(stream):
             for block in stream:
                 blocks.append(block)
@@ -151,7 +167,7 @@ class EdgeQuery:
                 )
 
     def _weight_position(self, weight: str) -> int:
-        columns = self._source.columns
+        columns = self.source.columns
         found = [i for i, column in enumerate(columns) if column.name == weight]
         if len(found) != 1:
             names = ", ".join(column.name for column in columns)

@@ -24,7 +24,7 @@ def comparable(a: Column, b: Column) -> bool:
 
 @dataclass
 class IdSpace:
-    """Distinct ids in sorted order."""
+    """Distinct ids, in an order that does not depend on the rows'. Integers are sorted."""
 
     keys: NDArray[Any]  # 64-bit integers, or else texts
     type_name: str
@@ -42,6 +42,14 @@ class IdSpace:
 
     def only(self, wanted: NDArray[np.bool_]) -> "IdSpace":
         return replace(self, keys=self.keys[wanted])
+
+    def in_server_order(self, snapshot: Snapshot) -> tuple["IdSpace", Ints]:
+        """The ids in the order of their own `<`, collation included, and where each one went."""
+        order = np.arange(len(self))
+        if self.keys.dtype != np.int64:
+            ids = _typed(snapshot, self.texts(), self.origins)
+            [[order]] = snapshot.rows(f"SELECT array_agg(i - 1 ORDER BY id) FROM {ids}")
+        return replace(self, keys=self.keys[order]), np.argsort(order).astype(np.int32)
 
     def find(self, snapshot: Snapshot, other: "IdSpace") -> Ints:
         """The position here of each of `other`'s ids, or -1."""
@@ -97,16 +105,25 @@ def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]
     common = _common_type(snapshot, origins)
     if not texts or common is None or _has_one_spelling(snapshot, common):
         return first
-    [[type_sql]] = snapshot.rows(f"SELECT format_type({common.type_oid}, -1)")
-    array = Literal(texts).as_string(snapshot.connection)
-    # The empty branches lend their collation to the union.
+    ids = _typed(snapshot, texts, origins)
     for [group] in snapshot.rows(
-        f"SELECT array_agg(i - 1) FROM ({_no_rows(origins)} UNION ALL SELECT t::{type_sql}, i"
-        f" FROM unnest({array}::text[]) WITH ORDINALITY u (t, i)) ids (id, i)"
-        " GROUP BY id HAVING count(*) > 1"
+        f"SELECT array_agg(i - 1) FROM {ids} GROUP BY id HAVING count(*) > 1"
     ):
         first[group] = min(group)
     return first
+
+
+def _typed(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> str:
+    """A relation of the texts as values, `id`, and of their places from 1, `i`."""
+    common = _common_type(snapshot, origins)
+    assert common is not None
+    [[type_sql]] = snapshot.rows(f"SELECT format_type({common.type_oid}, -1)")
+    array = Literal(texts).as_string(snapshot.connection)
+    # The empty branches lend their collation to the union.
+    return (
+        f"({_no_rows(origins)} UNION ALL SELECT t::{type_sql}, i"
+        f" FROM unnest({array}::text[]) WITH ORDINALITY u (t, i)) ids (id, i)"
+    )
 
 
 def _common_type(snapshot: Snapshot, origins: Sequence[Origin]) -> Column | None:

@@ -105,3 +105,34 @@ def test_a_sampler_that_draws_no_edge_stores_no_model(planted):
     with pytest.raises(TrainingError, match="drew no edge in 5 steps"):
         embed(planted, name="idle", sampler=Idle, steps=5)
     assert "idle" not in [model.name for model in planted.models()]
+
+
+class Flat(nn.Embedding):
+    def forward(self, vertices):
+        return super().forward(vertices).flatten()
+
+
+class Broken(Sampler):
+    def draw(self, rng):
+        return self.missing
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"loss": lambda vectors: 0}, "loss raised TypeError: .* 1 positional argument"),
+        ({"loss": lambda vectors, batch: batch.nope}, r"AttributeError at .*own_model.py, line \d"),
+        ({"loss": lambda vectors, batch: 1.5}, "tensor of one number, a sum, not a float"),
+        ({"loss": lambda vectors, batch: vectors.sum(1)}, "not a tensor of shape"),
+        ({"loss": lambda vectors, batch: vectors.detach().sum()}, "has no gradient"),
+        ({"loss": nn.MSELoss}, "an instance of a module"),
+        ({"module": lambda graph: nn.Embedding(5, 4)}, "module raised IndexError"),
+        ({"module": lambda graph: nn.Embedding(graph.nope, 4)}, "module raised AttributeError"),
+        ({"module": Flat(600, 4)}, "a row for each of"),
+        ({"module": Flat(600, 4), "steps": 0}, "a row for each of 600 vertices"),
+        ({"sampler": Broken}, "Broken.draw raised AttributeError"),
+    ],
+)
+def test_faults_in_your_own_code_are_named(planted, options, words):
+    with pytest.raises(OptionError, match=words):
+        embed(planted, **{"steps": 3} | options)

@@ -13,6 +13,7 @@ from joinfit.errors import DataError
 from joinfit.graph.adjacency import Graph
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.samplers import SAMPLERS, InducedWalk, PSampling, Sampler, SkipgramWalk
+from joinfit.graph.two_step import TwoStepGraph
 from tests.graph.exact import Exact
 
 KITE = [(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)]
@@ -22,6 +23,15 @@ GRAPHS = {
     "directed": {"edges": [*KITE, (1, 0)], "weights": [1, 3, 1, 2, 4, 2], "directed": True},
     "bipartite": {"edges": [(0, 2), (0, 3), (1, 3), (1, 4)], "split": 2},
 }
+# Self-joins: each key's rows, with the vertices of the first side and of the second.
+BASKETS = [[0, 1, 1, 2], [0, 2], [2, 3], [3, 4, 4], [4]]
+UNLIKE = [([0, 1, 1], [1, 2]), ([2, 4], [0, 3, 3]), ([3], [4, 2]), ([0], [])]
+JOINS = {
+    "baskets": {"keys": [(basket, basket) for basket in BASKETS]},
+    "unlike sides": {"keys": UNLIKE},
+    "ordered sides": {"keys": UNLIKE, "ordered": True},
+    "held out": {"keys": [(basket, basket) for basket in BASKETS], "held": (0, 1)},
+}
 SETTINGS = [
     ("skipgram_walk", {"walk_length": 4, "window": 2}),
     ("node2vec", {"walk_length": 4, "window": 1, "p": 0.5, "q": 3}),
@@ -30,12 +40,36 @@ SETTINGS = [
     ("p_sampling", {"sample_edges": 2}),
     ("uniform_edge", {"sample_edges": 2}),
 ]
-every_graph = pytest.mark.parametrize("shape", GRAPHS)
+every_graph = pytest.mark.parametrize("shape", GRAPHS | JOINS)
 every_sampler = pytest.mark.parametrize(("name", "settings"), SETTINGS)
 
 
 def graph_of(edges, weights=None, **more):
     return Graph.from_edges(*np.array(edges).T, weights, **more)
+
+
+def join_of(keys, ordered=False, held=None):
+    """The listed multigraph, and the two-step graph that should act like it."""
+    pairs = [(u, v) for first, second in keys for u in first for v in second]
+    listed = Counter((min(u, v), max(u, v)) for u, v in pairs if u < v or (u > v and not ordered))
+    exact = Exact(list(listed), list(listed.values()))
+    rows = [
+        (v, key, side) for key, sides in enumerate(keys) for side in (0, 1) for v in sides[side]
+    ]
+    vertices, numbers, sides = np.array(rows, np.int32).T
+    if all(first is second for first, second in keys):
+        vertices, numbers, sides = vertices[sides == 0], numbers[sides == 0], None
+    graph = TwoStepGraph.from_rows(vertices, numbers, 5, sides, ordered)
+    if held:
+        graph, _ = graph.hold_out(lambda u, others, _: (u == held[0]) & (others == held[1]), 0.1)
+        exact.matrix[held] = exact.matrix[held[::-1]] = 0
+    return exact, graph
+
+
+def exact_and_graph(shape):
+    if shape in JOINS:
+        return join_of(**JOINS[shape])
+    return Exact(**GRAPHS[shape]), graph_of(**GRAPHS[shape])
 
 
 def random_graph(size=200, edges=1500):
@@ -51,8 +85,8 @@ def pairs_of(batch, sign=1):
 @every_graph
 @every_sampler
 def test_subgraphs_have_the_exact_distribution(shape, name, settings):
-    exact = Exact(**GRAPHS[shape]).subgraphs(name, **settings)
-    sampler = SAMPLERS[name](graph_of(**GRAPHS[shape]), **settings)
+    reference, graph = exact_and_graph(shape)
+    exact, sampler = reference.subgraphs(name, **settings), SAMPLERS[name](graph, **settings)
     draws = 6000
     seen = Counter(tuple(sorted(map(tuple, pairs_of(sampler.batch(i))))) for i in range(draws))
     expected = {tuple(pair[:2] for pair in pairs): p * draws for pairs, p in exact.items()}
@@ -67,13 +101,13 @@ def test_subgraphs_have_the_exact_distribution(shape, name, settings):
 @every_sampler
 @pytest.mark.parametrize("negatives", ["unigram", "induced"])
 def test_mean_gradient_is_the_gradient_of_the_exact_risk(shape, name, settings, negatives):
-    exact = Exact(**GRAPHS[shape])
+    exact, graph = exact_and_graph(shape)
     edges, non_edges = exact.expected_pairs(exact.subgraphs(name, **settings), negatives, 2)
     table = torch.randn(5, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
     dots = table @ table.T
     risk = (torch.tensor(edges) * softplus(-dots) + torch.tensor(non_edges) * softplus(dots)).sum()
 
-    draws, graph = 60_000, graph_of(**GRAPHS[shape])
+    draws = 150_000 if negatives == "induced" else 60_000  # the former's number varies more
     sampler = SAMPLERS[name](
         graph, batch_size=draws, negatives=negatives, negative_samples=2, **settings
     )
@@ -87,12 +121,30 @@ def test_mean_gradient_is_the_gradient_of_the_exact_risk(shape, name, settings, 
 @every_graph
 @every_sampler
 def test_unigram_can_follow_the_chance_of_inclusion(shape, name, settings):
-    exact = Exact(**GRAPHS[shape])
+    exact, graph = exact_and_graph(shape)
     chances = exact.inclusion(exact.subgraphs(name, **settings))
-    sampler = SAMPLERS[name](graph_of(**GRAPHS[shape]), unigram="inclusion", **settings)
+    sampler = SAMPLERS[name](graph, unigram="inclusion", **settings)
     assert sampler.inclusion() == pytest.approx(chances, abs=0.04)
     partners = sampler.graph.partners_of(0)
     assert sampler.noise[partners] == pytest.approx(exact.unigram(chances)[0, partners], abs=0.02)
+
+
+@pytest.mark.parametrize("shape", JOINS)
+@pytest.mark.parametrize("negatives", ["unigram", "induced"])
+def test_a_joins_negatives_have_the_exact_distribution(shape, negatives):
+    exact, graph = exact_and_graph(shape)
+    # With p = 1 every subgraph has every vertex, so the negatives are independent draws.
+    settings, draws = {"sample_edges": graph.edge_count}, 5000
+    _, chances = exact.expected_pairs(exact.subgraphs("p_sampling", **settings), negatives, 1)
+    sampler = PSampling(
+        graph, batch_size=draws, negatives=negatives, negative_samples=1, **settings
+    )
+    seen = np.zeros((5, 5))
+    np.add.at(seen, tuple(np.transpose(pairs_of(sampler.batch(0), -1))), 1)
+    assert not seen[chances == 0].any()
+    assert seen.sum() == pytest.approx(draws * chances.sum(), rel=0.03)
+    wanted = chances[chances > 0] * seen.sum() / chances.sum()
+    assert chisquare(seen[chances > 0], wanted).pvalue > 1e-4
 
 
 def test_a_hubs_induced_edges_are_found_by_search():

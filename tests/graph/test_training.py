@@ -1,5 +1,6 @@
 """What holds for any run: determinism, limits, checkpoints and warm starts."""
 
+import threading
 import tracemalloc
 
 import numpy as np
@@ -12,7 +13,7 @@ from joinfit.engine.progress import Progress
 from joinfit.errors import LimitError, OptionError, Timeout, TrainingError
 from joinfit.graph.adjacency import Graph
 from joinfit.graph.ops import pair_loss
-from joinfit.graph.samplers import SAMPLERS
+from joinfit.graph.samplers import SAMPLERS, Sampler
 from joinfit.graph.table import Table
 from joinfit.graph.trainer import Trainer
 from tests.graph.helpers import PLANTED, embed, purity, quick
@@ -76,6 +77,29 @@ def test_a_timeout_stops_training(planted):
         quick(planted, steps=10**9, timeout=0.5)
 
 
+def test_a_job_can_stop_while_it_waits_for_a_sampler(planted):
+    release = threading.Event()
+
+    class Stuck(Sampler):
+        def draw(self, rng):
+            release.wait(30)
+            finished.append(True)
+            return [(0, 1)] * 50_000
+
+    finished = []
+    with pytest.raises(Timeout):
+        quick(planted, sampler=Stuck, timeout=0.5)
+    assert not finished
+    release.set()
+
+
+def test_the_record_has_a_falling_loss_curve(planted):
+    steps, losses = quick(planted, start="random", steps=300).record.arrays["loss_curve"].T
+    assert (len(steps), steps[-1]) == (200, 300)
+    assert losses[0] == pytest.approx(np.log(2), abs=0.01)
+    assert losses[-20:].mean() < 0.9 * losses[0]
+
+
 class Interrupt(Progress):
     """Counts steps, and stops the run after `limit` of them in the stage "train"."""
 
@@ -111,7 +135,22 @@ def test_a_checkpoint_resumes_to_the_same_model(planted, planted_dsn, tmp_path, 
         resumed = quick(db, threads=3, **options)
     assert progress.single_steps == 7
     assert np.array_equal(resumed.embeddings()[1], wanted.embeddings()[1])
+    assert np.array_equal(resumed.record.arrays["loss_curve"], wanted.record.arrays["loss_curve"])
+    assert "resumed from a checkpoint at step 13" in resumed.notices
     assert resumed.metrics == pytest.approx(wanted.metrics)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_keeps_a_checkpoint_for_each_run(planted, planted_dsn, tmp_path):
+    options = {"steps": 20, "checkpoint": str(tmp_path), "checkpoint_interval": 0}
+    with (
+        joinfit.connect(planted_dsn, progress=Interrupt(9)) as db,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        quick(db, **options)
+    resumed = "resumed from a checkpoint at step 9"
+    assert resumed not in quick(planted, f"{PLANTED} WHERE src <> 5", **options).notices
+    assert resumed in quick(planted, **options).notices
     assert not list(tmp_path.iterdir())
 
 

@@ -16,13 +16,11 @@ class CategoryEmbedding(VectorModel):
     REQUIRED = "categories"
 
     @classmethod
-    def train(cls, job: Job) -> Record:
-        cls._check(job)
-        run = Run(job)
+    def _train(cls, job: Job, run: Run) -> Record:
         tags = run.read_tags("categories")
         graph, spaces = run.named.graph, [tags.names]
         tagged = np.diff(tags.matrix.indptr) > 0
-        if not (np.repeat(tagged, graph.degrees) & tagged[graph.indices]).any():
+        if not graph.multiplier()(tagged.astype(np.float32)[:, None])[tagged].any():
             raise DataError(
                 "no edge joins two vertices that have categories, so nothing can be learned"
                 + ("; categories cover one side of a bipartite graph" if graph.split else "")

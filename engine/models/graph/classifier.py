@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
 from joinfit.engine.models.graph.options import VERTEX_OPTIONS
@@ -40,9 +41,7 @@ class NodeClassifier(VectorModel):
     REQUIRED = "labels"
 
     @classmethod
-    def train(cls, job: Job) -> Record:
-        cls._check(job)
-        run = Run(job)
+    def _train(cls, job: Job, run: Run) -> Record:
         tags = run.read_tags("labels")
         labels, spaces = tags.matrix, run.named.spaces
         labelled = np.flatnonzero(np.diff(labels.indptr)).astype(np.int32)
@@ -63,9 +62,10 @@ class NodeClassifier(VectorModel):
             return run.fit_cold(task) if cold else run.fitter.fit(task, held_out=held_out)
 
         def head_on(vectors: Floats, shown: Ints) -> Head:
-            with job.stage("fit head"):
+            with job.stage("fit head"), one_blas_thread():
                 truth = labels[shown].toarray()
-                return fit_head(vectors[shown], truth, is_exclusive(labels), job.options["l2_reg"])
+                exclusive, l2_reg = is_exclusive(labels), job.options["l2_reg"]
+                return run.attend(lambda: fit_head(vectors[shown], truth, exclusive, l2_reg))
 
         hidden = _hide(run, labelled)
         shown = np.setdiff1d(labelled, hidden)

@@ -10,7 +10,7 @@ from joinfit.engine.models.graph.vectors import Match, VectorModel, checked_k
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.errors import OptionError
-from joinfit.graph.adjacency import Floats, Graph
+from joinfit.graph.adjacency import Floats, stored_neighbours
 from joinfit.graph.links import LinkScorer, link_priors
 from joinfit.graph.loader.attributes import read_features
 from joinfit.sql.snapshot import Snapshot
@@ -26,10 +26,7 @@ class NodeEmbedding(VectorModel):
     )
 
     @classmethod
-    def train(cls, job: Job) -> Record:
-        cls._check(job)
-        run = Run(job)
-
+    def _train(cls, job: Job, run: Run) -> Record:
         def read(snapshot: Snapshot) -> tuple[Floats | None, int]:
             query = job.options["features"]
             return (
@@ -42,8 +39,7 @@ class NodeEmbedding(VectorModel):
         graph, spaces = run.named.graph, run.named.spaces
         fit = run.fit_links(run.fitting.Problem(graph, features=features, known=run.known(spaces)))
         run.record.arrays = {
-            "edge_offsets": graph.indptr,
-            "edge_targets": graph.indices,
+            **graph.arrays(),
             "link_priors": link_priors(fit.trainer.sampler.graph, fit.settings["unigram_power"]),
         }
         return run.finish(fit, fit.learned(), spaces)
@@ -63,8 +59,8 @@ class NodeEmbedding(VectorModel):
 
         An id that is on both sides means the first column's, unless `side` says otherwise.
         """
-        arrays, split = self.record.arrays, self.record.parameters["split"]
-        graph = Graph(arrays["edge_offsets"], arrays["edge_targets"], split=split)
+        arrays, row = self.record.arrays, self._row(vertex, side, first_side_wins=True)
+        partners = min(self._spans.values(), key=lambda span: span.start <= row < span.stop)
         scorer = LinkScorer(self._vertices.vectors, arrays["link_priors"])
-        row = self._row(vertex, side, first_side_wins=True)
-        return self._matches(*scorer.best_new(graph, row, checked_k(k)))
+        best = scorer.best_new(row, partners, stored_neighbours(arrays, row), checked_k(k))
+        return self._matches(*best)

@@ -35,6 +35,7 @@ GRAPH_OPTIONS = (
     Option("schedule", "text", choices=("linear", "constant")),
     # Resources.
     Option("device", "text", "auto"),
+    Option("distributed", "bool", True),
     Option("threads", "int", at_least=1, at_most=256),
     Option("checkpoint", "text"),
     Option("checkpoint_interval", "seconds", at_least=0),

@@ -1,54 +1,32 @@
 """The steps that training any graph model goes through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from joinfit.engine.job import Job
+from joinfit.engine.models.graph.reading import Reading
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import MissingDependency, OptionError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors, row_lengths
 from joinfit.graph.loader.attributes import Tags, read_tags
-from joinfit.graph.loader.edges import EdgeQuery, NamedGraph
+from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdSpace
-from joinfit.graph.settings import settle
 from joinfit.graph.starts import Known
+from joinfit.graph.threads import attend
 from joinfit.sql.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from joinfit.graph.fitting import Fit, Problem
+    from joinfit.graph.ranks import Ranks
 
 T = TypeVar("T")
-
-_ROW_NOTICES = {
-    "null_end_rows": "left out for a NULL end",
-    "self_loop_rows": "left out as self-loops",
-    "zero_weight_rows": "left out for a zero weight",
-    "other_component_rows": "left out as outside the largest component",
-    "repeated_rows": "merged into an edge that another row gives",
-}
-
-
-def edge_query(job: Job, snapshot: Snapshot) -> EdgeQuery:
-    return EdgeQuery(snapshot, job.query, job.options["weight"], job.options["bipartite"])
-
-
-def plan(job: Job, edges: EdgeQuery) -> str:
-    settings = settle(job.options)
-    a, b = edges.ends
-    kind = "directed" if job.options["directed"] else "undirected"
-    sides = "bipartite" if edges.bipartite else "one id space"
-    sampler = getattr(settings["sampler"], "__name__", settings["sampler"])
-    return (
-        f"Graph: {a} to {b}, {kind}, {sides}{f' ({edges.evidence})' if edges.evidence else ''}\n"
-        f"Sampler: {sampler}, with {settings['negatives']} negatives\n"
-        f"Training: {settings['optimizer']} from a {settings['start']} start\n"
-        f"The edges are read once, in packed blocks:\n{edges.sql}"
-    )
 
 
 class Run:
@@ -57,48 +35,62 @@ class Run:
     named: NamedGraph
     start_saw_labels = False  # whether labels have shaped the vectors of the warm_start model
 
-    def __init__(self, job: Job) -> None:
-        if find_spec("torch") is None:
-            raise MissingDependency("training a graph model needs Torch: install joinfit[graph]")
+    def __init__(self, job: Job, ranks: "Ranks") -> None:
         from joinfit.graph import fitting
 
-        self.job, self.fitting, self.record = job, fitting, Record()
+        self.job, self.fitting, self.record, self._ranks = job, fitting, Record(), ranks
         self._old = self._stored_start()
         options = job.options | ({"dim": self._old.vectors.shape[1]} if self._old else {})
-        self.fitter = fitting.Fitter(options, job.memory_limit, job)
-        self._cold_fitter = fitting.Fitter(options | {"warm_start": None}, job.memory_limit, job)
+        self.fitter = fitting.Fitter(options, job.memory_limit, job, ranks)
+        cold = options | {"warm_start": None}
+        self._cold_fitter = fitting.Fitter(cold, job.memory_limit, job, ranks)
+        task = job.query, self.fitter.recipe
+        if ranks.on_first(lambda: task) != task:
+            raise OptionError(
+                "under torchrun every rank must give the same query and options, seed included;"
+                " set distributed = false for a model of this rank's own"
+            )
+
+    @classmethod
+    @contextmanager
+    def of(cls, job: Job) -> Iterator["Run"]:
+        """A run on every rank, if torchrun has started several."""
+        if find_spec("torch") is None:
+            raise MissingDependency("training a graph model needs Torch: install joinfit[graph]")
+        from joinfit.graph.fitting import choose_device
+        from joinfit.graph.ranks import Ranks
+
+        device = choose_device(job.options["device"])
+
+        def publish(store: Callable[[], int | None]) -> int | None:
+            with Ranks.joined(device) as ranks:
+                return ranks.on_first(store)
+
+        with Ranks.joined(device, wanted=job.options["distributed"]) as ranks:
+            if ranks.count > 1:
+                job.publish = publish
+            yield cls(job, ranks)
+
+    def attend(self, work: Callable[[], T]) -> T:
+        """Do a long computation, during which the job can still be stopped."""
+        return attend(lambda _: work(), self.job.advance)
 
     def read(self, more: Callable[[Snapshot], T]) -> T:
-        """Read the graph, and then `more` in the same snapshot."""
+        """Read the graph, and then `more` in the same snapshot. Rank 0 reads for all."""
         job = self.job
 
-        def work(snapshot: Snapshot) -> tuple[EdgeQuery, T]:
-            edges = edge_query(job, snapshot)
-            self.named = edges.read(
-                job.memory_limit,
-                directed=job.options["directed"],
-                largest_component=job.options["largest_component"],
-                advance=job.advance,
-            )
-            return edges, more(snapshot)
+        def work(snapshot: Snapshot) -> tuple[NamedGraph, str, list[str], T]:
+            reading = Reading(job, snapshot)
+            self.named = reading.read()
+            return self.named, reading.plan(), reading.notices(self.named), more(snapshot)
 
         with job.stage("read"):
-            edges, result = job.read(work)
-        counts = self.named.counts
-        self.record.plan = plan(job, edges)
-        self.record.counts |= counts
-        for name, fate in _ROW_NOTICES.items():
-            if counts.get(name):
-                job.notice(f"{counts[name]:,} of {counts['rows']:,} rows were {fate}")
-        if edges.evidence:
-            job.notice(
-                f"the graph is bipartite, as {edges.evidence}; bipartite = false undoes this"
+            self.named, self.record.plan, notices, result = self._ranks.on_first(
+                lambda: job.read(work)
             )
-        elif job.options["bipartite"] is None:
-            job.notice(
-                f"{' and '.join(edges.ends)} share one id space, and {counts['ids_at_both_ends']:,}"
-                " ids stand at both ends; set bipartite = true if they name different things"
-            )
+        self.record.counts |= self.named.counts
+        for notice in notices:
+            job.notice(notice)
         return result
 
     def read_tags(self, option: str) -> Tags:
@@ -152,7 +144,7 @@ class Run:
         job, graph, seed = self.job, problem.graph, self.job.options["seed"]
         if not job.options["eval_fraction"]:
             return self.fitter.fit(problem)
-        rest, held = hold_out_edges(graph, job.options["eval_fraction"], seed)
+        rest, held = self.attend(lambda: hold_out_edges(graph, job.options["eval_fraction"], seed))
         if not (len(held) and rest.edge_count):
             job.notice("the graph has too few edges to hold any out, so there are no metrics")
             return self.fitter.fit(problem)
@@ -160,7 +152,8 @@ class Run:
         with job.stage("evaluate"):
             priors = link_priors(rest, fit.settings["unigram_power"])
             scorer = LinkScorer(fit.trainer.vectors(), priors)
-            metrics = link_metrics(scorer, graph, rest, held, job.options["recall_k"], seed)
+            k = job.options["recall_k"]
+            metrics = self.attend(partial(link_metrics, scorer, graph, rest, held, k, seed))
         self.record.metrics = {"on": f"{len(held):,} held-out edges", **metrics}
         self.record.counts["held_out_edges"] = len(held)
         if not job.options["refit"]:
@@ -177,7 +170,9 @@ class Run:
         ids = [id_ for space in spaces for id_ in space.texts()]
         self.record.vertices = Vertices(ids, vectors, sides)
         self.record.arrays["lengths"] = row_lengths(vectors)  # saves SQL most of a search's time
+        self.record.arrays["loss_curve"] = fit.trainer.watch.curve()
         self.record.parameters = {
+            "loss_step": "step",
             "id_types": [space.type_name for space in spaces],
             "split": len(spaces[0]) if sides else 0,
             "settings": fit.settings,

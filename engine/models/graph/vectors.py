@@ -1,6 +1,7 @@
 """What every trained graph model offers. None of it needs Torch or the database."""
 
 import datetime
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
 from functools import cached_property
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from joinfit.engine.frames import Rows, embeddings_frame
 from joinfit.engine.job import Job
 from joinfit.engine.models.base import Model
-from joinfit.engine.models.graph.run import edge_query, plan
+from joinfit.engine.models.graph.reading import Reading
+from joinfit.engine.models.graph.run import Run
 from joinfit.engine.options import Option, check_option
-from joinfit.engine.record import Vertices
+from joinfit.engine.record import Record, Vertices
 from joinfit.errors import DataError, OptionError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.links import row_lengths, top_k
@@ -48,9 +50,19 @@ class VectorModel(Model):
     REQUIRED: ClassVar[str | None] = None  # an option that the type cannot do without
 
     @classmethod
+    def train(cls, job: Job) -> Record:
+        cls._check(job)
+        with Run.of(job) as run:
+            return cls._train(job, run)
+
+    @classmethod
+    @abstractmethod
+    def _train(cls, job: Job, run: Run) -> Record: ...
+
+    @classmethod
     def explain(cls, job: Job) -> str:
         cls._check(job)
-        return job.read(lambda snapshot: plan(job, edge_query(job, snapshot)))
+        return job.read(lambda snapshot: Reading(job, snapshot).plan())
 
     @classmethod
     def _check(cls, job: Job) -> None:

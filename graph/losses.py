@@ -1,0 +1,61 @@
+"""Following the loss as training goes."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from joinfit.errors import TrainingError
+
+_BLOW_UP = 100  # a loss this many times its first value has diverged, though it is finite
+_CURVE_POINTS = 200
+
+
+class LossWatch(nn.Module):
+    """Adds up losses on the device, and raises once they have blown up.
+
+    It is a module so that a checkpoint keeps the curve.
+    """
+
+    sums: Tensor  # the loss and the pairs, for each point of the curve
+
+    def __init__(self, steps: int, device: torch.device) -> None:
+        super().__init__()
+        self._steps = steps
+        self.register_buffer("sums", torch.zeros(min(steps, _CURVE_POINTS), 2, device=device))
+        self._total = torch.zeros((), device=device)
+        self._pairs = 0
+        self._limit = math.inf
+
+    @property
+    def has_seen_pairs(self) -> bool:
+        return self._limit != math.inf
+
+    def add(self, step: int, loss: Tensor, pairs: int) -> None:
+        self._total += loss
+        self._pairs += pairs
+        total, count = self.sums[(step - 1) * len(self.sums) // self._steps]
+        total += loss
+        count += pairs
+        if pairs and self._limit == math.inf:
+            self._limit = _BLOW_UP * max(1.0, abs(float(loss)) / pairs)
+
+    def check(self, step: int) -> None:
+        mean = float(self._total) / max(1, self._pairs)
+        if not abs(mean) < self._limit:
+            raise diverged(f"by step {step:,} the loss for each pair was {mean:.3g}")
+        self._total.zero_()
+        self._pairs = 0
+
+    def curve(self) -> NDArray[np.float64]:
+        """Rows of a step, and the mean loss of a pair in the steps since the row before."""
+        totals, pairs = self.sums.double().cpu().numpy().T
+        steps = np.ceil(np.linspace(0, self._steps, len(pairs) + 1)[1:])
+        seen = pairs > 0
+        return np.column_stack([steps[seen], totals[seen] / pairs[seen]])
+
+
+def diverged(symptom: str) -> TrainingError:
+    return TrainingError(f"training diverged: {symptom}; lower learning_rate or batch_size")

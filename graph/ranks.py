@@ -1,0 +1,151 @@
+"""Training as one of the processes that torchrun starts.
+
+Every rank holds the whole model and takes the same steps, with gradients summed over the ranks.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from joinfit.errors import TrainingError
+from joinfit.graph.table import RowGradients, Table, summed
+
+T = TypeVar("T")
+
+# The others wait while rank 0 reads or stores. A rank that fails is noticed at once regardless.
+_PATIENCE = timedelta(days=1)
+_DENSE = -1  # in place of a number of rows
+
+
+class Ranks:
+    """This process's place in the job. With one rank, nothing is ever sent."""
+
+    def __init__(self) -> None:
+        self.rank, self.count = 0, 1
+        self._group: Any = None
+
+    @classmethod
+    @contextmanager
+    def joined(cls, device: torch.device, *, wanted: bool = True) -> Iterator[Self]:
+        """All of torchrun's processes, if there are several. Leaving fails any that still wait."""
+        ranks = cls()
+        if not (wanted and world_size() > 1):
+            yield ranks
+            return
+        with _talking():
+            if not dist.is_initialized():
+                dist.init_process_group("gloo", timeout=_PATIENCE)
+                atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+            ranks._group = dist.new_group(timeout=_PATIENCE, backend=backend)
+        ranks.rank, ranks.count = dist.get_rank(), dist.get_world_size()
+        try:
+            yield ranks
+        finally:
+            dist.destroy_process_group(ranks._group)
+            ranks._group = None  # which closes its sockets
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Have rank 0 do `work`, and give every rank the result."""
+        result: list[Any] = [None if self.rank else work()]
+        if self.count > 1:
+            with _talking():
+                dist.broadcast_object_list(result, 0, self._group, torch.device("cpu"))
+        return result[0]  # type: ignore[no-any-return]
+
+    def copy_first(self, model: nn.Module) -> None:
+        """Give every rank the parameters and buffers of rank 0."""
+        for tensor in model.state_dict().values() if self.count > 1 else ():
+            with _talking():
+                dist.broadcast(tensor, 0, self._group)
+
+    def add_up(
+        self,
+        tables: Sequence[Table],
+        touched: list[RowGradients | None],
+        parameters: Sequence[nn.Parameter],
+    ) -> list[RowGradients | None]:
+        """Sum the gradients over the ranks: the parameters' in place, and the tables' `touched`."""
+        if self.count == 1:
+            return touched
+        own = touched + [_sparse_rows(parameter.grad) for parameter in parameters]
+        sizes = [0 if each is None else len(each.rows) for each in own]
+        for i, parameter in enumerate(parameters, len(tables)):
+            if parameter.grad is not None and not parameter.grad.is_sparse:
+                sizes[i] = _DENSE
+        with _talking():
+            counts = self._gather(torch.tensor([sizes]), [1] * self.count).T.tolist()
+            weights = [table.weight for table in tables] + list(parameters)
+            sums = [self._sum_rows(*each) for each in zip(weights, own, counts, strict=True)]
+            for i, parameter in enumerate(parameters, len(tables)):
+                if _DENSE in counts[i]:
+                    given = (
+                        torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                    )
+                    parameter.grad = given.to_dense().contiguous()
+                    dist.all_reduce(parameter.grad, group=self._group)
+                elif (total := sums[i]) is not None:
+                    parameter.grad = torch.sparse_coo_tensor(
+                        total.rows[None].long(),
+                        total.values,
+                        parameter.shape,
+                        check_invariants=False,
+                    )
+        return sums[: len(tables)]
+
+    def _sum_rows(
+        self, weight: Tensor, own: RowGradients | None, counts: list[int]
+    ) -> RowGradients | None:
+        if _DENSE in counts or not any(counts):
+            return None
+        none = weight.new_empty(0, dtype=torch.int32), weight.new_empty(0, *weight.shape[1:])
+        return summed([RowGradients(*(self._gather(part, counts) for part in own or none))])
+
+    def _gather(self, own: Tensor, counts: list[int]) -> Tensor:
+        """Every rank's rows, end to end. Unlike all_gather, this needs no padding."""
+        whole = own.new_empty(sum(counts), *own.shape[1:])
+        parts = torch.split(whole, counts)
+        parts[self.rank].copy_(own)
+        sent = [
+            dist.broadcast(p, r, self._group, async_op=True) for r, p in enumerate(parts) if len(p)
+        ]
+        for each in sent:
+            each.wait()
+        return whole
+
+
+def world_size() -> int:
+    if dist.is_available() and dist.is_initialized():
+        return int(dist.get_world_size())
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def local_place() -> tuple[int, int]:
+    """This process's number among torchrun's on this machine, and how many of those there are."""
+    return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def _sparse_rows(gradient: Tensor | None) -> RowGradients | None:
+    """The rows of a gradient such as `nn.Embedding(sparse=True)` has."""
+    if gradient is None or not gradient.is_sparse:
+        return None
+    gradient = gradient.coalesce()
+    return RowGradients(gradient.indices()[0].int(), gradient.values())
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise TrainingError(f"another rank failed or cannot be reached: {cause}") from None

@@ -1,0 +1,216 @@
+"""A graph whose edges join the vertices that share a key. The pairs are never listed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.errors import DataError, LimitError
+from joinfit.graph import _kernels
+from joinfit.graph._two_step import BLOCK, Stepper
+from joinfit.graph.adjacency import Adjacency, Floats, Graph, Ints, Lottery, digest_of
+from joinfit.graph.threads import share
+
+Counts = NDArray[np.int64]
+
+SURVEY_STEPS = 200_000_000  # spent on counting distinct neighbours: enough for 1e8 pairs
+HELD_EDGES = 200_000  # may always be held out; past this, one for every four entries
+
+
+@dataclass(frozen=True, eq=False)
+class TwoStepGraph(Adjacency):
+    """An undirected multigraph, in memory that is proportional to its entries.
+
+    An entry says that a vertex has a key, with two counts. For each key that u < v share, they
+    have u's lower count × v's upper count edges. Any self-join's pairs can be put in that form.
+    """
+
+    # The entries, in order of key and then of vertex.
+    key_starts: Counts
+    members: Ints
+    lower_sums: Counts  # running sums of the counts, from 0
+    upper_sums: Counts
+
+    # The same in order of vertex and then of key.
+    offsets: Counts
+    entries: Ints
+    keys: Ints
+    reach: Counts  # running sums of each entry's edges
+
+    held: Graph | None = None  # pairs that are left out, weighted by their numbers of edges
+    whole: "TwoStepGraph | None" = None  # the graph that they are left out of
+
+    @classmethod
+    def from_rows(
+        cls, vertices: Ints, keys: Ints, size: int, sides: Ints | None = None, ordered: bool = False
+    ) -> Self:
+        """The pairs of rows that have one key and two vertices.
+
+        With `sides`, a pair has a row of side 0 and a row of side 1. If it is `ordered`, side 0
+        has the lower vertex. A pair counts once, whichever way round its rows are.
+        """
+        if len(vertices) >= 2**30:
+            raise LimitError("the two sides of a self-join may have 1,073,741,823 rows in all")
+        words = keys.astype(np.int64) << 32 | vertices
+        words <<= 1
+        words |= 0 if sides is None else sides
+        words.sort()
+        starts = np.flatnonzero(np.diff(words >> 1, prepend=-1))
+        upper = lower = np.diff(starts, append=len(words))
+        if sides is not None:
+            upper = np.add.reduceat(words & 1, starts)
+            lower = lower - upper
+        words = words[starts] >> 1
+        vertices, keys = words.astype(np.int32), (words >> 32).astype(np.int32)
+        del words, starts
+        if not ordered and lower is not upper:
+            # Each key is taken twice: with side 0 as the lower end, and then with side 1.
+            vertices, keys = np.tile(vertices, 2), np.append(keys, keys + keys[-1] + 1)
+            lower, upper = np.append(lower, upper), np.append(upper, lower)
+        return cls._of_entries(vertices, keys, lower, upper, size)
+
+    @classmethod
+    def _of_entries(
+        cls, members: Ints, keys: Ints, lower: Counts, upper: Counts, size: int
+    ) -> Self:
+        changes = np.diff(keys, prepend=-1) != 0
+        key_starts = np.append(np.flatnonzero(changes), len(keys))
+        keys = np.cumsum(changes, dtype=np.int32) - np.int32(1)
+        lower_sums = _running(lower)
+        upper_sums = lower_sums if upper is lower else _running(upper)
+        edges = upper * (lower_sums[:-1] - lower_sums[key_starts][keys])
+        edges += lower * (upper_sums[key_starts[1:]][keys] - upper_sums[1:])
+        if not (used := edges > 0).any():
+            raise DataError("the graph has no edges: no two ids share a key")
+        if not used.all():
+            same, lower = upper is lower, lower[used]
+            upper = lower if same else upper[used]
+            return cls._of_entries(members[used], keys[used], lower, upper, size)
+        offsets, entries = _kernels.group(members, size)
+        by_vertex = offsets, entries, keys[entries], _running(edges[entries])
+        return cls(key_starts, members, lower_sums, upper_sums, *by_vertex)
+
+    def without_isolated(self) -> tuple[Self, NDArray[np.bool_]]:
+        """The graph of only the vertices that have an edge, and which those are."""
+        used = np.diff(self.offsets) > 0
+        numbers = np.cumsum(used, dtype=np.int32) - np.int32(1)
+        offsets = np.append(self.offsets[:-1][used], self.offsets[-1])
+        return replace(self, members=numbers[self.members], offsets=offsets), used
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def pair_count(self) -> int:
+        """The edges of the multigraph."""
+        return int(self.reach[-1]) // 2
+
+    @cached_property
+    def edge_count(self) -> int:
+        return int(self.degrees.sum()) // 2
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether `degrees` and `edge_count` are exact. Nothing else is ever estimated."""
+        return len(self._surveyed) == self.size
+
+    @property
+    def nbytes(self) -> int:
+        return 40 * len(self.members) + 24 * self.size + (self.held.nbytes if self.held else 0)
+
+    @cached_property
+    def degrees(self) -> Counts:
+        if self.whole and self.held:
+            left = np.maximum(self.whole.degrees - self.held.degrees, 1)
+            return np.where(self._edges_at > 0, left, 0)
+        counted = Stepper(self).degrees(self._surveyed)
+        # A vertex that was not counted is like the counted ones with about as many edges.
+        edges = self._edges_at
+        order = np.argsort(edges[self._surveyed])
+        guesses = np.interp(edges, edges[self._surveyed][order], counted[order]).round()
+        degrees: Counts = np.minimum(np.maximum(guesses, 1).astype(np.int64), edges)
+        degrees[self._surveyed] = counted
+        return degrees
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight of one edge of the multigraph, which gives distinct pairs a mean of 1."""
+        return self.whole.unit if self.whole else self.edge_count / self.pair_count
+
+    @cached_property
+    def strengths(self) -> NDArray[np.float64]:
+        return self._edges_at.astype(np.float64) * self.unit
+
+    def neighbours(self, vertex: int) -> Ints:
+        return np.sort(Stepper(self).row(range(self.size)[vertex]))
+
+    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+        factors = np.full(self.size, self.unit**0.5, np.float32) * (1 if scales is None else scales)
+        stepper, held = Stepper(self), self.held.multiplier(factors) if self.held else None
+
+        def multiply(rows: Floats) -> Floats:
+            out = -held(rows) if held else np.zeros_like(rows)
+            blocks = -(-rows.shape[1] // BLOCK)
+            share(stepper.add_products, rows, factors, out, rows=blocks, reads=len(self.members))
+            return out
+
+        return multiply
+
+    def hold_out(self, lottery: Lottery, fraction: float) -> tuple[Self, Ints]:
+        """Held-out edges are listed, so their number is kept in proportion to the entries."""
+        within_reach = self.degrees[self._surveyed].sum() / 2
+        fraction = min(fraction, max(HELD_EDGES, len(self.members) / 4) / within_reach)
+        stepper, partners = Stepper(self), []
+        for u in self._surveyed.tolist():
+            row = stepper.row(u)
+            partners.append(row[(row > u) & lottery(u, row, fraction)])
+        sources = np.repeat(self._surveyed.astype(np.int32), list(map(len, partners)))
+        if not len(sources):
+            return self, np.empty((0, 2), np.int32)
+        held = Graph.from_edges(sources, np.concatenate(partners), size=self.size)
+        pairs = np.column_stack([held.sources(), held.indices])
+        held = replace(held, weights=stepper.rows_of(pairs, False).astype(np.float64))
+        return replace(self, held=held, whole=self), pairs[pairs[:, 0] < pairs[:, 1]]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Each vertex has spans of `span_members`, which hold its neighbours and perhaps itself."""
+        starts, stops = self.key_starts[self.keys], self.key_starts[self.keys + 1]
+        offsets, members, spans = self.offsets, self.members, np.column_stack([starts, stops])
+        if self.lower_sums is not self.upper_sums:
+            is_lower, is_upper = np.diff(self.lower_sums) > 0, np.diff(self.upper_sums) > 0
+            lowers, uppers, own = _running(is_lower), _running(is_upper), self.entries
+            below = np.column_stack([lowers[starts], lowers[own]]) * is_upper[own, None]
+            above = np.column_stack([uppers[own + 1], uppers[stops]]) * is_lower[own, None]
+            offsets, members = 2 * offsets, np.append(members[is_lower], members[is_upper])
+            spans = np.hstack([below, above + lowers[-1]]).reshape(-1, 2)
+        return {"span_offsets": offsets, "spans": spans.astype(np.int32), "span_members": members}
+
+    def digest(self) -> str:
+        arrays = self.key_starts, self.members, self.lower_sums, self.upper_sums
+        return digest_of(self.held.digest() if self.held else "", *arrays)
+
+    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]:
+        return Stepper(self).rows_of(pairs, True) > 0
+
+    @cached_property
+    def _edges_at(self) -> Counts:
+        edges = np.diff(self.reach[self.offsets])
+        return edges - self.held.strengths.astype(np.int64) if self.held else edges
+
+    @cached_property
+    def _surveyed(self) -> Counts:
+        """The vertices whose neighbours are gone through: all, or as many as time allows."""
+        steps = np.diff(_running(np.diff(self.key_starts)[self.keys])[self.offsets])
+        order = np.random.default_rng(0).permutation(self.size)
+        count = np.searchsorted(np.cumsum(steps[order]), SURVEY_STEPS + len(self.members), "right")
+        return np.sort(order[: max(1, int(count))])
+
+
+def _running(counts: NDArray[Any]) -> Counts:
+    sums = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=sums[1:])
+    return sums
