@@ -6,8 +6,8 @@ import pytest
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from joinfit.engine.models.trees import grower
-from joinfit.engine.normalised import blocks, listing, read, reading
+from joinfit.engine.models.trees import grower, passes
+from joinfit.engine.normalised import listing, read, reading
 from joinfit.engine.normalised.store import Store
 from tests.trees.reference import EXACT, FEATURES, SNOWFLAKE, cart, one_hot, query
 
@@ -123,7 +123,7 @@ def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     alone = trained()
     assert not np.array_equal(alone, trained(seed=2))
     monkeypatch.setattr(read, "available_cores", lambda: 3)
-    monkeypatch.setattr(blocks, "_FEW_ROWS", 0)
+    monkeypatch.setattr(passes, "_FEW_ROWS", 0)
     monkeypatch.setattr(grower, "_FEW_BINS", 0)
     assert np.array_equal(alone, trained())
     # Nor does it matter that rows are streamed, nodes taken singly, and keys given no cells.

@@ -11,7 +11,9 @@ from libc.math cimport frexp, ldexp
 from libc.stdint cimport int32_t, uint16_t
 from libc.string cimport memcpy, memset
 
-from joinfit.engine.models.trees._rows cimport Binned, Link, Rows, Table
+from joinfit.engine.models.trees._rows cimport (
+    BLOCK, Binned, Link, Rows, Table, __builtin_prefetch, prefetch_next,
+)
 
 cdef extern from *:
     """
@@ -24,11 +26,9 @@ cdef extern from *:
     pair pair_of(int64_t, int64_t) nogil
     int64_t first_of(pair) nogil
     int64_t second_of(pair) nogil
-    void __builtin_prefetch(const void*) nogil
 
 cdef enum:
-    BLOCK = 512  # rows at a time, so that their cells stay in the first cache
-    AHEAD = 12
+    AHEAD = 12  # rows whose bins are on their way from memory
 
 ctypedef struct Narrow:  # rows and one gradient, where every hessian is 1
     pair a
@@ -138,6 +138,11 @@ cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) 
     cdef int64_t g, h, first = plane == 0
     while start < stop:
         own, count = &rows.order[start], min(stop - start, BLOCK)
+        prefetch_next(gradients, 8, own, stop - start)
+        if hessians:
+            prefetch_next(hessians, 8, own, stop - start)
+        for i in range(rows.binned.table.link_count):
+            prefetch_next(rows.binned.table.links[i].rows, 4, own, stop - start)
         for i in range(count):
             g = <int64_t>(gradients[own[i]] * per_gradient)
             if Cell is Narrow:
@@ -203,7 +208,7 @@ cdef void _spread(const Table* table, const int32_t* rows, Cell* cells, Py_ssize
             _add(into + offsets[j] + bins[j], cell)
     for j in range(table.link_count):
         link = table.links[j]
-        if keyed[link.table.number] >= 0:
+        if link.table.number >= 0 and keyed[link.table.number] >= 0:
             by_key = into + keyed[link.table.number]
             for i in range(count):
                 _add(by_key + link.rows[rows[i]], cells[i])

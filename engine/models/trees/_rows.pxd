@@ -2,6 +2,20 @@ from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 from joinfit.engine.models.trees._tree cimport Step, Tree
 
+cdef extern from *:
+    void __builtin_prefetch(const void*) nogil
+
+cdef enum:
+    BLOCK = 256  # rows at a time, so that what is made of them stays in the first cache
+
+
+cdef inline void prefetch_next(const void* array, Py_ssize_t item, const int32_t* rows,
+                               Py_ssize_t count) noexcept nogil:
+    """Send for the next block's items. Rows have gaps that defeat the processor's own guess."""
+    cdef Py_ssize_t i
+    for i in range(BLOCK, min(count, 2 * BLOCK), 4):
+        __builtin_prefetch(<const char*>array + rows[i] * item)
+
 
 cdef struct Table
 cdef struct Link:
@@ -11,7 +25,7 @@ cdef struct Link:
 
 cdef struct Table:
     Py_ssize_t size, width, link_count
-    Py_ssize_t number  # among the dimensions
+    Py_ssize_t number  # among the dimensions, or -1
     const uint16_t* by_row  # for histograms
     const uint16_t* by_column  # for routing
     const int32_t* offsets  # of each column's bins in a histogram

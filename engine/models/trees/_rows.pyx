@@ -126,40 +126,30 @@ cdef class Rows:
         self.runs[step.slots[0], group, 1] = self.runs[step.slots[1], group, 0] = start + lefts
 
 
-cdef void _decide(const Table* table, int feature, const uint8_t* goes_left,
+cdef void _decide(const Table* root, int feature, const uint8_t* goes_left,
                   const int32_t* rows, Py_ssize_t count, uint8_t* sides) noexcept nogil:
+    """Follow the links to the feature's relation, each for a block of rows at a time."""
+    cdef int32_t keys[BLOCK]
+    cdef const int32_t* at
     cdef const uint16_t* bins
-    cdef Py_ssize_t i, key, last = -1
-    cdef uint8_t side = 0
+    cdef const Table* table
+    cdef Py_ssize_t i, size
     cdef Link link
-    if table.places[feature] >= 0:
-        bins = _column(table, feature)
-        for i in range(count):
-            sides[i] = goes_left[bins[rows[i]]]
-        return
-    link = table.links[~table.places[feature]]
-    if link.table.places[feature] >= 0:
-        bins = _column(link.table, feature)
-        for i in range(count):
-            sides[i] = goes_left[bins[link.rows[rows[i]]]]
-        return
-    for i in range(count):
-        key = link.rows[rows[i]]
-        if key != last:
-            last, side = key, goes_left[_bin(link.table, feature, key)]
-        sides[i] = side
-
-
-cdef inline const uint16_t* _column(const Table* table, int feature) noexcept nogil:
-    return table.by_column + table.places[feature] * table.size
-
-
-cdef inline uint16_t _bin(const Table* table, int feature, Py_ssize_t row) noexcept nogil:
-    cdef Link* link
-    while table.places[feature] < 0:
-        link = &table.links[~table.places[feature]]
-        table, row = link.table, link.rows[row]
-    return _column(table, feature)[row]
+    while count:
+        table, at, size = root, rows, min(count, BLOCK)
+        if root.places[feature] < 0:
+            prefetch_next(root.links[~root.places[feature]].rows, 4, rows, count)
+        else:
+            prefetch_next(root.by_column + root.places[feature] * root.size, 2, rows, count)
+        while table.places[feature] < 0:
+            link = table.links[~table.places[feature]]
+            for i in range(size):
+                keys[i] = link.rows[at[i]]
+            table, at = link.table, keys
+        bins = table.by_column + table.places[feature] * table.size
+        for i in range(size):
+            sides[i] = goes_left[bins[at[i]]]
+        rows, sides, count = rows + size, sides + size, count - size
 
 
 def add_leaves(double[::1] scores, const int32_t[::1] leaves, const double[::1] values):

@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
-from joinfit.engine.models.trees._rows import Binned, bin_numbers
+from joinfit.engine.models.trees._rows import bin_numbers
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation
-from joinfit.engine.normalised.store import Store
 
 MAX_BINS = 2**16 - 1  # of one feature, beside its last
 MIN_LEVEL_ROWS = 10
 _SAMPLE_ROWS, _SAMPLE_VALUES = 200_000, 20_000_000
-_TRANSPOSED_ROWS = 1024  # at a time, which keeps them in the cache
 
 
 @dataclass(frozen=True)
@@ -37,31 +35,21 @@ class Bins:
     def categorical(self) -> NDArray[np.bool_]:
         return np.arange(len(self.offsets) - 1) >= len(self.edges)
 
-    def binned(self, relation: Relation, known: dict[Relation, Binned], store: Store) -> Binned:
-        """A relation in bins. Those below it are `known`, and it is numbered to follow them."""
-        by_row = store.zeros((relation.size, len(own := self._features(relation))), np.uint16)
+    def features(self, relation: Relation) -> list[int]:
+        return [s - 1 for s in relation.slots] + [len(self.edges) + c for c in relation.categories]
+
+    def of(self, relation: Relation) -> NDArray[np.uint16]:
+        """The bins of a relation's rows: a column for each of its `features`."""
+        found = np.empty((relation.size, len(self.features(relation))), np.uint16)
         if relation.slots:
             edges = [self.edges[slot - 1] for slot in relation.slots]
             padded = np.full((len(edges), 1 << max(map(len, edges)).bit_length()), np.inf)
             for row, each in zip(padded, edges, strict=True):
                 row[: len(each)] = each
-            bin_numbers(relation.numbers, padded, np.array([*map(len, edges)], np.int32), by_row)
+            bin_numbers(relation.numbers, padded, np.array([*map(len, edges)], np.int32), found)
         for i, category in enumerate(relation.categories):
-            by_row[:, len(relation.slots) + i] = self.level_bins[category][relation.codes[:, i]]
-        by_column = store.zeros((len(own), relation.size), np.uint16)
-        for start in range(0, relation.size if own else 0, _TRANSPOSED_ROWS):
-            some = slice(start, start + _TRANSPOSED_ROWS)
-            by_column[:, some] = by_row[some].T
-
-        places = np.zeros(len(self.categorical), np.int32)
-        places[own] = np.arange(len(own))
-        for i, link in enumerate(relation.links):
-            places[[f for below in link.relation.walk() for f in self._features(below)]] = ~i
-        links = [(known[below], rows) for below, rows in relation.links]
-        return Binned(by_row, by_column, self.offsets[own], places, links, len(known))
-
-    def _features(self, relation: Relation) -> list[int]:
-        return [s - 1 for s in relation.slots] + [len(self.edges) + c for c in relation.categories]
+            found[:, len(relation.slots) + i] = self.level_bins[category][relation.codes[:, i]]
+        return found
 
 
 def choose_bins(passes: Passes, most: int) -> Bins:

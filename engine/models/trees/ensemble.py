@@ -32,6 +32,10 @@ class Ensemble:
         """The first output of the next tree."""
         return len(self.trees) % self.per_round
 
+    @property
+    def leaves(self) -> int:
+        return sum(len(tree.nodes) // 2 + 1 for tree in self.trees)
+
     def take(self, tree: Grown, grower: Grower) -> None:
         self.values.append(self.method.values(tree.hessians, tree.gradients, grower.leaves))
         self.trees.append(tree)

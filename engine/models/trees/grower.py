@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.trees._histograms import Histograms
-from joinfit.engine.models.trees._rows import Binned, Rows
+from joinfit.engine.models.trees._rows import Rows
 from joinfit.engine.models.trees._splits import Splitter
 from joinfit.engine.models.trees._tree import Tree
 from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
+from joinfit.engine.models.trees.layout import Layout
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 
@@ -59,9 +60,9 @@ class Grower:
     ) -> None:
         self._passes, self._shape, self._outputs = passes, shape, outputs
         blocks, store = passes.blocks, passes.blocks.store
-        known: dict[Relation, Binned] = {}
+        layout = Layout(bins, store)
         for relation in blocks.dimensions:
-            known[relation] = bins.binned(relation, known, store)
+            layout.add_dimension(relation)
             passes.pulse()
 
         self._bins = int(bins.offsets[-1])
@@ -72,12 +73,12 @@ class Grower:
         runs = _runs_of_keys(blocks.chunks)
         self._histograms = Histograms(
             tree,
-            list(known.values()),
-            np.array([runs[relation] for relation in known], np.int64),
+            [layout.dimensions[relation].binned for relation in blocks.dimensions],
+            np.array([runs[relation] for relation in blocks.dimensions], np.int64),
             unit_hessians and outputs == 1,
             blocks.threads,
             _KEY_BYTES,
-            store.zeros,
+            np.zeros if batch > 1 else store.zeros,
         )
         self._splitters = [
             Splitter(
@@ -105,7 +106,7 @@ class Grower:
         def rows(chunk: Chunk) -> Rows:
             order = store.zeros(chunk.rows.size, np.int32)
             runs = np.zeros((tree.slots, 2, 2), np.int32)
-            return Rows(bins.binned(chunk.rows, known, store), order, self.leaves[chunk], runs)
+            return Rows(layout.root(chunk.rows), order, self.leaves[chunk], runs)
 
         self._rows = dict(zip(blocks.chunks, passes.map(rows, blocks.chunks), strict=True))
         self._numbers = {chunk: i for i, chunk in enumerate(blocks.chunks)}
@@ -143,12 +144,18 @@ class Grower:
         work = start
         while work is start or tree.advance():
             histograms.plan()
-            self._search(self._passes.threaded(work, self._passes.blocks.chunks))
+            self._search(self._passes.run(work, self._passes.blocks.chunks))
             work = descend
         nodes, sums, level_sets = tree.finish()
         sums[nodes["feature"] >= 0] = 0
         hessians = sums[:, 1:2] * histograms.hessian_unit
-        return Grown(nodes, level_sets, hessians, sums[:, 2:] * histograms.gradient_unit)
+        gradients = sums[:, 2:] * histograms.gradient_unit
+        if not self._bins:  # with no feature there is no histogram to take them from
+            own = np.zeros((1, 1 + self._outputs))
+            for chunk in filter(fitted.__contains__, self._rows):
+                self._rows[chunk].sum_leaves(own)
+            hessians, gradients = own[:, :1], own[:, 1:]
+        return Grown(nodes, level_sets, hessians, gradients)
 
     def leaf_sums(self, chunk: Chunk, targets: Targets, nodes: int) -> Floats:
         """For each leaf of the last tree: the hessian and gradients of this chunk's bag there."""
@@ -158,17 +165,13 @@ class Grower:
         return sums
 
     def _search(self, threads: int) -> None:
-        count = min(len(self._splitters), self._tree.small_count)
-        if count < 2 or self._tree.small_count * self._bins < _FEW_BINS:
-            self._splitters[0].search(0, 1, threads)
-            return
-        pool = self._passes.blocks.pool
-        others = [
-            pool.submit(self._splitters[i].search, i, count, threads) for i in range(1, count)
-        ]
-        self._splitters[0].search(0, count, threads)
-        for other in others:
-            other.result()
+        nodes, splitters = self._tree.small_count, self._splitters
+        count = min(len(splitters), nodes) if nodes * self._bins >= _FEW_BINS else 1
+        self._passes.share(
+            lambda thread, first: splitters[thread].search(first, count, threads),
+            range(count),
+            count,
+        )
 
 
 def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[Relation]:

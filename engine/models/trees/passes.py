@@ -1,6 +1,11 @@
-"""Passes over the chunks that a timeout or a cancel can stop."""
+"""Passes over the chunks that a timeout or a cancel can stop.
 
-from collections.abc import Callable, Iterator, Sequence
+The rows that a pass has work for may be all in a few chunks. So threads do not take fixed runs of
+them, as in `Blocks.fold`, but each takes the next that is left.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from joinfit.engine.normalised.blocks import Blocks
@@ -8,7 +13,7 @@ from joinfit.engine.normalised.relation import Chunk
 
 T = TypeVar("T")
 
-_VALUES_BETWEEN_PULSES = 200_000_000
+_FEW_ROWS = 20_000  # are done before another thread has woken
 
 
 class Passes:
@@ -16,24 +21,35 @@ class Passes:
         self.blocks, self.pulse = blocks, pulse
 
     def map(self, work: Callable[[Chunk], T], chunks: Sequence[Chunk]) -> list[T]:
-        return [
-            result for some in self._stretches(chunks) for result in self.blocks.map(work, some)
-        ]
+        results: dict[Chunk, T] = {}
+        self.run(lambda _, chunk: results.update({chunk: work(chunk)}), chunks)
+        return [results[chunk] for chunk in chunks]
 
-    def threaded(self, work: Callable[[int, Chunk], object], chunks: Sequence[Chunk]) -> int:
-        """Give `work` its thread's number, and say how many threads there were."""
-        numbers = range(self.blocks.threads)
-        runs = (self.blocks.fold(work, iter(numbers).__next__, c) for c in self._stretches(chunks))
-        return max(map(len, runs))
+    def run(self, work: Callable[[int, Chunk], object], chunks: Sequence[Chunk]) -> int:
+        """Give `work` its thread's number too, and say how many threads there were."""
+        few = sum(chunk.rows.size for chunk in chunks) <= _FEW_ROWS
+        return self.share(work, chunks, 1 if few else self.blocks.threads)
 
-    def _stretches(self, chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
-        features = self.blocks.features
-        width = len(features.numbers) + len(features.categories) + len(self.blocks.classes)
-        start = values = 0
-        for stop, chunk in enumerate(chunks, 1):
-            values += chunk.rows.size * width
-            full = values > _VALUES_BETWEEN_PULSES and stop - start >= self.blocks.threads
-            if full or stop == len(chunks):
-                self.pulse()
-                yield chunks[start:stop]
-                start, values = stop, 0
+    def share(self, work: Callable[[int, T], object], items: Sequence[T], threads: int) -> int:
+        left, threads = deque(items), min(threads, len(items))
+
+        def take(thread: int) -> None:
+            while left:
+                try:
+                    item = left.popleft()
+                except IndexError:
+                    return
+                work(thread, item)
+                self.blocks.store.release()
+                if not thread:
+                    self.pulse()
+
+        others = [self.blocks.pool.submit(take, thread) for thread in range(1, threads)]
+        try:
+            take(0)
+        finally:
+            left.clear()
+            for other in others:
+                if not other.cancel():
+                    other.result()
+        return threads

@@ -15,6 +15,7 @@ from joinfit.engine.models.trees.binning import choose_bins
 from joinfit.engine.models.trees.ensemble import Ensemble, fit
 from joinfit.engine.models.trees.grower import Grower, Shape
 from joinfit.engine.models.trees.methods import Method, Setting
+from joinfit.engine.models.trees.notices import of_columns, of_ensemble
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
@@ -73,17 +74,10 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     ]
     shares = zip(names, stored.importances(len(names)).tolist(), strict=True)
     importances = dict(sorted(shares, key=lambda pair: -pair[1]))
-    counts = {
-        "rows": round(blocks.rows(blocks.parts)),
-        "training_rows": round(blocks.rows(training + held_out * refit)),
-        "held_out_rows": round(blocks.rows(held_out)),
-        "null_label_rows": round(blocks.unlabelled),
-        "trees": len(stored.trees),
-        "leaves": sum(len(tree.nodes) // 2 + 1 for tree in stored.trees),
-    }
-    if blocks.sampled:
-        counts["sampled_rows"] = sum(chunk.rows.size for chunk in blocks.chunks)
-    _notices(job, counts, stored)
+    counts = table.counted(job, blocks, training + held_out * refit, held_out)
+    counts |= table.sampled(job, blocks) | {"trees": len(stored.trees), "leaves": stored.leaves}
+    for notice in (*of_columns(blocks, run.bins), *of_ensemble(stored, options)):
+        job.notice(notice)
     return run.predictor(stored).record(
         parameters={
             "importances": importances,
@@ -123,9 +117,9 @@ class _Run:
                 " set task = 'classification'"
             )
         self._totals = np.array(self._passes.map(self._total, blocks.chunks))
-        self._bins = choose_bins(self._passes, options["bins"])
+        self.bins = choose_bins(self._passes, options["bins"])
 
-        features, fraction = len(self._bins.categorical), options.get("feature_fraction")
+        features, fraction = len(self.bins.categorical), options.get("feature_fraction")
         tried = (
             features * fraction
             if fraction
@@ -163,12 +157,12 @@ class _Run:
         unit = method.UNIT_HESSIANS and all(weights is None for weights in self._weights.values())
         with self._job.stage(stage, rounds):
             self._grower = self._grower or Grower(
-                self._passes, self._bins, self._shape, method.outputs, unit
+                self._passes, self.bins, self._shape, method.outputs, unit
             )
             return fit(self._job, self._grower, rounds, own, wider)
 
     def predictor(self, ensemble: Ensemble) -> Predictor:
-        blocks, forest = self._blocks, ensemble.forest(self._bins)
+        blocks, forest = self._blocks, ensemble.forest(self.bins)
         return Predictor(blocks.features, blocks.levels, forest, self._method.LINK, self._classes)
 
     def curve(self, losses: Floats, parts: Collection[int]) -> Floats:
@@ -198,23 +192,3 @@ class _Run:
         some = chunks[0].label[0]  # about which a constant label's mean is exact
         means = self._passes.map(lambda c: np.average(c.label - some, weights=c.weights), chunks)
         return np.array([some + np.average(means, weights=self._totals[self._within(parts)])])
-
-
-def _notices(job: Job, counts: dict[str, int], ensemble: Ensemble) -> None:
-    if counts["null_label_rows"]:
-        job.notice(f"{counts['null_label_rows']:,} rows have a NULL label, and are left out")
-    if "sampled_rows" in counts:
-        job.notice(
-            f"the join has {counts['rows']:,} rows, which is over max_listed_rows: the trees are"
-            f" fitted to a uniform sample of {counts['sampled_rows']:,}"
-        )
-    if counts["leaves"] == counts["trees"]:
-        job.notice(
-            "the model is a constant: no split improves the fit and leaves min_leaf_rows"
-            f" ({job.options['min_leaf_rows']}) on both sides"
-        )
-    elif ensemble.method.done and counts["trees"] < job.options["trees"]:
-        job.notice(
-            f"boosting ended with tree {counts['trees']}, which was either exact or no better"
-            " than chance"
-        )

@@ -1,0 +1,41 @@
+"""Notices about columns that no tree can use, and about ensembles that fell short."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
+from joinfit.engine.models.trees.ensemble import Ensemble
+from joinfit.engine.normalised.blocks import Blocks
+
+
+def of_columns(blocks: Blocks, bins: Bins) -> Iterator[str]:
+    relations = [*blocks.dimensions, *(chunk.rows for chunk in blocks.chunks)]
+    for slot, edges in enumerate(bins.edges, 1):
+        if len(edges) == 1:
+            columns = (r.numbers[:, r.slots.index(slot)] for r in relations if slot in r.slots)
+            nulls = {bool(end) for own in map(np.isnan, columns) for end in (own.any(), own.all())}
+            if len(nulls) == 1:
+                what = "is NULL in every row" if True in nulls else "is constant"
+                yield f'column "{blocks.features.numbers[slot].name}" {what}'
+    categories = blocks.features.categories
+    for feature, levels, kept in zip(categories, blocks.levels, bins.levels, strict=True):
+        if len(levels) == 1:
+            yield f'column "{feature.name}" has only one level'
+        elif not len(kept):
+            yield (
+                f'column "{feature.name}" is not used, as each of its {len(levels):,} levels has'
+                f" under {MIN_LEVEL_ROWS} rows: should it be in id_columns?"
+            )
+
+
+def of_ensemble(ensemble: Ensemble, options: Mapping[str, Any]) -> Iterator[str]:
+    count = len(ensemble.trees)
+    if ensemble.leaves == count:
+        yield (
+            "the model is a constant: no split improves the fit and leaves min_leaf_rows"
+            f" ({options['min_leaf_rows']}) on both sides"
+        )
+    elif count < options.get("trees", 1):
+        yield f"boosting ended with tree {count}, which was either exact or no better than chance"
