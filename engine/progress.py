@@ -40,16 +40,20 @@ class LineProgress(Progress):
     """Plain lines on standard error: one for each stage, and more while it lasts."""
 
     def __init__(self) -> None:
-        self._name, self._total, self._done, self._shown = "", 0, 0, 0.0
+        self._name, self._total, self._done = "", 0, 0
+        self._begun = self._shown = time.monotonic()
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._name, self._total, self._done = name, total or 0, 0
+        self._begun = time.monotonic()
         self._show(f"{name} ...")
 
     def advance(self, units: int) -> None:
         self._done += units
-        if time.monotonic() - self._shown >= _SECONDS_BETWEEN_LINES:
-            done = f"{self._done / self._total:.0%}" if self._total else f"{self._done:,}"
+        if (now := time.monotonic()) - self._shown >= _SECONDS_BETWEEN_LINES:
+            done = (
+                f"{self._done / self._total:.0%}" if self._total else f"{now - self._begun:.0f} s"
+            )
             self._show(f"{self._name} ... {done}")
 
     def notice(self, text: str) -> None:
@@ -71,8 +75,9 @@ class BarProgress(Progress):
 
     def stage(self, name: str, total: int | None = None) -> None:
         self.close()
-        shape = "{l_bar}{bar}| {elapsed}, {remaining} left" if total else "{desc} ..."
-        self._bar = self._tqdm(desc=name, total=total, bar_format=shape, leave=False)
+        shape = "{l_bar}{bar}| {elapsed}, {remaining} left" if total else "{desc} ... {elapsed}"
+        # With no least step, the clock runs on while a solver reports no units.
+        self._bar = self._tqdm(desc=name, total=total, bar_format=shape, leave=False, miniters=0)
 
     def advance(self, units: int) -> None:
         if self._bar is not None:

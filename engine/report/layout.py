@@ -19,7 +19,8 @@ def layout(directions: Points) -> Points:
     if count > 3:
         _descend(points, _affinities(2 - 2 * directions @ directions.T))
     points -= (points.max(axis=0) + points.min(axis=0)) / 2
-    return points / np.maximum(np.ptp(points, axis=0), 1e-9) + 0.5
+    points /= np.maximum(np.ptp(points, axis=0), 1e-9)
+    return points + np.float32(0.5)
 
 
 def _affinities(distances: Points) -> Points:

@@ -71,7 +71,9 @@ def vertex_map(record: Record) -> VertexMap:
 def _foremost(record: Record, side: slice) -> Ints:
     """Some rows at random, those with the most edges first where the record knows them."""
     size = side.stop - side.start
-    rows = side.start + np.random.default_rng(0).choice(size, min(size, _DRAWN), replace=False)
+    rows: Ints = side.start + np.random.default_rng(0).choice(
+        size, min(size, _DRAWN), replace=False
+    )
     if (offsets := record.arrays.get("edge_offsets")) is None:
         return rows
     return rows[np.argsort(offsets[rows] - offsets[rows + 1], kind="stable")]

@@ -9,6 +9,7 @@ import numpy as np
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
+from joinfit.engine.models import table
 from joinfit.engine.models.linear import aggregates as stored
 from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.design import Design
@@ -25,8 +26,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
     sums, training, held_out = aggregates.sums, aggregates.training, aggregates.held_out
     options, tested = job.options, held_out or training
     fitter = Fitter(options, training, held_out, partial(job.advance, 0))
-    if sums.unlabelled:
-        job.notice(f"{sums.unlabelled:,.0f} rows have a NULL label, and are left out")
+    counts = table.counted(job, sums, fitter.final, held_out)
 
     parameters: dict[str, Any] = {}
     if isinstance(sums, Moments):
@@ -44,6 +44,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
     else:
         predictor, design, names, lines, error = fit_groups(job, sums, fitter, tested)
         runs = [list(line.weights()) for line in lines]
+        counts["groups"] = len(lines) - 1
         parameters["weight_runs"] = [[n, len(run)] for n, run in zip(names, runs, strict=True)]
 
     labels = Design(design.moments, tested, standardize=False, intercept=True)
@@ -60,13 +61,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         metrics=regression_metrics(
             on, labels.count, error / labels.rows, float(labels.deviations[0] ** 2)
         ),
-        counts={
-            "rows": round(sum(sums.counts.values())),
-            "training_rows": round(design.count),
-            "held_out_rows": round(design.moments.count(held_out)),
-            "null_label_rows": round(sums.unlabelled),
-        }
-        | ({"groups": len(lines) - 1} if options["group_by"] else {}),
+        counts=counts,
         plan=plan,
         in_hand=aggregates,
     )

@@ -60,7 +60,7 @@ class Ridge:
             return Solution(np.zeros(len(system.target)))
         most = max(self._direct_levels, _DIRECT_UNPENALISED * (weight < _NEGLIGIBLE))
         if len(system.free_levels) <= most:
-            return self._direct(weight)
+            return self._direct(weight, rough)
         if weight < _NEGLIGIBLE:
             return Solution(self._least_norm(weight))
         return Solution(self._iterative(weight, rough))
@@ -81,16 +81,21 @@ class Ridge:
         cross, half = sigma.cross.toarray(), sigma.half.toarray()
         return np.block([[sigma.numbers, cross.T], [cross, half + half.T]]), metric, inverse
 
-    def _direct(self, weight: float) -> Solution:
+    def _direct(self, weight: float, rough: bool) -> Solution:
         system, free = self._system, self._system.free_levels
         sums, metric, inverse = self._reduced
-        matrix = sums + weight * metric
+        matrix = np.multiply(metric, weight, dtype=sums.dtype)
+        matrix += sums
         target = system.reduced_target[np.append(np.arange(system.numbers), system.numbers + free)]
         scale = 1 / np.sqrt(matrix.diagonal().astype(np.float64))
         noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
-        solve, root, null = _factorised(matrix.astype(np.float64) * scale * scale[:, None], noise)
+        balanced = np.multiply(matrix, scale, dtype=np.float64)
+        balanced *= scale[:, None]
+        solve, root, null = _factorised(balanced.T, noise)  # symmetric, and so in LAPACK's order
         reduced = np.zeros_like(target)
-        for _ in range(3):  # refinement, in the precision that the system was formed in
+        for _ in range(
+            1 if rough else 3
+        ):  # refinement, in the precision that the system was formed in
             reduced += scale * solve(scale * (target - matrix @ reduced).astype(np.float64))
         collinear = np.abs(null[: system.numbers]).max(axis=1, initial=0) > 1e-4
         if null.size:
@@ -210,9 +215,10 @@ class _Elimination:
 def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Floats], Floats]:
     """For a matrix with a unit diagonal: a solver, a root of its inverse, and its null space."""
     factor, failed = linalg.lapack.dpotrf(matrix)
-    if not failed and linalg.lapack.dpocon(factor, linalg.norm(matrix, 1))[0] > _TRUSTED * noise:
+    norm = linalg.norm(matrix, 1, check_finite=False)
+    if not failed and linalg.lapack.dpocon(factor, norm)[0] > _TRUSTED * noise:
         return (
-            lambda b: linalg.cho_solve((factor, False), b),
+            lambda b: linalg.cho_solve((factor, False), b, check_finite=False),
             lambda: linalg.solve_triangular(factor, np.eye(len(matrix))),
             np.empty((len(matrix), 0)),
         )

@@ -66,11 +66,7 @@ class PCA(TableModel):
                 "explained_variance_ratio": fit.variances / fit.total(design.parts),
             },
             metrics=metrics,
-            counts={
-                "rows": round(moments.count(moments.parts)),
-                "training_rows": round(design.count),
-                "held_out_rows": round(moments.count(held_out)),
-            },
+            counts=table.counted(job, moments, design.parts, held_out),
             plan=plan,
         )
 

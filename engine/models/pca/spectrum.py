@@ -57,10 +57,12 @@ def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tup
 
     def leading(apply: Callable[[Floats], Floats], count: int) -> tuple[Floats, Floats]:
         operator = LinearOperator((size, size), apply, dtype=np.float64)
+        start = random.normal(size=size)
         try:
-            return eigsh(operator, count, which="LA", v0=random.normal(size=size), tol=_TOLERANCE)
+            values, axes = eigsh(operator, count, which="LA", v0=start, tol=_TOLERANCE)
         except ArpackError:
             raise TrainingError("the components did not converge: ask for fewer") from None
+        return values, axes
 
     values, axes = leading(multiply, count)
 
