@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import block_array, csr_array
+from scipy.sparse import csr_array
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
 
@@ -49,6 +49,5 @@ class Sigma:
         )
 
     def toarray(self) -> Floats:
-        levels = self.half + self.half.T
-        blocks = [[csr_array(self.numbers), self.cross.T], [self.cross, levels]]
-        return np.asarray(block_array(blocks).toarray())
+        cross, half = self.cross.toarray(), self.half.toarray()
+        return np.block([[self.numbers, cross.T], [cross, half + half.T]])

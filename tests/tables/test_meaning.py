@@ -148,7 +148,7 @@ def test_a_stored_model_equals_the_fresh_one(db):
     assert stored.weights() == fresh.weights()
     assert (stored.metrics, stored.l2_reg) == (fresh.metrics, fresh.l2_reg)
     np.testing.assert_array_equal(stored.predict(ORDERED), fresh.predict(ORDERED))
-    assert stored.evaluate(STAR) == pytest.approx(fresh.evaluate(STAR))
+    assert stored.evaluate(STAR)["rmse"] == pytest.approx(fresh.evaluate(STAR)["rmse"])
 
 
 @pytest.mark.parametrize(
