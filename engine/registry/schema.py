@@ -38,8 +38,9 @@ _SET_UP = """
 SELECT pg_catalog.set_config('joinfit.old_' || name, pg_catalog.current_setting(name), true)
 FROM pg_catalog.unnest(ARRAY['role', 'search_path']) name;
 SET LOCAL search_path = pg_catalog, pg_temp;
-SELECT set_config('role', pg_get_userbyid(nspowner), true)
-FROM pg_namespace WHERE nspname = 'joinfit';
+SELECT set_config('role', pg_get_userbyid(coalesce(relowner, nspowner)), true)
+FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid AND relname = 'model'
+WHERE nspname = 'joinfit';
 
 """
 _RESTORE = """SELECT set_config(name, current_setting('joinfit.old_' || name), true)

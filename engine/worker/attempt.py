@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -209,7 +209,8 @@ class _Trainer(Trainer):
         self.registry = _FencedRegistry(session, journal)
         self._checkpoints, self._memory_limit = checkpoints, memory_limit
 
-    def _job(self, training: Training) -> AbstractContextManager[Job]:
+    @contextmanager
+    def _job(self, training: Training) -> Iterator[Job]:
         options = dict(training.options)
         if self._memory_limit:
             wanted = options["memory_limit"] or self._memory_limit // 2
@@ -220,7 +221,8 @@ class _Trainer(Trainer):
                 options["checkpoint"] = str(self._checkpoints)
             except OSError as error:
                 self.progress.notice(f"the worker cannot keep checkpoints: {error.strerror}")
-        return super()._job(replace(training, options=options))
+        with super()._job(replace(training, options=options)) as job:
+            yield job
 
 
 def _storable(text: str) -> str:

@@ -8,7 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -24,8 +24,8 @@ from joinfit.engine.registry import schema
 from joinfit.engine.worker.attempt import run_attempt
 from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
 from joinfit.engine.worker.process import JobProcess
-from joinfit.errors import ConnectionFailed, JobError
-from joinfit.sql.connection import Connection, conninfo_of
+from joinfit.errors import ConnectionFailed, JobError, QueryError
+from joinfit.sql.connection import Connection, conninfo_of, open_connection
 from joinfit.sql.session import Session
 
 _log = logging.getLogger("joinfit.worker")
@@ -34,6 +34,7 @@ _BEAT = 0.5  # seconds between heartbeats
 _POLL = 1.0  # seconds between looks at the queue, when no notification comes
 _GLANCE = 0.05  # seconds between looks at a job's memory
 _CHECKPOINT_LIFE = timedelta(days=7)
+_PASSING = ("08", "40", "53", "57")  # SQLSTATE classes: a link, a conflict, a lack, an operator
 # A peer that vanishes without a word is noticed in half a minute, not in two hours.
 _KEEPALIVES = {"keepalives_idle": "15", "keepalives_interval": "5", "keepalives_count": "3"}
 _SETUP = """
@@ -69,17 +70,20 @@ class Worker:
     def run(self) -> None:
         """Work until SIGTERM or SIGINT, through any number of server restarts."""
         with self._stoppable():
+            with self._connection() as connection:  # a first failure is one of configuration
+                role = connection.info.user
             _load_models(lean=self._settings.lean)
             self._forget_old_checkpoints()
-            with self._connection() as connection:  # a first failure is one of configuration
-                _log.info("ready for the jobs of role %s", connection.info.user)
+            _log.info("ready for the jobs of role %s", role)
             pause = 0.0
             while self._unreported or not self._stopping:
                 try:
                     with self._connection() as connection:
                         pause = 0.0
                         self._turn(connection)
-                except ConnectionFailed as error:
+                except (ConnectionFailed, QueryError) as error:
+                    if isinstance(error, QueryError) and (error.sqlstate or "")[:2] not in _PASSING:
+                        raise
                     if self._stopping:
                         break  # another worker will find that this one has gone
                     if not pause:
@@ -148,19 +152,33 @@ class Worker:
                         f"this connection logs in as {login} and then sets its role to {role},"
                         " which a job could undo: log in as the role whose jobs are to be run"
                     )
+                self._refuse_pooling(connection)
                 connection.execute(_SETUP)
                 schema.prepare_for_writing(connection)
                 connection.add_notify_handler(lambda _: setattr(self, "_notified", True))
                 self._listening = connection
             yield connection
 
+    def _refuse_pooling(self, connection: Connection) -> None:
+        """Where clients take turns on a backend, a job's settings would reach other sessions."""
+        backend = "SELECT pg_backend_pid()"
+        [(own,)] = connection.execute(backend)
+        if own == connection.info.backend_pid:  # no proxy stands between
+            return
+        with closing(open_connection(self._conninfo)) as other:
+            if other.execute(backend).fetchone() == (own,):
+                raise JobError(
+                    "this connection goes through a pooler in transaction mode:"
+                    " a worker must connect directly, or in session mode"
+                )
+
     def _sleep(self, seconds: float, connection: Connection | None = None, *others: Any) -> None:
         """Wait, but not past a signal, a notification, or news from `others`."""
-        sources = [self._signals, *others, *([connection] if connection else [])]
+        sources = [self._signals, *others, *([connection.fileno()] if connection else [])]
         ready = wait(sources, seconds)
         if self._signals in ready:
             self._signals.recv(4096)
-        if connection in ready:
+        if connection and connection.fileno() in ready:
             connection.pgconn.consume_input()
             while connection.pgconn.notifies():
                 self._notified = True

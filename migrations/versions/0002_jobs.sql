@@ -107,6 +107,28 @@ BEGIN
 END
 $$;
 
+-- A table that the worker cannot see would give way, unnoticed, to a namesake later on the path.
+CREATE FUNCTION joinfit.check_names(statement text, owner text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hidden text := (
+        SELECT min(format('%s.%I', c.relnamespace::regnamespace, c.relname))
+        FROM (SELECT DISTINCT coalesce(part[1], lower(part[2]))::name
+              FROM regexp_matches(statement, '"([^"]+)"|(\w+)', 'g') part) words (word)
+        JOIN pg_catalog.pg_class c ON c.relname = word AND pg_table_is_visible(c.oid)
+        JOIN pg_catalog.pg_class other ON other.relname = word AND other.oid <> c.oid
+        JOIN pg_catalog.pg_namespace n ON n.oid = other.relnamespace
+        WHERE n.nspname = ANY (current_schemas(false))
+          AND (c.relpersistence = 't' OR NOT has_schema_privilege(owner, c.relnamespace, 'USAGE')));
+BEGIN
+    IF hidden IS NOT NULL THEN
+        RAISE ambiguous_alias USING MESSAGE = format(
+            'a worker of role %I cannot see %s, and would read another table of that name',
+            owner, hidden);
+    END IF;
+END
+$$;
+
 CREATE FUNCTION joinfit.submit(
     statement text,
     owner text DEFAULT NULL,
@@ -125,12 +147,15 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'max_attempts must be from 1 to 100';
     END IF;
     owner := coalesce(owner, current_user);
-    PERFORM joinfit.check_owner(owner);
+    PERFORM joinfit.check_owner(owner), joinfit.check_names(statement, owner);
     INSERT INTO joinfit.job (owner, statement, idempotent, max_attempts, time_zone, search_path)
     VALUES (
-        owner, statement, coalesce(idempotent, false), max_attempts, current_setting('TimeZone'),
+        owner,
+        regexp_replace(statement, E'\r\n?', E'\n', 'g'),  -- as when a job file is read
+        coalesce(idempotent, false), max_attempts, current_setting('TimeZone'),
         -- To a team's worker, $user would be the team.
-        replace(current_setting('search_path'), '"$user"', quote_ident(current_user)))
+        replace(replace(current_setting('search_path'), '"$user"', '$user'),
+                '$user', quote_ident(current_user)))
     RETURNING id INTO job;
     RETURN job;
 END

@@ -10,7 +10,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     verdict text := 'failed';
 BEGIN
-    UPDATE joinfit.job j SET lease = NULL, lease_ends_at = NULL, worker_pid = NULL, backend_pid = NULL
+    UPDATE joinfit.job j
+    SET lease = NULL, lease_ends_at = NULL, worker_pid = NULL, backend_pid = NULL
     WHERE j.id = job.id;
     IF job.status <> 'running' THEN
         RETURN job.status;
@@ -88,7 +89,8 @@ RETURNS text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE joinfit.job SET lease_ends_at = clock_timestamp() + term, progress = doing
     WHERE id = (
-        SELECT id FROM joinfit.job WHERE id = job_id AND lease = sha256(token) AND status = 'running'
+        SELECT id FROM joinfit.job
+        WHERE id = job_id AND lease = sha256(token) AND status = 'running'
         FOR UPDATE SKIP LOCKED);
     SELECT status FROM joinfit.job WHERE id = job_id AND lease = sha256(token);
 $$;

@@ -6,13 +6,30 @@ from psycopg.conninfo import make_conninfo
 
 from joinfit.engine.cli import main
 from joinfit.engine.models import MODEL_TYPES
+from tests.product.workers import TOYS, start_worker
 
 _numbers = itertools.count()
 
 
 @pytest.fixture(autouse=True)
 def _toy_model_type(monkeypatch):
-    monkeypatch.setitem(MODEL_TYPES, "mean", "tests.product.toy:Mean")
+    for name, path in TOYS.items():
+        monkeypatch.setitem(MODEL_TYPES, name, path)
+
+
+@pytest.fixture
+def new_worker(dsn, tmp_path):
+    """Starts a worker, by default the superuser's, with more of the command line's arguments."""
+    started = []
+
+    def start(*arguments, dsn=dsn):
+        started.append(start_worker(dsn, tmp_path / "checkpoints", *arguments))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
 
 
 @pytest.fixture

@@ -16,21 +16,19 @@ CREATE OR REPLACE MODEL m OPTIONS (model_type = 'mean', note = 'x;y') AS
 SELECT y FROM t WHERE city LIKE '%rich;';
 """
 MODEL = "CREATE MODEL m OPTIONS (model_type = 'mean') AS"
+FORMS = [
+    JOB,
+    JOB.replace("\n", "\r\n"),
+    JOB.replace("\n", "\r"),
+    "\ufeff" + JOB,
+    JOB.lower(),
+    JOB.upper(),
+    JOB.rstrip(";\n"),
+    JOB + "\n;\n-- the end",
+]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        JOB,
-        JOB.replace("\n", "\r\n"),
-        JOB.replace("\n", "\r"),
-        "\ufeff" + JOB,
-        JOB.lower(),
-        JOB.upper(),
-        JOB.rstrip(";\n"),
-        JOB + "\n;\n-- the end",
-    ],
-)
+@pytest.mark.parametrize("content", FORMS)
 def test_a_job_file_runs_as_the_clean_one_does(cli, job_file, db, content):
     status, output, errors = cli("run", job_file(content))
     assert (status, output) == (0, "SELECT 1\nCREATE MODEL m: mean, version 1\n  rows 1\n")
