@@ -22,8 +22,9 @@ from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
 from joinfit.engine.scoring.sql.select import Select, select, trained_columns
 from joinfit.engine.statements import one_select
-from joinfit.errors import DataError, OptionError
-from joinfit.planner.features import Features
+from joinfit.errors import DataError, OptionError, QueryError
+from joinfit.planner.features import Features, not_finite
+from joinfit.planner.ordering import keeping_order
 from joinfit.planner.split import Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, describe
@@ -32,6 +33,7 @@ from joinfit.sql.quoting import literal
 # A many-to-many join past this is sampled for a linear model, whose R² and RMSE need no rows.
 _MOST_LISTED_FOR_LINEAR = 2_000_000
 _MODE = Option("mode", "text", choices=into.MODES)
+_TABLE = Option("table", "text")
 _ID_COLUMNS = Option("id_columns", "names", ())
 
 
@@ -137,14 +139,19 @@ class TableModel(Model):
         id_columns: Sequence[str] | None = None,
     ) -> int:
         """Score `query` into a table, all or nothing, and give the number of rows."""
-        mode, table = check_option(_MODE, mode or ""), check_option(Option("table", "text"), table)
+        mode, table = check_option(_MODE, mode or ""), check_option(_TABLE, table or "")
         extras = {
             "model_name": "NULL::text" if self.name is None else f"{literal(self.name)}::text",
             "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
         }
         statement = self._select(one_select(query), id_columns, False, extras)
-        with self._session.connection() as connection:
-            return into.write(connection, table, statement, mode)
+        try:
+            with self._session.connection() as connection:
+                return into.write(connection, table, statement, mode)
+        except QueryError as error:
+            # Plain SQL can only raise ours inside an error of its own.
+            faults = map(not_finite, self.predictor.features.numbers[1:])
+            raise next((fault for fault in faults if str(fault) in str(error)), error) from None
 
     @cached_property
     def _class_values(self) -> NDArray[Any]:
@@ -165,7 +172,8 @@ class TableModel(Model):
             source, columns = "new_rows", trained_columns(predictor.features)
         else:
             job = self._job(query)
-            source, columns = f"(\n{job.query}\n)", job.read(lambda s: describe(s, job.query))
+            source = f"(\n{keeping_order(job.query)}\n)"
+            columns = job.read(lambda snapshot: describe(snapshot, job.query))
             predictor.inputs.check(columns)
             names = [column.name for column in columns]
             ids = [name if name in names else name.lower() for name in ids]

@@ -10,6 +10,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation
 from joinfit.engine.scoring.predictor import Predictor, flat
 from joinfit.planner.features import not_finite, number_value
+from joinfit.planner.ordering import keeping_order
 from joinfit.planner.text import Text
 from joinfit.planner.values import as_level
 from joinfit.sql.describe import describe
@@ -31,7 +32,7 @@ def scores(job: Job, predictor: Predictor) -> Floats:
         packing = Packing([*wanted, ROW_NUMBER])
         items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
         names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
-        rows = f"SELECT {items} FROM (\n{job.query}\n) q {names}"
+        rows = f"SELECT {items} FROM (\n{keeping_order(job.query)}\n) q {names}"
 
         blocks = {}
         for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):

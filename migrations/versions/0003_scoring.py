@@ -9,4 +9,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
-    op.get_context().impl.static_output(Path(__file__).with_suffix(".sql").read_text())
+    for part in ("scorers", "features", "scoring"):
+        op.get_context().impl.static_output(
+            Path(__file__).with_name(f"0003_{part}.sql").read_text()
+        )

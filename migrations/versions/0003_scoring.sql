@@ -1,262 +1,12 @@
--- Scoring table models from any client. engine/scoring/sql/pages.py writes the two tables, and
--- explains them. Nothing that a model's owner stores is ever run as SQL.
-
--- Tables -----------------------------------------------------------------------------------------
-
-CREATE TABLE joinfit.model_scorer (
-    version_id bigint PRIMARY KEY REFERENCES joinfit.model_version ON DELETE CASCADE,
-    link text NOT NULL,
-    classes text[],
-    positive integer,
-    cut float8,
-    outputs integer NOT NULL,
-    numbers integer NOT NULL,
-    columns text[] NOT NULL,
-    kinds text[] NOT NULL,
-    lengths integer[] NOT NULL,
-    keys text[] NOT NULL,
-    starts integer[] NOT NULL,
-    reals float8[] NOT NULL,
-    key_pages integer NOT NULL,
-    fills float8[],
-    squared boolean,
-    term_categories integer[],
-    term_ends integer[],
-    targets integer[],
-    factors integer[],
-    centres float8[],
-    radix bigint,
-    page_states bigint,
-    roots bigint[],
-    cuts float8[],
-    cut_ends integer[]
-) WITH (toast_tuple_target = 8160);
-
-CREATE TABLE joinfit.model_page (
-    version_id bigint REFERENCES joinfit.model_version ON DELETE CASCADE,
-    page integer,
-    reals float8[] NOT NULL,
-    keys text[],
-    starts integer[],
-    bounds float8[],
-    targets bigint[],
-    PRIMARY KEY (version_id, page)
-) WITH (toast_tuple_target = 8160);
-
--- They are read for each row that is scored, so they are never compressed.
-ALTER TABLE joinfit.model_scorer
-    ALTER reals SET STORAGE EXTERNAL, ALTER targets SET STORAGE EXTERNAL,
-    ALTER factors SET STORAGE EXTERNAL, ALTER centres SET STORAGE EXTERNAL,
-    ALTER cuts SET STORAGE EXTERNAL;
-ALTER TABLE joinfit.model_page
-    ALTER reals SET STORAGE EXTERNAL, ALTER bounds SET STORAGE EXTERNAL,
-    ALTER targets SET STORAGE EXTERNAL;
-
-ALTER TABLE joinfit.model_scorer ENABLE ROW LEVEL SECURITY;
-CREATE POLICY visible ON joinfit.model_scorer FOR SELECT
-USING (EXISTS (SELECT FROM joinfit.model_version v WHERE v.id = version_id));
-CREATE POLICY owner_adds ON joinfit.model_scorer FOR INSERT
-WITH CHECK (version_id IN (SELECT id FROM joinfit.owned_version));
-
-ALTER TABLE joinfit.model_page ENABLE ROW LEVEL SECURITY;
-CREATE POLICY visible ON joinfit.model_page FOR SELECT
-USING (EXISTS (SELECT FROM joinfit.model_version v WHERE v.id = version_id));
-CREATE POLICY owner_adds ON joinfit.model_page FOR INSERT
-WITH CHECK (version_id IN (SELECT id FROM joinfit.owned_version));
-
-GRANT SELECT, INSERT ON joinfit.model_scorer, joinfit.model_page TO PUBLIC;
-
--- The models that are already stored are all linear_reg, whose weights are the intercept, the
--- numbers', and then the levels'.
-INSERT INTO joinfit.model_scorer (
-    version_id, link, outputs, numbers, columns, kinds, lengths, keys, starts, reals, key_pages,
-    fills, squared, term_categories, term_ends, targets, factors, centres)
-SELECT v.id, 'identity', 1, n, f.columns, f.kinds, f.lengths,
-       '1'::text || w.keys, 1 || ARRAY(SELECT generate_series(n + 2, cardinality(w.reals) + 1)),
-       w.reals, 0,
-       ARRAY(SELECT json_array_elements_text(v.parameters -> 'means')::float8), false,
-       ARRAY(SELECT ARRAY[generate_series(0, c)]), ARRAY(SELECT generate_series(n + 1, n + c + 1)),
-       array_fill(1, ARRAY[n + c + 1]),
-       ARRAY(SELECT generate_series(0, n)) || array_fill(0, ARRAY[c]),
-       array_fill(0::float8, ARRAY[n + c + 1])
-FROM joinfit.model_version v,
-LATERAL (SELECT (v.parameters #> '{features,numbers}')::jsonb - 0 AS numbers,
-                (v.parameters #> '{features,categories}')::jsonb AS categories) listed,
-LATERAL (SELECT jsonb_array_length(numbers) AS n, jsonb_array_length(categories) AS c) sizes,
-LATERAL (
-    SELECT coalesce(array_agg(feature ->> 'column' ORDER BY i), '{}') AS columns,
-           coalesce(array_agg(feature ->> 'kind' ORDER BY i), '{}') AS kinds,
-           coalesce(array_agg((feature ->> 'length')::int ORDER BY i), '{}') AS lengths
-    FROM jsonb_array_elements(numbers || categories) WITH ORDINALITY AS features (feature, i)) f,
-LATERAL (
-    SELECT array_agg(weight ORDER BY position) AS reals,
-           array_agg(array_position(f.columns, feature) - n + 1
-                     || coalesce(to_json(category)::text, 'null') ORDER BY position)
-               FILTER (WHERE position > n) AS keys
-    FROM joinfit.model_weight WHERE version_id = v.id) w
-WHERE v.model_type = 'linear_reg';
-
--- Reading a row, as planner/values.py reads a column ----------------------------------------------
-
--- The name of a type, or of a domain's base. Any enum is 'text', and any pgvector is 'real[]'.
-CREATE FUNCTION joinfit.base_type(type oid) RETURNS text
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    IF type < 10000 THEN
-        RETURN type::regtype::text;
-    END IF;
-    RETURN (
-        SELECT CASE WHEN typtype = 'd' THEN joinfit.base_type(typbasetype)
-                    WHEN typtype = 'e' THEN 'text'
-                    WHEN typtype = 'c' OR typname = 'hstore' THEN 'record'
-                    WHEN typname IN ('vector', 'halfvec') THEN 'real[]'
-                    ELSE type::regtype::text END
-        FROM pg_catalog.pg_type WHERE oid = type);
-END
-$$;
-
--- The base type of a column, if it is of the kind that the model was trained on. A number may
--- stand for `also`, and `also` for a number.
-CREATE FUNCTION joinfit.checked_type(name text, type oid, kind text, also text) RETURNS text
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-DECLARE
-    base text := joinfit.base_type(type);
-    given text := CASE
-        WHEN rtrim(base, '[]') IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint')
-            THEN CASE WHEN base LIKE '%[]' THEN 'array' ELSE 'number' END
-        WHEN base LIKE '%[]' THEN 'text'
-        WHEN base = 'money' THEN 'number'
-        WHEN base = 'boolean' THEN 'boolean'
-        WHEN base = 'date' OR base LIKE 'timestamp with%' THEN 'instant'
-        WHEN base = 'interval' OR base LIKE 'time with%' THEN 'duration'
-        ELSE 'text' END;
-BEGIN
-    IF given <> kind AND NOT ARRAY[given, kind] <@ ARRAY['number', also] THEN
-        RAISE datatype_mismatch USING MESSAGE = format(
-            'column "%s" is %s, but the model was trained on a column of the kind %L: cast it',
-            name, type::regtype, kind);
-    END IF;
-    RETURN base;
-END
-$$;
-
-CREATE FUNCTION joinfit.as_number(value text, type text) RETURNS float8
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    RETURN CASE type
-        WHEN 'real' THEN value::real::float8
-        WHEN 'timestamp with time zone' THEN date_part('epoch', value::timestamptz)
-        WHEN 'timestamp without time zone' THEN date_part('epoch', value::timestamp)
-        WHEN 'date' THEN date_part('epoch', value::date)
-        WHEN 'interval' THEN date_part('epoch', value::interval)
-        WHEN 'time without time zone' THEN date_part('epoch', value::time)
-        WHEN 'time with time zone' THEN date_part('epoch', value::timetz)
-        WHEN 'boolean' THEN value::boolean::integer
-        WHEN 'money' THEN value::money::numeric::float8
-        ELSE value::float8 END;
-END
-$$;
-
-CREATE FUNCTION joinfit.as_level(name text, value text, type text) RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-BEGIN
-    IF type LIKE '%[]' OR type IN ('json', 'jsonb', 'record') THEN
-        RAISE datatype_mismatch USING MESSAGE = format(
-            'column "%s" is %s, whose levels only to_sql and predict_into can read', name, type);
-    END IF;
-    RETURN CASE
-        WHEN type = 'character' THEN rtrim(value, ' ')
-        WHEN type = 'numeric' THEN trim_scale(value::numeric)::text
-        WHEN type IN ('real', 'double precision') AND value = '-0' THEN '0'
-        WHEN type = 'timestamp with time zone'
-            THEN to_json(value::timestamptz AT TIME ZONE 'UTC') #>> '{}' || 'Z'
-        WHEN type = 'interval' THEN trim_scale(extract(epoch FROM value::interval))::text
-        WHEN type = 'inet' THEN value::inet::text
-        ELSE value END;
-END
-$$;
-
--- A row's numbers, and each of its levels as JSON. Names and values come from its JSON form. That
--- does not tell a real from a float8, so the types come from its binary form.
-CREATE FUNCTION joinfit.features(
-    item anyelement, columns text[], kinds text[], lengths integer[], count integer,
-    OUT numbers float8[], OUT levels text[]
-) LANGUAGE plpgsql STABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$
-DECLARE
-    packed bytea := record_send(item);
-    names text[] COLLATE "C";
-    texts text[];
-    types integer[];
-    repeats boolean;
-    at integer := 4;
-    name text COLLATE "C";
-    type text;
-    own float8[];
-BEGIN
-    SELECT array_agg(key), array_agg(value), count(*) > count(DISTINCT key COLLATE "C")
-    INTO names, texts, repeats FROM json_each_text(row_to_json(item));
-    FOR i IN 1 .. coalesce(cardinality(names), 0) LOOP
-        types[i] := get_byte(packed, at) << 24 | (get_byte(packed, at + 1) << 16)
-            | (get_byte(packed, at + 2) << 8) | get_byte(packed, at + 3);
-        at := at + 8 + greatest(0, get_byte(packed, at + 4) << 24 | (get_byte(packed, at + 5) << 16)
-            | (get_byte(packed, at + 6) << 8) | get_byte(packed, at + 7));
-    END LOOP;
-
-    at := 0;
-    numbers := '{}';
-    levels := '{}';
-    FOR i IN 1 .. cardinality(columns) LOOP
-        name := columns[i];
-        CONTINUE WHEN lengths[i] > 0 AND name = columns[i - 1];  -- it came with the first element
-        at := CASE WHEN names[at + 1] = name THEN at + 1 ELSE array_position(names, name) END;
-        IF at IS NULL THEN
-            RAISE undefined_column USING MESSAGE = format(
-                'the row has no column "%s", which the model needs', name);
-        ELSIF repeats AND cardinality(array_positions(names, name)) > 1 THEN
-            RAISE ambiguous_column USING MESSAGE = format(
-                'the row has several columns called "%s": name them apart with AS', name);
-        ELSIF i > count THEN
-            levels[i - count] := coalesce(to_json(CASE
-                WHEN types[at] IN (25, 1043, 23) AND kinds[i] IN ('text', 'number') THEN texts[at]
-                ELSE joinfit.as_level(
-                    name, texts[at], joinfit.checked_type(name, types[at], kinds[i], 'text'))
-                END)::text, 'null');
-        ELSIF types[at] IN (701, 23, 1700, 20, 21) AND kinds[i] = 'number' THEN
-            numbers[i] := texts[at]::float8;
-        ELSIF types[at] = 700 AND kinds[i] = 'number' THEN
-            numbers[i] := texts[at]::real;
-        ELSIF lengths[i] = 0 THEN
-            numbers[i] := joinfit.as_number(
-                texts[at], joinfit.checked_type(name, types[at], kinds[i], 'boolean'));
-        ELSE
-            type := joinfit.checked_type(name, types[at], kinds[i], 'boolean');
-            own := CASE WHEN type = 'real[]' THEN translate(texts[at], '[]', '{}')::real[]::float8[]
-                        ELSE translate(texts[at], '[]', '{}')::float8[] END;
-            IF array_ndims(own) > 1 OR cardinality(own) <> lengths[i] THEN
-                RAISE data_exception USING MESSAGE = format(
-                    'column "%s" holds an array that is not a list of %s', name, lengths[i]);
-            END IF;
-            numbers := numbers || coalesce(own, array_fill(NULL::float8, ARRAY[lengths[i]]));
-        END IF;
-    END LOOP;
-
-    IF 'Infinity' <= ANY (numbers) OR '-Infinity' = ANY (numbers) THEN
-        RAISE data_exception USING MESSAGE = format(
-            'column "%s" holds NaN or infinity: filter those rows out, or make the values NULL',
-            columns[least(array_position(numbers, 'NaN'), array_position(numbers, 'Infinity'),
-                          array_position(numbers, '-Infinity'))]);
-    END IF;
-END
-$$;
-
--- Scoring ----------------------------------------------------------------------------------------
+-- Scoring table models from any client.
 
 -- The numbers that a model keeps under a key, or NULL.
 CREATE FUNCTION joinfit.paged(version bigint, pages integer, key text) RETURNS float8[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     hash bytea := sha256(convert_to(key, 'UTF8'));
-    wanted integer := -1 - (get_byte(hash, 0) << 16 | (get_byte(hash, 1) << 8) | get_byte(hash, 2)) % pages;
+    wanted integer :=
+        -1 - (get_byte(hash, 0) << 16 | (get_byte(hash, 1) << 8) | get_byte(hash, 2)) % pages;
 BEGIN
     RETURN (
         SELECT p.reals[p.starts[at] : p.starts[at + 1] - 1]
@@ -285,6 +35,7 @@ DECLARE
     at integer;
     weights float8[];
     product float8;
+    total float8 := 0;
 BEGIN
     FOR i IN 1 .. m.numbers LOOP
         x[i] := coalesce(numbers[i], fills[i]);
@@ -302,13 +53,20 @@ BEGIN
         at := array_position(keys, key);
         weights := CASE WHEN at IS NOT NULL THEN reals[m.starts[at] : m.starts[at + 1] - 1]
                         WHEN m.key_pages > 0 THEN joinfit.paged(m.version_id, m.key_pages, key) END;
+        -- A statement costs more than its arithmetic, so the usual case has a loop of just one.
+        IF m.outputs = 1 AND degree <= 2 THEN
+            FOR e IN done + 1 .. done + coalesce(cardinality(weights), 0) LOOP
+                total := total + weights[e - done] * (x[factors[e]] - centres[e]) * CASE degree
+                    WHEN 2 THEN x[factors[e + entries]] - centres[e + entries] ELSE 1 END;
+            END LOOP;
+            sums[1] := total;
+            weights := NULL;
+        END IF;
         FOR e IN done + 1 .. done + coalesce(cardinality(weights), 0) LOOP
             product := weights[e - done] * (x[factors[e]] - centres[e]);
-            IF degree > 1 THEN
-                FOR f IN e + entries .. entries * degree BY entries LOOP
-                    product := product * (x[factors[f]] - centres[f]);
-                END LOOP;
-            END IF;
+            FOR f IN e + entries .. entries * degree BY entries LOOP
+                product := product * (x[factors[f]] - centres[f]);
+            END LOOP;
             sums[targets[e]] := sums[targets[e]] + product;
         END LOOP;
         done := m.term_ends[t];
@@ -362,17 +120,20 @@ BEGIN
             state := targets[width_bucket((state + bins[state % radix])::float8, bounds)];
         END LOOP;
         FOR k IN 1 .. array_length(leaves, 2) LOOP
-            sums[firsts[tree] + k] := sums[firsts[tree] + k] + leaves[state % page_states / radix + 1][k];
+            sums[firsts[tree] + k] := sums[firsts[tree] + k]
+                + leaves[state % page_states / radix + 1][k];
         END LOOP;
     END LOOP;
     RETURN sums;
 END
 $$;
 
-CREATE TYPE joinfit.scored AS (scores float8[], link text, classes text[], positive integer, cut float8);
+CREATE TYPE joinfit.scored AS (
+    scores float8[], link text, classes text[], positive integer, cut float8
+);
 
 CREATE FUNCTION joinfit.score(model text, item anyelement) RETURNS joinfit.scored
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
 DECLARE
     version bigint := joinfit.version_id(model);
     m joinfit.model_scorer;
@@ -427,7 +188,7 @@ BEGIN
 END
 $$;
 
--- What users call --------------------------------------------------------------------------------
+-- What users call ---------------------------------------------------------------------------------
 
 CREATE FUNCTION joinfit.weights(model text)
 RETURNS TABLE (feature text, category text, weight float8, output text)
@@ -455,7 +216,7 @@ LANGUAGE sql STABLE PARALLEL SAFE AS 'SELECT (joinfit.score(model, item)).scores
 
 -- A regression's prediction. Of two classes: the positive one's probability, or else its margin.
 CREATE FUNCTION joinfit.predict(model text, item anyelement) RETURNS float8
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
 DECLARE
     s joinfit.scored := joinfit.score(model, item);
 BEGIN
@@ -473,21 +234,22 @@ END
 $$;
 
 CREATE FUNCTION joinfit.predict_class(model text, item anyelement) RETURNS text
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
 DECLARE
     s joinfit.scored := joinfit.score(model, item);
 BEGIN
     IF s.classes IS NULL THEN
         RAISE wrong_object_type USING MESSAGE = format('model %L is not a classifier', model);
     ELSIF cardinality(s.classes) = 2 THEN
-        RETURN s.classes[CASE WHEN joinfit.evidence(s) > s.cut THEN s.positive ELSE 3 - s.positive END];
+        RETURN CASE WHEN joinfit.evidence(s) > s.cut THEN s.classes[s.positive]
+                    ELSE s.classes[3 - s.positive] END;
     END IF;
     RETURN s.classes[array_position(s.scores, (SELECT max(score) FROM unnest(s.scores) score))];
 END
 $$;
 
 CREATE FUNCTION joinfit.predict_proba(model text, item anyelement) RETURNS jsonb
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SET extra_float_digits = 1 AS $$
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 SET extra_float_digits = 1 AS $$
 DECLARE
     s joinfit.scored := joinfit.score(model, item);
 BEGIN

@@ -24,7 +24,7 @@ def cases():
             continue
         options |= {"label": "y", "id_columns": ["id"]}
         labels = ["number"] * (model_type not in ONLY_CLASSES)
-        labels += ["two", "three"] * ("threshold" in declared)
+        labels += ["two", "three"] * ("positive_class" in declared)
         if model_type == "factorization_machine":
             labels = labels[:2]
         yield from ((model_type, label, options) for label in labels)

@@ -36,11 +36,13 @@ def automaton(forest: Forest, slots: int, levels: list[int]) -> Automaton:
     feature = np.where(forest.feature < 0, slots + ~forest.feature, forest.feature)
 
     # x ≤ t just when x does not reach the next float, which is how width_bucket asks.
+    with np.errstate(over="ignore"):
+        after = np.nextafter(forest.threshold, np.inf)
     numeric = old[forest.feature[old] > 0]
     cuts, right_from = [], np.zeros(len(feature), np.int64)
     for slot in range(slots):
         own = numeric[forest.feature[numeric] == slot]
-        found, places = np.unique(np.nextafter(forest.threshold[own], np.inf), return_inverse=True)
+        found, places = np.unique(after[own], return_inverse=True)
         cuts.append(found)
         right_from[own] = places + 2
     radix = max(slots + len(levels), *levels, *map(len, cuts)) + 3

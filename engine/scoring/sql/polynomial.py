@@ -11,8 +11,8 @@ _SAFE_TO_FOLD = 1e3  # a centre's product may be this many times the intercept t
 
 
 def size(polynomial: Polynomial) -> int:
-    """The number of products in the written form."""
-    return sum(len(terms.monomials) * terms.width for terms in polynomial.terms)
+    """Of the written form. A product takes as long to compile as four of a tree's tests."""
+    return 4 * sum(len(terms.monomials) * terms.width for terms in polynomial.terms)
 
 
 def scores(polynomial: Polynomial, inputs: Inputs, layers: Layers, written: bool) -> list[str]:

@@ -10,12 +10,13 @@ from joinfit.engine.scoring.sql.expressions import constant, total
 from joinfit.engine.scoring.sql.layers import Inputs, Layers
 from joinfit.errors import OptionError
 from joinfit.planner.features import Features
+from joinfit.planner.values import NUMBERS
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 
-# A model is written out in full up to so many products or tests. PostgreSQL's JIT compiler takes
-# far longer over a long expression than the rows do, and one SELECT cannot turn it off.
-_WRITTEN_WITH_JIT, _WRITTEN_WITHOUT_JIT = 300, 50_000
+# A model up to this size is written out in full, which runs ten times as fast as a loop. But JIT,
+# which one SELECT cannot turn off, takes about 2 ms over each unit, and the planner some memory.
+_WRITTEN_WITH_JIT, _WRITTEN_WITHOUT_JIT = 8000, 100_000
 _LONGEST_NAME = 63  # bytes
 _USUAL_TYPES = {
     "number": "numeric",
@@ -74,6 +75,8 @@ def trained_columns(features: Features) -> list[Column]:
     columns = []
     for feature in (*features.numbers[1:], *features.categories):
         name = feature.type_name or _USUAL_TYPES[feature.kind]
+        if feature in features.numbers and name in NUMBERS:
+            name = "numeric"  # which is read in a way that suits any of them
         columns.append(Column(feature.column, 0, name, name, "A" if name[0] == "_" else "U", 0, 0))
     return columns
 

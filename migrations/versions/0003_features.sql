@@ -1,0 +1,153 @@
+-- Reading a row's features, as planner/values.py reads a query's.
+
+-- The name of a type, or of a domain's base. Any enum is 'text', and any pgvector is 'real[]'.
+CREATE FUNCTION joinfit.base_type(type oid) RETURNS text
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    IF type < 10000 THEN
+        RETURN type::regtype::text;
+    END IF;
+    RETURN (
+        SELECT CASE WHEN typtype = 'd' THEN joinfit.base_type(typbasetype)
+                    WHEN typtype = 'e' THEN 'text'
+                    WHEN typtype = 'c' OR typname = 'hstore' THEN 'record'
+                    WHEN typname IN ('vector', 'halfvec') THEN 'real[]'
+                    ELSE type::regtype::text END
+        FROM pg_catalog.pg_type WHERE oid = type);
+END
+$$;
+
+-- The base type of a column, if it is of the kind that the model was trained on. A number may
+-- stand for `also`, and `also` for a number.
+CREATE FUNCTION joinfit.checked_type(name text, type oid, kind text, also text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    base text := joinfit.base_type(type);
+    given text := CASE
+        WHEN rtrim(base, '[]')
+                IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint')
+            THEN CASE WHEN base LIKE '%[]' THEN 'array' ELSE 'number' END
+        WHEN base LIKE '%[]' THEN 'text'
+        WHEN base = 'money' THEN 'number'
+        WHEN base = 'boolean' THEN 'boolean'
+        WHEN base = 'date' OR base LIKE 'timestamp with%' THEN 'instant'
+        WHEN base = 'interval' OR base LIKE 'time with%' THEN 'duration'
+        ELSE 'text' END;
+BEGIN
+    IF given <> kind AND NOT ARRAY[given, kind] <@ ARRAY['number', also] THEN
+        RAISE datatype_mismatch USING MESSAGE = format(
+            'column "%s" is %s, but the model was trained on a column of the kind %L: cast it',
+            name, type::regtype, kind);
+    END IF;
+    RETURN base;
+END
+$$;
+
+CREATE FUNCTION joinfit.as_number(value text, type text) RETURNS float8
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN CASE type
+        WHEN 'real' THEN value::real::float8
+        WHEN 'timestamp with time zone' THEN date_part('epoch', value::timestamptz)
+        WHEN 'timestamp without time zone' THEN date_part('epoch', value::timestamp)
+        WHEN 'date' THEN date_part('epoch', value::date)
+        WHEN 'interval' THEN date_part('epoch', value::interval)
+        WHEN 'time without time zone' THEN date_part('epoch', value::time)
+        WHEN 'time with time zone' THEN date_part('epoch', value::timetz)
+        WHEN 'boolean' THEN value::boolean::integer
+        WHEN 'money' THEN value::money::numeric::float8
+        ELSE value::float8 END;
+END
+$$;
+
+CREATE FUNCTION joinfit.as_level(name text, value text, type text) RETURNS text
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF type LIKE '%[]' OR type IN ('json', 'jsonb', 'record') THEN
+        RAISE datatype_mismatch USING MESSAGE = format(
+            'column "%s" is %s, whose levels only to_sql and predict_into can read', name, type);
+    END IF;
+    RETURN CASE
+        WHEN type = 'character' THEN rtrim(value, ' ')
+        WHEN type = 'numeric' THEN trim_scale(value::numeric)::text
+        WHEN type IN ('real', 'double precision') AND value = '-0' THEN '0'
+        WHEN type = 'timestamp with time zone'
+            THEN to_json(value::timestamptz AT TIME ZONE 'UTC') #>> '{}' || 'Z'
+        WHEN type = 'interval' THEN trim_scale(extract(epoch FROM value::interval))::text
+        WHEN type = 'inet' THEN value::inet::text
+        ELSE value END;
+END
+$$;
+
+-- A row's numbers, and each of its levels as JSON. Names and values come from its JSON form. That
+-- does not tell a real from a float8, so the types come from its binary form.
+CREATE FUNCTION joinfit.features(
+    item anyelement, columns text[], kinds text[], lengths integer[], count integer,
+    OUT numbers float8[], OUT levels text[]
+) LANGUAGE plpgsql STABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$
+DECLARE
+    packed bytea := record_send(item);
+    at integer := 4;
+    names text[] COLLATE "C";
+    texts text[];
+    type integer;
+    i integer := 0;
+    bound integer := 0;  -- features that have had a value
+    own float8[];
+BEGIN
+    SELECT array_agg(key), array_agg(value) INTO names, texts
+    FROM json_each_text(row_to_json(item));
+    numbers := array_fill('NaN'::float8, ARRAY[count]);
+    levels := array_fill(NULL::text, ARRAY[cardinality(columns) - count]);
+    FOR c IN 1 .. coalesce(cardinality(names), 0) LOOP
+        -- Each column is its type, its length (-1 for NULL), and its bytes.
+        type := get_byte(packed, at) << 24 | (get_byte(packed, at + 1) << 16)
+            | (get_byte(packed, at + 2) << 8) | get_byte(packed, at + 3);
+        at := at + CASE WHEN texts[c] IS NOT NULL AND type = 701 THEN 16 ELSE
+            8 + greatest(0, get_byte(packed, at + 4) << 24 | (get_byte(packed, at + 5) << 16)
+                            | (get_byte(packed, at + 6) << 8) | get_byte(packed, at + 7)) END;
+        i := CASE WHEN columns[i + 1] = names[c] AND lengths[i + 1] = 0 THEN i + 1
+                  ELSE array_position(columns, names[c]) END;
+        -- The first two branches are shortcuts for the built-in numbers, and for text.
+        IF type IN (701, 23, 700, 1700, 20, 21) AND i <= count AND kinds[i] = 'number' THEN
+            numbers[i] := CASE type WHEN 700 THEN texts[c]::real ELSE texts[c]::float8 END;
+        ELSIF type IN (25, 1043, 23) AND i > count AND kinds[i] IN ('text', 'number') THEN
+            levels[i - count] := coalesce(to_json(texts[c])::text, 'null');
+        ELSIF i IS NULL THEN
+            CONTINUE;
+        ELSIF i > count THEN
+            levels[i - count] := coalesce(to_json(joinfit.as_level(
+                names[c], texts[c], joinfit.checked_type(names[c], type, kinds[i], 'text')
+            ))::text, 'null');
+        ELSIF lengths[i] = 0 THEN
+            numbers[i] := joinfit.as_number(
+                texts[c], joinfit.checked_type(names[c], type, kinds[i], 'boolean'));
+        ELSE
+            own := CASE joinfit.checked_type(names[c], type, kinds[i], 'boolean')
+                WHEN 'real[]' THEN translate(texts[c], '[]', '{}')::real[]::float8[]
+                ELSE translate(texts[c], '[]', '{}')::float8[] END;
+            IF array_ndims(own) > 1 OR cardinality(own) <> lengths[i] THEN
+                RAISE data_exception USING MESSAGE = format(
+                    'column "%s" holds an array that is not a list of %s', names[c], lengths[i]);
+            END IF;
+            numbers[i : i + lengths[i] - 1] :=
+                coalesce(own, array_fill(NULL::float8, ARRAY[lengths[i]]));
+            bound := bound + lengths[i] - 1;
+        END IF;
+        bound := bound + 1;
+    END LOOP;
+
+    IF bound <> cardinality(columns) OR array_position(levels, NULL) IS NOT NULL
+            OR 'Infinity' <= ANY (numbers) OR '-Infinity' = ANY (numbers) THEN
+        RAISE data_exception USING MESSAGE = (
+            SELECT format(CASE
+                WHEN times = 0 THEN 'the row has no column "%s", which the model needs'
+                WHEN times > 1 THEN 'the row has several columns called "%s": name them apart'
+                ELSE 'column "%s" holds NaN or infinity: filter the row out, or make it NULL'
+                END, name)
+            FROM unnest(columns, numbers) AS features (name, number),
+                 coalesce(cardinality(array_positions(names, name)), 0) times
+            WHERE times <> 1 OR abs(number) >= 'Infinity' LIMIT 1);
+    END IF;
+END
+$$;
