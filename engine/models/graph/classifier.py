@@ -21,6 +21,7 @@ from joinfit.graph.labels import Head, fit_head, is_exclusive, label_metrics
 from joinfit.graph.memory import check_memory
 
 _MIN_TO_HOLD_OUT = 500  # labelled vertices, below which none is held out by default
+_MANY_LABELLED = 100_000  # from here on, BLAS threads repay their waiting
 _CHUNK_CELLS = 2**24
 
 
@@ -62,7 +63,7 @@ class NodeClassifier(VectorModel):
             return run.fit_cold(task) if cold else run.fitter.fit(task, held_out=held_out)
 
         def head_on(vectors: Floats, shown: Ints) -> Head:
-            with job.stage("fit head"), one_blas_thread():
+            with job.stage("fit head"), one_blas_thread(len(shown) < _MANY_LABELLED):
                 truth = labels[shown].toarray()
                 exclusive, l2_reg = is_exclusive(labels), job.options["l2_reg"]
                 return run.attend(lambda: fit_head(vectors[shown], truth, exclusive, l2_reg))
