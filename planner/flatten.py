@@ -162,7 +162,9 @@ class _Flattener:
         if (known := self._stored_type(left)) and known == self._stored_type(right):
             return chosen
         items = Text.join(",", [chosen, right, either]).sql
-        own, other, common = self._catalog.describe(f"SELECT {items} FROM {self._everything()}")
+        own, other, common = self._catalog.describe(
+            f"SELECT {items} FROM {self._everything()}", check=False
+        )
         if own.type_oid == common.type_oid:
             return chosen
         if kind == "INNER" and other.type_oid == common.type_oid:
@@ -192,7 +194,7 @@ class _Flattener:
         given = item.columns + table.columns[len(item.columns) :]
         if not all(names[len(given) :]):
             expanded = self._definitions.expand(body, context, counted=False)
-            names = [column.name for column in self._catalog.describe(expanded.sql)]
+            names = [column.name for column in self._catalog.describe(expanded.sql, check=False)]
         names[: len(given)] = given
         columns = [(name, text) for name, (_, text) in zip(names, outputs, strict=True)]
         return Scope({alias: columns}, columns)
@@ -237,7 +239,7 @@ class _Flattener:
         if table is None:
             everything = f"{self._everything()}, " if text.aliases else ""
             found = self._catalog.describe(
-                f"SELECT {identifier(alias)}.* FROM {everything}{text.sql}"
+                f"SELECT {identifier(alias)}.* FROM {everything}{text.sql}", check=False
             )
             columns = tuple(column.name for column in found)
         else:

@@ -35,7 +35,7 @@ def _locate(source: Source, table: Table, query: Query, catalog: Catalog) -> str
         return obstacle
     if (rows := catalog.count_rows(members)) is None:
         return "a foreign table stands for a view, or hides its ctid"
-    columns = catalog.describe(f"SELECT * FROM {source.text.sql}")
+    columns = catalog.describe(f"SELECT * FROM {source.text.sql}", check=False)
     source.partitions = Partitions(members, rows, {column.name: column for column in columns})
     source.text = Text(piece._replace(stability=Stability.SESSION) for piece in source.text.pieces)
     return None

@@ -76,7 +76,7 @@ def compute_views(
             passes.append(_on_shards(sql, projection, parameters))
             continue
         parts = projection.parts(_ranges(projection, connections))
-        settings = _settings([sql]) | {"enable_sort": "off"}
+        settings = _settings([sql], projection) | {"enable_sort": "off"}
         if len(parts) > 1:
             settings["max_parallel_workers_per_gather"] = "0"
         if projection.profile.rows / len(parts) >= _COMPILED_ROWS:
@@ -150,13 +150,12 @@ def _shift(projection: Projection, slot: int, shift: float) -> str:
 
 
 def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]) -> Pass:
-    settings = _settings([sql])
+    settings = _settings([sql], projection)
     if (shipping := projection.profile.shipping) is not None:
         select, shown = on_partitions(sql.grouping, projection, shipping)
         settings["cpu_operator_cost"] = "0"  # so that what counts is the rows that are fetched
     else:
         select = shown = on_workers(sql.grouping, projection)
-        settings["plan_cache_mode"] = "force_custom_plan"  # Citus has no other kind
     packed = _numbered(0, sql.packing.select(select, sql.packing.block_rows))
     return Pass([packed], shown, [sql.packing], [sql], parameters, settings)
 
@@ -178,17 +177,19 @@ def _one_statement(
     results = [_packed(sql, "TABLE once") for sql in sqls] + [packing.select("TABLE shifts")]
     head = (
         f"WITH once AS MATERIALIZED ({projection.parts(1)[0]}),\nshifts AS MATERIALIZED"
-        f" (SELECT {', '.join(f'{sql} AS {name}' for name, sql in chosen.items())})\n"
+        f" (SELECT {', '.join(f'{sql} AS {name}' for name, sql in chosen.items()) or 1})\n"
     )
     statement = head + "\nUNION ALL\n".join(_numbered(*each) for each in enumerate(results))
     shown = head + "\n-- and, in the same statement:\n".join(s.select("TABLE once") for s in sqls)
     packings = [*(sql.packing for sql in sqls), packing]
-    return Pass([statement], shown, packings, sqls, parameters, _settings(sqls))
+    return Pass([statement], shown, packings, sqls, parameters, _settings(sqls, projection))
 
 
-def _settings(sqls: Sequence[ViewSql]) -> dict[str, str]:
+def _settings(sqls: Sequence[ViewSql], projection: Projection) -> dict[str, str]:
     settings = {"work_mem": f"{WORK_MEM >> 20}MB", "hash_mem_multiplier": "2"}
-    if any(sql.view.keyed != set(sql.view.ports) for sql in sqls):
+    if projection.profile.citus:
+        settings["plan_cache_mode"] = "force_custom_plan"  # it can make no other kind
+    elif any(sql.view.keyed != set(sql.view.ports) for sql in sqls):
         settings["plan_cache_mode"] = "force_generic_plan"  # else each use of an array is a copy
     if any(sql.joins for sql in sqls):
         # PostgreSQL has no statistics on a message, and a wrong guess here is very costly.

@@ -28,6 +28,7 @@ class Profile:
     with_nulls: set[int] = field(default_factory=set)  # slots
     centres: dict[int, float] = field(default_factory=dict)  # by slot
     shipping: Shipping | None = None
+    citus: bool = False  # plans its statements
     pruned: list[str] = field(default_factory=list)  # partitions
 
     def distinct_of(self, *texts: Text) -> float:
@@ -37,7 +38,7 @@ class Profile:
 def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
     profiles, sampled = {}, []
     for node in root.walk():
-        profile = profiles[node] = Profile(node.rows)
+        profile = profiles[node] = Profile(node.rows, citus=catalog.citus)
         profile.unique = node is not root and (node.is_summary or node.unique_on(node.key))
         profile.pruned = _pruned(node, catalog)
         profile.shipping = plan_shipping(node, catalog)

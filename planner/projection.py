@@ -81,6 +81,12 @@ class Projection:
         ranges.append(f"{ctid} >= '({bounds[-1]},0)'")
         return [self._select([Text.of(each)], first=i == 0) for i, each in enumerate(ranges)]
 
+    def bytewise(self, text: Text) -> Text:
+        """Citus loses a cast from varchar that stands right under COLLATE, and then fails."""
+        if self.profile.citus or self.node.once:
+            text = Text.of(text.wrapped(), "|| ''")
+        return Text.of(text.wrapped(), 'COLLATE "C"')
+
     def _add(self, prefix: str, value: Value) -> str:
         if value.text not in self._names:
             name = self._names[value.text] = f"{prefix}{len(self.fields)}"
@@ -105,7 +111,7 @@ class Projection:
     def _items(self, mark: int) -> Text:
         node = self.node
         items = [
-            Text.of(text.wrapped(), f'COLLATE "C" AS {name}')
+            Text.of(self.bytewise(text), f"AS {name}")
             if self.fields[name].carrier == "text"
             else Text.of(text, f"AS {name}")
             for name, text in self.texts.items()

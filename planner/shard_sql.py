@@ -23,7 +23,7 @@ def on_workers(grouping: Grouping, projection: Projection) -> str:
     values = {name: names.meaning(sql).here for name, sql in grouping.values.items()}
     groups = {field.name: names.meaning(sql).here for field, sql in grouping.groups.items()}
     conditions = [names.meaning(sql).here for sql in grouping.conditions]
-    rows = projection.node.select(_items(groups | values), *conditions).sql
+    rows = projection.node.select(_items(groups | values, projection), *conditions).sql
     return _totals(grouping, grouping.sums, rows)
 
 
@@ -48,7 +48,7 @@ def on_partitions(
     partial = {n: tuple(f for f in factors if f in sent) for n, factors in grouping.sums.items()}
     parts = {factors: f"sum {i}" for i, factors in enumerate(dict.fromkeys(partial.values()))}
     places = [f"g{i}" for i in range(len(keys))]
-    items = _items(dict(zip(places, keys.values(), strict=True)) | sent)
+    items = _items(dict(zip(places, keys.values(), strict=True)) | sent, projection)
     results = ", ".join([*places, *map(sum_of, parts)])
     # HAVING also makes the sent plan look the cheaper, even where no two rows seem to be alike.
     tail = f"GROUP BY {', '.join(places)} " * bool(places) + "HAVING count(*) > 0"
@@ -73,7 +73,7 @@ def on_partitions(
         # Without OFFSET 0, a condition on the groups would be moved beneath them.
         text = Text([Piece(f"({union} OFFSET 0) AS {alias} ({columns})", "", "word")])
         sources = [replace(s, text=text) if s is shipping.source else s for s in node.sources]
-        rows = Node(sources, local, lookups=node.lookups).select(_items(read))
+        rows = Node(sources, local, lookups=node.lookups).select(_items(read, projection))
         return _totals(grouping, sums, rows.sql)
 
     others = ", ".join(member.sql for member in shipping.partitions.members[1:])
@@ -125,13 +125,14 @@ def _substituted(text: Text, meanings: Mapping[str, Text]) -> Text:
     return Text(pieces)
 
 
-def _items(texts: Mapping[str, Text]) -> Text:
-    return Text.join(",", (Text.of(text, f"AS {name}") for name, text in texts.items()))
+def _items(texts: Mapping[str, Text], projection: Projection) -> Text:
+    strings = {name for name, field in projection.fields.items() if field.carrier == "text"}
+    items = ((projection.bytewise(t) if name in strings else t, name) for name, t in texts.items())
+    return Text.join(",", (Text.of(text, f"AS {name}") for text, name in items))
 
 
 def _totals(grouping: Grouping, sums: Mapping[str, Sequence[str]], rows: str) -> str:
-    groups = [f.name + ' COLLATE "C"' * (f.carrier == "text") for f in grouping.groups]
-    items = [f"{sql} AS {field.name}" for sql, field in zip(groups, grouping.groups, strict=True)]
-    items += [f"{sum_of(factors)} AS {name}" for name, factors in sums.items()]
+    groups = [field.name for field in grouping.groups]
+    items = [*groups, *(f"{sum_of(factors)} AS {name}" for name, factors in sums.items())]
     tail = f"GROUP BY {', '.join(groups)}" if groups else "HAVING count(*) > 0"
     return f"SELECT {', '.join(items)}\nFROM ({rows}) r\n{tail}"

@@ -48,7 +48,9 @@ class Types:
             return
         self._columns |= {t: c for t in fresh if (c := stored_column(t, self._relations))}
         if asked := [text for text in fresh if text not in self._columns]:
-            found = self._catalog.describe(f"SELECT {Text.join(',', asked).sql} FROM {self._from}")
+            found = self._catalog.describe(
+                f"SELECT {Text.join(',', asked).sql} FROM {self._from}", check=False
+            )
             self._columns |= zip(asked, found, strict=True)
         strings = [text for text in fresh if self._columns[text].type_name in _TEXTS]
         bytewise = self._catalog.compare_bytewise([text.sql for text in strings], self._from)
@@ -105,7 +107,7 @@ def result_columns(query: Query, catalog: Catalog) -> list[Column]:
     known = [c for text in query.outputs if (c := stored_column(text, query.relations))]
     if len(known) == len(query.outputs):
         return known
-    return catalog.describe(query.select(query.outputs).sql)
+    return catalog.describe(query.select(query.outputs).sql, check=False)
 
 
 def is_number(column: Column) -> bool:

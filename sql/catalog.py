@@ -50,7 +50,7 @@ class Function:
 
 
 class Catalog:
-    """All that the planner can ask. Each call is at most two round trips."""
+    """All that the planner can ask. Each call is a round trip or two."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -69,8 +69,13 @@ class Catalog:
         self._loose_collations = found["loose_collations"]
         self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
 
-    def describe(self, query: str) -> list[Column]:
-        return describe(self._snapshot, query)
+    @property
+    def citus(self) -> bool:
+        """Whether Citus manages any of `tables`, and so plans the statements that read them."""
+        return any(table.shards for table in self.tables.values())
+
+    def describe(self, query: str, check: bool = True) -> list[Column]:
+        return describe(self._snapshot, query, check)
 
     def compare_bytewise(self, texts: Sequence[str], from_clause: str) -> list[bool]:
         """For each text expression, whether its collation takes only the same bytes as equal."""
@@ -82,7 +87,7 @@ class Catalog:
             for i in range(len(texts))
         )
         values = ", ".join(f"({text})::text AS t{i}" for i, text in enumerate(texts))
-        empty = no_rows(f"SELECT {values} FROM {from_clause}")
+        empty = no_rows(f"SELECT {values} FROM {from_clause} LIMIT 0")
         [row] = self._snapshot.rows(
             f"SELECT {tests} FROM (SELECT) one LEFT JOIN ({empty} OFFSET 0) q ON true"
         )

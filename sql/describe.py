@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from joinfit.sql.pipeline import Command
 from joinfit.sql.snapshot import Snapshot
 
 _TYPES = "SELECT oid, typname::text, format_type(oid, -1), typcategory::text FROM pg_type WHERE "
@@ -31,27 +32,25 @@ def no_rows(query: str) -> str:
     return f"SELECT * FROM (SELECT * FROM (\n{query}\n) q OFFSET 0) q WHERE false"
 
 
-def describe(snapshot: Snapshot, query: str) -> list[Column]:
-    """The columns of `query`. An invalid query raises the server's own error."""
-    first_use = [] if _built_in else [f"{_TYPES} oid < {_FIXED_OIDS}"]
-    cursor = snapshot.execute([no_rows(query), *first_use])
-    result = cursor.pgresult
-    assert result is not None
-    if cursor.nextset():
-        _built_in.update({row[0]: row[1:] for row in cursor})
-    oids = [result.ftype(i) for i in range(result.nfields)]
+def describe(snapshot: Snapshot, query: str, check: bool = True) -> list[Column]:
+    """The columns of `query`. An invalid one raises the server's own error.
+
+    With `check`, so does one that this role may not run. Running even `no_rows` would have Citus
+    gather all the rows first.
+    """
+    commands: list[Command] = [(no_rows(query), None)]
+    commands += [(f"EXPLAIN (COSTS false) {no_rows(query)}", ())] * check
+    commands += [(f"{_TYPES} oid < {_FIXED_OIDS}", ())] * (first_use := not _built_in)
+    columns, *rest = snapshot.ask(commands)
+    if first_use:
+        _built_in.update({row[0]: row[1:] for row in rest[-1]})
     others = _others.setdefault(snapshot, {})
-    if unknown := ", ".join(str(oid) for oid in {*oids} - _built_in.keys() - others.keys()):
-        others.update({row[0]: row[1:] for row in snapshot.rows(f"{_TYPES} oid IN ({unknown})")})
+    if unknown := {column[1] for column in columns} - _built_in.keys() - others.keys():
+        found = snapshot.rows(f"{_TYPES} oid IN ({', '.join(map(str, unknown))})")
+        others.update({row[0]: row[1:] for row in found})
     return [
-        Column(
-            (result.fname(i) or b"").decode(),
-            oid,
-            *(_built_in.get(oid) or others[oid]),
-            result.ftable(i),
-            result.ftablecol(i),
-        )
-        for i, oid in enumerate(oids)
+        Column(name, oid, *(_built_in.get(oid) or others[oid]), table, attnum)
+        for name, oid, table, attnum in columns
     ]
 
 

@@ -18,7 +18,9 @@ from psycopg.pq.abc import PGconn, PGresult
 from joinfit.sql.connection import Connection
 
 Row = tuple[Any, ...]
-Command = tuple[str, Sequence[bytes]]  # SQL, and its parameters in binary
+# SQL, and its parameters in binary. With None it is only parsed, and gives a row for each of its
+# columns: the name, the type, and the table and column that it comes from.
+Command = tuple[str, Sequence[bytes] | None]
 
 # Without blocking, libpq moves what is left of a large parameter after each part that it sends.
 LARGE = 4 << 20  # bytes
@@ -38,15 +40,19 @@ def pipelined(
         connection.close()
         raise
     try:
-        for number in range(len(commands)):
-            pgconn.set_single_row_mode()
-            while (result := _next_result(pgconn)) is not None:
-                if result.status == ExecStatus.FATAL_ERROR:
-                    failed = True
-                    raise error_from_result(result)
-                if result.status == ExecStatus.SINGLE_TUPLE:
-                    loader.set_pgresult(result)
-                    yield number, loader.load_row(0, tuple)
+        for number, (_, values) in enumerate(commands):
+            if values is not None:
+                pgconn.set_single_row_mode()
+            for _ in range(1 + (values is None)):
+                while (result := _next_result(pgconn)) is not None:
+                    if result.status == ExecStatus.SINGLE_TUPLE:
+                        loader.set_pgresult(result)
+                        yield number, loader.load_row(0, tuple)
+                    elif result.status == ExecStatus.FATAL_ERROR:
+                        failed = True
+                        raise error_from_result(result)
+                    elif values is None:
+                        yield from ((number, _column(result, i)) for i in range(result.nfields))
             yield number, None
     except BaseException:
         _finish(connection, cancelling=not failed)
@@ -61,13 +67,22 @@ def cancel(connection: Connection) -> None:
 
 
 def _send(pgconn: PGconn, commands: Sequence[Command]) -> None:
-    pgconn.nonblocking = sum(len(each) for _, values in commands for each in values) < LARGE
+    size = sum(len(each) for _, values in commands for each in values or ())
+    pgconn.nonblocking = size < LARGE
     for sql, values in commands:
-        formats = [Format.BINARY] * len(values)
-        pgconn.send_query_params(sql.encode(), values, None, formats, Format.BINARY)
+        if values is None:
+            pgconn.send_prepare(b"", sql.encode())
+            pgconn.send_describe_prepared(b"")
+        else:
+            formats = [Format.BINARY] * len(values)
+            pgconn.send_query_params(sql.encode(), values, None, formats, Format.BINARY)
         pgconn.send_flush_request()
     pgconn.pipeline_sync()
     pgconn.nonblocking = True
+
+
+def _column(result: PGresult, i: int) -> Row:
+    return (result.fname(i) or b"").decode(), result.ftype(i), result.ftable(i), result.ftablecol(i)
 
 
 def _next_result(pgconn: PGconn) -> PGresult | None:

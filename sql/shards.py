@@ -12,10 +12,12 @@ Plan = dict[str, Any]  # a node of EXPLAIN (FORMAT JSON)
 
 # In a transaction block Citus keeps each shard on the connection that first read it, and so in
 # that connection's snapshot. It then opens no more, so they must not be opened only by degrees.
+# It refuses a transaction that reads the coordinator's shards both with and without a connection.
 _CITUS_SETTINGS = """
 SELECT set_config('citus.select_opens_transaction_block', 'on', true),
        set_config('citus.task_assignment_policy', 'greedy', true),
-       set_config('citus.executor_slow_start_interval', '0', true)
+       set_config('citus.executor_slow_start_interval', '0', true),
+       set_config('citus.enable_local_execution', 'off', true)
 """
 _CITUS_TABLES = """
 SELECT logicalrelid::oid, (SELECT count(*) FROM pg_dist_shard WHERE logicalrelid = p.logicalrelid),

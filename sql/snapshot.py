@@ -12,6 +12,7 @@ from psycopg.pq import TransactionStatus
 from joinfit.errors import Error, QueryError, Timeout
 from joinfit.sql.connection import Connection
 from joinfit.sql.crew import Crew, Task
+from joinfit.sql.pipeline import Command, pipelined
 from joinfit.sql.session import Session
 from joinfit.sql.statement import BEGIN, Reader, Row, Statement
 
@@ -45,14 +46,15 @@ class Snapshot:
         self._begin()
         return self._connection
 
-    def execute(self, queries: Sequence[str]) -> psycopg.Cursor[Row]:
-        """Run small queries in one round trip, which begins the transaction if none has yet."""
-        opening = [BEGIN] if _status(self._connection) == TransactionStatus.IDLE else []
-        started = time.monotonic()
-        cursor = self._connection.execute("\n;".join([*opening, *queries]).encode())
-        if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
-            self._crew.latency = min(self._crew.latency, time.monotonic() - started)
-        return cursor.set_result(-len(queries))
+    def ask(self, commands: Sequence[Command]) -> list[list[Row]]:
+        """The results of small commands, in one round trip."""
+        with self._round_trip() as opening:
+            sent = [*((sql, ()) for sql in opening), *commands]
+            found: list[list[Row]] = [[] for _ in sent]
+            for number, row in pipelined(self._connection, sent):
+                if row is not None:
+                    found[number].append(row)
+        return found[len(opening) :]
 
     def expect(self, pages: int) -> None:
         """Say how large the largest table is, so that no helper is hired who would come late."""
@@ -66,7 +68,8 @@ class Snapshot:
         """The results of several small queries, in one round trip."""
         if not queries:
             return []
-        cursor = self.execute(queries)
+        with self._round_trip() as opening:
+            cursor = self._connection.execute("\n;".join([*opening, *queries]).encode())
         results = (cursor.set_result(place) for place in range(-len(queries), 0))
         return [result.fetchall() if result.description is not None else [] for result in results]
 
@@ -90,7 +93,15 @@ class Snapshot:
 
     def _begin(self) -> None:
         if _status(self._connection) == TransactionStatus.IDLE:
-            self.execute([])
+            self.ask([])
+
+    @contextmanager
+    def _round_trip(self) -> Iterator[list[str]]:
+        """Gives the statements that begin the transaction, unless it has begun."""
+        started = time.monotonic()
+        yield BEGIN.split("; ") if _status(self._connection) == TransactionStatus.IDLE else []
+        if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
+            self._crew.latency = min(self._crew.latency, time.monotonic() - started)
 
 
 def read_snapshot(
@@ -142,7 +153,7 @@ def _status(connection: Connection) -> TransactionStatus:
 
 def _check_whole(snapshot: Snapshot) -> None:
     """This ends the transaction."""
-    if snapshot.execute([_REPLACED, "ROLLBACK"]).fetchall():
+    if snapshot.results([_REPLACED, "ROLLBACK"])[0]:
         raise QueryError("a table kept being truncated or rewritten while it was read", _CONFLICT)
 
 

@@ -117,7 +117,7 @@ def drawn_case(pg, schema, rng):
     """The next query whose join is small enough to be materialised, and is seldom empty."""
     while True:
         case = random_case(rng, schema)
-        count = f"SELECT count(*) FROM (SELECT FROM ({case.query}) q LIMIT {LARGEST_JOIN}) q"
+        count = f"SELECT count(*) FROM (SELECT 1 FROM ({case.query}) q LIMIT {LARGEST_JOIN}) q"
         try:
             with pg.transaction():
                 pg.execute("SET LOCAL statement_timeout = '2s'")
