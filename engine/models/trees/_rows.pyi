@@ -5,7 +5,6 @@ from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.trees._tree import Tree
 from joinfit.engine.normalised.relation import Codes
 
-def bin_numbers(numbers: Floats, edges: Floats, nulls: Codes, out: NDArray[np.uint16]) -> None: ...
 def add_leaves(scores: Floats, leaves: Codes, values: Floats) -> None: ...
 
 class Binned:

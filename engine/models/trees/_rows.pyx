@@ -1,30 +1,10 @@
 """Binned relations, and the way of a chunk's rows down a growing tree."""
 
-import numpy as np
-
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from joinfit.graph.random cimport mix, uniform
-
-
-def bin_numbers(const double[:, ::1] numbers, const double[:, ::1] edges,
-                const int32_t[::1] nulls, uint16_t[:, ::1] out):
-    """Count each number's edges that are below it. They are padded to a power of two."""
-    cdef Py_ssize_t i, j, step, width = numbers.shape[1]
-    cdef int32_t[::1] found = np.empty(width, np.int32)
-    with nogil:
-        for i in range(numbers.shape[0]):
-            for j in range(width):
-                found[j] = 0
-            step = edges.shape[1] // 2
-            while step:  # a row's searches go side by side, so none waits for its last load
-                for j in range(width):
-                    found[j] += step * (edges[j, found[j] + step - 1] < numbers[i, j])
-                step //= 2
-            for j in range(width):
-                out[i, j] = found[j] if numbers[i, j] == numbers[i, j] else nulls[j]
 
 
 cdef class Binned:

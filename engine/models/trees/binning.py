@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
-from joinfit.engine.models.trees._rows import bin_numbers
+from joinfit.engine.models.trees._bins import bin_numbers, widen_ranges
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 
@@ -32,6 +32,11 @@ class Bins:
         )
 
     @cached_property
+    def all_edges(self) -> Floats:
+        """At their bins' places in a histogram."""
+        return np.concatenate([[], *(np.append(own, np.nan) for own in self.edges)])
+
+    @cached_property
     def categorical(self) -> NDArray[np.bool_]:
         return np.arange(len(self.offsets) - 1) >= len(self.edges)
 
@@ -41,12 +46,9 @@ class Bins:
     def of(self, relation: Relation) -> NDArray[np.uint16]:
         """The bins of a relation's rows: a column for each of its `features`."""
         found = np.empty((relation.size, len(self.features(relation))), np.uint16)
-        if relation.slots:
-            edges = [self.edges[slot - 1] for slot in relation.slots]
-            padded = np.full((len(edges), 1 << max(map(len, edges)).bit_length()), np.inf)
-            for row, each in zip(padded, edges, strict=True):
-                row[: len(each)] = each
-            bin_numbers(relation.numbers, padded, np.array([*map(len, edges)], np.int32), found)
+        numbers = np.array(relation.slots, int) - 1
+        starts, counts = self.offsets[numbers], np.diff(self.offsets)[numbers] - 1
+        bin_numbers(relation.numbers, self.all_edges, starts, counts, found)
         for i, category in enumerate(relation.categories):
             found[:, len(relation.slots) + i] = self.level_bins[category][relation.codes[:, i]]
         return found
@@ -84,18 +86,21 @@ def _sample(passes: Passes) -> Floats:
         for relation, reached in chunk.rows.reach(np.sort(drawn).astype(np.int32)):
             sample[list(relation.slots), start : start + size] = relation.numbers[reached].T
 
-    def extremes(relation: Relation) -> Floats:
-        found = np.full((2, width), np.nan)
-        for row, extreme in zip(found, (np.fmin, np.fmax), strict=True):
-            row[list(relation.slots)] = extreme.reduce(relation.numbers, initial=np.nan)
-        return found
-
     passes.map(draw, blocks.chunks)
     if share < 1:  # a flag that is seldom set must still have a bin
-        found = passes.map(lambda chunk: extremes(chunk.rows), blocks.chunks)
-        every = np.vstack([*found, *map(extremes, blocks.dimensions)])
-        sample[:, -2], sample[:, -1] = np.fmin.reduce(every), np.fmax.reduce(every)
+        ranges = passes.map(lambda chunk: _ranges(chunk.rows, width), blocks.chunks)
+        ends = np.vstack([*ranges, *(_ranges(each, width) for each in blocks.dimensions)])
+        sample[:, -2], sample[:, -1] = np.fmin.reduce(ends), np.fmax.reduce(ends)
     return sample[1:]
+
+
+def _ranges(relation: Relation, slots: int) -> Floats:
+    """The least and the greatest value in each slot: NaN where the relation has none."""
+    own = np.repeat([[np.inf], [-np.inf]], len(relation.slots), axis=1)
+    widen_ranges(relation.numbers, *own)
+    found = np.full((2, slots), np.nan)
+    found[:, relation.slots] = np.where(np.isinf(own), np.nan, own)
+    return found
 
 
 def _edges(sample: Floats, most: int) -> Floats:

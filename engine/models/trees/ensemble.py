@@ -50,7 +50,7 @@ class Ensemble:
         gains = np.zeros(features + 1)
         for tree, say in zip(self.trees, self.says, strict=True):
             gains += say * np.bincount(tree.nodes["feature"] + 1, tree.nodes["gain"], len(gains))
-        return gains[1:] / (gains.sum() or 1)  # type: ignore[no-any-return]
+        return gains[1:] / (gains.sum() or 1)
 
     def forest(self, bins: Bins) -> Forest:
         sizes = [len(tree.nodes) for tree in self.trees]
@@ -60,9 +60,9 @@ class Ensemble:
         is_number, is_category = (split >= 0) & (split < numbers), split >= numbers
         left = np.where(split >= 0, nodes["left"] + np.repeat(roots, sizes), 0)
 
-        edges = np.concatenate([[], *(np.append(own, 0) for own in bins.edges)])
         threshold = np.zeros(len(nodes))
-        threshold[is_number] = edges[bins.offsets[split[is_number]] + nodes["threshold"][is_number]]
+        last_left = bins.offsets[split[is_number]] + nodes["threshold"][is_number]
+        threshold[is_number] = bins.all_edges[last_left]
 
         level_sets = sorted(
             (root + node, chosen)

@@ -148,8 +148,8 @@ class Grower:
             work = descend
         nodes, sums, level_sets = tree.finish()
         sums[nodes["feature"] >= 0] = 0
-        hessians = sums[:, 1:2] * histograms.hessian_unit
-        gradients = sums[:, 2:] * histograms.gradient_unit
+        hessians: Floats = sums[:, 1:2].astype(float) * histograms.hessian_unit
+        gradients: Floats = sums[:, 2:].astype(float) * histograms.gradient_unit
         if not self._bins:  # with no feature there is no histogram to take them from
             own = np.zeros((1, 1 + self._outputs))
             for chunk in filter(fitted.__contains__, self._rows):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.models.trees._rows import add_leaves
@@ -97,8 +96,9 @@ def _log_sum_exp(scores: Floats) -> Floats:
 
 
 def _ratio(above: Floats, below: Floats, otherwise: Any = 0.0) -> Floats:
-    out = np.full(above.shape, otherwise, float)
-    return np.divide(above, below, out=out, where=below > 0)
+    ratio = np.full(above.shape, otherwise, float)
+    np.divide(above, below, out=ratio, where=below > 0)
+    return ratio
 
 
 class MeanOfNumbers(Method):
@@ -155,7 +155,8 @@ class SquaredBoost(Method):
 
 
 class LogisticBoost(SquaredBoost):
-    LINK, LOSS, UNIT_HESSIANS = "logistic", "log loss", False
+    LINK: ClassVar[LinkName] = "logistic"
+    LOSS, UNIT_HESSIANS = "log loss", False
 
     def targets(self, chunk: Chunk, first: int, spare: Floats) -> Targets:
         odds = np.subtract(-self.base[0], self._sums[chunk][0], out=spare[1])
@@ -169,7 +170,8 @@ class LogisticBoost(SquaredBoost):
         return self._total(chunk, np.maximum(against, 0) + np.log(1 + np.exp(-np.abs(against))))
 
     def _base(self) -> Floats:
-        return special.logit(self.setting.prior[[self.setting.positive]].clip(_LEAST, 1 - _LEAST))  # type: ignore[no-any-return]
+        logs, positive = np.log(self.setting.prior.clip(_LEAST)), self.setting.positive
+        return np.array([logs[positive] - logs[1 - positive]])
 
     def _newton(self, chunk: Chunk, chance: Floats, target: int, spare: Floats) -> Targets:
         gradients = np.subtract(chunk.label == target, chance, out=spare[0])
@@ -201,7 +203,7 @@ class SoftmaxBoost(LogisticBoost):
         return self._total(chunk, _log_sum_exp(scores) - _own(scores, chunk))
 
     def _base(self) -> Floats:
-        return np.log(self.setting.prior.clip(_LEAST))
+        return np.log(self.setting.prior.clip(_LEAST))  # type: ignore[no-any-return]
 
 
 class Samme(Method):

@@ -1,0 +1,10 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.normalised.relation import Codes
+
+def widen_ranges(numbers: Floats, lowest: Floats, highest: Floats) -> None: ...
+def bin_numbers(
+    numbers: Floats, edges: Floats, starts: Codes, counts: Codes, out: NDArray[np.uint16]
+) -> None: ...
