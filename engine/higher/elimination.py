@@ -16,7 +16,7 @@ from joinfit.engine.higher._kernels import list_powers, sort_by
 from joinfit.engine.higher.arithmetic import Operand, sum_powers, sum_products
 from joinfit.engine.higher.basis import Basis
 from joinfit.engine.higher.listing import Listing
-from joinfit.engine.higher.pieces import OUT, Grouping, Key, Piece, Total
+from joinfit.engine.higher.pieces import OUT, Grouping, Key, Piece, Total, spans
 from joinfit.engine.higher.ring import Ring, Subset
 from joinfit.planner.node import Node
 
@@ -48,6 +48,7 @@ class Branch:
         return {c: float(np.count_nonzero(np.bincount(codes))) for c, codes in keys.items()}
 
 
+@np.errstate(over="ignore", invalid="ignore")  # sums that overflow are refused at the end
 def eliminate(ring: Ring, rows: Listing, branches: Sequence[Branch], total: Total) -> None:
     """Add to `total` the sums of the rows' join with the branches, whose entries they hold."""
     for own in _slices(ring, rows, branches):
@@ -150,11 +151,9 @@ def _pairs(
     if matching is None:
         return np.arange(len(entries)), entries
     order, starts = matching
-    lengths = np.diff(starts).take(entries)
-    ring.check(int(lengths.sum()) * (keys + 2) / 3)
-    left = np.repeat(np.arange(len(entries)), lengths)
-    firsts = starts.take(entries) - (np.cumsum(lengths) - lengths)
-    return left, order.take(firsts.take(left) + np.arange(len(left)))
+    ring.check(int(np.diff(starts).take(entries).sum()) * (keys + 2) / 3)
+    left, right = spans(starts, entries)
+    return left, order.take(right)
 
 
 def _listed(ring: Ring, rows: Listing, degree: int) -> Operand:

@@ -18,7 +18,7 @@ from joinfit.engine.evaluator.rows import Decoder, Rows
 from joinfit.engine.higher import placement
 from joinfit.engine.higher.elimination import Branch, eliminate
 from joinfit.engine.higher.listing import Listing, end_to_end, side_by_side
-from joinfit.engine.higher.pieces import OUT, Total
+from joinfit.engine.higher.pieces import OUT, Key, Total
 from joinfit.engine.higher.ring import Ring, invalid_variable
 from joinfit.planner.factorise import Tree
 from joinfit.planner.node import Node
@@ -31,6 +31,7 @@ NO_LABEL = -1  # the part of the unlabelled rows
 
 _PARTS = np.array([NO_LABEL if cell & UNLABELLED else part_of(cell) for cell in range(CELLS)])
 _ROUND = 1 << 24  # values of the root's rows that are gathered before they are summed
+_SHORT_ROUND = 8
 _GUESSED_WIDTH = 10  # of those rows
 
 
@@ -46,7 +47,6 @@ class Evaluation:
         self.same_flags: dict[int, int] = {}  # for a flag that is not summed, one that equals it
         self.unlabelled = 0.0  # without a sample weight; with one they are a part
         self._ring = ring
-        self._most = min(_ROUND, setting.memory_limit // 64)
         self._waiting: list[Listing] = []
         self._lock = threading.Lock()
 
@@ -76,8 +76,13 @@ class Evaluation:
         place = partial(placement.for_root, ring, self._children(tree.root), self._columns())
         self._root = Root(root, self._below(tree.root), self._skipped, decoder, setting, place)
         self.passes[tree.root] = self._root.passes
+        self._most = min(_ROUND, setting.memory_limit // 64)
         size = min(root.profile.rows, self._most / _GUESSED_WIDTH)
         self._kept = self._choose(tree.root, *self._own, size, tree.root.cells)
+        # Rows wait so that more of them share a key, which those that come in runs do already.
+        keys = {tree.root.keys[variable].text for b in self._kept for variable in b.node.key}
+        if keys <= root.profile.clustered:
+            self._most //= _SHORT_ROUND
 
     @property
     def statements(self) -> int:
@@ -175,7 +180,9 @@ class Evaluation:
             if branch not in kept and isinstance(branch.content, Listing):
                 listings.append(branch.content.take(entries))
         listing = side_by_side(listings)
-        keys = {branch.node: joined.entries[branch.node] for branch in reversed(kept)}
+        keys: dict[Key, Ints] = {
+            branch.node: joined.entries[branch.node] for branch in reversed(kept)
+        }
         listing = replace(listing, keys={**keys, OUT: out, **listing.keys})
         if view is None:
             return replace(listing, weights=rows.count)

@@ -8,6 +8,7 @@ import numpy as np
 
 from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.levels import Levels
+from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.higher.basis import Codes, code_of
 from joinfit.engine.higher.elimination import Table
 from joinfit.engine.higher.evaluation import NO_LABEL, Evaluation
@@ -45,6 +46,10 @@ class Sums:
         totals = np.bincount(self.table[()].keys[OUT], self.tallies)
         return {part: float(totals[part]) for part in np.flatnonzero(totals).tolist()}
 
+    @property
+    def size(self) -> int:
+        return sum(piece.values.size for piece in self.table.values())
+
     def count(self, parts: Collection[int]) -> float:
         return sum(self.counts[part] for part in parts)
 
@@ -76,9 +81,9 @@ def gather(
 ) -> Sums:
     features, slots = ring.features, range(len(ring.features.numbers))
     unlabelled = sum(evaluation.unlabelled for evaluation in evaluations)
-    if table and (left := table[()].keys[OUT] == NO_LABEL).any():
+    if table and (left := _unlabelled(table[()], features)).any():
         unlabelled += _tallies(table[()], features)[left].sum()
-        table = {s: p.take(np.flatnonzero(p.keys[OUT] != NO_LABEL)) for s, p in table.items()}
+        table = {s: p.take(np.flatnonzero(~_unlabelled(p, features))) for s, p in table.items()}
         table = {} if left.all() else table
     tallies, summed = np.empty(0), set()
     if table:
@@ -118,6 +123,12 @@ def gather(
         float(unlabelled),
         ring.check,
     )
+
+
+def _unlabelled(piece: Piece, features: Features) -> Flags:
+    if features.target == "class":
+        return np.asarray(piece.keys[len(features.categories)] == 0)  # the code of NULL
+    return np.asarray(piece.keys[OUT] == NO_LABEL)
 
 
 def _tallies(piece: Piece, features: Features) -> Floats:

@@ -1,6 +1,6 @@
 """The second moments of each group of a join's rows, all from the same passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
@@ -13,12 +13,13 @@ from scipy.sparse import csr_array, eye_array
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher._kernels import sort_by
 from joinfit.engine.higher.basis import code_of
 from joinfit.engine.higher.gathering import Sums
-from joinfit.engine.higher.pieces import OUT, Cells, Piece
+from joinfit.engine.higher.pieces import OUT, Cells, Piece, spans
 from joinfit.engine.job import Job
 from joinfit.planner.split import HELD_OUT
 
@@ -56,26 +57,49 @@ class Grouped:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, group: int) -> tuple[tuple[str | None, ...], Moments]:
-        piece, whole = self._sums.table[()], self._whole
-        own = [cells.rows[starts[group] : starts[group + 1], 1] for cells, starts in self._levels]
-        size, parts, counts = sum(map(len, own)), {}, {}
-        places = [(p, row) for p in range(_PARTS) for row in whole.of(group, p)[0].tolist()]
-        rows = [row for _, row in places]
-        scale = (
-            self._sums.tallies[rows].sum() / piece.values[rows, 0].sum()
-        )  # to a mean weight of 1
-        for part, row in places:
+        piece, size = self._sums.table[()], int(self.level_counts[group])
+        rows = {p: row for p in range(_PARTS) for row in self._whole.of(group, p)[0].tolist()}
+        parts, counts = {}, {part: float(self._sums.tallies[row]) for part, row in rows.items()}
+        for part, row in rows.items():
             levels, sums = self._cross.of(group, part)
             cross = np.zeros((size, len(self._codes)))
-            cross[levels] = sums * scale
+            cross[levels] = sums
             first, second, both = self._half.of(group, part)
-            half = csr_array((both * scale, (first, second)), shape=(size, size))
-            parts[part] = Sigma(self._numbers(piece.values[row] * scale), csr_array(cross), half)
-            counts[part] = float(self._sums.tallies[row])
-        known = self._sums.levels
-        levels = [[known[c][place] for place in own[c].tolist()] for c in self._categories]
-        names = tuple(map(list.__getitem__, self.group_levels, self.cells[group].tolist()))
-        return names, self._moments(levels, parts, counts)
+            half = csr_array((both, (first, second)), shape=(size, size))
+            parts[part] = Sigma(self._numbers(piece.values[row]), csr_array(cross), half)
+        return self.names(group), self._moments(self.levels_of(group), parts, counts)
+
+    def names(self, group: int) -> tuple[str | None, ...]:
+        return tuple(map(list.__getitem__, self.group_levels, self.cells[group].tolist()))
+
+    def levels_of(self, group: int) -> list[list[str | None]]:
+        """Of each category, those that a group's rows have."""
+        return [
+            [known[place] for place in cells.rows[starts[group] : starts[group + 1], 1].tolist()]
+            for known, (cells, starts) in zip(self._sums.levels, self._levels, strict=False)
+        ]
+
+    @cached_property
+    def level_counts(self) -> Ints:
+        return sum((np.diff(starts) for _, starts in self._levels), np.zeros(len(self), np.int64))
+
+    def has_rows(self, parts: Collection[int]) -> Flags:
+        piece = self._sums.table[()]
+        return np.bincount(self._group(piece), np.isin(piece.keys[OUT], list(parts))) > 0
+
+    def stacked(self, groups: Ints) -> Floats:
+        """Σ in full, by part and group, with zeros after a group's levels."""
+        head = len(self._codes)
+        size = head + int(self.level_counts[groups].max())
+        sums = np.zeros((_PARTS, len(groups), size, size))
+        part, group, rows = self._whole.of_many(groups)
+        sums[part, group, :head, :head] = self._numbers(self._sums.table[()].values[rows])
+        part, group, levels, cross = self._cross.of_many(groups)
+        sums[part, group, head + levels, :head] = sums[part, group, :head, head + levels] = cross
+        part, group, first, second, half = self._half.of_many(groups)
+        sums[part, group, head + first, head + second] = half
+        sums[part, group, head + second, head + first] += half
+        return sums
 
     @property
     def cells(self) -> Ints:
@@ -101,7 +125,7 @@ class Grouped:
         return Moments(features, self._sums.shifts, levels, parts, counts, 0, identity, 0)
 
     def _numbers(self, values: Floats) -> Floats:
-        return np.where(self._products >= 0, values.take(self._products), 0)
+        return np.where(self._products >= 0, values.take(self._products, axis=-1), 0)
 
     @cached_property
     def _products(self) -> Ints:
@@ -175,3 +199,9 @@ class _Runs:
     def of(self, group: int, part: int) -> list[NDArray[Any]]:
         start, stop = self._starts[group * _PARTS + part :][:2]
         return [column[start:stop] for column in self._columns]
+
+    def of_many(self, groups: Ints) -> list[NDArray[Any]]:
+        """After two more columns: each row's part, and its group's place among these."""
+        runs = (groups * _PARTS + np.arange(_PARTS)[:, None]).ravel()
+        run, rows = spans(self._starts, runs)
+        return [*np.divmod(run, len(groups)), *(column[rows] for column in self._columns)]

@@ -89,9 +89,17 @@ class Piece:
         """The sums of some monomials, after an axis for the rows. One that it lacks is 0."""
         places = self.basis.find(codes)
         held = (places >= 0) & (places < self.values.shape[1])
-        found = self.values.take(places * held, axis=1)
+        found: Floats = self.values.take(places * held, axis=1)
         found[:, ~held] = 0
         return found
+
+
+def spans(starts: Ints, runs: Ints) -> tuple[Ints, Ints]:
+    """The rows of some of the runs that begin at `starts`, each beside its place in `runs`."""
+    lengths = starts.take(runs + 1) - starts.take(runs)
+    places = np.repeat(np.arange(len(runs)), lengths)
+    firsts = starts.take(runs) - (np.cumsum(lengths) - lengths)
+    return places, firsts.take(places) + np.arange(len(places))
 
 
 def merged(pieces: Sequence[Piece]) -> Piece:

@@ -24,7 +24,7 @@ from joinfit.planner.views import Block, Port
 
 # In nanoseconds, as the planner's costs are.
 _SUM, _SUM_IN_BLAS = 0.6, 0.1
-_PRODUCT = 0.5
+_PRODUCT, _REGROUPING = 0.5, 6
 _LARGE_GROUP = 64  # rows
 
 
@@ -83,7 +83,6 @@ def for_root(
     if execution != "client":
         problem = passes.root_problem(projection, ports, below, connections)
         port_of = dict(zip(branches, ports, strict=True))
-        variables, levels = together(*own_features(projection), branches)
 
         def view_of(kept: Collection[Branch]) -> PowerView | None:
             keys = {name for branch in kept for name in port_of[branch].key}
@@ -95,9 +94,10 @@ def for_root(
         def cost(kept: Collection[Branch]) -> float:
             if (view := view_of(kept)) is None:
                 return inf
-            groups = groups_of(view, problem)
-            later = ring.expected(variables, dict.fromkeys(levels, 1), groups, groups)
-            return cost_of(view, problem) + _SUM_IN_BLAS * later
+            # Its groups are multiplied by all but the last child before they are grouped again.
+            early = [branch for branch in branches if branch not in in_order(kept)[-1:]]
+            width = ring.expected(*together(*own_features(projection), early), 1, 1)
+            return cost_of(view, problem) + _REGROUPING * width * groups_of(view, problem)
 
         view = view_of(_cheapest(branches, cost)) or view_of(branches)
         if view and cost_of(view, problem) <= tolerated(projection, problem, execution):

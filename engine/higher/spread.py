@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,9 @@ _CONSTANT_VARIANCE = 1e-12  # as a share of the mean square about the shift: wha
 
 @dataclass(frozen=True)
 class Spread:
-    """By slot, with each NULL filled in by the mean."""
+    """By slot, along the last axis. Each NULL is filled in by the mean."""
 
-    rows: float  # by weight
+    rows: Any  # by weight: a number, or a column of them for a stack of spreads
     means: Floats
     offsets: Floats  # the means less the shifts, to full precision
     variances: Floats
@@ -27,9 +28,9 @@ class Spread:
 
     @classmethod
     def of(
-        cls, rows: float, shifts: Floats, present: Floats, sums: Floats, squares: Floats
+        cls, rows: float | Floats, shifts: Floats, present: Floats, sums: Floats, squares: Floats
     ) -> "Spread":
-        """From the weight of the rows where each is not NULL, and its sums about its shift."""
+        """From the weight of all rows and of those where each is not NULL, and its sums about its shift."""
         all_null = present <= 1e-13 * rows
         offsets = np.where(all_null, -shifts, sums / np.where(all_null, 1, present))
         squares = squares / rows

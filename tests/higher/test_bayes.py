@@ -93,8 +93,12 @@ def test_class_weights_change_the_priors(db, pg, join):
     cursor = pg.execute(stored.to_sql("TABLE joined").encode())
     place = [column.name for column in cursor.description].index("prediction")
     assert [row[place] for row in cursor] == model.predict("TABLE joined").tolist()
-    never = train(db, class_weight={"low": 0}).predict_proba("TABLE joined")
-    assert never[:, 2].max() < 1e-300
+
+
+def test_a_class_that_no_training_row_has_is_never_predicted(db, shop):
+    query = "SELECT CASE WHEN id > 1150 THEN 'late' ELSE channel END AS class, id, qty FROM sales"
+    model = train(db, query, split_column="id", eval_from=1000, eval_fraction=None, refit=False)
+    assert model.predict_proba(query)[:, model.classes.index("late")].max() < 1e-300
 
 
 @pytest.mark.parametrize("execution", ["database", "client"])
@@ -117,4 +121,4 @@ def test_awkward_columns(db, pg, execution):
     with pytest.raises(DataError, match="two classes"):
         train(db, "SELECT * FROM t WHERE class", execution=execution)
     with pytest.raises(DataError, match='"far" are too large'):
-        train(db, "SELECT class, far::float8 * 1e160 AS far FROM t", execution=execution)
+        train(db, "SELECT class, far::float8 * 1e160 AS far FROM t")

@@ -76,6 +76,7 @@ def test_a_known_polynomial_is_recovered_in_its_own_units(db, pg, execution):
     model = train(db, query, l2_reg=0, execution=execution)
     expected = {"(intercept)": 3, '"a*b"': 2, "z": 0, '"a*b"^2': 0, '"a*b"*z': -1, "z^2": 0.5}
     assert {row.feature: row.weight for row in model.weights()} == pytest.approx(expected, abs=1e-7)
+    assert model.record.parameters["effects"][0] == ["z", None, pytest.approx(-38.0, abs=0.1)]
 
 
 @PLACEMENTS

@@ -22,11 +22,10 @@ from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.metrics import measure
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
-from joinfit.errors import OptionError
 from joinfit.planner.features import Features
 
 _REQUEST = higher.Request(1, interactions=False)
-_NEVER = -1e100  # the log of a prior of 0. Infinity would leave the softmax undefined.
+_NEVER = -1e100  # the log of the prior of a class that only held-out rows have
 _NO_METRICS = (
     "there are no metrics, as they need rows and execution is 'database': use evaluate, or train"
     " with execution 'auto'"
@@ -105,8 +104,6 @@ class _Fit:
         )
         spread.check(features)
         priors = counted.weights * class_weights(job, features.numbers[0], classes, counted.weights)
-        if not priors.any():
-            raise OptionError("option class_weight: every class that has rows has a weight of 0")
         self._priors = priors / priors.sum()
 
         # A NULL is the mean over all the classes, so that it tells nothing of the class by itself.

@@ -95,6 +95,7 @@ def _add_chunks(
         _add(tallies, relation, *np.divmod(places, classes), weights.take(places))
 
 
+@np.errstate(over="ignore")  # squares that overflow are refused at the end
 def _add(
     tallies: Tallies, relation: Relation, rows: Ints, labels: Ints, weights: Floats | None
 ) -> None:

@@ -3,17 +3,22 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.higher.design import Design
 from joinfit.engine.higher.terms import substitution
+from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.record import Weight
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import INTERCEPT
+from joinfit.planner.features import Features
 from joinfit.sql.quoting import identifier
+
+_EFFECTS = 20
 
 
 def polynomial(design: Design, solution: Floats) -> Polynomial:
@@ -41,25 +46,47 @@ def weights(design: Design, form: Polynomial) -> Iterator[Weight]:
     for terms in form.terms:
         count = len(terms.monomials)
         own = terms.weights[:, :, 0] @ uncentred[:count, :count]
-        columns = [_name(features.categories[c].column) for c in terms.categories]
-        known = [design.sums.levels[c] for c in terms.categories]
-        cells = [[*map(list.__getitem__, known, cell)] for cell in terms.cells.tolist()]
-        levels = [_levels(cell) for cell in cells]
+        levels = _levels([design.sums.levels[c] for c in terms.categories], terms.cells)
         for monomial, run in zip(terms.monomials, own.T.tolist(), strict=True):
-            factors = [
-                _name(features.numbers[slot].name) + f"^{power}" * (power > 1)
-                for slot, power in Counter(monomial).items()
-            ]
-            name = "*".join(factors + columns) or INTERCEPT
-            yield from (Weight(name, *each) for each in zip(levels, run, strict=True))
+            name = _name(features, monomial, terms.categories)
+            yield from map(Weight._make, zip(repeat(name), levels, run))
 
 
-def _name(column: str) -> str:
+def effects(design: Design, solution: Floats) -> Iterator[Weight]:
+    """The standardised terms that add most to predictions, by root mean square and with a sign."""
+    sums, system = design.sums, design.system
+    sizes = solution.astype(np.float64) * np.sqrt(system.diagonal / system.rows)
+    sizes[: system.intercept] = 0
+    firsts = np.cumsum([len(sums.shifts), *map(len, sums.levels)])
+    for term in np.argsort(-abs(sizes))[: min(_EFFECTS, np.count_nonzero(sizes))].tolist():
+        factors = design.factors[term]
+        levels = factors[factors >= firsts[0]]
+        categories = np.searchsorted(firsts, levels, "right") - 1
+        known = [
+            [sums.levels[c][at]]
+            for c, at in zip(categories, levels - firsts[categories], strict=True)
+        ]
+        name = _name(sums.features, factors[(factors > 0) & (factors < firsts[0])], categories)
+        [cell] = _levels(known, np.zeros((1, len(known)), np.int32))
+        yield Weight(name, cell, float(sizes[term]))
+
+
+def _name(features: Features, slots: Iterable[int], categories: Iterable[int]) -> str:
+    factors = [
+        _quoted(features.numbers[slot].name) + f"^{power}" * (power > 1)
+        for slot, power in Counter(slots).items()
+    ]
+    factors += [_quoted(features.categories[category].column) for category in categories]
+    return "*".join(factors) or INTERCEPT
+
+
+def _quoted(column: str) -> str:
     return identifier(column) if re.search(r'[*^"]', column) else column
 
 
-def _levels(cell: list[str | None]) -> str | None:
-    return _to_json(cell) if len(cell) > 1 else next(iter(cell), None)
-
-
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+def _levels(known: list[list[str | None]], cells: Codes) -> list[str | None]:
+    if len(known) < 2:
+        return [known[0][place] for place in cells[:, 0].tolist()] if known else [None]
+    quoted = ([json.dumps(level, ensure_ascii=False) for level in levels] for levels in known)
+    columns = (np.array(own, object)[places] for own, places in zip(quoted, cells.T, strict=True))
+    return [f"[{', '.join(cell)}]" for cell in zip(*columns, strict=True)]

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher.design import Design
@@ -12,7 +13,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.linear.penalty import UNVALIDATED, search
 from joinfit.engine.models.linear.solvers import Ridge
-from joinfit.engine.models.polynomial.formula import polynomial, weights
+from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
 from joinfit.engine.models.predictor import TableModel
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
@@ -22,6 +23,7 @@ from joinfit.engine.scoring.predictor import Predictor
 MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 
 _DIRECT = 4000  # terms with categories: monomials are too alike for an iteration to be quicker
+_SMALL = 2000  # sums
 _AMPLE_ROWS, _MANY_TERMS = 10_000, 400  # with both, one fold says enough, and each is dear
 
 
@@ -34,7 +36,7 @@ class PolynomialRegression(TableModel):
     def train(cls, job: Job) -> Record:
         sums, plan = higher.sums(job, *_asked(job))
         options = job.options
-        with job.stage("solve"):
+        with job.stage("solve"), one_blas_thread(sums.size > _SMALL):
             training, held_out = table.training_parts(job, sums)
             design_of = partial(
                 Design, sums, standardize=options["standardize"], intercept=options["fit_intercept"]
@@ -61,8 +63,14 @@ class PolynomialRegression(TableModel):
 
         for notice in _notices(design):
             job.notice(notice)
+        names = (feature.name for feature in sums.features.numbers[1:])
+        deviations = dict(zip(names, np.sqrt(design.spread.variances[1:]).tolist(), strict=True))
         return Predictor(sums.features, sums.levels, form).record(
-            parameters={"l2_reg": penalty},
+            parameters={
+                "l2_reg": penalty,
+                "deviations": deviations,
+                "effects": list(map(list, effects(design, solution))),
+            },
             weights=list(weights(design, form)),
             metrics=metrics,
             counts=table.counted(job, sums, training, held_out),

@@ -1,0 +1,229 @@
+"""Time polynomial regression, naive Bayes and a ridge for each group, beside exporting the join.
+
+Each route prints a figure of its fit, which is the same for all routes that fit the same model.
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+import joinfit
+import joinfit.engine.database  # all are imported on first use, and no route's imports are timed
+import joinfit.engine.higher.stacked
+import joinfit.engine.models.bayes
+import joinfit.engine.models.linear
+import joinfit.engine.models.polynomial
+from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
+from benchmarks.tables.measure import in_new_process, measure
+from benchmarks.tables.problem import Problem, scan
+from benchmarks.tables.routes.arrow import connect, encoded, read_arrow, selection
+from benchmarks.tables.server import benchmark_server
+from benchmarks.tables.workloads import L2_REG, WORKLOADS, Workload
+from joinfit.engine.progress import Progress
+
+GROUP = "locn"
+
+_CHUNK_ROWS = 10_000
+_DENSE_COLUMNS = 5000  # past this, a sparse matrix and conjugate gradients are the faster way
+
+
+def _train(problem: Problem, **options: Any) -> Any:
+    workload = problem.workload
+    with joinfit.connect(problem.dsn, progress=Progress()) as db:
+        return db.train(
+            None, workload.query, label=workload.label, categorical=workload.categorical, **options
+        )
+
+
+def _export(problem: Problem) -> tuple[Any, Any, dict[str, Any]]:
+    """The label, the numbers with their NULLs filled in, and each category's codes."""
+    with connect(problem.dsn) as connection:
+        table = read_arrow(connection, selection(problem.types, problem.rows))
+    *numbers, label = problem.numbers
+    x = np.empty((len(table), len(numbers)), order="F")
+    for column, name in zip(x.T, numbers, strict=True):
+        column[:] = table[name].to_numpy()
+        if table[name].null_count:
+            column[np.isnan(column)] = np.nanmean(column)
+    codes = {name: encoded(table[name])[0] for name in problem.categoricals}
+    return table[label].to_numpy().astype(float), x, codes
+
+
+def _standardised(x: Any) -> Any:
+    return StandardScaler(copy=False).fit_transform(x) if x.size else x
+
+
+def _objective(error: float, weights: Any) -> str:
+    return f"objective {(error + L2_REG * weights @ weights) / 2:.9g}"
+
+
+def polynomial(problem: Problem, **options: Any) -> str:
+    model = _train(problem, model_type="polynomial_reg", l2_reg=L2_REG, eval_fraction=0, **options)
+    scales, numbers = model.record.parameters["deviations"], model.predictor.features.numbers
+    weights = [
+        terms.weights[:, place, 0] * np.prod([scales[numbers[slot].name] for slot in monomial])
+        for terms in model.predictor.form.terms
+        for place, monomial in enumerate(terms.monomials)
+    ]
+    return _objective(model.metrics["rmse"] ** 2, np.concatenate(weights[1:]))
+
+
+def polynomial_with_defaults(problem: Problem) -> str:
+    return f"held-out R² {_train(problem, model_type='polynomial_reg').metrics['r2']:.4f}"
+
+
+def ridge_in_database(problem: Problem) -> str:
+    options = {"l2_reg": L2_REG, "eval_fraction": 0, "execution": "database"}
+    return f"R² {_train(problem, model_type='linear_reg', **options).metrics['r2']:.4f}"
+
+
+class _Expansion:
+    """PolynomialFeatures, without a level's square and the pairs of levels that no row has."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.y, x, codes = _export(problem)
+        rows = np.arange(len(x) + 1)
+        ones = [sparse.csr_array((np.ones(len(x)), own, rows)) for own in codes.values()]
+        self._x = sparse.hstack([sparse.csr_array(_standardised(x)), *ones], format="csr")
+        levels, count = self._x[:, x.shape[1] :], self._x.shape[1]
+        together = np.ones((count, count), bool)
+        together[x.shape[1] :, x.shape[1] :] = sparse.triu(levels.T @ levels, 1).toarray() > 0
+        self.kept = np.flatnonzero(np.append([True] * count, together[np.triu_indices(count)]))
+        self._features = PolynomialFeatures(2, include_bias=False).fit(self._x[:1])
+
+    def whole(self) -> Any:
+        if len(self.kept) > _DENSE_COLUMNS:
+            return self._features.transform(self._x)[:, self.kept]
+        matrix = np.empty((len(self.y), len(self.kept)))
+        for rows, chunk in self.chunks():
+            matrix[rows] = chunk
+        return matrix
+
+    def chunks(self) -> Iterator[tuple[slice, Any]]:
+        for start in range(0, len(self.y), _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            yield rows, self._features.transform(self._x[rows])[:, self.kept].toarray()
+
+
+def polynomial_by_export(problem: Problem) -> str:
+    expansion = _Expansion(problem)
+    h, y = expansion.whole(), expansion.y
+    solver = "sparse_cg" if sparse.issparse(h) else "cholesky"
+    ridge = Ridge(len(y) * L2_REG, solver=solver, tol=1e-8, copy_X=False).fit(h, y)
+    residuals = h @ ridge.coef_ - y  # a dense h has been centred in place
+    return _objective(residuals.var(), ridge.coef_)
+
+
+def polynomial_in_chunks(problem: Problem) -> str:
+    """Ridge's own equations, added up a chunk at a time: for monomials that outgrow memory."""
+    expansion = _Expansion(problem)
+    y, size = expansion.y - expansion.y.mean(), len(expansion.kept)
+    gram, target, means = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+    for rows, chunk in expansion.chunks():
+        gram += chunk.T @ chunk
+        target += y[rows] @ chunk / len(y)
+        means += chunk.sum(axis=0) / len(y)
+    gram = gram / len(y) - np.outer(means, means)
+    weights = linalg.solve(gram + L2_REG * np.eye(size), target, assume_a="pos")
+    return _objective(y.var() - 2 * weights @ target + weights @ gram @ weights, weights)
+
+
+def bayes(problem: Problem, **options: Any) -> str:
+    model = _train(problem, model_type="naive_bayes", **options)
+    variances = [row.weight for row in model.weights() if row.category == "variance"]
+    return f"mean log variance {np.log(variances).mean():.6f}"
+
+
+def bayes_by_export(problem: Problem) -> str:
+    y, x, codes = _export(problem)
+    scaler = StandardScaler(copy=False)
+    gaussian = GaussianNB().fit(scaler.fit_transform(x), y)
+    CategoricalNB().fit(np.column_stack(list(codes.values())), y)
+    return f"mean log variance {np.log(gaussian.var_ * scaler.var_).mean():.6f}"
+
+
+def groups(problem: Problem, **options: Any) -> str:
+    fixed = {"l2_reg": L2_REG, "eval_fraction": 0, "group_by": GROUP}
+    model = _train(problem, model_type="linear_reg", **fixed | options)
+    return f"RMSE {model.metrics['rmse']:.6f} over {model.record.counts['groups']} groups"
+
+
+def groups_by_export(problem: Problem) -> str:
+    y, x, codes = _export(problem)
+    group = codes.pop(GROUP)
+    members = np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
+    units, error = {name: np.eye(own.max() + 1) for name, own in codes.items()}, 0.0
+    for rows in members:
+        ones = [units[name][own[rows]] for name, own in codes.items()]
+        h = np.hstack([_standardised(x[rows]), *ones])
+        ridge = Ridge(len(rows) * L2_REG, solver="cholesky").fit(h, y[rows])
+        error += np.sum((h @ ridge.coef_ + ridge.intercept_ - y[rows]) ** 2)
+    return f"RMSE {np.sqrt(error / len(y)):.6f} over {len(members)} groups"
+
+
+polynomial_in_database = partial(polynomial, execution="database")
+bayes_in_database = partial(bayes, execution="database")
+groups_in_database = partial(groups, execution="database")
+groups_with_defaults = partial(groups, l2_reg=None, eval_fraction=None)
+
+ROUTES = (
+    *("polynomial", "polynomial_in_database", "polynomial_with_defaults", "ridge_in_database"),
+    *("polynomial_by_export", "polynomial_in_chunks"),
+    *("bayes", "bayes_in_database", "bayes_by_export"),
+    *("groups", "groups_in_database", "groups_with_defaults", "groups_by_export"),
+)
+
+
+def _for_route(route: str, workload: Workload) -> Workload:
+    """Naive Bayes and groups have tasks on Retailer: whether stock is high, and each store's."""
+    label, query = workload.label, workload.query
+    if route.startswith("bayes"):
+        return replace(workload, query=query.replace(label, f"({label} > 200)::int AS {label}", 1))
+    if route.startswith("groups"):
+        columns = ", ".join(
+            [label, GROUP, "prize, maxtemp, mintemp, meanwind", *workload.categorical]
+        )
+        joined = "inventory JOIN item USING (ksn) JOIN weather USING (locn, dateid)"
+        categorical = (GROUP, *workload.categorical)
+        return replace(workload, query=f"SELECT {columns} FROM {joined}", categorical=categorical)
+    return workload
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", nargs="?", default="retailer_1m", choices=WORKLOADS)
+    parser.add_argument("--dsn", help="a server to use in place of the embedded one")
+    parser.add_argument("--routes", nargs="+", default=ROUTES[:4], choices=ROUTES)
+    parser.add_argument("--where", help="a condition that leaves fewer rows, for a peer's sake")
+    parser.add_argument("--budget", type=float, default=10, help="seconds to repeat a route for")
+    arguments = parser.parse_args()
+    workload = WORKLOADS[arguments.workload]
+    on_retailer = any(route.startswith(("bayes", "groups")) for route in arguments.routes)
+    if on_retailer and not workload.dataset.startswith("retailer"):
+        parser.error("the routes for naive Bayes and groups need a retailer workload")
+    with benchmark_server(arguments.dsn) as server:
+        in_new_process(ensure_loaded, server, workload.dataset)
+        dsn = dataset_dsn(server, workload.dataset)
+        scan(Problem.describe(dsn, workload))
+        for route in arguments.routes:
+            own = _for_route(route, workload)
+            if arguments.where:
+                own = replace(own, query=f"{own.query} WHERE {arguments.where}")
+            name = f"benchmarks.models.polynomial:{route}"
+            found = in_new_process(measure, name, Problem.describe(dsn, own), arguments.budget)
+            print(
+                f"{route:25}{found.seconds:8.2f} s{found.megabytes:7.0f} MB  {found.answer}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
