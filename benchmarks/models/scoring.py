@@ -117,10 +117,11 @@ def by_row(server: str) -> None:
             call = f"SELECT sum(joinfit.predict('{name}', t.*)) FROM ({rows} WHERE id <= %s) t"
             one, many = (partial(connection.execute, call.encode(), (n,)) for n in (1, 2000))
             inline = f"SELECT sum(prediction) FROM ({model.to_sql(rows)}) scores"
+            plain = partial(connection.execute, inline.encode())
             print(
                 f"{name}: joinfit.predict {seconds(one, 21) * 1000:.2f} ms for one row,"
                 f" {2000 / seconds(many, 3):,.0f} rows/s;"
-                f" to_sql {ROWS / seconds(partial(connection.execute, inline.encode())):,.0f} rows/s"
+                f" to_sql {ROWS / seconds(plain):,.0f} rows/s"
             )
 
 

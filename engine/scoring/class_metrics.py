@@ -58,7 +58,7 @@ def measure_classes(
 
     with closing(Store(0 if blocks.store.streamed else _RANKED_BYTES)) as store:
         entries = [store.zeros(rows, complex if weighted else float) for _ in ranked]
-        runs = blocks.fold(add, lambda: [np.zeros((count + 1) * count), 0.0], chunks)
+        runs: list[Any] = blocks.fold(add, lambda: [np.zeros((count + 1) * count), 0.0], chunks)
         areas, curves = [], {}
         for k, kept in zip(ranked, entries, strict=True):
             sides = ranking.Side(kept[: totals[k]]), ranking.Side(kept[totals[k] :])

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import narwhals as nw
@@ -19,9 +19,10 @@ from joinfit.planner.features import Feature, not_finite
 
 _BLOCK_VALUES = 1 << 21
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_KINDS: dict[str, Any] = {
-    "number": numbers.Real | Decimal | np.bool_,
+_READERS: tuple[Any, ...] = Decimal, datetime.datetime.fromisoformat, datetime.time.fromisoformat
+_KINDS: dict[str, Any] = {  # the first that fits
     "boolean": bool | np.bool_,
+    "number": float | int | numbers.Real | Decimal,
     "instant": datetime.date,
     "duration": datetime.timedelta | datetime.time,
     "array": list | tuple | np.ndarray,
@@ -74,7 +75,7 @@ def _numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
         found = np.array(arrays, float).reshape(-1, feature.length).T
     elif feature.kind == "number" and (dtype.is_integer() or dtype.is_float()):
         found = series.to_numpy().astype(float, copy=False)
-    elif feature.kind == "instant" and dtype == nw.Datetime:
+    elif feature.kind == "instant" and dtype in (nw.Datetime, nw.Date):
         found = series.dt.timestamp("us").to_numpy().astype(float) / 1e6
     else:
         found = np.array([float(_quantity(_checked(feature, v))) for v in series.to_list()])
@@ -94,7 +95,7 @@ class _Coder:
         self._by_value = feature.kind in ("number", "instant", "duration")
         levels = enumerate(predictor.levels[category])
         self._places = {self._key(level): place for place, level in levels if level is not None}
-        self._place = cache(self._find)
+        self._place = lru_cache(None, typed=True)(self._find)
 
     def codes(self, series: nw.Series[Any]) -> Codes:
         codes = np.full(len(series), self._null, np.int32)
@@ -107,24 +108,25 @@ class _Coder:
         return codes
 
     def _key(self, level: str) -> object:
-        for read in (Decimal, datetime.datetime.fromisoformat, datetime.time.fromisoformat):
-            if self._by_value:
-                with suppress(ArithmeticError, ValueError):
-                    return _quantity(read(level))
+        for read in _READERS if self._by_value else ():
+            with suppress(ArithmeticError, ValueError):
+                return _quantity(read(level))
         return level
 
     def _find(self, value: Any) -> int:
-        value = _checked(self._feature, value)
-        if isinstance(value, bool | np.bool_):
+        value = _checked(self._feature, value, "text")
+        if self._feature.kind == "boolean":
             return self._places.get(str(value).lower(), -1)
-        if self._by_value:
-            return self._places.get(Decimal(str(_quantity(value))), -1)
-        padded = self._feature.type_name == "bpchar"
-        return self._places.get(str(value).rstrip(" " if padded else ""), -1)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)  # pandas makes floats of integers that have a NULL among them
+        text = str(_quantity(value)).rstrip(" " * (self._feature.type_name == "bpchar"))
+        return self._places.get(self._key(text), -1)
 
 
-def _checked(feature: Feature, value: Any) -> Any:
-    if not isinstance(value, _KINDS[feature.kind]):
+def _checked(feature: Feature, value: Any, also: str = "boolean") -> Any:
+    """As in a query, a number may stand for `also`, and `also` for a number."""
+    kind = next(kind for kind, types in _KINDS.items() if isinstance(value, types))
+    if kind != feature.kind and {kind, feature.kind} != {also, "number"}:
         raise DataError(
             f'column "{feature.column}" holds {type(value).__name__} values, but the model was'
             f" trained on a column of the kind {feature.kind!r}: convert it"

@@ -90,7 +90,9 @@ class Predictor:
             return special.softmax(scores, axis=1)
         if scores.shape[1] > 1:
             return scores
-        pair = special.expit([-scores, scores]) if self.link == "logistic" else [1 - scores, scores]
+        pair = [1 - scores, scores]
+        if self.link == "logistic":
+            pair = [special.expit(-scores), special.expit(scores)]
         return np.hstack(pair[:: 1 if self.classes.positive else -1])
 
     def decide(self, scores: Floats) -> Ints:

@@ -32,7 +32,8 @@ class Side:
     def below(self, scores: Floats, inclusive: bool = False) -> Floats:
         """The weight of the rows that score under each of these."""
         if not self._weighted:
-            return self._entries.searchsorted(scores, "right" if inclusive else "left") * 1.0
+            side: Any = "right" if inclusive else "left"
+            return np.asarray(self._entries.searchsorted(scores, side), float)
         needles = scores.astype(complex)
         needles.imag = np.inf if inclusive else -np.inf
         counts = self._entries.searchsorted(needles)
@@ -73,4 +74,4 @@ def curves(positives: Side, negatives: Side) -> dict[str, Floats]:
 
 def _precision(positives: Side, false: Floats, cuts: Floats) -> Floats:
     true = positives.total - positives.below(cuts)
-    return np.divide(true, true + false, out=np.ones(len(cuts)), where=true + false > 0)  # type: ignore[no-any-return]
+    return np.divide(true, true + false, out=np.ones(len(cuts)), where=true + false > 0)

@@ -45,7 +45,7 @@ def scorer(polynomial: Polynomial) -> Callable[[Relation], Floats]:
     def score(rows: Relation) -> Floats:
         sums = share(rows, root=True)
         if polynomial.squared:
-            return sums[:, :1] + np.square(sums[:, 1:]).sum(axis=1, keepdims=True) / 2
+            sums = sums[:, :1] + np.square(sums[:, 1:]).sum(axis=1, keepdims=True) / 2
         return sums
 
     return score

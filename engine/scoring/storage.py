@@ -84,7 +84,8 @@ def _decode(record: Record) -> Predictor:
     levels = json.loads(arrays["levels"].tobytes())
     _require(len(levels) == len(categories))
     _require(all({*map(type, own)} <= {str, type(None)} for own in levels))
-    read = {"forest": _forest, "polynomial": _polynomial}[shape["form"]]
+    _require(shape["form"] in ("forest", "polynomial"))
+    read = _forest if shape["form"] == "forest" else _polynomial
     form = read(shape, arrays, len(numbers), np.array([len(own) for own in levels], np.int64))
     _require(shape["link"] in get_args(LinkName))
     if classes := shape["classes"]:

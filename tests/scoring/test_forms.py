@@ -220,3 +220,25 @@ def test_a_record_whose_indices_lead_astray_is_refused():
     record.parameters["features"]["numbers"][1]["element"] = "1] + (SELECT 1"
     with pytest.raises(RegistryError, match="damaged"):
         storage.decode(record)
+
+
+def test_a_tree_too_deep_to_write_out(checked):
+    nodes = np.arange(4001, dtype=np.int32)
+    feature = np.where((nodes % 2 == 0) & (nodes < 4000), 2, 0).astype(np.int32)
+    root, none = nodes[:1], np.zeros(len(nodes) + 1, np.int64)
+    splits = feature, nodes / 4500, nodes + 1, nodes + 2, nodes < 0
+    checked(
+        Forest(np.zeros(1), root, root, *splits, none, nodes[:0], nodes[:, None] / 1), forest_of_row
+    )
+
+
+def test_cells_of_more_combinations_than_a_bigint_counts(dsn, db, pg):
+    names, levels = "abcdefg", [str(level) for level in range(1000)]
+    features = Features(FEATURES.numbers[:1], tuple(Feature(name, "number") for name in names))
+    cells = np.array([[999] * 7, [0, *[999] * 6]], np.int32)
+    terms = Terms(tuple(range(7)), cells, ((),), np.array([[[2.0]], [[3.0]]]), np.zeros(1))
+    stored(dsn, "cells", Predictor(features, [levels] * 7, Polynomial(np.zeros(1), (terms,))))
+    others = ", ".join(f"999 AS {name}" for name in names[1:])
+    query = f"SELECT unnest(ARRAY[999, 0, 1, 1000]) AS a, {others}"
+    assert db.model("cells").predict(query).tolist() == [2, 3, 0, 0]
+    assert_routes_agree(pg, db.model("cells"), query)

@@ -98,6 +98,19 @@ def test_frames(db, name):
             model.predict(faulty)
 
 
+def test_a_frames_levels_are_matched_by_value(db):
+    query = "SELECT noise AS label, slot, price::real, day, slot::text AS name FROM sale"
+    model = db.train(None, query, model_type="linear_reg", categorical=["slot", "price", "day"])
+    wanted = model.predict(
+        f"{query} WHERE id IN (13, 14) ORDER BY id".replace("price::real", "0.1::real AS price")
+    )
+    frame = pd.DataFrame({"slot": [10, None], "name": [10, None], "price": np.float32(0.1)})
+    frame["day"] = pd.to_datetime(["2021-05-04", "2021-05-05"])
+    assert_allclose(model.predict(frame), wanted)
+    with pytest.raises(DataError, match='column "name" holds Timestamp'):
+        model.predict(frame.assign(name=frame["day"]))
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

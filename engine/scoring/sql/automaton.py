@@ -5,6 +5,7 @@ more than the count of its `cuts` that it reaches, and a level's is one more tha
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
@@ -52,7 +53,7 @@ def automaton(forest: Forest, slots: int, levels: list[int]) -> Automaton:
     owners = np.arange(len(feature)).repeat(np.diff(forest.starts))
     listed = np.isin(owners, splits)
     owners, members = owners[listed], forest.members[listed]
-    steps = [  # of two from the same bin, the later counts
+    steps: list[tuple[Any, Any, Any]] = [  # of two from the same bin, the later counts
         (splits, 0, usual[splits]),
         (numeric, 1, forest.left[numeric]),
         (numeric, right_from[numeric], forest.right[numeric]),

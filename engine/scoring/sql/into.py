@@ -60,7 +60,7 @@ def write(connection: Connection, table: str, select: Select, mode: str) -> int:
 
 
 def _check_columns(connection: Connection, name: str, select: Select) -> None:
-    types = dict(
+    types: dict[str, int] = dict(
         connection.execute(
             f"SELECT attname::text, atttypid FROM pg_attribute WHERE attrelid = {literal(name)}"
             "::regclass AND NOT attisdropped".encode()

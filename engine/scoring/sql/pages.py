@@ -11,6 +11,7 @@ level, and holds a bin.
 import json
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -65,21 +66,31 @@ def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields]]:
     if classes := predictor.classes:
         scorer |= {"classes": classes.names, "positive": classes.positive + 1, "cut": predictor.cut}
 
-    own, paged, count, reals = [], [], 0, 0
-    for keys, values in sorted(keyed, key=lambda table: len(table[0])):
-        count, reals = count + len(keys), reals + values.size * (len(keys) > 1)
-        small = len(keys) == 1 or (count <= _OWN_KEYS and reals <= _OWN_REALS)
-        (own if small else paged).append((keys, values))
-    key_pages = list(_key_pages(paged))
-    scorer |= _page(list(_entries(own))) | {
+    own, paged = _divided(keyed)
+    keys, reals = sum(len(values) for _, values in paged), sum(values.size for _, values in paged)
+    count = min(max(keys // _PAGE_KEYS, reals // _PAGE_REALS) + 1, keys)
+    pages += [{"page": -1 - i} | page for i, page in enumerate(_key_pages(paged, count))]
+    scorer |= next(_key_pages(own, 1)) | {
         "link": predictor.link,
         "numbers": len(numbers),
         "columns": [feature.column for feature in features],
         "kinds": [feature.kind for feature in features],
         "lengths": [feature.length for feature in features],
-        "key_pages": len(key_pages),
+        "key_pages": count,
     }
-    return scorer, pages + key_pages
+    return scorer, pages
+
+
+def _divided(keyed: Sequence[Keyed]) -> tuple[list[Keyed], list[Keyed]]:
+    """The smallest, for the scorer's own row, and the rest."""
+    own: list[Keyed] = []
+    paged: list[Keyed] = []
+    count = reals = 0
+    for keys, values in sorted(keyed, key=lambda table: len(table[0])):
+        count, reals = count + len(keys), reals + values.size * (len(keys) > 1)
+        small = len(keys) == 1 or (count <= _OWN_KEYS and reals <= _OWN_REALS)
+        (own if small else paged).append((keys, values))
+    return own, paged
 
 
 def _polynomial(form: Polynomial, tokens: list[NDArray[Any]]) -> tuple[Fields, list[Keyed]]:
@@ -146,26 +157,24 @@ def _forest(
     return scorer, keyed, pages
 
 
-def _key_pages(keyed: Sequence[Keyed]) -> Iterator[Fields]:
-    keys, reals = sum(len(keys) for keys, _ in keyed), sum(values.size for _, values in keyed)
-    count = min(max(keys // _PAGE_KEYS, reals // _PAGE_REALS) + 1, keys)
-    entries: list[list[tuple[str, list[float]]]] = [[] for _ in range(count)]
-    for entry in _entries(keyed):
-        entries[int.from_bytes(sha256(entry[0].encode()).digest()[:3]) % count].append(entry)
-    return ({"page": -1 - number} | _page(own) for number, own in enumerate(entries))
-
-
-def _entries(keyed: Sequence[Keyed]) -> Iterator[tuple[str, list[float]]]:
-    for keys, values in keyed:
-        yield from zip(keys, values.tolist(), strict=True)
-
-
-def _page(entries: Sequence[tuple[str, list[float]]]) -> Fields:
-    return {
-        "keys": [key for key, _ in entries],
-        "starts": np.cumsum([1, *(len(values) for _, values in entries)]),
-        "reals": [value for _, values in entries for value in values],
-    }
+def _key_pages(keyed: Sequence[Keyed], count: int) -> Iterator[Fields]:
+    """The keys and their numbers, dealt out by hash."""
+    keys = np.array([key for own, _ in keyed for key in own], object)
+    reals = np.concatenate([np.empty(0), *(values.ravel() for _, values in keyed)])
+    counts, widths = np.array([values.shape for _, values in keyed], int).reshape(-1, 2).T
+    sizes = widths.repeat(counts)
+    digests = b"".join([b"\0" + sha256(key.encode()).digest()[:3] for key in keys])
+    pages = np.frombuffer(digests, ">i4") % max(count, 1)
+    order = pages.argsort(kind="stable")
+    starts = np.append(0, sizes[order].cumsum())
+    moves = (sizes.cumsum() - sizes)[order] - starts[:-1]
+    keys, reals = keys[order], reals[np.arange(len(reals)) + moves.repeat(sizes[order])]
+    for first, end in pairwise(pages[order].searchsorted(np.arange(count + 1))):
+        yield {
+            "keys": keys[first:end],
+            "starts": starts[first : end + 1] - starts[first] + 1,
+            "reals": reals[starts[first] : starts[end]],
+        }
 
 
 def _token(level: str | None) -> str:
