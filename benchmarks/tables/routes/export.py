@@ -1,5 +1,7 @@
 """Export the join, and fit it with scikit-learn."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
@@ -13,6 +15,14 @@ _DENSE_COLUMNS = 150  # past this, a sparse matrix and conjugate gradients are t
 
 
 def fit(problem: Problem) -> Answer:
+    keys, x, y, scales = matrix(problem)
+    solver = {"solver": "sparse_cg", "tol": 1e-8} if sparse.issparse(x) else {"solver": "cholesky"}
+    ridge = Ridge(len(y) * L2_REG, copy_X=False, **solver).fit(x, y)
+    return answer_in_own_units(keys, ridge.coef_, ridge.intercept_, scales)
+
+
+def matrix(problem: Problem) -> tuple[list[Key], Any, Any, dict[str, tuple[float, float]]]:
+    """The features' keys and matrix, standardised and one-hot; the label; and the scales."""
     with connect(problem.dsn) as connection:
         table = read_arrow(connection, selection(problem.types, problem.rows))
     count, (*numbers, label) = len(table), problem.numbers
@@ -42,14 +52,9 @@ def fit(problem: Problem) -> Answer:
     if dense:
         for positions in ones:
             x[np.arange(count), positions] = 1
-        ridge = Ridge(count * L2_REG, solver="cholesky", copy_X=False).fit(x, y)
-    else:
-        values = np.ones((count, len(numbers) + len(ones)))
-        values[:, : len(numbers)] = x
-        places = np.column_stack(
-            [*(np.full(count, i, np.int32) for i in range(len(numbers))), *ones]
-        )
-        starts = np.arange(count + 1) * values.shape[1]
-        matrix = sparse.csr_array((values.ravel(), places.ravel(), starts))
-        ridge = Ridge(count * L2_REG, solver="sparse_cg", tol=1e-8, copy_X=False).fit(matrix, y)
-    return answer_in_own_units(keys, ridge.coef_, ridge.intercept_, scales)
+        return keys, x, y, scales
+    values = np.ones((count, len(numbers) + len(ones)))
+    values[:, : len(numbers)] = x
+    places = np.column_stack([*(np.full(count, i, np.int32) for i in range(len(numbers))), *ones])
+    starts = np.arange(count + 1) * values.shape[1]
+    return keys, sparse.csr_array((values.ravel(), places.ravel(), starts)), y, scales

@@ -31,6 +31,10 @@ def query(problem: Problem) -> str:
 
 def solve(problem: Problem, result: pa.Table) -> Answer:
     """The model that the result of `query` gives."""
+    return ridge(*moments_of(problem, result))
+
+
+def moments_of(problem: Problem, result: pa.Table) -> tuple[list[Key], list[str], Array, Array]:
     numbers, width = problem.numbers, len(problem.numbers)
     columns = iter(result.columns)
     missing = {name: next(columns).to_numpy() for name in problem.workload.nullable}
@@ -57,7 +61,7 @@ def solve(problem: Problem, result: pa.Table) -> Answer:
     pairs, mixed = (onehot.T @ (onehot * counts)).toarray(), onehot.T @ sums
     means = np.concatenate([pairs.diagonal(), sums.sum(axis=0)]) / counts.sum()
     moments = np.block([[pairs, mixed], [mixed.T, squares]]) / counts.sum()
-    return ridge(keys, numbers, means, moments)
+    return keys, numbers, means, moments
 
 
 def ridge(keys: list[Key], numbers: list[str], means: Array, moments: Array) -> Answer:

@@ -16,11 +16,15 @@ _PAGES_PER_READ = 4096
 
 
 def fit(problem: Problem) -> Answer:
+    return flat_sums.solve(problem, sums(problem))
+
+
+def sums(problem: Problem) -> pa.Table:
     with duckdb.connect() as duck:
         duck.execute("SET enable_progress_bar = false")
         for name, table in _read_tables(problem).items():
             duck.from_arrow(table).create(name)
-        return flat_sums.solve(problem, duck.sql(flat_sums.query(problem)).to_arrow_table())
+        return duck.sql(flat_sums.query(problem)).to_arrow_table()
 
 
 def _read_tables(problem: Problem) -> dict[str, pa.Table]:

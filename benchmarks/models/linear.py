@@ -1,0 +1,183 @@
+"""The lasso and PCA, beside scikit-learn on the exported join and beside sums in DuckDB.
+
+Each route's objective or spectrum is compared with joinfit's, and a difference is a failure.
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass, replace
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
+from benchmarks.tables.measure import Measurement, in_new_process, measure
+from benchmarks.tables.problem import INTERCEPT, Answer, Problem, answer_in_own_units, scan
+from benchmarks.tables.server import benchmark_server
+from benchmarks.tables.workloads import L2_REG, WORKLOADS
+
+COMPONENTS = 10
+AGREEMENT = 1e-6
+_CONVERGED = {"tol": 1e-8, "max_iter": 100_000}
+
+
+@dataclass(frozen=True)
+class LinearProblem(Problem):
+    l1_reg: float = 0.0
+
+
+def _train(problem: Problem, query: str | None = None, **options: Any) -> Any:
+    import joinfit
+    from joinfit.engine.progress import Progress
+
+    options |= {"categorical": problem.workload.categorical, "eval_fraction": 0}
+    with joinfit.connect(problem.dsn, progress=Progress()) as db:
+        return db.train(None, query or problem.workload.query, **options)
+
+
+def _regression(problem: Problem, **penalty: float) -> Answer:
+    model = _train(problem, model_type="linear_reg", label=problem.workload.label, **penalty)
+    return Answer({(feature, level): weight for feature, level, weight in model.weights()})
+
+
+our_ridge = partial(_regression, l2_reg=L2_REG)
+
+
+def our_lasso(problem: LinearProblem) -> Answer:
+    return _regression(problem, l1_reg=problem.l1_reg)
+
+
+def our_pca(problem: Problem) -> Any:
+    """Of the rows and columns that the peers' routes read."""
+    options = {"id_columns": problem.workload.label, "components": COMPONENTS}
+    model = _train(problem, f"SELECT * {problem.rows}", model_type="pca", **options)
+    return model.explained_variance_ratio
+
+
+def exported_lasso(problem: LinearProblem) -> Answer:
+    from sklearn.linear_model import Lasso
+
+    from benchmarks.tables.routes import export
+
+    keys, x, y, scales = export.matrix(problem)
+    if sparse.issparse(x):
+        x = sparse.csc_matrix(x)
+    lasso = Lasso(problem.l1_reg, precompute=not sparse.issparse(x), copy_X=False, **_CONVERGED)
+    lasso.fit(x, y)
+    return answer_in_own_units(keys, lasso.coef_, lasso.intercept_, scales)
+
+
+def exported_pca(problem: Problem) -> Any:
+    from sklearn.decomposition import PCA
+
+    from benchmarks.tables.routes import export
+
+    x = export.matrix(problem)[1]
+    solver = "arpack" if sparse.issparse(x) else "covariance_eigh"
+    return PCA(COMPONENTS, svd_solver=solver, copy=False).fit(x).explained_variance_ratio_
+
+
+class _Covariance:
+    """Of the levels and the standardised numbers, and last the label, from sums in DuckDB."""
+
+    def __init__(self, problem: Problem) -> None:
+        from benchmarks.tables.routes import flat_sums, in_duckdb
+
+        levels, numbers, means, moments = flat_sums.moments_of(problem, in_duckdb.sums(problem))
+        matrix = moments - np.outer(means, means)
+        self.keys = [*levels, *((name, None) for name in numbers[:-1])]
+        self.units = np.ones(len(means))
+        self.units[len(levels) : -1] = np.sqrt(matrix.diagonal()[len(levels) : -1])
+        self.matrix, self.means = matrix / np.outer(self.units, self.units), means
+
+    def objective(self, answer: Answer, l1_reg: float) -> float:
+        weights = np.array([*(answer.weights[key] for key in self.keys), -1])
+        scaled, bias = weights * self.units, answer.weights[INTERCEPT] + weights @ self.means
+        return (scaled @ self.matrix @ scaled + bias**2) / 2 + l1_reg * abs(scaled[:-1]).sum()
+
+
+def duckdb_lasso(problem: LinearProblem) -> Answer:
+    """scikit-learn is given the Gram matrix, and stand-ins for the rows."""
+    from sklearn.linear_model import lasso_path
+
+    own = _Covariance(problem)
+    gram, target = own.matrix[:-1, :-1].copy(), own.matrix[-1, :-1].copy()
+    x, y = np.zeros((1, len(gram)), order="F"), np.sqrt(own.matrix[-1, -1:])
+    settings = {"precompute": gram, "Xy": target, "check_input": False, **_CONVERGED}
+    weights = lasso_path(x, y, alphas=[problem.l1_reg], **settings)[1][:, 0] / own.units[:-1]
+    intercept = {INTERCEPT: own.means[-1] - weights @ own.means[:-1]}
+    return Answer(intercept | dict(zip(own.keys, weights.tolist(), strict=True)))
+
+
+def duckdb_pca(problem: Problem) -> Any:
+    matrix = _Covariance(problem).matrix[:-1, :-1]
+    leading = (len(matrix) - COMPONENTS, len(matrix) - 1)
+    return linalg.eigvalsh(matrix, subset_by_index=leading)[::-1] / matrix.trace()
+
+
+# What each route imports. No route's imports are timed.
+_OURS = ("joinfit.engine.database", "joinfit.engine.models.linear", "joinfit.engine.models.pca")
+_EXPORT = ("benchmarks.tables.routes.export", "sklearn.decomposition")
+_DUCKDB = ("benchmarks.tables.routes.in_duckdb", "sklearn.linear_model")
+ROUTES = {
+    "our_ridge": _OURS,
+    "our_lasso": _OURS,
+    "duckdb_lasso": _DUCKDB,
+    "exported_lasso": _EXPORT,
+    "our_pca": _OURS,
+    "duckdb_pca": _DUCKDB,
+    "exported_pca": _EXPORT,
+}
+
+
+def _measure(route: str, problem: LinearProblem, budget: float) -> Measurement:
+    for module in ROUTES[route]:
+        resolve_name(module)
+    return measure(f"{__name__}:{route}", problem, budget)
+
+
+def _differences(problem: LinearProblem, answers: dict[str, Any]) -> dict[str, float]:
+    """How far joinfit's objective is above each peer's, or its spectrum from each peer's."""
+    found, covariance = {}, None
+    for route, theirs in answers.items():
+        whose, model = route.split("_")
+        if whose == "our" or (ours := answers.get(f"our_{model}")) is None:
+            continue
+        if model == "pca":
+            found[route] = abs(ours / theirs - 1).max()
+        else:
+            covariance = covariance or _Covariance(problem)
+            objective = partial(covariance.objective, l1_reg=problem.l1_reg)
+            found[route] = objective(ours) / objective(theirs) - 1
+    return found
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", nargs="?", default="retailer", choices=WORKLOADS)
+    parser.add_argument("--dsn", help="a server to use in place of the embedded one")
+    parser.add_argument("--routes", nargs="+", default=list(ROUTES), choices=ROUTES)
+    parser.add_argument("--l1-reg", type=float, default=1e-3)
+    parser.add_argument("--budget", type=float, default=10, help="seconds to repeat a route for")
+    arguments = parser.parse_args()
+    workload, answers = WORKLOADS[arguments.workload], {}
+    with benchmark_server(arguments.dsn) as server:
+        in_new_process(ensure_loaded, server, workload.dataset)
+        problem = LinearProblem.describe(dataset_dsn(server, workload.dataset), workload)
+        problem = replace(problem, l1_reg=arguments.l1_reg)
+        scan(problem)
+        for route in arguments.routes:
+            found = in_new_process(_measure, route, problem, arguments.budget)
+            answers[route] = found.answer
+            print(f"{route:15}{found.seconds:8.2f} s{found.megabytes:7.0f} MB", flush=True)
+        differences = in_new_process(_differences, problem, answers)
+    for route, difference in differences.items():
+        print(f"joinfit differs from {route} by {difference:.1e}")
+    return int(any(not difference <= AGREEMENT for difference in differences.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
