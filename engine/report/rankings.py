@@ -28,7 +28,11 @@ def rankings(record: Record) -> list[Ranking]:
     if importances := parameters.get("importances"):
         bars = [Bar(Weight(name, None, share), False, share) for name, share in importances.items()]
         return [_largest("Importances", "Each feature's share of the gain.", bars, _BARS)]
-    if not record.weights:
+    if effects := parameters.get("effects"):
+        bars = [Bar(Weight(*row), row[1] is not None, row[2]) for row in effects[:_BARS]]
+        note = "The root mean square that each standardised term adds to a prediction."
+        return [_largest("Largest effects", note, bars, _BARS)]
+    if not record.weights or record.model_type == "naive_bayes":  # its rows are not effects
         return []
     categories = {feature["column"] for feature in parameters["features"]["categories"]}
     scales = parameters.get("scales", {})

@@ -15,7 +15,14 @@ def run_of(rows, name):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"l1_reg": 0.01}, {"l2_reg": 0}, {"eval_fraction": 0.2, "refit": False}]
+    "options",
+    [
+        {},
+        {"l1_reg": 0.01},
+        {"l2_reg": 0},
+        {"eval_fraction": 0.2},
+        {"eval_fraction": 0.2, "refit": False},
+    ],
 )
 def test_each_group_has_the_model_of_its_own_rows(db, options):
     train(db, QUERY, "m", replace=True, group_by="kind", **options)
@@ -56,6 +63,13 @@ def test_two_columns_with_weights_and_standard_errors(db):
     found = run_of(model.summary(), json.dumps(["r1", None]))
     for row in alone.summary():
         np.testing.assert_allclose(found[row.feature, None][-3:], row[-3:], rtol=1e-7)
+
+
+@pytest.mark.parametrize("l2_reg", [0, 0.1])
+def test_metrics_weigh_each_group_as_its_rows_do(db, l2_reg):
+    query = sales("y, x, z, kind, region, w * (1 + 9 * (k % 5)) AS w")
+    model = train(db, query, group_by="region", sample_weight="w", l2_reg=l2_reg)
+    assert model.metrics["rmse"] == pytest.approx(model.evaluate(query)["rmse"], rel=1e-9)
 
 
 def test_the_defaults_beat_one_model_and_can_be_retuned(db):

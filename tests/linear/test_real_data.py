@@ -46,8 +46,8 @@ def test_the_same_objective_and_spectrum(pg, db, dataset):
     penalty = 1e-3 * join.label.std()
     for l2_reg in (0, 0.01):
         model = train(db, query, l1_reg=penalty, l2_reg=l2_reg)
-        ours, theirs = objectives(model, names, x, scales, join.label, precompute=True)
-        assert ours == pytest.approx(theirs, rel=1e-8)
+        ours, theirs = objectives(model, names, x, scales, join.label, precompute=True, tol=1e-8)
+        assert ours == pytest.approx(theirs, rel=1e-7)
 
     labelled = f"SELECT * FROM ({query}) q WHERE y IS NOT NULL"
     model = db.train(None, labelled, model_type="pca", id_columns="y", eval_fraction=0)

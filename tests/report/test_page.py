@@ -73,9 +73,10 @@ def test_every_table_model_has_a_page_on_which_names_stay_text(db, model_type):
     db.train(ODD, rows, model_type=model_type, replace=True, **options)
     page = Page(db.model(ODD).report())
     page.assert_inert()
-    for heading in ("Metrics", "What it learned", "Variable order", "The plan and its SQL"):
+    for heading in ("Metrics", "Variable order", "The plan and its SQL"):
         assert heading in page.text
-    assert ODD in page.text.partition("What it learned")[2].partition("Variable order")[0]
+    drawn = "Confusion" if model_type == "naive_bayes" else "What it learned"
+    assert ODD in page.text.partition(drawn)[2].partition("Variable order")[0]
     assert ("Confusion" in page.text) == (model_type in CLASSIFIERS)
 
 

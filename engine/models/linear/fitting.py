@@ -68,7 +68,7 @@ class Fitter:
         pulse: Callable[[], None],
     ) -> None:
         self._options, self._pulse = options, pulse
-        self._training = training
+        self.training = training
         self.final = training + held_out if options["refit"] else training
         self.l2_reg: float = options["l2_reg"] or 0.0
         self.penalty_curve: Floats = np.empty((0, 2))
@@ -78,7 +78,7 @@ class Fitter:
         if searches(self._options):
             ordered = self._options["split_column"] is not None
             self.l2_reg, tried = choose_penalty(
-                samples, self._training, self._design, ordered, self._pulse
+                samples, self.training, self._design, ordered, self._pulse
             )
             self.penalty_curve = np.array(sorted(tried.items())).reshape(-1, 2)
 
@@ -86,7 +86,7 @@ class Fitter:
         """`moments` has rows in some part of `final`."""
         training, final = (
             [part for part in parts if part in moments.parts]
-            for parts in (self._training, self.final)
+            for parts in (self.training, self.final)
         )
         design = self._design(moments, training or final)
         solution = self._solve(design, None)

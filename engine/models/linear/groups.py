@@ -3,24 +3,24 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.higher.grouped import Grouped
+from joinfit.engine.higher.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.job import Job
-from joinfit.engine.models.linear.design import Design
+from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.diagnostics import of_numbers
-from joinfit.engine.models.linear.fitting import Fit, Fitter, Line
+from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.scoring.polynomial import Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.errors import TrainingError
-
-if TYPE_CHECKING:
-    from joinfit.engine.higher.grouped import Grouped
 
 OTHERS = "(other groups)"
 _TUNED = 24  # groups, drawn at random, on which the penalty is chosen
@@ -36,42 +36,58 @@ class Groups(NamedTuple):
     squared_error: float
 
 
-def fit_groups(job: Job, grouped: "Grouped", fitter: Fitter, tested: list[int]) -> Groups:
+def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) -> Groups:
     columns = columns_of(grouped.features, job.options["features"])
     with job.stage("solve", len(grouped)), one_blas_thread(len(grouped) > 100):
         drawn = np.random.default_rng(job.options["seed"]).permutation(len(grouped))[:_TUNED]
         fitter.tune(of_columns(grouped[group][1], columns) for group in drawn.tolist())
         pooled = fitter.fit(of_columns(grouped.pooled, columns))
         assert pooled.tested is not None
-        names: list[Level] = [OTHERS]
-        lines, fitted, error = [pooled.line], [], 0.0
-        for group, (levels, sums) in enumerate(grouped):
-            moments = of_columns(sums, columns)
-            formula = replace(pooled.tested, level_weights=np.zeros(moments.offsets[-1]))
-            if moments.parts.keys() & fitter.final:
-                name = levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
-                fit = _fit(fitter, moments, name)
-                names.append(name)
-                lines.append(fit.line)
-                fitted.append(group)
-                formula = fit.tested or formula
-            error += formula.squared_error(moments, moments.parts.keys() & tested)
+        found: dict[int, tuple[Line | None, float]] = {}
+        options = job.options
+        plain = options["standardize"] and options["fit_intercept"] and not options["l1_reg"]
+        if plain and columns is None and fitter.l2_reg >= LEAST_PENALTY:
+            parts, pulse = (fitter.training, fitter.final, tested), partial(job.advance, 0)
+            for group, line, error in fit_stacked(grouped, fitter.l2_reg, *parts, pulse):
+                found[group] = line, error
+                job.advance()
+        for group in sorted({*range(len(grouped))} - found.keys()):
+            moments = of_columns(grouped[group][1], columns)
+            try:
+                found[group] = _fit(fitter, moments, tested, pooled.tested)
+            except TrainingError as fault:
+                raise TrainingError(f"in group {_name(grouped, group)!r}, {fault}") from None
             job.advance()
     for notice in of_numbers(pooled.design, pooled.collinear):
         job.notice(notice)
-    cells = grouped.cells[fitted].astype(np.int32)
-    predictor = _predictor(grouped, cells, pooled.line, lines[1:])
-    return Groups(predictor, pooled.design, names, lines, error)
+    lines = {group: own for group, (own, _) in sorted(found.items()) if own is not None}
+    cells = grouped.cells[list(lines)].astype(np.int32)
+    return Groups(
+        _predictor(grouped, cells, pooled.line, list(lines.values())),
+        pooled.design,
+        [OTHERS, *(_name(grouped, group) for group in lines)],
+        [pooled.line, *lines.values()],
+        sum(error for _, error in found.values()),
+    )
 
 
-def _fit(fitter: Fitter, moments: Moments, name: Level) -> Fit:
-    try:
-        return fitter.fit(moments)
-    except TrainingError as error:
-        raise TrainingError(f"in group {name!r}, {error}") from None
+def _fit(
+    fitter: Fitter, moments: Moments, tested: list[int], pooled: Formula
+) -> tuple[Line | None, float]:
+    """A group's model and its squared error. With no training rows, it is tested as unseen."""
+    line, formula = None, replace(pooled, level_weights=np.zeros(moments.offsets[-1]))
+    if moments.parts.keys() & fitter.final:
+        fit = fitter.fit(moments)
+        line, formula = fit.line, fit.tested or formula
+    return line, formula.squared_error(moments, moments.parts.keys() & tested)
 
 
-def _predictor(grouped: "Grouped", cells: Codes, pooled: Line, lines: Sequence[Line]) -> Predictor:
+def _name(grouped: Grouped, group: int) -> Level:
+    levels = grouped.names(group)
+    return levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
+
+
+def _predictor(grouped: Grouped, cells: Codes, pooled: Line, lines: Sequence[Line]) -> Predictor:
     """The pooled model, and in each group's cell what its own model adds to that."""
     features, base, form = lines[0].features, pooled.formula, pooled.form()
     centres, count = base.means, len(features.categories)

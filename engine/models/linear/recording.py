@@ -15,7 +15,6 @@ from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
-from joinfit.engine.models.linear.groups import fit_groups
 from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.record import Record, Weight
 from joinfit.engine.scoring.metrics import regression_metrics
@@ -42,6 +41,8 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
             job.notice(notice)
         runs = [list(fit.line.weights())]
     else:
+        from joinfit.engine.models.linear.groups import fit_groups  # with the higher sums
+
         predictor, design, names, lines, error = fit_groups(job, sums, fitter, tested)
         runs = [list(line.weights()) for line in lines]
         counts["groups"] = len(lines) - 1

@@ -78,8 +78,7 @@ class Ridge:
             if expansion.nnz > len(free):
                 inverse = linalg.solve((expansion.T @ expansion).toarray(), inverse, assume_a="pos")
         metric = linalg.block_diag(np.diag(system.penalised[: system.numbers]), inverse)
-        cross, half = sigma.cross.toarray(), sigma.half.toarray()
-        return np.block([[sigma.numbers, cross.T], [cross, half + half.T]]), metric, inverse
+        return sigma.toarray(), metric, inverse
 
     def _direct(self, weight: float, rough: bool) -> Solution:
         system, free = self._system, self._system.free_levels
