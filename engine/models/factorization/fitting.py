@@ -40,6 +40,7 @@ class Machine:
 
     def fit(self, start: Floats, penalties: Penalties, rough: bool = False) -> Fit:
         self._penalties, limit = penalties, self.job.options["max_iterations"]
+        start[0, 1:] = 0  # the constant has no factors
         point = evaluated(self, start)
         if rough:
             return minimise(self.job, self, point, _ROUGH_TOLERANCE, min(limit, _ROUGH_ITERATIONS))

@@ -15,6 +15,7 @@ from joinfit.engine.models.glm.objectives import Listed, Target
 from joinfit.engine.normalised.relation import Chunk
 
 _GAP = 1e-7  # of the objective
+_LEAST_PENALTY = 1e-10  # without one, a rounded hinge of separable classes has no minimum
 _NARROWING = 0.2
 _STRIDE = 0.99  # the most of the way to its bound that a dual variable goes in one step
 
@@ -29,7 +30,7 @@ def hinge(scores: Floats, labels: Floats, width: float = 1) -> Derivatives:
 
 class Hinge(Listed):
     def __init__(self, design: Design, target: Target, penalty: float, width: float) -> None:
-        super().__init__(design, hinge, target, penalty)
+        super().__init__(design, hinge, target, max(penalty, _LEAST_PENALTY))
         self._width = width
         self._duals = design.scratch("duals", 1, np.float64)  # from -1 to 1: the slope of |u|
         self._linearised: tuple[Floats, float] | None = None  # at these weights, and this width

@@ -126,12 +126,11 @@ class OwnLoss:
     def _answer(self, scores: Floats, labels: Floats) -> list[Floats]:
         try:
             answer = self.function(scores.copy(), labels.copy())
+            arrays = list(map(np.asarray, answer if isinstance(answer, tuple | list) else [answer]))
         except Exception as error:
             raise _malformed(f"raised {type(error).__name__}: {error}") from error
-        if not isinstance(answer, tuple | list) or len(answer) not in (2, 3):
-            many = isinstance(answer, tuple | list)
-            raise _malformed(f"returned {f'{len(answer)} values' if many else 'one value'}")
-        arrays = [np.asarray(each) for each in answer]
+        if len(arrays) not in (2, 3):
+            raise _malformed(f"returned {len(arrays)} value{'s' * (len(arrays) != 1)}")
         for array in arrays:
             if array.shape != scores.shape or array.dtype.kind not in "fiub":
                 raise _malformed(

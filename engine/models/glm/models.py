@@ -42,7 +42,7 @@ SOLVER_OPTIONS = (
     *table.ITERATIVE_OPTIONS,
     Option("max_iterations", "int", 1000, at_least=1),
 )
-_SEPARATED = 1e-9  # a mean loss
+_SEPARATED = 1e-7  # a mean loss
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Listed:
         self.ridge = penalty * design.columns.penalised
         self._loss = loss
         self._cover = Cover.of(design.columns, target.width)
+        self.well_known = self._cover.whole  # the preconditioner is near the Hessian
         self._rows = design.rows
         self._to_mean_one = self._rows / design.total(self._weight)
         self._curvatures = design.scratch("curvatures", target.width, np.float32)
@@ -111,6 +112,7 @@ class Factorised(Listed):
 
     def __init__(self, design: Design, loss: Loss, target: Target, penalty: float) -> None:
         super().__init__(design, loss, target, penalty)
+        self.well_known = False
         roots = design.blocks.factorised
         whole = sum(_sum(root, self._masses(root, Product(np.ones_like))) for root in roots)
         self._terms: list[tuple[Factor, Floats, dict[Factor, Floats]]] = []

@@ -10,6 +10,7 @@ from joinfit.engine.models.glm.losses import Loss, products
 from joinfit.engine.models.glm.objectives import Factorised, Listed, Target
 
 _TOLERANCE = 1e-10
+_CAUTIOUS_TOLERANCE = 1e-12  # a partial preconditioner may expect far less gain than there is
 _PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 100
 
 
@@ -35,7 +36,8 @@ def solve(
     if isinstance(objective, Hinge):
         fit = objective.minimise(point, limit)
     else:
-        fit = minimise(job, objective, point, _TOLERANCE, limit)
+        tolerance = _TOLERANCE if objective.well_known else _CAUTIOUS_TOLERANCE
+        fit = minimise(job, objective, point, tolerance, limit)
     return replace(fit, curve=preview.curve[:-1] + fit.curve) if preview else fit
 
 

@@ -1,0 +1,28 @@
+import psycopg
+import pytest
+from threadpoolctl import threadpool_limits
+
+import joinfit
+from tests.tables.shop import SHOP
+
+
+@pytest.fixture(scope="module")
+def dsn(new_database):
+    """The shop's tables, which a module's tests share and do not change."""
+    dsn = new_database()
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        connection.execute(SHOP)
+    return dsn
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On matrices so small, the peers' threads only wait for each other."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="module")
+def db(dsn):
+    with joinfit.connect(dsn) as database:
+        yield database
