@@ -125,6 +125,9 @@ ROUTES = {
 }
 
 
+_ORDERS = {"ordered": "", "shuffled": "ORDER BY random()"}
+
+
 def _measure(route: str, problem: TreeProblem, budget: float) -> Measurement:
     function, modules = ROUTES[route]
     for module in modules:
@@ -138,7 +141,7 @@ def main() -> None:
     parser.add_argument("--dsn", help="a server to use in place of the embedded one")
     parser.add_argument("--model", default="boosted_trees", choices=OURS)
     parser.add_argument("--routes", nargs="+", default=list(ROUTES)[:4], choices=ROUTES)
-    parser.add_argument("--flat", action="store_true", help="store the join as one table first")
+    parser.add_argument("--flat", choices=_ORDERS, help="store the join as one table first")
     parser.add_argument("--budget", type=float, default=20, help="seconds to repeat a route for")
     arguments = parser.parse_args()
     if "sklearn" in arguments.routes and arguments.model == "boosted_trees":
@@ -148,10 +151,11 @@ def main() -> None:
         in_new_process(ensure_loaded, server, workload.dataset)
         dsn = dataset_dsn(server, workload.dataset)
         if arguments.flat:
-            flat = f"bench_flat.{arguments.workload}"
+            flat = f"bench_flat.{arguments.workload}_{arguments.flat}"
+            rows = f"{workload.query} {_ORDERS[arguments.flat]}"
             with psycopg.connect(dsn, autocommit=True) as connection:
                 connection.execute("CREATE SCHEMA IF NOT EXISTS bench_flat")
-                connection.execute(f"CREATE TABLE IF NOT EXISTS {flat} AS {workload.query}")
+                connection.execute(f"CREATE TABLE IF NOT EXISTS {flat} AS {rows}")
                 connection.execute(f"VACUUM ANALYZE {flat}")
             workload = replace(workload, query=f"SELECT * FROM {flat}", tables=(flat,))
         problem = replace(TreeProblem.describe(dsn, workload), model_type=arguments.model)

@@ -45,6 +45,10 @@ class Ensemble:
         first = (self.first - 1) % self.per_round
         self.method.add(chunk, first, grower.leaves[chunk], self.values[-1])
 
+    def scores(self, chunk: Chunk) -> Floats:
+        """As its forest would give them."""
+        return self.method.scores(chunk).T
+
     def importances(self, features: int) -> Floats:
         """Each feature's share of the gain of all splits."""
         gains = np.zeros(features + 1)
@@ -94,7 +98,9 @@ def fit(job: Job, grower: Grower, rounds: int, own: Ensemble, wider: Ensemble | 
     """
     method = own.method
     passes, fitted = method.setting.passes, set(method.setting.chunks)
-    chunks, spare = passes.blocks.chunks, grower.spare
+    chunks, store = passes.blocks.chunks, passes.blocks.store
+    width = max(method.SPARE_ROWS, int(method.weighted))
+    spare = {chunk: store.zeros((width, chunk.rows.size), float) for chunk in chunks}
     keys = np.random.default_rng(job.options["seed"]).bit_generator
 
     def aim(chunk: Chunk) -> None:

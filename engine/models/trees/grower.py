@@ -98,10 +98,6 @@ class Grower:
         self.leaves: dict[Chunk, Codes] = {
             chunk: store.zeros(chunk.rows.size, np.int32) for chunk in blocks.chunks
         }
-        self.spare: dict[Chunk, Floats] = {  # for targets
-            chunk: store.zeros((2 - unit_hessians, chunk.rows.size), float)
-            for chunk in blocks.chunks
-        }
 
         def rows(chunk: Chunk) -> Rows:
             order = store.zeros(chunk.rows.size, np.int32)

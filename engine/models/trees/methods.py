@@ -35,6 +35,7 @@ class Method(ABC):
     LINK: ClassVar[LinkName] = "identity"
     LOSS: ClassVar[str] = "mean squared error"
     UNIT_HESSIANS: ClassVar[bool] = False  # if the rows have no weights
+    SPARE_ROWS: ClassVar[int] = 2  # that `targets` needs, likewise
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.weights = setting, setting.weights
@@ -53,6 +54,10 @@ class Method(ABC):
     def values(self, hessians: Floats, gradients: Floats, leaves: dict[Chunk, Codes]) -> Floats:
         """Take a tree with these leaves' sums into the ensemble, and say what they add."""
 
+    @property
+    def weighted(self) -> bool:
+        return any(weights is not None for weights in self.weights.values())
+
     def add(self, chunk: Chunk, first: int, leaves: Codes, values: Floats) -> None:
         for sums, column in zip(self._sums[chunk][first:], values.T, strict=False):
             add_leaves(sums, leaves, np.ascontiguousarray(column))
@@ -62,11 +67,9 @@ class Method(ABC):
         sums = self._sums[chunk]
         return (sums if self.divisor in (0, 1) else sums / self.divisor) + self.base[:, None]
 
+    @abstractmethod
     def loss(self, chunk: Chunk) -> float:
         """Its sum over the chunk, with weights."""
-        errors = self.scores(chunk)[0]
-        errors -= chunk.label
-        return self._total(chunk, np.square(errors, out=errors))
 
     def _base(self) -> Floats:
         return self.setting.prior
@@ -104,7 +107,7 @@ def _ratio(above: Floats, below: Floats, otherwise: Any = 0.0) -> Floats:
 class MeanOfNumbers(Method):
     """A forest, or a single tree."""
 
-    UNIT_HESSIANS = True
+    UNIT_HESSIANS, SPARE_ROWS = True, 1
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -117,6 +120,11 @@ class MeanOfNumbers(Method):
     def values(self, hessians: Floats, gradients: Floats, leaves: dict[Chunk, Codes]) -> Floats:
         self.divisor += 1
         return _ratio(gradients, hessians)
+
+    def loss(self, chunk: Chunk) -> float:
+        errors = self.scores(chunk)[0]
+        errors -= chunk.label
+        return self._total(chunk, np.square(errors, out=errors))
 
 
 class MeanOfShares(MeanOfNumbers):
@@ -138,15 +146,8 @@ class MeanOfShares(MeanOfNumbers):
         return np.zeros_like(self.setting.prior)
 
 
-class SquaredBoost(Method):
-    """Gradient boosting with Newton steps, as are its subclasses."""
-
-    UNIT_HESSIANS = True
-
-    def targets(self, chunk: Chunk, first: int, spare: Floats) -> Targets:
-        residuals = np.subtract(chunk.label, self.base[0], out=spare[0])
-        residuals -= self._sums[chunk][0]
-        return Targets(self._weighted(chunk, residuals), self.weights[chunk])
+class GradientBoost(Method):
+    """Each leaf takes a Newton step."""
 
     def values(self, hessians: Floats, gradients: Floats, leaves: dict[Chunk, Codes]) -> Floats:
         setting = self.setting
@@ -154,9 +155,37 @@ class SquaredBoost(Method):
         return setting.learning_rate * gradients / curvature
 
 
-class LogisticBoost(SquaredBoost):
+class SquaredBoost(GradientBoost):
+    """It keeps residuals in place of sums. Without weights, they are the gradients as they lie."""
+
+    UNIT_HESSIANS, SPARE_ROWS = True, 0
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._residuals = {chunk: sums[0] for chunk, sums in self._sums.items()}
+        setting.passes.map(
+            lambda c: np.subtract(c.label, self.base[0], out=self._residuals[c]), list(self.weights)
+        )
+
+    def targets(self, chunk: Chunk, first: int, spare: Floats) -> Targets:
+        residuals, weights = self._residuals[chunk], self.weights[chunk]
+        if weights is None:
+            return Targets(residuals, None)
+        return Targets(np.multiply(residuals, weights, out=spare[0]), weights)
+
+    def add(self, chunk: Chunk, first: int, leaves: Codes, values: Floats) -> None:
+        super().add(chunk, first, leaves, -values)
+
+    def scores(self, chunk: Chunk) -> Floats:
+        return (chunk.label - self._residuals[chunk])[None]
+
+    def loss(self, chunk: Chunk) -> float:
+        return self._total(chunk, np.square(self._residuals[chunk]))
+
+
+class LogisticBoost(GradientBoost):
     LINK: ClassVar[LinkName] = "logistic"
-    LOSS, UNIT_HESSIANS = "log loss", False
+    LOSS = "log loss"
 
     def targets(self, chunk: Chunk, first: int, spare: Floats) -> Targets:
         odds = np.subtract(-self.base[0], self._sums[chunk][0], out=spare[1])
@@ -210,6 +239,7 @@ class Samme(Method):
     """AdaBoost for classes (Zhu, Zou, Rosset and Hastie). Each tree votes for one class."""
 
     LINK, LOSS = "softmax", "error rate"
+    SPARE_ROWS = 1
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -240,7 +270,7 @@ class Samme(Method):
 class DruckerBoost(MeanOfNumbers):
     """AdaBoost.R2 with the linear loss. It takes the trees' weighted mean, not their median."""
 
-    UNIT_HESSIANS = False
+    UNIT_HESSIANS, SPARE_ROWS = False, 2
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)

@@ -59,14 +59,13 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     losses = run.fit("grow", own, stored if keep_splits else None)
     with job.stage("measure"):
         on = "held-out rows" if held_out else "training rows"
-        measured = measure(
-            run.predictor(own), blocks, held_out or training, on, lambda c: own.method.scores(c).T
-        )
+        measured = measure(run.predictor(own), blocks, held_out or training, on, own.scores)
     arrays = measured.curves | {"loss_curve": run.curve(losses, training)}
     if held_out:
         arrays["held_out_loss_curve"] = run.curve(losses, held_out)
     if refit and not keep_splits:
-        stored = run.ensemble(training + held_out)
+        del own, stored  # with their scores of each row
+        own = stored = run.ensemble(training + held_out)
         run.fit("refit", stored, None)
 
     names = [
@@ -154,7 +153,7 @@ class _Run:
 
     def fit(self, stage: str, own: Ensemble, wider: Ensemble | None) -> Floats:
         rounds, method = self._job.options.get("trees", 1), own.method
-        unit = method.UNIT_HESSIANS and all(weights is None for weights in self._weights.values())
+        unit = method.UNIT_HESSIANS and not method.weighted
         with self._job.stage(stage, rounds):
             self._grower = self._grower or Grower(
                 self._passes, self.bins, self._shape, method.outputs, unit
