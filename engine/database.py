@@ -57,7 +57,7 @@ class Database:
         """Say how `train` would read `query`, without training."""
         return self._trainer.explain(Training.check(query, options))
 
-    def sample(self, query: str, **options: Any) -> "Sample":
+    def sample(self, query: object, **options: Any) -> "Sample":
         """Endless batches of uniform rows of `query`, whose join is never listed."""
         from joinfit.engine.sample.dataset import sample  # it imports Torch
 

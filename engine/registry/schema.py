@@ -148,10 +148,15 @@ def writing_at_once(connection: Connection) -> Iterator[None]:
             yield
         return
     try:
-        with connection.pipeline():
-            connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            yield
-            connection.execute("COMMIT")
+        with connection.pipeline() as pipeline:
+            try:
+                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                yield
+                connection.execute("COMMIT")
+            except psycopg.Error:
+                with suppress(psycopg.Error):
+                    pipeline.sync()  # or the driver logs the statements that it had to skip
+                raise
     except BaseException:
         with suppress(psycopg.Error):
             connection.rollback()

@@ -160,7 +160,7 @@ class Registry:
         query = f"""SELECT {", ".join(Version._fields)} FROM joinfit.versions WHERE (name, owner) =
             (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit.model_id(%s)))
             ORDER BY version"""
-        with self._about(name) as connection:
+        with self._about(name) as connection, schema.reading(connection):
             rows = connection.execute(query.encode(), (name,), binary=True)
             return Rows(map(Version._make, rows), Version._fields)
 

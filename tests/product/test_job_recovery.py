@@ -4,6 +4,8 @@ import os
 import random
 import signal
 import time
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -181,31 +183,34 @@ def test_every_job_ends_once_through_kills_and_a_restart(new_worker):
             for i in range(count):
                 line = f"SELECT x, {i} * x AS y FROM generate_series(1, 50) x"
                 script = model(f"line_{i}", line, linear) + model(f"mean_{i}", f"SELECT {i} AS y")
-                db.submit(script, max_attempts=100)
+                gate = f"CREATE TEMP TABLE gate AS {GATED};" if i == count // 2 else ""
+                db.submit(gate + script, max_attempts=100)
 
-        def ended():
+        def state():
+            """How many jobs have ended, and whether the middle one waits at the gate."""
             with psycopg.connect(server.dsn) as connection:
-                return connection.execute("SELECT count(*) FROM endings").fetchone()[0]
+                return connection.execute("""SELECT (SELECT count(*) FROM endings), EXISTS (
+                    SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)""").fetchone()
 
-        workers = [new_worker(dsn=server.dsn) for _ in range(4)]
-        restarted, kills = False, 0
-        while (seen := ended()) < count - 4:
-            until(lambda seen=seen: ended() > seen)
-            time.sleep(rng.uniform(0, 0.2))
-            if seen >= count // 3 and not restarted:
-                server.stop("immediate")
-                server.start(UNSYNCED)
-                restarted = True
-            workers.pop(rng.randrange(4)).kill()
-            workers.append(new_worker(dsn=server.dsn))
-            kills += 1
-        until(lambda: ended() >= count)
+        with closing(psycopg.connect(server.dsn, autocommit=True)) as keeper:
+            keeper.execute("SELECT pg_advisory_lock(7)")  # only the restart opens the gate
+            workers = [new_worker(dsn=server.dsn) for _ in range(4)]
+            ended = kills = 0
+            while ended < count:
+                until(lambda seen=ended: state() != (seen, False))
+                time.sleep(rng.uniform(0, 0.2))
+                ended, at_gate = state()
+                if at_gate:
+                    server.stop("immediate")
+                    server.start(UNSYNCED)
+                workers.pop(rng.randrange(4)).kill()
+                workers.append(new_worker(dsn=server.dsn))
+                kills += 1
 
         with joinfit.connect(server.dsn) as db:
             jobs = db.jobs()
-            print(f"{kills} kills, attempts: {sorted(job.attempts for job in jobs)}")
-            assert restarted
-            assert any(job.attempts > 1 for job in jobs)
+            print(f"{kills} kills, jobs by attempts: {Counter(job.attempts for job in jobs)}")
+            assert jobs[count // 2].attempts > 1
             assert [(job.status, job.models) for job in jobs] == [
                 ("done", [f"line_{i}", f"mean_{i}"]) for i in range(count)
             ]
