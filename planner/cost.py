@@ -19,7 +19,8 @@ _READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 35, 65, 60, 3
 
 # On shards.
 _OBJECT_LOOKUP = 250
-_AS_TEXT = 250  # for each value that one server sends to another
+_SIDE_BY_SIDE = 8  # so many are taken to work at once
+_AS_TEXT = 400  # for each value that one server sends to another
 _COPIED_BYTES = 256 << 20  # a shard copies a message for each use of it, and may hold so many
 
 _GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 40
@@ -73,6 +74,7 @@ def cost_of(view: View, problem: Problem) -> float:
     results *= 1 + 8 * groups * problem.ranges / max(problem.rows, _FEW_ROWS)
     each_range = _STATEMENT + results + _UPLOADED_VALUE * uploaded
     if problem.sharded:
+        per_row /= min(problem.ranges, _SIDE_BY_SIDE)
         each_range += _AS_TEXT * (uploaded + groups * (aggregates + columns))
     return problem.rows * per_row + problem.ranges * each_range
 

@@ -21,6 +21,7 @@ from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
 _MAX_LISTED = 2e9  # rows
+_LARGE_REFERENCE = 100_000  # rows
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Request:
     memory_limit: int
     products: bool  # whether a feature may be expanded into a sum of products
     grouping: bool  # whether a node may be grouped, if it is too large to hold
+    summed: bool  # PostgreSQL may sum the root
 
 
 @dataclass
@@ -119,6 +121,7 @@ class _Builder:
             host.cell_bits.append(bits)
             host.cells = self._request.parts
         self._mark_unlabelled()
+        self._join_on_workers()
         self._check_memory()
         return tree
 
@@ -188,6 +191,28 @@ class _Builder:
             for slot in product.presence if product else [0]:
                 if slot in node.numbers and node.may_be_null(node.numbers[slot]):
                     node.label = slot
+
+    def _join_on_workers(self) -> None:
+        """Citus's workers have a reference table, whose message every shard would be sent."""
+        root = self._tree.root
+        if (
+            not self._request.summed
+            or root.once
+            or not any(s.stored and s.stored.distributed_by for s in root.sources)
+        ):
+            return
+        for child in root.children:
+            table = child.sources[0].stored
+            sent = child.rows * len(child.values) * root.shards
+            large = child.rows > _LARGE_REFERENCE and sent > root.rows
+            if (
+                table
+                and table.reference
+                and large
+                and not child.once
+                and child.unique_on(child.key)
+            ):
+                raise self._graph.merge([root, child], f"every worker has {child.name}")
 
     def _check_memory(self) -> None:
         """A dimension is held by the client, unless it is too large for that.

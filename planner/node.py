@@ -113,6 +113,12 @@ class Node:
         columns = {text.column[1] for text in originals if text and text.column}
         return table is not None and any(key <= columns for key in table.unique_keys)
 
+    def is_distributed_by(self, text: Text) -> bool:
+        tables = ((source.relations[0].alias, source.stored) for source in self.sources)
+        return any(
+            table and text.column == (alias, table.distributed_by) for alias, table in tables
+        )
+
     def may_be_null(self, value: Value) -> bool:
         column = value.text.column or _widened(value.text)
         for source in self.sources:

@@ -125,6 +125,9 @@ def root_problem(
     distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
     sharded = projection.on_shards
     ranges = projection.node.shards if sharded else _ranges(projection, connections)
+    for name, text in projection.texts.items() if sharded else ():
+        if projection.node.is_distributed_by(text):
+            distinct[name] = max(distinct[name] / ranges, 1)
     clustered = frozenset(n for n, text in projection.texts.items() if text in profile.clustered)
     cells = projection.node.cells
     blocks += below

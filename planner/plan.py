@@ -135,6 +135,7 @@ def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
         task.memory_limit,
         task.products,
         task.grouping,
+        task.grouping and task.execution != "client",
     )
     flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
     tree = factorise(query, request, types, catalog, flat)

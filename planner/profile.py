@@ -92,9 +92,9 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
     """From aggregates alone. A count of distinct values is of the partition that has the most."""
     sent, members = shipping.sent, shipping.partitions.members
     thinning = max(shipping.partitions.rows // (2 * SAMPLE_ROWS * len(members)), 1)
-    lot = f"hashtid({identifier(shipping.source.relations[0].alias)}.ctid)"
+    lot = f"hashtid({shipping.alias}.ctid)"
     conditions = [Text.of(f"{lot} % {thinning} = 0")] * (thinning > 1)
-    conditions += [sent[each] for each in node.conditions if each in sent]
+    conditions += shipping.those_sent(node.conditions)
     grouped = {v.text: each for v in node.values if (each := shipping.countable(v))}
     grouped = {text: grouped[text] for text in _grouped(node) if text in grouped}
     slots = [slot for slot, value in node.numbers.items() if value.text in sent]
@@ -106,13 +106,12 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
         usable = Text.of("FILTER (WHERE abs(", value.wrapped(), "::float8) < 1e150)")
         median = Text.of("percentile_disc(0.5::float8) WITHIN GROUP (ORDER BY", value, ")", usable)
         items += [Text.of("count(", value, ")"), median]
-    branches = [shipping.select(each, Text.join(",", items), conditions) for each in members]
-    queries = [" UNION ALL ".join(branches)]
-    if node.key and all(key := [sent.get(node.keys[variable].text) for variable in node.key]):
-        keys = Text.join(",", filter(None, key))
+    queries = [" UNION ALL ".join(shipping.on_each(Text.join(",", items), conditions))]
+    key = shipping.those_sent([node.keys[variable].text for variable in node.key])
+    if key and len(key) == len(node.key):
         places = ", ".join(str(i + 1) for i in range(len(key)))
         repeated = f"GROUP BY {places} HAVING count(*) > 1 LIMIT 1"
-        queries += [f"{shipping.select(each, keys, conditions)} {repeated}" for each in members]
+        queries += shipping.on_each(Text.join(",", key), conditions, repeated)
     found, *repeats = catalog.results(queries)
 
     sizes, *columns = zip(*found, strict=True)

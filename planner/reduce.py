@@ -2,6 +2,7 @@
 
 from joinfit.planner.node import Node
 from joinfit.planner.profile import Profile
+from joinfit.planner.shipping import Shipping
 from joinfit.planner.text import Text
 from joinfit.sql.catalog import Catalog
 
@@ -38,7 +39,7 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
 
     Listing them costs a light pass over the root, and spares sending the rest back and forth.
     """
-    for child in root.children if not (root.once or root.shards) else ():
+    for child in root.children if not root.once else ():
         for variable in child.key:
             key, profile = root.keys[variable], profiles[child]
             used = profiles[root].distinct_of(key.text)
@@ -46,8 +47,10 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
             values = sum(len(n.keys) + len(n.numbers) + len(n.categories) for n in child.walk())
             spared = (1 - share) * profile.rows * values
             pays = share < _WORTH_IT and spared * _VALUE_IN_ROWS > profiles[root].rows > _SMALL_JOIN
-            if pays and used <= _LISTED and key.carrier != "text":
-                keys = f"SELECT k FROM ({root.select(Text.of(key.text, 'AS k')).sql}) r GROUP BY k"
+            keys = _keys(root, key.text, profiles[root].shipping)
+            # A listed key would be one more thing for a foreign child's views to group by.
+            pays = pays and (profile.unique or profile.shipping is None)
+            if keys and pays and used <= _LISTED and key.carrier != "text":
                 [(found,)] = catalog.measure([f"SELECT ARRAY({keys} LIMIT {2 * _LISTED})"])
                 if len(found) < 2 * _LISTED:
                     listed = ",".join(str(value) for value in sorted(set(found) - {None}))
@@ -56,6 +59,24 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
                     child.reducers.append(Text.of(own.text.wrapped(), test))
                     profile.rows *= share
                 root.listings += 1
+
+
+def _keys(root: Node, key: Text, shipping: Shipping | None) -> str | None:
+    """A query for a key's distinct values, unless it would gather a foreign table's rows."""
+    if shipping is None:
+        rows = root.select(Text.of(key, "AS k")).sql
+        return (
+            None
+            if any(s.partitions for s in root.sources)
+            else f"SELECT k FROM ({rows}) r GROUP BY k"
+        )
+    if key not in shipping.sent:
+        return None
+    item = Text.of(shipping.sent[key], "AS k")
+    groups = shipping.on_each(
+        item, shipping.those_sent(root.conditions), "GROUP BY 1 HAVING count(*) > 0"
+    )
+    return f"SELECT k FROM ({' UNION ALL '.join(groups)}) r GROUP BY k"
 
 
 def reduce_fully(root: Node) -> None:

@@ -5,7 +5,7 @@ postgres_fdw needs one for each partition, besides. What it will not send is com
 over groups by the columns that it reads: the sum of x * y is x times the sum of y in such a group.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from joinfit.planner.node import Node
@@ -20,11 +20,10 @@ from joinfit.sql.quoting import identifier
 def on_workers(grouping: Grouping, projection: Projection) -> str:
     """For Citus, which sends any expression and adds up the shards' groups itself."""
     names = _Names(grouping, projection, None)
-    values = {name: names.meaning(sql).here for name, sql in grouping.values.items()}
-    groups = {field.name: names.meaning(sql).here for field, sql in grouping.groups.items()}
+    written = {field.name: sql for field, sql in grouping.groups.items()} | dict(grouping.values)
+    items = _items({name: names.meaning(sql).here for name, sql in written.items()}, projection)
     conditions = [names.meaning(sql).here for sql in grouping.conditions]
-    rows = projection.node.select(_items(groups | values, projection), *conditions).sql
-    return _totals(grouping, grouping.sums, rows)
+    return _totals(grouping, grouping.sums, projection.node.select(items, *conditions).sql)
 
 
 def on_partitions(
@@ -32,46 +31,38 @@ def on_partitions(
 ) -> tuple[str, str]:
     """For postgres_fdw: the SQL, and the same with all but one partition left out, for people."""
     node, names = projection.node, _Names(grouping, projection, shipping)
-    groups = {field.name: names.meaning(sql) for field, sql in grouping.groups.items()}
     values = {name: names.meaning(sql) for name, sql in grouping.values.items()}
     conditions = [*map(names.own, node.conditions), *map(names.meaning, grouping.conditions)]
-    kept = [
-        each.here for each in (*groups.values(), *values.values(), *conditions) if not each.sent
-    ]
+    sent = {name: value.sent for name, value in values.items() if value.sent}
+    local = [each.here for each in conditions if not each.sent]
+    read = {field.name: names.afterwards(sql) for field, sql in grouping.groups.items()}
+    read |= {name: value.here for name, value in values.items() if not value.sent}
 
-    # What the shards group by, under the names that the coordinator reads it by.
-    keys = {f"group {name}": group.sent for name, group in groups.items() if group.sent}
-    for column in shipping.columns_of([*kept, from_clause(node.sources + node.lookups)]):
+    keys = {name: text for text, name in names.grouped.items()}
+    joins = from_clause(node.sources + node.lookups)
+    for column in shipping.columns_of([*read.values(), *local, joins]):
         value, *more = shipping.grouped_by(column) or ()
         keys |= {column: value} | {f"bytes {len(keys)}": text for text in more}
-    sent = {name: value.sent for name, value in values.items() if value.sent}
     partial = {n: tuple(f for f in factors if f in sent) for n, factors in grouping.sums.items()}
     parts = {factors: f"sum {i}" for i, factors in enumerate(dict.fromkeys(partial.values()))}
-    places = [f"g{i}" for i in range(len(keys))]
-    items = _items(dict(zip(places, keys.values(), strict=True)) | sent, projection)
-    results = ", ".join([*places, *map(sum_of, parts)])
-    # HAVING also makes the sent plan look the cheaper, even where no two rows seem to be alike.
-    tail = f"GROUP BY {', '.join(places)} " * bool(places) + "HAVING count(*) > 0"
+    places = {f"g{i}": text for i, text in enumerate(keys.values())}
     filters = [each.sent for each in conditions if each.sent]
+    results = ", ".join([*places, *map(sum_of, parts)])
     branches = [
-        f"SELECT {results}\nFROM ({shipping.select(member, items, filters)}) r\n{tail}"
-        for member in shipping.partitions.members
+        f"SELECT {results}\nFROM ({rows}) r\n{_group_by(places)}"
+        for rows in shipping.on_each(_items(places | sent, projection), filters)
     ]
 
-    alias = identifier(shipping.source.relations[0].alias)
-    columns = ", ".join(map(identifier, [*keys, *parts.values()]))
-    read = {n: Text.of(f'{alias}."group {n}"') if g.sent else g.here for n, g in groups.items()}
-    read |= {name: value.here for name, value in values.items() if not value.sent}
-    read |= {f"p{i}": Text.of(f'{alias}."{name}"') for i, name in enumerate(parts.values())}
+    read |= {identifier(name): names.of_partition(name) for name in parts.values()}
     sums = {
-        name: [*(f for f in factors if f not in sent), f"p{list(parts).index(partial[name])}"]
+        name: [*(f for f in factors if f not in sent), identifier(parts[partial[name]])]
         for name, factors in grouping.sums.items()
     }
-    local = [each.here for each in conditions if not each.sent]
+    columns = ", ".join(map(identifier, [*keys, *parts.values()]))
 
     def over(union: str) -> str:
         # Without OFFSET 0, a condition on the groups would be moved beneath them.
-        text = Text([Piece(f"({union} OFFSET 0) AS {alias} ({columns})", "", "word")])
+        text = Text([Piece(f"({union} OFFSET 0) AS {shipping.alias} ({columns})", "", "word")])
         sources = [replace(s, text=text) if s is shipping.source else s for s in node.sources]
         rows = Node(sources, local, lookups=node.lookups).select(_items(read, projection))
         return _totals(grouping, sums, rows.sql)
@@ -83,7 +74,7 @@ def on_partitions(
 
 @dataclass(frozen=True)
 class _Meaning:
-    here: Text  # over the node's own columns
+    here: Text  # as the coordinator computes it
     sent: Text | None  # as it is sent to a partition, if it is
 
 
@@ -93,7 +84,8 @@ class _Names:
     def __init__(
         self, grouping: Grouping, projection: Projection, shipping: Shipping | None
     ) -> None:
-        self._sent = shipping.sent if shipping else {}
+        self.grouped: dict[Text, str] = {}  # what partitions compute for the coordinator to read
+        self._shipping = shipping
         self._known = {name: self.own(text) for name, text in projection.texts.items()}
         self._known[UNCOLLATED] = _Meaning(Text.of("text ''"), NO_COLLATION)
         bits = {f"b{i}": self.own(text) for i, text in enumerate(projection.node.cell_bits)}
@@ -103,26 +95,53 @@ class _Names:
             self._known[name] = self.meaning(sql)
 
     def own(self, text: Text) -> _Meaning:
-        return _Meaning(text, self._sent.get(text))
+        return _Meaning(text, self._shipping.sent.get(text) if self._shipping else None)
 
     def meaning(self, sql: str) -> _Meaning:
         text = Text.of(sql)
-        used = {
-            piece.text: known for piece in text.pieces if (known := self._known.get(piece.text))
-        }
-        sent = {name: known.sent for name, known in used.items() if known.sent}
-        here = _substituted(text, {name: known.here for name, known in used.items()})
-        return _Meaning(
-            here, _substituted(sendable(text, {}), sent) if len(sent) == len(used) else None
-        )
+        used = {i: self._known[p.text] for i, p in enumerate(text.pieces) if p.text in self._known}
+        here = {i: known.here for i, known in used.items()}
+        if self._shipping is None:
+            return _Meaning(_replaced(text, here), None)
+        sent = {i: known.sent for i, known in used.items() if known.sent}
+        if len(sent) == len(used):
+            twin = sendable(text, {})
+            spelt = {text.pieces[i].text: each for i, each in sent.items()}
+            places = {i: spelt[p.text] for i, p in enumerate(twin.pieces) if p.text in spelt}
+            return _Meaning(_replaced(text, here), _replaced(twin, places))
+        for i, each in sent.items():
+            if text.key(i + 1) == "IS":  # only whether it is NULL matters, which makes two groups
+                here[i] = self._group(
+                    Text.of("CASE WHEN", each.wrapped(), "IS NOT NULL THEN 0 END")
+                )
+            elif each is not NO_COLLATION:
+                here[i] = self._group(each)
+        return _Meaning(_replaced(text, here), None)
+
+    def afterwards(self, sql: str) -> Text:
+        """A value that the view groups by, as the coordinator has it."""
+        meaning = self.meaning(sql)
+        return self._group(meaning.sent) if meaning.sent else meaning.here
+
+    def of_partition(self, name: str) -> Text:
+        assert self._shipping is not None
+        return Text.of(f"{self._shipping.alias}.{identifier(name)}")
+
+    def _group(self, sent: Text) -> Text:
+        return self.of_partition(self.grouped.setdefault(sent, f"group {len(self.grouped)}"))
 
 
-def _substituted(text: Text, meanings: Mapping[str, Text]) -> Text:
+def _replaced(text: Text, by_place: Mapping[int, Text]) -> Text:
     pieces = []
-    for piece in text.pieces:
-        first, *rest = meanings[piece.text].wrapped().pieces if piece.text in meanings else [piece]
+    for i, piece in enumerate(text.pieces):
+        first, *rest = by_place[i].wrapped().pieces if i in by_place else [piece]
         pieces += [first._replace(space=piece.space), *rest]
     return Text(pieces)
+
+
+def _group_by(names: Collection[str]) -> str:
+    """HAVING makes a sent aggregate look the cheaper, even where no two rows seem to be alike."""
+    return f"GROUP BY {', '.join(names)} " * bool(names) + "HAVING count(*) > 0"
 
 
 def _items(texts: Mapping[str, Text], projection: Projection) -> Text:
@@ -134,5 +153,4 @@ def _items(texts: Mapping[str, Text], projection: Projection) -> Text:
 def _totals(grouping: Grouping, sums: Mapping[str, Sequence[str]], rows: str) -> str:
     groups = [field.name for field in grouping.groups]
     items = [*groups, *(f"{sum_of(factors)} AS {name}" for name, factors in sums.items())]
-    tail = f"GROUP BY {', '.join(groups)}" if groups else "HAVING count(*) > 0"
-    return f"SELECT {', '.join(items)}\nFROM ({rows}) r\n{tail}"
+    return f"SELECT {', '.join(items)}\nFROM ({rows}) r\n{_group_by(groups)}"

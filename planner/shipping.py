@@ -40,12 +40,24 @@ class Shipping:
     sent: Mapping[Text, Text]  # the spelling of each expression that is sent
     loose: frozenset[str]  # the text columns whose collation takes different bytes as equal
 
+    @property
+    def alias(self) -> str:
+        return identifier(self.source.relations[0].alias)
+
     def select(self, member: Member, items: Text, conditions: Sequence[Text]) -> str:
         """A query over one partition, of expressions in their `sent` spelling."""
-        tables = f"ONLY {member.sql} AS {identifier(self.source.relations[0].alias)}"
+        tables = f"ONLY {member.sql} AS {self.alias}"
         where = f"\nWHERE {all_of(conditions).sql}" if conditions else ""
         clash = f", {_CLASHING}" if NO_COLLATION.sql in items.sql + where else ""
         return f"SELECT {items.sql}\nFROM {tables}{clash}{where}"
+
+    def on_each(self, items: Text, conditions: Sequence[Text], tail: str = "") -> list[str]:
+        return [
+            f"{self.select(each, items, conditions)} {tail}" for each in self.partitions.members
+        ]
+
+    def those_sent(self, texts: Sequence[Text]) -> list[Text]:
+        return [self.sent[text] for text in texts if text in self.sent]
 
     def columns_of(self, texts: Sequence[Text]) -> list[str]:
         return sorted({n for text in texts for a, n in text.columns if a in self.source.aliases})

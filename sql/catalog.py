@@ -36,6 +36,8 @@ class Table:
     barrier: bool
     own_rights: bool  # the view reads its tables with this role's rights
     shards: int = 0  # that Citus keeps it in
+    reference: bool = False  # each of Citus's workers has all of it
+    distributed_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,7 @@ class Catalog:
 
     def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
         spread = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
-        return tables | {
-            name: replace(table, shards=spread[table.oid][0], pages=spread[table.oid][1])
-            for name, table in tables.items()
-            if table.oid in spread
-        }
+        return {name: replace(each, **spread.get(each.oid, {})) for name, each in tables.items()}
 
 
 def _array(texts: Iterable[str]) -> str:

@@ -23,7 +23,9 @@ _CITUS_TABLES = """
 SELECT logicalrelid::oid, (SELECT count(*) FROM pg_dist_shard WHERE logicalrelid = p.logicalrelid),
        (SELECT coalesce(sum(citus_relation_size(relid)), 0) / current_setting('block_size')::int
         FROM (SELECT logicalrelid UNION SELECT relid FROM pg_partition_tree(logicalrelid)) t (relid)
-        WHERE partmethod <> 'n')::int8
+        WHERE partmethod <> 'n')::int8,
+       repmodel = 't',
+       CASE WHEN partmethod <> 'n' THEN column_to_column_name(logicalrelid, partkey) END
 FROM pg_dist_partition p WHERE logicalrelid = ANY ('{%s}'::oid[])
 """
 # A partition has neither its parent's grants nor its policies.
@@ -57,10 +59,11 @@ class Member:
     obstacle: str | None  # why it may not be read in its parent's stead
 
 
-def citus_tables(snapshot: Snapshot, oids: Collection[int]) -> dict[int, tuple[int, int]]:
-    """The shards and pages of the tables that Citus manages. A reference table has no pages."""
+def citus_tables(snapshot: Snapshot, oids: Collection[int]) -> dict[int, dict[str, Any]]:
+    """The facts of the tables that Citus manages. A reference table is given no pages."""
     _, rows = snapshot.results([_CITUS_SETTINGS, _CITUS_TABLES % ",".join(map(str, oids))])
-    return {oid: (shards, pages) for oid, shards, pages in rows}
+    names = ("shards", "pages", "reference", "distributed_by")
+    return {oid: dict(zip(names, facts, strict=True)) for oid, *facts in rows}
 
 
 def members(snapshot: Snapshot, oid: int) -> list[Member]:

@@ -15,7 +15,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.planner import cost, passes
+from joinfit.planner import cost, factorise, passes
 from joinfit.sql import crew
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import read_snapshot
@@ -61,7 +61,8 @@ def local(query):
     "query",
     [
         STAR,
-        "SELECT y, temp, stars FROM sales JOIN weather USING (store, day) JOIN reviews USING (item)",
+        "SELECT y, temp, stars FROM sales JOIN weather USING (store, day)"
+        " JOIN reviews USING (item)",
         "SELECT y, qty * price AS worth, kind FROM sales JOIN items USING (item)",
         "SELECT y, qty, people FROM sales LEFT JOIN cities ON city = 'city ' || store",
     ],
@@ -82,7 +83,8 @@ def test_the_workers_aggregate(pg, session, exact, monkeypatch, query):
 
     monkeypatch.setattr(Reader, "stream", explained)
     spread, _ = moments_of(session, query, execution="database")
-    assert tasks and all("sum(" in task and "GROUP BY" in task for task in tasks)
+    assert tasks
+    assert all("sum(" in task and "GROUP BY" in task for task in tasks)
     assert_same_parts(spread, moments_of(session, local(query), execution="client")[0])
 
 
@@ -104,6 +106,15 @@ def test_a_stored_model_predicts_as_one_of_a_local_table(db, options):
     expected = db.train(None, local(STAR), **options).predict(local(query))
     assert "SQL failed" not in db.train("m", STAR, **options).record.plan
     np.testing.assert_allclose(db.model("m").predict(query), expected, rtol=1e-3)
+
+
+@pytest.mark.usefixtures("shop")
+def test_the_workers_join_a_large_reference_table(exact, monkeypatch):
+    monkeypatch.setattr(factorise, "_LARGE_REFERENCE", 0)
+    for join in ("JOIN", "LEFT JOIN"):
+        plan = exact(f"SELECT y, qty, temp FROM sales {join} weather USING (store, day)")
+        assert "every worker has weather" in plan
+        assert "on 6 shards" in plan
 
 
 @pytest.mark.usefixtures("shop")

@@ -91,11 +91,14 @@ def test_shapes_and_types(cluster, pg, session):
     for query, options in [
         ("SELECT y, at, seen, day, flag, paid, tag, code FROM sales", {}),
         ("SELECT y, day, paid FROM sales", {"categorical": ["day", "paid"]}),
-        ("SELECT y, coalesce(qty, store, 0) a, nullif(item, 3) b, extract(dow FROM day) c FROM sales", {}),
-        ("SELECT y, paid::text AS p, length(to_char(day, 'FMDay')) AS n FROM sales", {}),
+        ("SELECT y, coalesce(qty, store, 0) AS a, nullif(item, 3) AS b FROM sales", {}),
+        ("SELECT y, extract(dow FROM day) AS a, date_trunc('hour', seen) AS b FROM sales", {}),
+        ("SELECT qty, y AS z, ascii(paid::text) AS y FROM sales", {}),
+        ("SELECT y, y * qty AS z, paid::text AS p, length(to_char(day, 'FMDay')) AS n FROM sales", {}),
         ("SELECT y, price FROM sales JOIN codes USING (code)", {}),
         ("SELECT y, qty, reach FROM sales LEFT JOIN channels USING (channel, store)", {}),
-        ("SELECT y, temp, stars, source FROM sales JOIN weather USING (store, day) JOIN reviews USING (item)", {}),
+        ("SELECT y, temp, stars, source FROM sales JOIN weather USING (store, day)"
+         " JOIN reviews USING (item)", {}),
         ("SELECT y, qty * price AS worth, kind FROM sales JOIN items USING (item)", {}),
         ("SELECT y, qty FROM sales WHERE day < now() AND item IN (SELECT item FROM reviews)", {}),
         ("SELECT y, qty FROM sales WHERE id < 0", {}),
@@ -104,7 +107,8 @@ def test_shapes_and_types(cluster, pg, session):
         with cluster.watched() as queries:
             moments, plan = moments_of(session, query, execution="database", **options)
         assert_moments(moments, Join.of(pg, query, **options))
-        assert "SQL failed" not in plan and GATHERED not in plan, plan
+        assert "SQL failed" not in plan, plan
+        assert GATHERED not in plan, plan
         assert_only_aggregates(queries)
 
 
@@ -124,7 +128,8 @@ def test_weights_and_other_models(cluster, pg, db):
 def test_what_cannot_be_summed_on_the_shards_is_gathered_once(cluster, pg, exact):
     cluster.everywhere(
         "CREATE TYPE mood AS ENUM ('good', 'bad');"
-        " CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+        " CREATE COLLATION loose"
+        " (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
     )
     pg.execute(TYPED)
     pg.execute("ALTER TABLE sales ADD word text COLLATE loose")
@@ -187,7 +192,8 @@ def test_a_role_gets_what_the_parent_gives_it(cluster, pg, dsn, rights, reason):
         model = train(db, STAR, execution="database")
         assert_weights(model, Join.of(reader, STAR).ridge(0.1))
         gathered = section(model.record.plan, GATHERED)
-        assert reason in gathered and bool(gathered) == bool(reason)
+        assert reason in gathered
+        assert bool(gathered) == bool(reason)
         pg.execute(f"REVOKE SELECT ON sales FROM {role}")
         with pytest.raises(joinfit.Error, match="permission denied for table sales"):
             train(db, STAR)
