@@ -13,7 +13,7 @@ from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher import terms
 from joinfit.engine.higher.basis import Powers, count_monomials
 from joinfit.engine.higher.gathering import Sums
-from joinfit.engine.higher.ring import LABEL
+from joinfit.engine.higher.ring import LABEL, Subset
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import DataError
 
@@ -100,7 +100,7 @@ class Design:
 
     @cached_property
     def factors(self) -> Ints:
-        """Of each unknown: slots, levels in one run after the slots, and 0 for each that it lacks."""
+        """Of each unknown: slots, levels in one run after the slots, or 0 for none."""
         degree = self.sums.degree
         slots = np.array([[*own, *[0] * degree][:degree] for own in self.powers.monomials])
         firsts = np.cumsum([len(self.sums.shifts), *map(len, self.sums.levels)])
@@ -126,8 +126,8 @@ class Design:
                 and self.sums.degree * np.log10(variance) < _LEAST_POWER
             ):
                 raise DataError(
-                    f'the values of column "{self.sums.features.numbers[slot].column}" are too small'
-                    " for their powers to be summed: multiply them by a constant"
+                    f'the values of column "{self.sums.features.numbers[slot].column}" are too'
+                    " small for their powers to be summed: multiply them by a constant"
                 )
 
     def _sigma(self, parts: tuple[int, ...]) -> Sigma:
@@ -139,7 +139,7 @@ class Design:
     def _assembled(self, parts: tuple[int, ...]) -> Sigma:
         pieces = {subset: piece.within(parts) for subset, piece in self.sums.table.items()}
         summed = {subset: f for subset, f in self.families.items() if f.source is None}
-        changes = {(): self._change[int(not self._intercept) :]}
+        changes: dict[Subset, csr_array] = {(): self._change[int(not self._intercept) :]}
         for subset, family in summed.items():
             width = self._raw.ends[self.sums.degree - len(subset)]
             changes[subset] = self._change[: family.monomials, :width]
@@ -152,7 +152,7 @@ class Design:
         )
 
         cross, half = _Entries(), _Entries()
-        bounds = {(): np.empty(0)}  # of the terms' sums of squares, had nothing cancelled
+        bounds: dict[Subset, Floats] = {}  # of the terms' sums of squares, had nothing cancelled
         level_bounds = np.zeros(self._size)
         for u, v, piece in pairs:
             left, right = changes[u], changes[v]
@@ -190,10 +190,10 @@ class _Entries:
         first, second = (np.broadcast_to(i.astype(np.int32), values.shape) for i in (rows, columns))
         self._parts.append((first.ravel(), second.ravel(), values.ravel()))
 
-    def matrix(self, *shape: int) -> csr_array:
+    def matrix(self, height: int, width: int) -> csr_array:
         rows, columns, values = map(np.concatenate, zip(*self._parts, strict=True))
         self._parts.clear()
-        return csr_array((values, (rows, columns)), shape=shape)
+        return csr_array((values, (rows, columns)), shape=(height, width))
 
 
 def _times(change: csr_array, values: Floats) -> Floats:

@@ -75,36 +75,36 @@ def _slices(ring: Ring, rows: Listing, branches: Sequence[Branch]) -> Iterator[L
 
 
 def _own_table(ring: Ring, rows: Listing) -> Table:
-    powers = ring.powers(rows.variables)
-    subsets = list(ring.subsets(rows.coded))
+    powers, subsets = ring.powers(rows.variables), list(ring.subsets(rows.coded))
     always = [name for name in rows.keys if not isinstance(name, int) or name in ring.groups]
-    finest = Grouping(rows.keys, rows.size)
-    if rows.sums is not None:
-        each = np.arange(rows.size)
-        product = ring.product(rows.sums[0], powers)
-        right = _listed(ring, rows, ring.degree)
-        sums = sum_products(ring, product.tiles[-1], rows.sums[1], right, (each, each), finest)
-        whole = Piece(finest.keys, product, sums)
-    elif len(subsets) == 1 or (
-        finest.count * _SHRINKING <= rows.size and ring.has_room(4 * finest.count * powers.ends[-1])
-    ):
-        sums = sum_powers(ring, powers, ring.degree, rows.data, rows.weights, finest)
-        whole = Piece(finest.keys, powers, sums)
-    else:
-        table = {}
-        for subset in subsets:
-            groups = Grouping({name: rows.keys[name] for name in (*always, *subset)}, rows.size)
-            degree = ring.degree - len(subset)
+    finest = _finest(ring, rows, forced=len(subsets) == 1)
+    if finest is not None and len(subsets) == 1:
+        return {(): finest}
+    table: Table = {}
+    for subset in subsets:
+        names, degree = [*always, *subset], ring.degree - len(subset)
+        if finest is None:
+            groups = Grouping({name: rows.keys[name] for name in names}, rows.size)
             sums = sum_powers(ring, powers, degree, rows.data, rows.weights, groups)
             _put(ring, table, subset, Piece(groups.keys, powers, sums))
-        return table
-    if len(subsets) == 1:
-        return {(): whole}
-    table = {}
-    for subset in subsets:
-        width = whole.basis.ends[ring.degree - len(subset)]
-        _put(ring, table, subset, whole.by([*always, *subset], width))
+        else:
+            _put(ring, table, subset, finest.by(names, finest.basis.ends[degree]))
     return table
+
+
+def _finest(ring: Ring, rows: Listing, forced: bool) -> Piece | None:
+    """The sums by all the categories at once, if it pays to add up each subset's from them."""
+    powers, groups = ring.powers(rows.variables), Grouping(rows.keys, rows.size)
+    if rows.sums is not None:
+        product, each = ring.product(rows.sums[0], powers), np.arange(rows.size)
+        flags = _listed(ring, rows, ring.degree)
+        sums = sum_products(ring, product.tiles[-1], rows.sums[1], flags, (each, each), groups)
+        return Piece(groups.keys, product, sums)
+    few = groups.count * _SHRINKING <= rows.size
+    if forced or (few and ring.has_room(4 * groups.count * powers.ends[-1])):
+        sums = sum_powers(ring, powers, ring.degree, rows.data, rows.weights, groups)
+        return Piece(groups.keys, powers, sums)
+    return None
 
 
 def _times(ring: Ring, table: Table, branch: Branch) -> Table:

@@ -136,9 +136,8 @@ def _tallies(piece: Piece, features: Features) -> Floats:
     if features.weight is None:
         return piece.values[:, 0]
     slot = len(features.numbers)
-    return (
-        piece.columns(code_of([value_position(slot), missing_position(slot)])).sum(axis=1).round()
-    )
+    counts = piece.columns(code_of([value_position(slot), missing_position(slot)]))
+    return np.asarray(counts.sum(axis=1).round())
 
 
 def _check_values(piece: Piece, features: Features) -> None:

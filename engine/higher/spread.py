@@ -30,7 +30,7 @@ class Spread:
     def of(
         cls, rows: float | Floats, shifts: Floats, present: Floats, sums: Floats, squares: Floats
     ) -> "Spread":
-        """From the weight of all rows and of those where each is not NULL, and its sums about its shift."""
+        """`present` is the weight of the rows where each is not NULL. Sums are about the shifts."""
         all_null = present <= 1e-13 * rows
         offsets = np.where(all_null, -shifts, sums / np.where(all_null, 1, present))
         squares = squares / rows

@@ -62,7 +62,7 @@ def fit_stacked(
 
 
 def _solve(sums: Floats, shifts: Floats, l2_reg: float) -> tuple[Spread, Floats, Floats]:
-    """The weights, with the centred intercept in the label's slot; and the residual in h's terms."""
+    """The weights, with the centred intercept in the label's slot; and the residual over h."""
     count, slots = len(sums), np.arange(len(shifts))
     head = value_position(len(slots))
     rows, firsts = sums[:, :1, CONSTANT], sums[:, CONSTANT, :head]
@@ -85,6 +85,6 @@ def _solve(sums: Floats, shifts: Floats, l2_reg: float) -> tuple[Spread, Floats,
     matrix[:, penalised, penalised] += l2_reg * rows
     solution = np.linalg.solve(matrix, half @ label[:, :, None])
     residual = label - (solution.mT @ change)[:, 0]
-    weights = solution[:, :, 0]
+    weights: Floats = solution[:, :, 0].astype(np.float64)
     weights[:, : len(slots)] *= scales
     return spread, weights, residual

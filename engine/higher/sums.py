@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import value_position
-from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels
+from joinfit.engine.evaluator.planning import Attempt, Choice, planned
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.higher.evaluation import Evaluation
 from joinfit.engine.higher.gathering import Sums, gather
@@ -97,7 +97,8 @@ def _begun(
 def _check_size(ring: Ring, tree: Tree) -> None:
     """Refuse at once what the samples show to be past the limit. Running into it stops it too."""
     variables = [value_position(slot) for node in tree.root.walk() for slot in node.numbers]
-    levels = root_levels(tree)
+    measured = tree.profiles[tree.root].distinct
+    levels = {c: measured.get(value.text, 1) for c, value in tree.root.categories.items()}
     # Some categories have no fewer combinations than the largest of them has levels.
     widths, groups = ring.widths(variables), [levels.get(group, 1) for group in ring.groups]
     ring.check(

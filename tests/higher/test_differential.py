@@ -104,7 +104,7 @@ def check_equations(sums, join, weights, options):
     places = {term: place for place, term in enumerate(terms)}
     h = h[:, [places[term] for term in own]]
     y = join.label - design.centres[0]
-    assert abs(np.average(y, weights=weights)) <= 1e-9 * (abs(design.centres[0]) + y.std())
+    assert abs(np.average(y, weights=weights)) <= 1e-9 * (abs(design.centres[0]) + y.std() + 1e-70)
 
     # A number near 4e9 has only so many digits about its mean, in the reference.
     tolerance = 1e-5 if max(abs(design.centres)) > 1e6 else 1e-8

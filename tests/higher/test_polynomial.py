@@ -25,7 +25,7 @@ def train(db, query, name=None, **options):
 def fitted(join, degree=2, l2_reg=0.01, weights=None, fit_intercept=True, **options):
     """A function from rows to scikit-learn's predictions, and the terms that it has."""
     expansion = Expansion(join, degree, weights, fit_intercept=fit_intercept, **options)
-    ridge = Ridge(l2_reg * len(join.label), fit_intercept=fit_intercept, solver="svd")
+    ridge = Ridge(l2_reg * len(join.label), fit_intercept=fit_intercept, solver="cholesky")
     ridge.fit(expansion.matrix(join)[1].toarray()[:, 1:], join.label, expansion.weights)
     return lambda rows: ridge.predict(expansion.matrix(rows)[1][:, 1:]), expansion
 
@@ -70,7 +70,8 @@ def test_numbers_alone_give_polynomial_features(db, pg, shop):
 @PLACEMENTS
 def test_a_known_polynomial_is_recovered_in_its_own_units(db, pg, execution):
     pg.execute("""
-        CREATE TABLE t AS SELECT i % 17 + 100 AS "a*b", i % 5 / 4.0 AS z FROM generate_series(1, 200) i
+        CREATE TABLE t AS SELECT i % 17 + 100 AS "a*b", i % 5 / 4.0 AS z
+        FROM generate_series(1, 200) i
     """)
     query = 'SELECT 3 + 2 * "a*b" - "a*b" * z + 0.5 * z * z AS y, * FROM t'
     model = train(db, query, l2_reg=0, execution=execution)
@@ -153,7 +154,8 @@ def test_numbers_far_from_zero_and_tiny_ones(db, pg, execution):
         CREATE TABLE d AS SELECT i AS k, CASE WHEN i < 50 THEN 4e9::float8 + i ELSE 0 END AS x
         FROM generate_series(0, 499) i;
         ALTER TABLE d ADD PRIMARY KEY (k);
-        CREATE TABLE f AS SELECT i % 50 AS k, (ARRAY[0, 0, 1e-200, 1, 0, 2, 0])[1 + i % 7]::float8 AS z
+        CREATE TABLE f AS
+        SELECT i % 50 AS k, (ARRAY[0, 0, 1e-200, 1, 0, 2, 0])[1 + i % 7]::float8 AS z
         FROM generate_series(1, 2000) i
     """)
     query = "SELECT (k - 20) ^ 2 + z AS y, x, z FROM f JOIN d USING (k)"

@@ -29,13 +29,15 @@ def test_the_objective_is_scikit_learns(db, pg, name):
     with pg.transaction():
         DATASETS[name](pg)
     workload = WORKLOADS[name]
+    pg.execute(f"ANALYZE {', '.join(workload.tables)}")
     query = f"{workload.query} WHERE {CUTS[name]}"
     roles = {"label": workload.label, "categorical": workload.categorical}
     join = Join.of(pg, query, **roles)
     assert len(join.label) > 4000
     expansion = Expansion(join, 2)
     terms, h = expansion.matrix(join)
-    ridge = Ridge(L2_REG * len(join.label), solver="sparse_cg", tol=1e-9).fit(h[:, 1:], join.label)
+    x, solver = (h[:, 1:].toarray(), "cholesky") if len(terms) < 2000 else (h[:, 1:], "sparse_cg")
+    ridge = Ridge(L2_REG * len(join.label), solver=solver, tol=1e-9).fit(x, join.label)
 
     def objective(weights):
         return np.mean((h @ weights - join.label) ** 2) + L2_REG * weights[1:] @ weights[1:]
