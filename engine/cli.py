@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         return command
 
-    demo = add("demo", "train two models on the flights that left New York in 2013")
+    demo = add("demo", "train three models on the flights that left New York in 2013")
     way = demo.add_mutually_exclusive_group()
     _flag(way, "--embedded", "use a private server, even if a database is named")
     _flag(demo, "--psql", "open psql on the private server")

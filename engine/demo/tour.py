@@ -24,6 +24,7 @@ from joinfit.sql.embedded import Server, kept_folder
 from joinfit.sql.lexer import statements
 
 _SCHEMA = "joinfit_demo"
+_EMBEDDED = "demo_delay_embedded"
 _AIRCRAFT = "N14228"
 _AIRCRAFT_FACTS = """
 SELECT f.tailnum, mode() WITHIN GROUP (ORDER BY l.name), coalesce(min(p.model), ''),
@@ -63,11 +64,13 @@ def _tour(dsn: str | None) -> None:
         _heading("The job")
         print(job, end="", flush=True)
         for _, result in run_script(trainer, job):
-            if isinstance(result, Model):
+            if isinstance(result, Model) and result.name != _EMBEDDED:
                 _heading(f"The plan of {result.name}")
                 print(f"{result.record.plan}\n\n{record_text(result.record)}", flush=True)
         _heading(f"The aircraft nearest to {_AIRCRAFT}, judged only by where they flew")
         print(_neighbours(trainer))
+        _heading("Do the aircraft's vectors help to predict delays?")
+        print(_comparison(trainer))
 
 
 def _submit(trainer: Trainer) -> None:
@@ -77,8 +80,8 @@ def _submit(trainer: Trainer) -> None:
         connection.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
     text = _job()
     scripts = [text[s[0].start : s[-1].end] for s in statements(text) if s[0].key == "CREATE"]
-    for job in [queue.submit(script) for script in scripts]:
-        print(queue.wait(job, trainer.progress).output, flush=True)
+    for script in scripts:  # in turn, as the last reads the one before it
+        print(queue.wait(queue.submit(script), trainer.progress).output, flush=True)
     print(jobs_text(queue.listing()))
 
 
@@ -103,6 +106,15 @@ def _neighbours(trainer: Trainer) -> str:
         facts = {row[0]: row for row in connection.execute(_AIRCRAFT_FACTS, (list(scores),))}
     rows = [(*facts[aircraft], f"{score:.3f}") for aircraft, score in scores.items()]
     return table(("aircraft", "airline", "model", "most often to", "cosine"), rows)
+
+
+def _comparison(trainer: Trainer) -> str:
+    metrics = {name: trainer.load(name).metrics for name in ("demo_delay", _EMBEDDED)}
+    rows = [(name, m["rows"], f"{m['rmse']:.3f}", f"{m['r2']:.4f}") for name, m in metrics.items()]
+    without, embedded = (m["rmse"] for m in metrics.values())
+    change = f"{abs(embedded / without - 1):.2%} {'lower' if embedded < without else 'higher'}"
+    figures = table(("model", "held-out rows", "rmse", "r2"), rows)
+    return f"{figures}\n\nWith them, the error on the same held-out rows is {change}."
 
 
 def _open_psql(server: Server) -> None:

@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import subprocess
 import sysconfig
@@ -6,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 
-def test_the_demo_trains_both_models_and_its_psql_advice_works():
+def test_the_demo_trains_its_models_and_its_psql_advice_works():
     program = Path(sysconfig.get_path("scripts")) / "joinfit"
     with TemporaryDirectory() as folder:
         os.chmod(folder, 0o711)
@@ -24,6 +25,12 @@ def test_the_demo_trains_both_models_and_its_psql_advice_works():
         lines = output.splitlines()
         # Aircraft of one airline fly the same routes, though the model never sees the airline.
         assert sum("United Air Lines" in line for line in lines) == 6
+        compared = [line.split() for line in lines if line.startswith("demo_delay")]
+        (_, rows, without, _), (_, same_rows, embedded, _) = compared
+        assert rows == same_rows
+        assert ("is lower" if float(embedded) < float(without) else "is higher") in re.sub(
+            r"[\d.]+% ", "", output
+        )
 
         seen = output_of(
             shlex.split(lines[-1]),

@@ -77,5 +77,6 @@ def test_the_compose_files_commands_train_the_demo(tmp_path):
                 JOIN pg_roles r ON r.rolname = m.owner ORDER BY j.id""").fetchall() == [
                 ("done", "demo_delay", False),
                 ("done", "demo_fleet", False),
+                ("done", "demo_delay_embedded", False),
             ]
     assert worker.returncode == 0
