@@ -79,6 +79,11 @@ CREATE TRIGGER drop_indexes AFTER DELETE ON joinfit.model_version FOR EACH ROW
 WHEN (OLD.model_type IN ('node_embedding', 'node_classifier', 'category_embedding'))
 EXECUTE FUNCTION joinfit.drop_indexes();
 
+-- The models that are stored already.
+SET CONSTRAINTS joinfit.build_indexes IMMEDIATE;
+UPDATE joinfit.model SET current_version = current_version;
+SET CONSTRAINTS joinfit.build_indexes DEFERRED;
+
 -- Searching ---------------------------------------------------------------------------------------
 
 -- SQL for the dot product of `vector` with a column e. Without pgvector its terms are written

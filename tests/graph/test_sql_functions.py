@@ -14,6 +14,7 @@ import joinfit
 from benchmarks.graphs.datasets import load_planted
 from joinfit.engine.record import Record, Vertices
 from joinfit.engine.registry import Registry, parts
+from joinfit.migrations.script import upgrade_sql
 from joinfit.sql.session import Session
 from tests.graph.helpers import PLANTED, quick
 
@@ -250,3 +251,21 @@ def test_pgvector_may_come_late_be_dumped_and_go(dsn, pg, new_database):
         check(restored, 1)
         restored.execute("DROP EXTENSION vector CASCADE")
         check(restored, 0)
+
+
+def test_a_model_from_the_first_schema_is_searched_after_migrating(dsn, pg, db):
+    first, _ = upgrade_sql(None).split("-- Running upgrade 0001 -> 0002")
+    pg.execute(f"CREATE SCHEMA joinfit; {first}")
+    pg.execute("""
+        INSERT INTO joinfit.model (name) VALUES ('old');
+        INSERT INTO joinfit.model_version VALUES (
+            DEFAULT, 1, 1, 1, now(), '', 'UTC', 'node_embedding', '', '', '{}',
+            '{"split": 0, "id_types": ["int8"]}', '{}', '{}', '[]', '{}');
+        INSERT INTO joinfit.model_vertex
+        SELECT 1, g, g, NULL, ARRAY[1, g] FROM generate_series(0, 2999) g""")
+    indexed = pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount
+    if indexed:
+        install_pgvector(pg)
+    db.migrate()
+    assert indexes(pg) == indexed
+    assert_same(search(pg, "nearest", "old", 0, 3), db.model("old").nearest(0, 3))
