@@ -4,7 +4,7 @@ import argparse
 import sys
 from contextlib import nullcontext
 
-from benchmarks.graphs import datasets, large, paper, peers, quality
+from benchmarks.graphs import datasets, joins, large, paper, peers, quality, ranks, searches
 from joinfit.sql.embedded import temporary_server
 
 BENCHMARKS = {
@@ -16,7 +16,11 @@ BENCHMARKS = {
     "categories": quality.categories,
     "warm": quality.warm,
     "large": large.large,
+    "joins": joins.joins,
+    "ranks": ranks.ranks,
+    "searches": searches.searches,
 }
+GENERATED = ("joins", "ranks", "searches")  # these make their own tables
 
 
 def main():
@@ -28,7 +32,10 @@ def main():
     parser.add_argument("--peers-python", default=sys.executable, help="the peers' interpreter")
     arguments = parser.parse_args()
     with nullcontext(arguments.dsn) if arguments.dsn else temporary_server() as dsn:
-        (datasets.ensure_large if arguments.benchmark == "large" else datasets.ensure_small)(dsn)
+        if arguments.benchmark == "large":
+            datasets.ensure_large(dsn)
+        elif arguments.benchmark not in GENERATED:
+            datasets.ensure_small(dsn)
         for line in BENCHMARKS[arguments.benchmark](dsn, arguments):
             print(line, flush=True)
 

@@ -16,19 +16,26 @@ PLANTED = {  # vertices, groups, mean degree, and the share of edges drawn withi
 
 
 def ensure_small(dsn):
-    for name in _missing(dsn, REAL):
+    for name in missing(dsn, REAL):
         load_real(dsn, name)
-    for name in _missing(dsn, PLANTED):
+    for name in missing(dsn, PLANTED):
         load_planted(dsn, name, *PLANTED[name])
-    if _missing(dsn, ["ratings"]):
+    if missing(dsn, ["ratings"]):
         load_movielens(dsn)
 
 
 def ensure_large(dsn):
-    if _missing(dsn, ["links"]):
+    if missing(dsn, ["links"]):
         links, members = power_law()
         copy_pairs(dsn, "link_categories", "vertex int, category int", members)
         copy_pairs(dsn, "links", "src int, dst int", links)
+
+
+def ensure_planted(dsn, vertices):
+    """A query of a graph with groups of 500 vertices, and a mean degree of 10."""
+    if missing(dsn, [name := f"planted_{vertices}"]):
+        load_planted(dsn, name, vertices, vertices // 500, 10, 0.7)
+    return f"SELECT src, dst FROM {name}"
 
 
 def data_folder():
@@ -103,7 +110,7 @@ def _copy_csv(dsn, table, columns, path):
         connection.execute(f"ANALYZE {table}")
 
 
-def _missing(dsn, tables):
+def missing(dsn, tables):
     with psycopg.connect(dsn) as connection:
         query = "SELECT name FROM unnest(%s::text[]) name WHERE to_regclass(name) IS NULL"
         return [name for [name] in connection.execute(query, [list(tables)])]

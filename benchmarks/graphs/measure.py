@@ -1,8 +1,11 @@
 """Training against the clock, and scoring vectors as the literature does."""
 
 import logging
+import resource
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import psycopg
@@ -13,7 +16,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from threadpoolctl import threadpool_limits
 
 import joinfit
-import joinfit.graph.fitting  # imports are left out of the times
+import joinfit.engine.models.graph.self_join  # imports are left out of the times
+import joinfit.graph.fitting
 
 SPLITS = 5
 
@@ -26,6 +30,21 @@ def train(dsn, query, name=None, **options):
     with joinfit.connect(dsn) as db:
         model = db.train(name, query, **{"model_type": "node_embedding", "device": "cpu"} | options)
     return model, time.perf_counter() - start
+
+
+def train_apart(dsn, query, **options):
+    """Train in a process of its own: the counts, the settings, and the time and memory as text."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_train_and_measure, dsn, query, options).result()
+
+
+def _train_and_measure(dsn, query, options):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    model, seconds = train(dsn, query, **options)
+    stages = ", ".join(f"{stage} {took:.1f}" for stage, took in model.record.timings.items())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    took = f"{seconds:.1f} s ({stages}); peak {peak:.2f} GB, of which {before:.2f} GB is imports"
+    return model.record.counts, model.record.parameters["settings"], took
 
 
 def macro_f1(dsn, table, ids, vectors):

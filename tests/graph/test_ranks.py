@@ -1,16 +1,13 @@
 """Training under torchrun, with two ranks on the loopback interface."""
 
-import os
 import pickle
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import joinfit
 from benchmarks.graphs.datasets import load_planted
+from benchmarks.graphs.ranks import torchrun
 from tests.graph.helpers import embed, purity
 from tests.graph.on_ranks import JOBS
 
@@ -20,17 +17,7 @@ def ran(new_database, tmp_path_factory):
     """A database, and what each rank got from its jobs."""
     dsn, folder = new_database(), tmp_path_factory.mktemp("ranks")
     load_planted(dsn, "planted", 600, 4, 16, 0.8)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    command = [*torchrun, *address, "-m", "tests.graph.on_ranks", dsn, folder]
-    with subprocess.Popen(command, env=os.environ | loopback) as process:
-        try:
-            assert process.wait(120) == 0
-        finally:
-            process.terminate()
+    torchrun(2, "tests.graph.on_ranks", dsn, folder)
     with joinfit.connect(dsn) as db:
         yield db, *(pickle.loads((folder / rank).read_bytes()) for rank in "01")
 
