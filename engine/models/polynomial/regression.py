@@ -110,9 +110,10 @@ def _chosen_penalty(
         designs |= {part: design_of([p for p in parts if p != part]) for part in parts[:-1]}
     folds = [(design, _ridge(job, design), [part]) for part, design in designs.items()]
 
+    # Rough solutions will not do: on monomials they improve with each try, whatever the penalty.
     def error(penalty: float) -> float:
         return sum(
-            design.squared_error(ridge.solve(penalty, rough=True).weights, part)
+            design.squared_error(ridge.solve(penalty).weights, part)
             for design, ridge, part in folds
         )
 
