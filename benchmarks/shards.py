@@ -12,27 +12,32 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 import joinfit
 from benchmarks.link import Link, link_to
 from benchmarks.tables.datasets import retailer
-from benchmarks.tables.workloads import WORKLOADS
 from joinfit.sql.embedded import temporary_server
 
 SETTINGS = {"fsync": "off", "shared_buffers": "512MB", "work_mem": "64MB"}
 SCHEMA = "bench_shards"
 COLUMNS = "locn int, dateid int, ksn int, inventoryunits int"
 RUNS = 3
+# Without weather, which has nearly as many rows as the fact table has at this size.
+QUERY = """
+SELECT inventoryunits, tot_area_sq_ft, avghhi, population, medianage, households,
+       prize, subcategory, category, categorycluster
+FROM inventory JOIN location USING (locn) JOIN census USING (zip) JOIN item USING (ksn)
+"""
 
 
 def report(title: str, dsn: str, links: Sequence[Link] = (), execution: str = "auto") -> None:
-    workload, times = WORKLOADS["retailer"], []
+    times = []
     before = sum(link.received for link in links)
     for _ in range(RUNS):
         started = time.perf_counter()
         with joinfit.connect(dsn) as db:
             db.train(
                 None,
-                workload.query,
+                QUERY,
                 model_type="linear_reg",
-                label=workload.label,
-                categorical=workload.categorical,
+                label="inventoryunits",
+                categorical=["subcategory", "category", "categorycluster"],
                 execution=execution,
             )
         times.append(time.perf_counter() - started)

@@ -48,6 +48,7 @@ def cost_of(view: View, problem: Problem) -> float:
     aggregates = view.aggregates
     if aggregates > MAX_AGGREGATES or any(block.width is None for block in view.sums):
         return float("inf")
+    indexed = 0  # of the uploaded values: the integers, which are quick to write and to read
     columns, per_row, uploaded = len(view.fields) + (problem.cells > 1), float(_SCAN), 0
     for port in problem.ports:
         if port not in view.keyed:
@@ -61,6 +62,7 @@ def cost_of(view: View, problem: Problem) -> float:
             per_row += finding + _ARRAY_LOOKUP * values + _misses(size, port.key, problem, 170)
             uploaded += port.entries * values + (port.array_cells or 8 * port.entries)
             if problem.sharded:
+                indexed += port.array_cells or 8 * port.entries
                 per_row += _repeated_lookups(view, port, classed)
             columns += classed
     groups = groups_of(view, problem)
@@ -75,7 +77,7 @@ def cost_of(view: View, problem: Problem) -> float:
     each_range = _STATEMENT + results + _UPLOADED_VALUE * uploaded
     if problem.sharded:
         per_row /= min(problem.ranges, _SIDE_BY_SIDE)
-        each_range += _AS_TEXT * (uploaded + groups * (aggregates + columns))
+        each_range += _AS_TEXT * (uploaded - 0.8 * indexed + groups * (aggregates + columns))
     return problem.rows * per_row + problem.ranges * each_range
 
 

@@ -100,6 +100,7 @@ class _Builder:
         self._types = types
         self._catalog = catalog
         self._estimates: dict[str, float] = {}
+        self._most: dict[frozenset[str], float] = {}  # rows of a node that looked up a dimension
         self._uniques: dict[str, bool] = {}
         self._multiplied: str | None = None  # why PostgreSQL is to list a many-to-many join
 
@@ -132,6 +133,7 @@ class _Builder:
         for node, query in queries.items():
             counted = (source.partitions.rows for source in node.sources if source.partitions)
             node.rows = max(counted, default=0) or self._estimates[query]
+            node.rows = min(node.rows, self._most.get(node.aliases, node.rows))
 
     def _home(self, text: Text) -> Node | None:
         nodes = self._graph.nodes_of(text.aliases) or [self._tree.root]
@@ -212,6 +214,7 @@ class _Builder:
                 and not child.once
                 and child.unique_on(child.key)
             ):
+                self._most[root.aliases | child.aliases] = root.rows
                 raise self._graph.merge([root, child], f"every worker has {child.name}")
 
     def _check_memory(self) -> None:

@@ -1,7 +1,7 @@
 """What a small sample says of a node, measured in the server. It needs no statistics."""
 
 from dataclasses import dataclass, field, replace
-from math import prod
+from math import log2, prod, sqrt
 from statistics import median_low
 
 from joinfit.planner.node import Node
@@ -119,9 +119,14 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
     profile.rows = max(sum(sizes) * thinning, 1)
     profile.unique = bool(repeats) and not (any(repeats) or node.oversized)
     for text, pair in zip(grouped, measures, strict=False):
-        # Of D values, half a sample has h, and the whole has 2h - h²/D.
+        # Of D values that are equally common, half a sample has h, and the whole has 2h - h²/D.
+        # With a long tail, their count grows by one factor each time that the rows double.
         seen, half = max(zip(*pair, strict=True))
-        estimate = half**2 / max(2 * half - seen, 1) if thinning > 1 else seen
+        even, skewed = (
+            half**2 / max(2 * half - seen, 1),
+            seen * (seen / max(half, 1)) ** log2(thinning),
+        )
+        estimate = sqrt(even * skewed)
         profile.distinct[text] = max(min(max(estimate, seen), seen * thinning), 1)
     for slot, (present, medians) in zip(slots, measures, strict=True):
         if known := [median for median in medians if median is not None]:

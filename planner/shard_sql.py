@@ -41,7 +41,7 @@ def on_partitions(
     keys = {name: text for text, name in names.grouped.items()}
     joins = from_clause(node.sources + node.lookups)
     for column in shipping.columns_of([*read.values(), *local, joins]):
-        value, *more = shipping.grouped_by(column) or ()
+        value, *more = shipping.grouped_by(column)
         keys |= {column: value} | {f"bytes {len(keys)}": text for text in more}
     partial = {n: tuple(f for f in factors if f in sent) for n, factors in grouping.sums.items()}
     parts = {factors: f"sum {i}" for i, factors in enumerate(dict.fromkeys(partial.values()))}

@@ -67,16 +67,16 @@ class Shipping:
         if value.text in self.sent and value.carrier != "text":
             return self.sent[value.text]
         columns = self.columns_of([value.text])
-        return (self.grouped_by(columns[0]) or [None])[0] if len(columns) == 1 else None
+        return next(iter(self.grouped_by(columns[0])), None) if len(columns) == 1 else None
 
-    def grouped_by(self, name: str) -> list[Text] | None:
-        """What to group by so that a group has one value of a column; None if nothing serves."""
+    def grouped_by(self, name: str) -> list[Text]:
+        """What to group by so that a group has one value of a column, if anything serves."""
         column, text = self.partitions.columns.get(name), self.source.relations[0].column(name)
         if column is None or name in self.loose or not self.is_built_in(name):
-            return None
+            return []
         if function := _TOLD_APART_BY.get(column.type_name):
             return [text, Text.of(f"{function}(", text, ")")]
-        return [text] if column.type_name in (*_EQUAL_IS_SAME, "text", "varchar") else None
+        return [text] if column.type_name in (*_EQUAL_IS_SAME, "text", "varchar") else []
 
     def is_built_in(self, name: str) -> bool:
         """Nothing is sent that reads a column of an enum or a domain."""
@@ -98,7 +98,7 @@ def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
     shipping = _asked(node, source, partitions, catalog)
     kept = [text for text in node.expressions if text not in shipping.sent]
     for name in shipping.columns_of([*kept, from_clause(node.sources + node.lookups)]):
-        if shipping.grouped_by(name) is None:
+        if not shipping.grouped_by(name):
             what = "its whole row" if name == "*" else f"its column {name}"
             source.gathered = f"postgres_fdw can send neither what reads {what}, nor a GROUP BY it"
             return None
