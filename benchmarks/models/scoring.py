@@ -79,9 +79,14 @@ def in_bulk(server: str, name: str, runs: int) -> None:
         model: Any = db.train(None, query, model_type="linear_reg", l2_reg=L2_REG, **roles)
         table = "bench_scoring.scores"
         written = f"CREATE TABLE {table} AS SELECT {by_hand(model)} AS prediction FROM ({query}) q"
+        model.predict_into("bench_scoring.viewed", f"{query} LIMIT 0")
+        connection.execute("CREATE VIEW bench_scoring.latest AS TABLE bench_scoring.viewed")
         routes = {
             "CREATE TABLE AS by hand": partial(connection.execute, written.encode()),
             "predict_into": partial(model.predict_into, table, query),
+            "predict_into, replacing a table with a view on it": partial(
+                model.predict_into, "bench_scoring.viewed", query, "replace"
+            ),
             "evaluate": partial(model.evaluate, query),
         }
         times: dict[str, list[float]] = {route: [] for route in routes}

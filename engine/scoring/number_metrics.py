@@ -38,6 +38,7 @@ def measure_numbers(
     mean = some + shifted / total
     stride = sum(chunk.rows.size for chunk in chunks) // _CURVE_ROWS + 1
 
+    @np.errstate(over="ignore")  # exp can make an outlier's squared error infinite
     def errors(chunk: Chunk) -> tuple[Floats, Floats]:
         label, predicted = chunk.label, predictor.response(score(chunk))[:, 0]
         losses = []

@@ -1,6 +1,6 @@
 """A polynomial in a row's numbers and levels, with one output or several."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,12 @@ class Terms:
     @property
     def width(self) -> int:
         return int(self.weights.shape[2])
+
+    def entries(self, degree: int) -> Iterator[tuple[int, int, list[int], list[float]]]:
+        """Each monomial and output with a weight, and its factors and centres, padded with 0."""
+        for m, k in np.argwhere(self.weights.any(axis=0)).tolist():
+            factors = [*self.monomials[m], *[0] * degree][:degree]
+            yield m, k, factors, [self.centres[f] if f > 0 else 0.0 for f in factors]
 
     @property
     def additive(self) -> bool:

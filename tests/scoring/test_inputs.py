@@ -67,6 +67,14 @@ def test_every_route_names_the_faulty_column(db, pg, name, column, value):
     assert pg.execute("SELECT to_regclass('never')").fetchone() == (None,)
 
 
+def test_pgvector_serves_for_an_array(db, pg, name):
+    if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
+        pytest.skip("the server has no pgvector")
+    pg.execute("CREATE EXTENSION IF NOT EXISTS vector")
+    for kind in ("vector", "halfvec"):
+        assert_routes_agree(pg, db.model(name), row(pair=f"'[0.1, 1e-3]'::{kind}"))
+
+
 def test_no_setting_changes_a_score(db, pg):
     options = {"label": "y", "id_columns": "id", "categorical": [*CATEGORICAL, "wait"]}
     model = db.train("settings", training(LABELS["number"]), model_type="linear_reg", **options)

@@ -1,7 +1,9 @@
 """The functions under the registry's privileges, and over models of the first revision."""
 
 import json
+import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import psycopg
@@ -10,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit import migrations
+from joinfit.sql.embedded import Server
 from tests.scoring.rows import assert_routes_agree
 
 
@@ -38,6 +41,23 @@ def test_only_those_who_see_a_model_can_score_with_it(db, pg, dsn):
     db.execute("DROP MODEL private")
     left = pg.execute("SELECT FROM joinfit.model_page WHERE version_id = %s", (version,))
     assert not left.rowcount
+
+
+def test_a_model_scores_after_an_import_and_a_restore(db, pg, new_database, tmp_path):
+    query = "SELECT noise AS label, price, slot::text FROM sale"
+    model = db.train("moved", query, model_type="boosted_trees", trees=3)
+    db.export_model("moved", tmp_path / "model")
+    imported, restored = new_database(), new_database()
+    with joinfit.connect(imported) as other:
+        other.import_model(tmp_path / "model")
+    with TemporaryDirectory() as folder:
+        programs = Server(Path(folder)).binaries
+        dump = subprocess.check_output([programs / "pg_dump", "-Fc", imported])
+        subprocess.run([programs / "pg_restore", "-e", "-d", restored], input=dump, check=True)
+    row = "SELECT 0.3 AS price, '4'::text AS slot"
+    with psycopg.connect(restored) as connection:
+        [found] = connection.execute(f"SELECT joinfit.predict('moved', t.*) FROM ({row}) t")
+    assert list(found) == model.predict(row).tolist()
 
 
 def test_a_model_of_the_first_revision_scores_after_the_upgrade(new_database):

@@ -30,9 +30,9 @@ _INTEGERS = (20, 21, 23)
 def write(connection: Connection, table: str, select: Select, mode: str) -> int:
     """Gives the number of rows. `table` is read as SQL reads a name, with or without a schema."""
     with connection.transaction():
-        [(parts, _)] = connection.execute(
-            "SELECT parse_ident(%s), set_config('jit', 'off', true)", (table,)
-        )
+        if not select.short:
+            connection.execute("SET LOCAL jit = off")
+        [(parts,)] = connection.execute("SELECT parse_ident(%s)", (table,))
         name = ".".join(map(identifier, parts))
         found = connection.execute(_IS_BARE, (name,)).fetchone()
         if found is None:

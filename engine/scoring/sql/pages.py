@@ -100,16 +100,14 @@ def _polynomial(form: Polynomial, tokens: list[NDArray[Any]]) -> tuple[Fields, l
     width = max([1, *(len(terms.categories) for terms in every)])
     keyed, ends, targets, factors, centres = [], [], [], [], []
     for t, terms in enumerate(every, 1):
-        used = terms.weights.any(axis=0)
-        for m, k in np.argwhere(used).tolist():
-            padded = [*terms.monomials[m], *[0] * degree][:degree]
+        for _, k, padded, own in terms.entries(degree):
             targets.append(terms.first + k + 1)
             factors.append([f if f >= 0 else f + 1 for f in padded])
-            centres.append([terms.centres[f] if f > 0 else 0.0 for f in padded])
+            centres.append(own)
         keys = np.full(len(terms.cells), str(t), object)
         for category, places in zip(terms.categories, terms.cells.T, strict=True):
             keys += tokens[category][places]
-        keyed.append((keys.tolist(), flushed(terms.weights[:, used])))
+        keyed.append((keys.tolist(), flushed(terms.weights[:, terms.weights.any(axis=0)])))
         ends.append(len(targets))
     return {
         "outputs": form.outputs,

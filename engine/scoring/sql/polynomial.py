@@ -97,11 +97,10 @@ def _looped(polynomial: Polynomial, every: list[Terms], layers: Layers, where: s
         starts.append(f"{start} + nullif({_cell(terms)}, -1) * {stride}")
         weights.append(flushed(terms.weights).ravel())
         start += terms.weights.size
-        for m, k in np.argwhere(terms.weights.any(axis=0)).tolist():
-            padded = [*terms.monomials[m], *[0] * degree][:degree]
-            subscripts = [slots + max(f, 0) if f >= 0 else ~f for f in padded]
+        for m, k, padded, own in terms.entries(degree):
+            subscripts = [slots + f if f >= 0 else ~f for f in padded]
             entries.append([terms.first + k, len(starts), m * terms.width + k, *subscripts])
-            centres.append([terms.centres[f] if f > 0 else 0.0 for f in padded])
+            centres.append(own)
 
     nulls = [_is_null(slot) for slot in range(1, slots)]
     numbers = [_centred(f"x{slot}", polynomial.fills[slot], 0) for slot in range(1, slots)]

@@ -17,6 +17,7 @@ from joinfit.sql.quoting import identifier, literal
 # A model up to this size is written out in full, which runs ten times as fast as a loop. But JIT,
 # which one SELECT cannot turn off, takes about 2 ms over each unit, and the planner some memory.
 _WRITTEN_WITH_JIT, _WRITTEN_WITHOUT_JIT = 8000, 100_000
+_SHORT = 600  # JIT repays its time on a model up to this size
 _LONGEST_NAME = 63  # bytes
 _USUAL_TYPES = {
     "number": "numeric",
@@ -33,6 +34,7 @@ class Select:
     sql: str
     columns: list[str]
     reals: list[str]  # those that hold predicted numbers
+    short: bool
 
 
 def select(
@@ -51,11 +53,12 @@ def select(
     """
     form, inputs = predictor.form, Inputs(predictor, columns)
     layers = Layers(f"{source} q", [identifier(name) for name in ids])
-    most = _WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT
+    size = forest.size(form) if isinstance(form, Forest) else polynomial.size(form)
+    written = size <= (_WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT)
     if isinstance(form, Forest):
-        scores = forest.scores(predictor, inputs, layers, forest.size(form) <= most)
+        scores = forest.scores(predictor, inputs, layers, written)
     else:
-        scores = polynomial.scores(form, inputs, layers, polynomial.size(form) <= most)
+        scores = polynomial.scores(form, inputs, layers, written)
     if predictor.classes is not None:
         results = _classified(predictor, layers, scores)
     else:
@@ -67,7 +70,7 @@ def select(
         raise OptionError(f'the id column "{clash.pop()}" has the name of a result: rename it')
     items = dict(zip(ids, layers.ids, strict=True)) | results
     sql = layers.select({identifier(name): item for name, item in items.items()})
-    return Select(sql, list(items), reals)
+    return Select(sql, list(items), reals, size <= _SHORT)
 
 
 def trained_columns(features: Features) -> list[Column]:
