@@ -25,8 +25,6 @@ def cases():
         options |= {"label": "y", "id_columns": ["id"]}
         labels = ["number"] * (model_type not in ONLY_CLASSES)
         labels += ["two", "three"] * ("positive_class" in declared)
-        if model_type == "factorization_machine":
-            labels = labels[:2]
         yield from ((model_type, label, options) for label in labels)
         if "group_by" in declared:
             yield model_type, "number", options | {"group_by": ["code"]}
