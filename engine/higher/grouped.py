@@ -20,6 +20,7 @@ from joinfit.engine.higher._kernels import sort_by
 from joinfit.engine.higher.basis import code_of
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.higher.pieces import OUT, Cells, Piece, spans
+from joinfit.engine.higher.spread import Spread
 from joinfit.engine.job import Job
 from joinfit.planner.split import HELD_OUT
 
@@ -29,11 +30,26 @@ _REQUEST = higher.Request(1)
 
 def grouped_sums(job: Job, choose: Choice) -> tuple["Grouped", str]:
     sums, plan = higher.sums(job, choose, _REQUEST)
+    for notice in _flat_numbers(sums) if sums.counts else ():
+        job.notice(notice)
     return Grouped(sums), plan
 
 
 def explain(job: Job, choose: Choice) -> str:
     return higher.estimate(job, choose, _REQUEST).plan
+
+
+def _flat_numbers(sums: Sums) -> Iterator[str]:
+    """All groups share one shift, so the sums cannot tell a very narrow spread from none."""
+    piece = sums.table[()].within(sums.counts)
+    spread = Spread.of(piece.values[:, :1], sums.shifts, *sums.marginals(piece))
+    flat = (spread.constant & ~spread.all_null).sum(axis=0) * ~sums.spread(sums.counts).constant
+    for slot in (np.flatnonzero(flat[1:]) + 1).tolist():
+        yield (
+            f'column "{sums.features.numbers[slot].name}" gets no weight in {flat[slot]:,} of the'
+            " groups, where it is constant to a millionth of its distance from the other rows."
+            " If it does vary there, subtract each group's first value from it"
+        )
 
 
 class Grouped:
