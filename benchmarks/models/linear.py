@@ -64,7 +64,8 @@ def exported_lasso(problem: LinearProblem) -> Answer:
 
     keys, x, y, scales = export.matrix(problem)
     if sparse.issparse(x):
-        x = sparse.csc_matrix(x)
+        x = x.tocsc()
+        x.indices, x.indptr = sparse.safely_cast_index_arrays(x, np.int32)
     lasso = Lasso(problem.l1_reg, precompute=not sparse.issparse(x), copy_X=False, **_CONVERGED)
     lasso.fit(x, y)
     return answer_in_own_units(keys, lasso.coef_, lasso.intercept_, scales)

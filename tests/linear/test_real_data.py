@@ -40,6 +40,7 @@ def test_the_same_objective_and_spectrum(pg, db, dataset):
         pytest.skip("JOINFIT_DATA is not set")
     with pg.transaction():
         DATASETS[dataset](pg)
+    pg.execute("ANALYZE")
     query = QUERIES[dataset]
     join = Join.of(pg, query)
     names, x, scales = standardised(join)

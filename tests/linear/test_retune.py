@@ -55,6 +55,14 @@ def test_a_subset_is_the_model_of_the_narrower_query(db, columns, execution):
     np.testing.assert_allclose(subset.predict(ordered), expected.predict(ordered))
 
 
+def test_a_retuned_model_can_be_stored_and_retuned_again(db):
+    model = train(db, QUERY, **DEFAULTS)
+    retuned = model.retune(l1_reg=0.1, features=["x", "region"])
+    db.store("retuned", retuned)
+    assert_same(db.model("retuned"), retuned)
+    assert_same(db.model("retuned").retune(l1_reg=0, features=None), model)
+
+
 def test_no_table_is_read(pg, db):
     pg.execute(f"CREATE TABLE gone AS {QUERY}")
     expected = train(db, "TABLE gone", l2_reg=3)

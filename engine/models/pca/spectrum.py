@@ -68,7 +68,7 @@ def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tup
 
     def rest(vector: Floats) -> Floats:
         """Shifted, as the tolerance is relative and what is left may be 0."""
-        return multiply(vector) - axes @ (values * (axes.T @ vector)) + shift * vector
+        return np.asarray(multiply(vector) - axes @ (values * (axes.T @ vector)) + shift * vector)
 
     shift = 1e-3 * values.max()
     while True:
