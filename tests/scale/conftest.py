@@ -1,5 +1,4 @@
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,9 +6,10 @@ import psycopg
 import pytest
 
 from joinfit.sql.embedded import Server
-from joinfit.sql.session import Session
 from tests.scale.cluster import Cluster
-from tests.tables.reference import assert_exact
+from tests.tables.conftest import exact, session
+
+__all__ = ["exact", "session"]
 
 
 @pytest.fixture(scope="session")
@@ -29,14 +29,3 @@ def cluster(pg, shard_servers):
             stack.enter_context(psycopg.connect(s.dsn, autocommit=True)) for s in shard_servers
         ]
         yield Cluster(pg, shard_servers, shards)
-
-
-@pytest.fixture
-def session(dsn):
-    with closing(Session(dsn)) as session:
-        yield session
-
-
-@pytest.fixture
-def exact(pg, session):
-    return partial(assert_exact, pg, session)
