@@ -9,7 +9,7 @@ from pickle import UnpicklingError
 from secrets import token_hex
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from joinfit.errors import OptionError
 
@@ -27,12 +27,19 @@ class Checkpoint:
     def due(self) -> bool:
         return time.monotonic() - self._saved >= self.interval
 
-    def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
+    def save(
+        self,
+        step: int,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer | None,
+        curve: dict[str, Tensor],
+    ) -> None:
         state = {
             "run": self.run,
             "step": step,
             "model": model.state_dict(),
             "optimizer": optimizer.state_dict() if optimizer else None,
+            "curve": curve,
             "rng": torch.get_rng_state(),
         }
         # A worker that was presumed dead may still be writing, so the name is this write's own.
@@ -48,10 +55,12 @@ class Checkpoint:
                 partial.unlink()
         self._saved = time.monotonic()
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer | None) -> int:
+    def restore(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer | None, curve: dict[str, Tensor]
+    ) -> int:
         """Load the file, and return its number of steps. With no file, start one."""
         if not self.path.exists():
-            self.save(0, model, optimizer)  # a path that cannot be written fails now, not later
+            self.save(0, model, optimizer, curve)  # a path that cannot be written fails now
             return 0
         try:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
@@ -65,6 +74,8 @@ class Checkpoint:
         model.load_state_dict(state["model"])
         if optimizer:
             optimizer.load_state_dict(state["optimizer"])
+        for name, tensor in curve.items():
+            tensor.copy_(state["curve"][name])
         torch.set_rng_state(state["rng"])
         self.notice(f"resumed from a checkpoint at step {state['step']:,}")
         return int(state["step"])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from joinfit.errors import TrainingError
 
@@ -13,18 +13,14 @@ _BLOW_UP = 100  # a loss this many times its first value has diverged, though it
 _CURVE_POINTS = 200
 
 
-class LossWatch(nn.Module):
-    """Adds up losses on the device, and raises once they have blown up.
-
-    It is a module so that a checkpoint keeps the curve.
-    """
-
-    sums: Tensor  # the loss and the pairs, for each point of the curve
+class LossWatch:
+    """Adds up losses on the device, and raises once they have blown up."""
 
     def __init__(self, steps: int, device: torch.device) -> None:
-        super().__init__()
         self._steps = steps
-        self.register_buffer("sums", torch.zeros(min(steps, _CURVE_POINTS), 2, device=device))
+        points = min(steps, _CURVE_POINTS)
+        self._losses = torch.zeros(points, device=device)
+        self._points, self._counts = self._losses.unbind(), np.zeros(points, np.int64)
         self._total = torch.zeros((), device=device)
         self._pairs = 0
         self._limit = math.inf
@@ -33,12 +29,16 @@ class LossWatch(nn.Module):
     def has_seen_pairs(self) -> bool:
         return self._limit != math.inf
 
+    def state(self) -> dict[str, Tensor]:
+        """The curve so far. Writing to these tensors restores it."""
+        return {"losses": self._losses, "pairs": torch.from_numpy(self._counts)}
+
     def add(self, step: int, loss: Tensor, pairs: int) -> None:
         self._total += loss
         self._pairs += pairs
-        total, count = self.sums[(step - 1) * len(self.sums) // self._steps]
-        total += loss
-        count += pairs
+        point = (step - 1) * len(self._points) // self._steps
+        self._points[point].add_(loss)
+        self._counts[point] += pairs
         if pairs and self._limit == math.inf:
             self._limit = _BLOW_UP * max(1.0, abs(float(loss)) / pairs)
 
@@ -51,7 +51,7 @@ class LossWatch(nn.Module):
 
     def curve(self) -> NDArray[np.float64]:
         """Rows of a step, and the mean loss of a pair in the steps since the row before."""
-        totals, pairs = self.sums.double().cpu().numpy().T
+        totals, pairs = self._losses.double().cpu().numpy(), self._counts
         steps = np.ceil(np.linspace(0, self._steps, len(pairs) + 1)[1:])
         seen = pairs > 0
         return np.column_stack([steps[seen], totals[seen] / pairs[seen]])

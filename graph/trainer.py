@@ -51,9 +51,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.watch = LossWatch(self.steps, self.device)
-        parts = (
-            part for part in (self.module, self.loss, self.watch) if isinstance(part, nn.Module)
-        )
+        parts = (part for part in (self.module, self.loss) if isinstance(part, nn.Module))
         self._model = nn.ModuleList(parts).to(self.device)
         self._tables = [part for part in self._model.modules() if isinstance(part, Table)]
         self._dense: torch.optim.Optimizer | None = None
@@ -81,7 +79,7 @@ class Trainer:
                 if saving or step % _CHECK_STEPS == 0 or step == self.steps:
                     watch.check(step)
                 if checkpoint and saving:
-                    checkpoint.save(step, self._model, self._dense)
+                    checkpoint.save(step, *self._saved)
                 advance(1)
             if done < self.steps:  # no loss has yet seen what the last step did
                 self._model.eval()
@@ -111,7 +109,7 @@ class Trainer:
     def _begin(self, checkpoint: Checkpoint | None) -> int:
         """Put every rank in rank 0's state, and return the number of steps behind it."""
         ranks, dense = self.ranks, self._dense
-        done = ranks.on_first(lambda: checkpoint.restore(self._model, dense) if checkpoint else 0)
+        done = ranks.on_first(lambda: checkpoint.restore(*self._saved) if checkpoint else 0)
         with _computing(1, self.device):
             ranks.copy_first(self._model)
         if done and dense and ranks.count > 1:
@@ -178,6 +176,10 @@ class Trainer:
     def _inputs(self, vertices: Tensor) -> Any:
         prepare = getattr(self.module, "prepare", None)
         return prepare(vertices) if prepare else (vertices,)
+
+    @property
+    def _saved(self) -> tuple[nn.Module, torch.optim.Optimizer | None, dict[str, Tensor]]:
+        return self._model, self._dense, self.watch.state()
 
     @property
     def _is_remote(self) -> bool:
