@@ -127,7 +127,7 @@ class Aggregates:
 
     def error(self, weights: Floats, parts: Sequence[int]) -> float:
         squares = self._monomials.squared_error(self._terms(weights), parts)
-        return squares / self._sums.spread(parts).rows
+        return float(squares / self._sums.spread(parts).rows)
 
     def gram(self, cover: Cover) -> Gram:
         return Gram.exact(cover, self._products)

@@ -127,7 +127,8 @@ class Design:
 
     def total(self, work: Callable[[Chunk], float]) -> float:
         """One pass that adds up a number."""
-        return sum(map(sum, self.fold(lambda done, tile: done.append(work(tile)), list)))
+        runs = self.fold(lambda done, tile: done.append(work(tile)), list[float])
+        return sum(value for run in runs for value in run)
 
     def fold(self, work: Callable[[T, Chunk], object], start: Callable[[], T]) -> list[T]:
         """One pass, which a timeout or a cancellation ends at the next tile."""

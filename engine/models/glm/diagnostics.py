@@ -76,7 +76,7 @@ def convergence(
     iterations = max(fit.iterations for fit in first)
     steps = np.unique(np.linspace(0, iterations, _CURVE_POINTS).round().astype(int))
     values = sum(np.take(fit.curve, steps, mode="clip") for fit in first)
-    parameters = {
+    parameters: dict[str, object] = {
         "converged": not stopped,
         "iterations": iterations,
         "objective": sum(fit.value for fit in final),

@@ -192,6 +192,7 @@ def _flat(tile: Chunk, rows: Codes, columns: Columns, cover: Cover) -> tuple[Flo
     numbers[:, 0] = columns.intercept
     levels = np.empty((len(rows), len(cover.categories)), np.int64)
     for relation, reached in tile.rows.reach(rows):
+        assert reached is not None
         if slots := list(relation.slots):
             how = columns.standard.take(slots, axis=1)
             run = slots == list(range(slots[0], slots[-1] + 1))  # is copied several times faster

@@ -70,13 +70,15 @@ class Listed:
         def solve(gradient: Floats) -> Floats:
             step = np.hstack([each(gradient[:, [k]]) for k, each in enumerate(inverses)])
             # Adding one amount to all classes changes no loss, so the optimum sums to 0.
-            return step - step.mean(axis=1, keepdims=True)
+            step -= step.mean(axis=1, keepdims=True)
+            return step
 
         return Preconditioner(solve, cost, False)
 
     def _inverse(self, score: int) -> Solve:
         def curvature(tile: Chunk) -> Floats:
-            return np.minimum(self._curvatures[tile][score], 1e38, dtype=float) / self._rows
+            own: Floats = np.minimum(self._curvatures[tile][score], 1e38, dtype=float)
+            return own / self._rows
 
         ridge = self.ridge[:, 0].copy()
         ridge[0] = min(ridge.max(), 1e-4)  # as the rows may give the intercept no curvature
@@ -170,7 +172,9 @@ class Factorised(Listed):
         for factor, own in masses.items():
             if factor.label is not None:
                 size = product.size(self.target.labels(factor.label))
-                masses[factor] = own * self.target.weights(factor.label, np.maximum(size, 0))
+                weights = self.target.weights(factor.label, own)
+                assert weights is not None
+                masses[factor] = weights * np.maximum(size, 0)
         return masses
 
 
