@@ -6,7 +6,7 @@ import pytest
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from joinfit.engine.models.trees import grower, passes
+from joinfit.engine.models.trees import grower, layout, passes
 from joinfit.engine.normalised import listing, read, reading
 from joinfit.engine.normalised.store import Store
 from tests.trees.reference import EXACT, FEATURES, SNOWFLAKE, cart, one_hot, query
@@ -25,7 +25,8 @@ def outputs(model, rows):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize(("label", "weighted"), [("y", False), ("y", True), ("two", True)])
-def test_a_tree_equals_an_exhaustive_search(db, frame, source, label, weighted):
+def test_a_tree_equals_an_exhaustive_search(db, frame, monkeypatch, source, label, weighted):
+    monkeypatch.setattr(layout, "_LINK_COST", 1)  # so that even these few columns are taken in runs
     features, tables = SOURCES[source]
     select = query(label, f"{'w' if weighted else 1} AS w, {features}", tables)
     model = db.train(

@@ -16,6 +16,7 @@ from joinfit.graph.random cimport below
 
 cdef double ROUNDING = 1e-18  # a gain below this share of the node's own score is noise
 cdef int FEW_LEVELS = 4  # are not smoothed
+cdef int MOST_ORDERS = 8  # of a category's levels: one for each of the node's commonest classes
 
 
 cdef struct Ranked:
@@ -156,6 +157,8 @@ cdef class Splitter:
         cdef double smoothing = smooth * self.smoothing
         cdef int i, lane, end, taken, ranked
         for lane in range(2, self.lanes):
+            if not self.is_common(lane):
+                continue
             ranked = 0
             for i in range(count):
                 if self.bins[i] != rare and self.cells[i, 0] >= smooth * self.min_level_rows:
@@ -176,6 +179,14 @@ cdef class Splitter:
                     for i in range(count - taken):
                         self.order[i] = self.order[taken + i]
                     self.accept(node, feature, count - taken)
+
+    cdef bint is_common(self, int lane) noexcept nogil:
+        cdef int other, ahead = 0
+        for other in range(2, self.lanes):
+            ahead += self.total[other] + (other < lane) > self.total[lane]
+            if ahead == MOST_ORDERS:
+                return False
+        return True
 
     cdef int scan(self, int count, int skipped, double l2) noexcept nogil:
         """How many of the cells in `order` should go left to beat the best gain: 0 if none."""

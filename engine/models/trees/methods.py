@@ -177,7 +177,7 @@ class SquaredBoost(GradientBoost):
         super().add(chunk, first, leaves, -values)
 
     def scores(self, chunk: Chunk) -> Floats:
-        return (chunk.label - self._residuals[chunk])[None]
+        return (chunk.label - self._residuals[chunk])[None]  # type: ignore[no-any-return]
 
     def loss(self, chunk: Chunk) -> float:
         return self._total(chunk, np.square(self._residuals[chunk]))
