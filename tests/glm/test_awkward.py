@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from joinfit.errors import DataError, OptionError, Timeout
+from joinfit.errors import DataError, OptionError, Timeout, TrainingError
 
 SERIES = "FROM generate_series(0, 399) i"
 ODDS = f"SELECT i / 2 % 4 < 2 + i % 2 AS y, i % 2 AS x {SERIES}"  # 1 to 1, and 3 to 1
@@ -171,10 +171,9 @@ def test_a_malformed_loss_is_refused(db, loss, fault):
         train(db, ODDS, loss=loss)
 
 
-def test_a_loss_with_no_minimum_does_not_converge(db):
-    model = train(db, f"SELECT 1 AS y, i {SERIES}", "poisson_reg", loss=lambda s, y: (-s, -y))
-    assert not model.converged
-    assert np.isfinite(weights(model)).all()
+def test_a_loss_with_no_minimum_is_an_error(db):
+    with pytest.raises(TrainingError, match="falls without limit"):
+        train(db, f"SELECT 1 AS y, i {SERIES}", "poisson_reg", loss=lambda s, y: (-s, -y))
 
 
 def test_the_timeout_ends_a_fit(db):

@@ -18,6 +18,7 @@ _PAIRS = 20
 _PAIRS_BYTES = 256 << 20
 _TRIALS = 25
 _ROUNDING = 1e-8  # a relative gain that may be too small for a line search to see
+_BOTTOMLESS = 1e6  # times the first value, below 0
 _GOOD_PROGRESS = 0.03  # the share of the expected gain that is left after a step
 
 
@@ -98,6 +99,8 @@ def minimise(job: Job, objective: Objective, point: Point, tolerance: float, lim
             pairs.append((step, change, bend))
         point, age, last = found, age + 1, gain
         curve.append(point.value)
+        if point.value < -_BOTTOMLESS * (abs(curve[0]) + 1):
+            raise TrainingError("the loss falls without limit: it must have a lower bound")
 
 
 def _direction(
