@@ -31,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_args(argv)
     if arguments.peers_python:
         os.environ[graph_peers.PYTHON] = arguments.peers_python
-    os.environ["TQDM_DISABLE"] = "1"  # myFM draws a bar
     rows = []
     for row in () if arguments.show else _run(arguments):
         print(results.line(results.cells(row)), file=sys.stderr, flush=True)

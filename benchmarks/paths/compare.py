@@ -5,7 +5,6 @@ import logging
 import pkgutil
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import joinfit
@@ -17,7 +16,12 @@ from benchmarks.paths.results import PATIENCE, Row
 
 _LEAST_LIMIT = 2.0  # seconds: on a small input the peer finishes, and shows its quality
 _GENSIM_START = 3.0  # seconds that its clock runs, but which are not counted
-_PEERS = ("sklearn.linear_model", "sklearn.ensemble", "sklearn.naive_bayes", "lightgbm", "myfm")
+_PEERS = ("sklearn.linear_model", "sklearn.ensemble", "sklearn.naive_bayes", "lightgbm")
+_DRAWING = (
+    "matplotlib.figure",
+    "matplotlib.style",
+    "matplotlib.backends.backend_svg",
+)  # a report imports these late
 _NEEDS_TORCH = ("joinfit.graph", "joinfit.engine.models.graph", "joinfit.engine.sample")
 
 
@@ -25,9 +29,8 @@ def preload(graphs: bool) -> None:
     """Import both sides once, for the forked processes that time them."""
     warnings.simplefilter("ignore")
     logging.getLogger("joinfit").setLevel(logging.ERROR)
-    for name in _PEERS:
-        with suppress(ImportError):  # the paths that need it will say so
-            importlib.import_module(name)
+    for name in _PEERS + _DRAWING:
+        importlib.import_module(name)
     _import_all("joinfit.engine", graphs)
     if graphs:
         importlib.import_module("joinfit.graph.fitting")
@@ -58,7 +61,8 @@ def compare(case: Case, paths: Sequence[Path], delay: int, worker: int | None) -
                 peers[path.peer] = _measure_peer(path.peer, case, own, delay)
             peer = peers[path.peer]
         key = (case.model, case.schema, case.size, path.operation, path.interface, delay)
-        yield Row(*key, path.beside, own, peer)
+        floor = case.model == "factorization_machine" and "floor" not in path.beside
+        yield Row(*key, f"floor: ridge; {path.beside}" if floor else path.beside, own, peer)
     with joinfit.connect(case.dsn) as db:
         if any(model.name == case.name for model in db.models()):
             db.prune(case.name)

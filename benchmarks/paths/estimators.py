@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.paths.case import COMPONENTS, L2_REG, RANK, Case
+from benchmarks.paths.case import COMPONENTS, L2_REG, Case
 from benchmarks.paths.schemas import SCHEMAS
 
 _DENSE_COLUMNS = 150  # past this, a sparse matrix is the faster way
@@ -54,7 +54,7 @@ class Pipeline:
         """Standardised numbers, then codes or one-hot levels. The last level is for unseen ones."""
         starts = np.cumsum([len(self.numbers), *(len(own) + 1 for own in self.levels.values())])
         rows, first = len(table), starts[0]
-        dense = starts[-1] <= _DENSE_COLUMNS and self.model != "factorization_machine"
+        dense = starts[-1] <= _DENSE_COLUMNS
         one_hot = dense and self.model not in _ON_CODES
         x = np.zeros((rows, starts[-1] if one_hot else first + len(codes)), order="F")
         for i, name in enumerate(self.numbers):
@@ -83,10 +83,6 @@ class Pipeline:
             return trees.fit(x, y, categorical_feature=list(range(first, x.shape[1])))
         if self.model == "naive_bayes":
             return _NaiveBayes(x, y, first, [len(own) + 1 for own in self.levels.values()])
-        if self.model == "factorization_machine":
-            from myfm import MyFMRegressor
-
-            return MyFMRegressor(RANK).fit(x, y, n_kept_samples=5)
         return _in_scikit_learn(self.model, x.shape[0], dense).fit(x, y)
 
 
@@ -95,7 +91,7 @@ def _in_scikit_learn(model: str, rows: int, dense: bool) -> Any:
 
     ridge = linear_model.Ridge(rows * L2_REG, solver="cholesky" if dense else "sparse_cg")
     match model:
-        case "linear_reg":
+        case "linear_reg" | "factorization_machine":  # to the second, ridge is a floor
             return ridge
         case "logistic_reg":
             return linear_model.LogisticRegression(C=1 / (rows * L2_REG), max_iter=1000)
