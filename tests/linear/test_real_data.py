@@ -39,6 +39,7 @@ def test_the_same_objective_and_spectrum(pg, db, dataset):
     if dataset != "flights" and "JOINFIT_DATA" not in os.environ:
         pytest.skip("JOINFIT_DATA is not set")
     with pg.transaction():
+        pg.execute("SET LOCAL session_replication_role = replica")  # foreign keys slow a load
         DATASETS[dataset](pg)
     pg.execute("ANALYZE")
     query = QUERIES[dataset]
