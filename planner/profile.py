@@ -137,6 +137,8 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
 
 def _ctid(node: Node) -> str | None:
     source = node.sources[0]
+    if source.stored and source.shards and node.rows < SAMPLE_ROWS:
+        return None  # Citus fails on ctid if the filters leave it no shard
     readable = source.partitions or (source.stored and source.stored.readable)
     return f"{identifier(source.relations[0].alias)}.ctid" if readable else None
 

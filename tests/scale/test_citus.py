@@ -118,6 +118,11 @@ def test_the_workers_join_a_large_reference_table(exact, monkeypatch):
 
 
 @pytest.mark.usefixtures("shop")
+def test_filters_that_leave_no_shard(exact):
+    exact("SELECT y, qty FROM sales WHERE false UNION ALL SELECT y, item FROM sales")
+
+
+@pytest.mark.usefixtures("shop")
 def test_a_query_is_described_without_being_run(session):
     failing = "SELECT 1 / (id - id) AS y FROM sales"
     assert read_snapshot(session, lambda snapshot: describe(snapshot, failing))[0].name == "y"

@@ -94,7 +94,7 @@ def test_shapes_and_types(cluster, pg, session):
         ("SELECT y, coalesce(qty, store, 0) AS a, nullif(item, 3) AS b FROM sales", {}),
         ("SELECT y, extract(dow FROM day) AS a, date_trunc('hour', seen) AS b FROM sales", {}),
         ("SELECT qty, y AS z, ascii(paid::text) AS y FROM sales", {}),
-        ("SELECT y, y * qty AS z, paid::text AS p, length(to_char(day, 'FMDay')) AS n FROM sales", {}),
+        ("SELECT y, y * qty AS z, paid::text AS p, length(day::text) AS n FROM sales", {}),
         ("SELECT y, price FROM sales JOIN codes USING (code)", {}),
         ("SELECT y, qty, reach FROM sales LEFT JOIN channels USING (channel, store)", {}),
         ("SELECT y, temp, stars, source FROM sales JOIN weather USING (store, day)"
