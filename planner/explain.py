@@ -100,7 +100,9 @@ def _views(tree: Tree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
             how = f"{sum(sql.view.aggregates for sql in each.views)} aggregates in PostgreSQL"
             if Projection(node, tree.profiles[node]).on_shards:
                 how += f", on {node.shards} shard{'s' * (node.shards > 1)}"
-        if node.once:
+        if each.views and any(source.gathered for source in node.sources):
+            how += ", in one statement, as its rows are gathered"
+        elif node.once:
             why = "expensive" if node.stability == Stability.EXPENSIVE else "unrepeatable"
             how += f", in one statement, as it is {why}"
         elif len(each.statements) > 1:
