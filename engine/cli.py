@@ -95,9 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     migrate.add_argument(
         "--grant",
         nargs="*",
-        default=["public"],
         metavar="ROLE",
-        help="the roles that may then store models of their own (default: all)",
+        help="the roles that may then store models of their own (default: those that may now,"
+        " or all if it is open to none)",
     )
     _flag(migrate, "--sql", "print the statements, and run nothing")
     for name, summary in (("models", "list the stored models"), ("jobs", "list the jobs")):

@@ -87,7 +87,7 @@ def worker(
     Worker(dsn, settings).run()
 
 
-def migrate(dsn: str | None, grant: Sequence[str], sql: bool) -> None:
+def migrate(dsn: str | None, grant: Sequence[str] | None, sql: bool) -> None:
     if sql and not names_a_database(dsn):
         print(migration_sql(None, grant), end="")
         return
@@ -96,9 +96,9 @@ def migrate(dsn: str | None, grant: Sequence[str], sql: bool) -> None:
             print(trainer.registry.migration_sql(grant), end="")
             return
         earlier = trainer.registry.migrate(grant)
+        users = trainer.registry.users()
     print(f"the joinfit schema {'was already' if earlier == HEAD else 'is now'} at revision {HEAD}")
-    if grant:
-        print(f"models can be stored by: {', '.join(grant)}")
+    print(f"models can be stored by: {', '.join(users) or 'its owner'}")
 
 
 def models(dsn: str | None, as_json: bool) -> None:

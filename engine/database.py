@@ -126,7 +126,9 @@ class Database:
     ) -> Any:
         """Store the model in a file, by default under the name that it had, and return it."""
         record = read_archive(Path(path))
-        return self._trainer.store(name or record.name or "", record, overwrite=replace)
+        return self._trainer.store(
+            (record.name or "") if name is None else name, record, overwrite=replace
+        )
 
     def submit(
         self,
@@ -158,6 +160,9 @@ class Database:
         """Stop a job. False means that it had ended already."""
         return self._queue.cancel(job)
 
-    def migrate(self, grant: str | Iterable[str] = "public") -> None:
-        """Create or upgrade the joinfit schema, and let the roles in `grant` keep models in it."""
+    def migrate(self, grant: str | Iterable[str] | None = None) -> None:
+        """Create or upgrade the joinfit schema, and let the roles in `grant` keep models in it.
+
+        By default it is opened to all, unless its users have been chosen already.
+        """
         self._trainer.registry.migrate([grant] if isinstance(grant, str) else grant)

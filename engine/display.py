@@ -15,6 +15,8 @@ from joinfit.engine.script import Result
 from joinfit.engine.statements.parser import DropModel, Statement
 from joinfit.engine.worker.queue import JobState
 
+_WIDEST = 255  # characters of a listing's cell, to which every other line is padded
+
 
 def result_text(statement: Statement, result: Result, most_rows: int | None = None) -> str:
     if isinstance(result, Cursor):
@@ -77,7 +79,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _listing(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A line for each row. Other roles wrote some of this text, so no control character passes."""
-    return table(header, ([re.sub(r"[\0-\x1f\x7f-\x9f]+", " ", str(c)) for c in r] for r in rows))
+
+    def shown(cell: object) -> str:
+        text = re.sub(r"[\0-\x1f\x7f-\x9f]+", " ", str(cell))
+        return text if len(text) <= _WIDEST else f"{text[:_WIDEST]}..."
+
+    return table(header, (list(map(shown, row)) for row in rows))
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

@@ -1,13 +1,15 @@
 """Results as data frames. Neither pandas nor Polars is needed until one is asked for."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
+from itertools import starmap
 from types import ModuleType
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from joinfit.errors import MissingDependency, OptionError
+from joinfit.errors import DataError, MissingDependency, OptionError
 
 Row = TypeVar("Row", bound=Sequence[Any])
 
@@ -25,9 +27,19 @@ class Rows(list[Row]):
         return _library("pandas").DataFrame(list(map(tuple, self)), columns=self.columns)
 
     def to_polars(self) -> Any:
-        return _library("polars").DataFrame(
-            list(map(tuple, self)), self.columns, orient="row", infer_schema_length=None
-        )
+        polars = _library("polars")
+        if repeated := [name for name, times in Counter(self.columns).items() if times > 1]:
+            raise DataError(f"Polars allows one column named {repeated[0]!r}: rename one with AS")
+
+        def column(place: int, name: str) -> Any:
+            cells = [(row[place],) for row in self]
+            try:
+                return polars.DataFrame(cells, [name], orient="row", infer_schema_length=None)[name]
+            except (polars.exceptions.PolarsError, TypeError, OverflowError):
+                # JSON documents need not have a type in common.
+                return polars.Series(name, [cell for (cell,) in cells], polars.Object)
+
+        return polars.DataFrame(list(starmap(column, enumerate(self.columns))))
 
 
 def embeddings_frame(

@@ -73,7 +73,7 @@ def run_statement(trainer: Trainer, statement: Statement) -> Result:
             return _run_plain(trainer, statement)
         if isinstance(statement, DropModel):
             if not trainer.registry.drop(statement.name, if_exists=statement.if_exists):
-                trainer.progress.notice(f"there is no model {statement.name!r} to drop")
+                trainer.progress.notice(f"you own no model {statement.name!r} to drop")
             return None
         training = Training.check(statement.query, statement.options)
         if statement.explain:

@@ -22,6 +22,7 @@ from joinfit.engine.options import (
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
+from joinfit.engine.registry.store import whole
 from joinfit.engine.statements.query import one_select
 from joinfit.errors import LimitError, OptionError, RegistryError, StatementError
 from joinfit.sql.session import Session
@@ -59,6 +60,8 @@ class Trainer:
         with self._job(training) as job:
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
+            with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
+                job.facts["date_style"] = connection.info.parameter_status("DateStyle")
             record = model_class(training.model_type).train(job)
             record = replace(
                 record,
@@ -79,7 +82,8 @@ class Trainer:
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
         """Store a model that was trained already, here or in another database."""
-        self._model(record)  # a record that its type cannot read is not stored
+        with whole(name):
+            self._model(record)  # a record that its type cannot read is not stored
         self.registry.check_can_store(check_name(name), overwrite=overwrite)
         return self._model(self.registry.store(name, record, overwrite=overwrite))
 
@@ -88,7 +92,9 @@ class Trainer:
             return model_class(training.model_type).explain(job)
 
     def load(self, name: str, version: int | None = None) -> Model:
-        return self._model(self.registry.load(name, version))
+        record = self.registry.load(name, version)
+        with whole(name):
+            return self._model(record)
 
     @property
     def in_transaction(self) -> bool:

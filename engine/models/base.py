@@ -1,7 +1,7 @@
 """What every model type provides, and what every trained model offers."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn, Self
 
 from joinfit.engine.job import Job
 from joinfit.engine.options import Option
@@ -31,6 +31,14 @@ class Model(ABC):
     def __repr__(self) -> str:
         stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"
         return f"<{self.record.model_type} model, {stored}>"
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("a model holds a connection, so it cannot be pickled: use db.export_model")
 
     def _repr_html_(self) -> str | None:
         from joinfit.engine.report import for_notebook

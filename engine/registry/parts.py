@@ -18,6 +18,7 @@ from psycopg import Cursor, RawCursor, pq
 from psycopg.adapt import Dumper
 
 from joinfit.engine.record import Record, Vertices, Weight
+from joinfit.engine.registry.schema import Query
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.sql.arrays import number_array
 from joinfit.sql.connection import Connection
@@ -43,6 +44,22 @@ _INSERT_CHUNK = """
 INSERT INTO joinfit.model_array (version_id, name, start, dtype, shape, chunk)
 VALUES (joinfit.version_id($1), $2, $3, $4, $5, $6)
 """
+
+# The reader chooses a version once, and leaves its id in this setting for the transaction.
+CHOSEN = "joinfit.chosen_version"
+_OF_VERSION = f"WHERE version_id = (SELECT current_setting('{CHOSEN}')::bigint)"
+_BLOCK = f"{_OF_VERSION} AND position >= %s AND position < %s"
+_WEIGHTS = f"SELECT position, feature, category, weight FROM joinfit.model_weight {_BLOCK}"
+_VERTICES = f"""
+SELECT position, vertex, side, array_send(embedding) FROM joinfit.model_vertex {_BLOCK}
+"""
+_LAST_VERTEX = f"SELECT max(position) FROM joinfit.model_vertex {_OF_VERSION}"
+# Small chunks come with the index, and each large one has a round trip of its own.
+_ARRAYS = f"""
+SELECT name, start, dtype, shape, CASE WHEN length(chunk) <= %s THEN chunk END
+FROM joinfit.model_array {_OF_VERSION}
+"""
+_CHUNK = f"SELECT chunk FROM joinfit.model_array {_OF_VERSION} AND name = %s AND start = %s"
 
 
 def write_parts(connection: Connection, model: str, record: Record) -> None:
@@ -75,34 +92,32 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
         write_pages(connection, model, record)
 
 
-def read_parts(connection: Connection, version_id: int, record: Record) -> None:
+def first_parts() -> list[Query]:
+    """The queries whose rows `read_parts` starts from. They hold all of a small model."""
+    block = 0, _BLOCK_ROWS
+    small = (_BLOCK_BYTES // 16,)
+    return [(_WEIGHTS, block), (_LAST_VERTEX, ()), (_VERTICES, block), (_ARRAYS, small)]
+
+
+def read_parts(connection: Connection, record: Record, first: Sequence[list[Any]]) -> None:
+    weights, [(last,)], vertices, arrays = first
     cursor = connection.cursor(binary=True)
-    for rows in _blocks(cursor, "feature, category, weight FROM joinfit.model_weight", version_id):
+    for rows in _blocks(cursor, _WEIGHTS, weights):
         record.weights += (Weight(feature, level, weight) for _, feature, level, weight in rows)
-    record.vertices = _read_vertices(cursor, version_id)
-    source = "FROM joinfit.model_array WHERE version_id = %s"
-    # Small chunks come with the index, and each large one has a round trip of its own.
-    small = f"CASE WHEN length(chunk) <= {_BLOCK_BYTES // 16} THEN chunk END"
-    index = f"SELECT name, start, dtype, shape, {small} {source}".encode()
-    for name, start, dtype, shape, chunk in cursor.execute(index, (version_id,)).fetchall():
+    if vertices:
+        record.vertices = _vertices(_blocks(cursor, _VERTICES, vertices), last)
+    for name, start, dtype, shape, chunk in arrays:
         if name not in record.arrays:
             record.arrays[name] = np.zeros(shape, _number_type(name, dtype))
         if chunk is None:
-            query = f"SELECT chunk {source} AND name = %s AND start = %s"
-            [(chunk,)] = cursor.execute(query.encode(), (version_id, name, start))
+            [(chunk,)] = cursor.execute(_CHUNK.encode(), (name, start))
         record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
 
 
-def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
-    [(last,)] = cursor.execute(
-        "SELECT max(position) FROM joinfit.model_vertex WHERE version_id = %s", (version_id,)
-    )
-    if last is None:
-        return None
+def _vertices(blocks: Iterator[list[Any]], last: int) -> Vertices:
     ids: list[str] = []
     sides: list[str] = []
-    source = "vertex, side, array_send(embedding) FROM joinfit.model_vertex"
-    for rows in _blocks(cursor, source, version_id):
+    for rows in blocks:
         _, block_ids, block_sides, packed = zip(*rows, strict=True)
         words = np.frombuffer(b"".join(packed), ">f4").reshape(len(rows), -1)
         values = words[:, _ARRAY_HEADER.size // 4 + 1 :: 2]  # each comes after its length
@@ -114,15 +129,14 @@ def _read_vertices(cursor: Cursor[Any], version_id: int) -> Vertices | None:
     return Vertices(ids, vectors[: len(ids)], sides or None)
 
 
-def _blocks(cursor: Cursor[Any], source: str, version_id: int) -> Iterator[list[Any]]:
+def _blocks(cursor: Cursor[Any], query: str, rows: list[Any]) -> Iterator[list[Any]]:
     """Rows in order, each led by its position. ORDER BY would spill every block to disk."""
-    query = f"SELECT position, {source} WHERE version_id = %s AND position >= %s AND position < %s"
-    for start in count(0, _BLOCK_ROWS):
-        rows = cursor.execute(query.encode(), (version_id, start, start + _BLOCK_ROWS)).fetchall()
+    for start in count(_BLOCK_ROWS, _BLOCK_ROWS):
         if rows:
             yield sorted(rows, key=itemgetter(0))
         if len(rows) < _BLOCK_ROWS:
             return
+        rows = cursor.execute(query.encode(), (start, start + _BLOCK_ROWS)).fetchall()
 
 
 def _texts(values: Sequence[str | None]) -> str:

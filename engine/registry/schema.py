@@ -1,17 +1,22 @@
 """Finding the joinfit schema, and creating or upgrading it."""
 
+import shlex
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 from psycopg import sql
+from psycopg.errors import InsufficientPrivilege
 from psycopg.pq import TransactionStatus
 
 from joinfit.errors import RegistryError
 from joinfit.migrations import HEAD
 from joinfit.sql.connection import Connection
+
+T = TypeVar("T")
+Query = tuple[str, Sequence[object]]  # SQL and its parameters
 
 _LOCK = int.from_bytes(b"joinfit")
 _ALEMBIC = threading.Lock()  # it keeps the migration under way in a global
@@ -25,7 +30,10 @@ SELECT current_user, current_setting('transaction_read_only')::bool,
            OR pg_has_role(r.oid, d.datdba, 'MEMBER'),
        has_schema_privilege(n.oid, 'USAGE'), pg_has_role(r.oid, 'USAGE'),
        EXISTS (SELECT FROM pg_catalog.pg_class
-               WHERE relnamespace = n.oid AND relname = 'alembic_version')
+               WHERE relnamespace = n.oid AND relname = 'alembic_version'),
+       ARRAY(SELECT coalesce(g.rolname::text, 'public') FROM pg_catalog.aclexplode(n.nspacl) a
+             LEFT JOIN pg_catalog.pg_roles g ON g.oid = a.grantee
+             WHERE a.privilege_type = 'USAGE' AND a.grantee <> n.nspowner ORDER BY 1)
 FROM pg_catalog.pg_database d
 LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'joinfit'
 LEFT JOIN pg_catalog.pg_roles r ON r.oid = n.nspowner
@@ -47,7 +55,7 @@ _RESTORE = """SELECT set_config(name, current_setting('joinfit.old_' || name), t
 FROM unnest(ARRAY['role', 'search_path']) name;
 
 """
-_UNSTORED = "db.train(None, ...) trains without storing"
+_REVISION = "SELECT max(version_num){} FROM joinfit.alembic_version"
 
 
 class _State(NamedTuple):
@@ -59,17 +67,13 @@ class _State(NamedTuple):
     may_use: bool
     may_alter: bool
     migrated: bool
+    users: list[str]  # the roles that it is open to, besides its owner
 
 
 def is_present(connection: Connection) -> bool:
     """Whether there is a registry. An older one is upgraded, if it is this role's to alter."""
-    state, revision, _ = _inspect(connection)
+    _, revision, _ = _inspect(connection)
     if revision not in (None, HEAD):
-        if state.read_only or not state.may_alter:
-            raise RegistryError(
-                "the joinfit schema is older than this joinfit:"
-                f" have {state.owner} run `joinfit migrate`"
-            )
         migrate(connection)
     return revision is not None
 
@@ -81,42 +85,64 @@ def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any
     """
     state, revision, answers = _inspect(connection, questions)
     if state.read_only:
-        raise RegistryError(f"cannot store a model on a read-only connection; {_UNSTORED}")
+        raise RegistryError("cannot store a model or a job on a read-only connection")
     if revision != HEAD:
         migrate(connection)
         _, _, answers = _inspect(connection, questions)
     return answers
 
 
-def migrate(connection: Connection, grantees: Iterable[str] = ()) -> str | None:
-    """Bring the schema up to date, and open it to some roles. Returns its earlier revision."""
+def users(connection: Connection) -> list[str]:
+    """The roles that may use the registry, besides its owner."""
+    return _state(connection).users
+
+
+def migrate(connection: Connection, grantees: Iterable[str] | None = ()) -> str | None:
+    """Bring the schema up to date, and open it to some roles. Returns its earlier revision.
+
+    None opens it to all, unless its users have been chosen already.
+    """
     with writing(connection):
         # A client that loses a race waits here, and then finds the winner's schema.
         connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
         state, revision, _ = _inspect(connection)
-        script = _script(state.owner is not None, revision, grantees)
+        script = _script(state, revision, grantees)
         if not script:
             return revision
-        if not (state.may_alter if state.owner else state.may_create):
-            raise RegistryError(
-                f"role {state.user} may not set up the joinfit schema:"
-                f" have {state.owner or 'the owner of the database'} run `joinfit migrate`;"
-                f" {_UNSTORED}"
-            )
-        connection.execute(script.encode())
+        if state.read_only or not (state.may_alter if state.owner else state.may_create):
+            raise _cannot_migrate(state, revision)
+        try:
+            connection.execute(script.encode())
+        except InsufficientPrivilege as error:
+            raise _cannot_migrate(state, revision, f" ({error.diag.message_primary})") from None
     return revision
 
 
-def migration_sql(connection: Connection | None, grantees: Iterable[str]) -> str:
+def _cannot_migrate(state: _State, revision: str | None, detail: str = "") -> RegistryError:
+    who = "a read-only connection" if state.read_only else f"role {state.user}"
+    if revision == HEAD:
+        return RegistryError(
+            f"{who} may not open the joinfit schema to others{detail}: that is for {state.owner}"
+        )
+    problem = (
+        f"the joinfit schema is older than this joinfit, and {who} may not upgrade it"
+        if revision
+        else f"{who} may not set up the joinfit schema"
+    )
+    owner = state.owner or "the owner of the database"
+    return RegistryError(f"{problem}{detail}: have {owner} run `joinfit migrate`")
+
+
+def migration_sql(connection: Connection | None, grantees: Iterable[str] | None) -> str:
     """What `migrate` would run, as a script. With no connection, that for a new database."""
-    has_schema, revision = False, None
-    if connection is not None:
-        state, revision, _ = _inspect(connection)
-        has_schema = state.owner is not None
-    return f"BEGIN;\n\n{_script(has_schema, revision, grantees)}\nCOMMIT;\n"
+    state, revision = (None, None) if connection is None else _inspect(connection)[:2]
+    return f"BEGIN;\n\n{_script(state, revision, grantees)}\nCOMMIT;\n"
 
 
-def _script(has_schema: bool, revision: str | None, grantees: Iterable[str]) -> str:
+def _script(state: _State | None, revision: str | None, grantees: Iterable[str] | None) -> str:
+    has_schema = state and state.owner
+    if grantees is None:
+        grantees = [] if state and state.users else ["public"]
     parts = []
     if revision != HEAD:
         from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
@@ -148,38 +174,69 @@ def writing_at_once(connection: Connection) -> Iterator[None]:
             yield
         return
     try:
-        with connection.pipeline() as pipeline:
-            try:
-                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-                yield
-                connection.execute("COMMIT")
-            except psycopg.Error:
-                with suppress(psycopg.Error):
-                    pipeline.sync()  # or the driver logs the statements that it had to skip
-                raise
+        with _pipeline(connection):
+            connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            yield
+            connection.execute("COMMIT")
     except BaseException:
         with suppress(psycopg.Error):
             connection.rollback()
         raise
 
 
+def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
+    """What `build` makes of each query's rows, or None if there is no registry.
+
+    The queries and any that `build` runs share a snapshot, so a model is read whole even if it is
+    dropped meanwhile. They travel with the check of the revision, which nearly always passes.
+    """
+    if not _state(connection).migrated:
+        return None
+    with (
+        suppress(psycopg.ProgrammingError),
+        _snapshot(connection, [(_REVISION.format(""), ()), *queries]) as (revision, *answers),
+    ):
+        if revision == [(HEAD,)]:
+            return build(*answers)
+    if not is_present(connection):
+        return None
+    with _snapshot(connection, queries) as answers:
+        return build(*answers)
+
+
 @contextmanager
-def reading(connection: Connection) -> Iterator[None]:
-    """One snapshot, so that a model is read whole even if it is dropped meanwhile."""
-    outermost = is_idle(connection)
-    with connection.transaction():
-        if outermost:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        yield
+def _snapshot(connection: Connection, queries: Sequence[Query]) -> Iterator[list[list[Any]]]:
+    begin, end = (
+        ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", "ROLLBACK")
+        if is_idle(connection)
+        else ("SAVEPOINT joinfit", "ROLLBACK TO joinfit; RELEASE joinfit")
+    )
+    try:
+        with _pipeline(connection):
+            connection.execute(begin.encode())
+            cursors = [connection.execute(q.encode(), values, binary=True) for q, values in queries]
+        yield [cursor.fetchall() for cursor in cursors]
+    finally:
+        with suppress(psycopg.Error):
+            connection.execute(end.encode())
+
+
+@contextmanager
+def _pipeline(connection: Connection) -> Iterator[None]:
+    with connection.pipeline() as pipeline:
+        try:
+            yield
+        except psycopg.Error:
+            with suppress(psycopg.Error):
+                pipeline.sync()  # or the driver logs the statements that it had to skip
+            raise
 
 
 def is_idle(connection: Connection) -> bool:
     return connection.info.transaction_status == TransactionStatus.IDLE
 
 
-def _inspect(
-    connection: Connection, questions: Sequence[str] = ()
-) -> tuple[_State, str | None, Sequence[Any]]:
+def _state(connection: Connection) -> _State:
     [row] = connection.execute(_STATE)
     state = _State(*row)
     if state.owner and not state.trusted:
@@ -190,14 +247,19 @@ def _inspect(
     if state.owner and not state.may_use:
         raise RegistryError(
             f"role {state.user} may not use the joinfit schema:"
-            f" have {state.owner} run `joinfit migrate`; {_UNSTORED}"
+            f" have {state.owner} run `joinfit migrate --grant {shlex.quote(state.user)}`"
         )
+    return state
+
+
+def _inspect(
+    connection: Connection, questions: Sequence[str] = ()
+) -> tuple[_State, str | None, Sequence[Any]]:
+    state = _state(connection)
     if not state.migrated:
         return state, None, ()
-    asked = ", ".join(["max(version_num)", *questions])
-    [(revision, *answers)] = connection.execute(
-        f"SELECT {asked} FROM joinfit.alembic_version".encode()
-    )
+    asked = "".join(f", {question}" for question in questions)
+    [(revision, *answers)] = connection.execute(_REVISION.format(asked).encode())
     if revision is None:
         raise RegistryError("joinfit.alembic_version is empty: restore it with the schema's tables")
     if revision > HEAD:

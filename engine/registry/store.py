@@ -1,11 +1,12 @@
 """Storing, finding and dropping models by name."""
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from psycopg.errors import UniqueViolation
 
@@ -13,11 +14,13 @@ from joinfit.engine.frames import Rows
 from joinfit.engine.options import suggestion
 from joinfit.engine.record import Record
 from joinfit.engine.registry import schema
-from joinfit.engine.registry.parts import read_parts, write_parts
+from joinfit.engine.registry.parts import CHOSEN, first_parts, read_parts, write_parts
 from joinfit.errors import ModelExists, QueryError, RegistryError, TrainingError
 from joinfit.sql.connection import Connection, translated_errors
 from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
+
+T = TypeVar("T")
 
 FORMAT = 1  # of a stored record; raised when an older client would misread one
 LONGEST_NAME = 255
@@ -44,11 +47,29 @@ SELECT id, current_version, {FORMAT},
 FROM joinfit.model WHERE name = %s AND owner = current_user::text
 RETURNING version, search_path, time_zone
 """
-_READ_VERSION = f"""
-SELECT v.id, v.format, m.name, v.version, {", ".join(_FIELDS)}
+_CHOOSE_VERSION = f"""
+SELECT set_config('{CHOSEN}', coalesce(max(v.id), 0)::text, true)
 FROM joinfit.model m JOIN joinfit.model_version v ON v.model_id = m.id
 WHERE m.id = (SELECT joinfit.model_id(%s)) AND v.version = coalesce(%s::bigint, m.current_version)
 """
+_READ_VERSION = f"""
+SELECT v.format, m.name, v.version, {", ".join(f"{field}::text" for field in _FIELDS)}
+FROM joinfit.model m JOIN joinfit.model_version v ON v.model_id = m.id
+WHERE v.id = (SELECT current_setting('{CHOSEN}')::bigint)
+"""
+_LIST_MODELS = """
+SELECT name, owner, version, model_type, created_at, metrics::text
+FROM joinfit.models ORDER BY name, owner
+"""
+_LIST_VERSIONS = """
+SELECT version, is_current, model_type, created_at, metrics::text, counts::text, timings::text,
+       statement
+FROM joinfit.versions
+WHERE (name, owner) =
+    (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit.model_id(%s)))
+ORDER BY version
+"""
+_DEEPEST = 8  # levels of a listed document
 # What the schema's functions raise about a model: no such thing, several, not yours, a bad value.
 _REFUSALS = ("42704", "42P09", "42501", "22023")
 
@@ -77,8 +98,21 @@ class Version(NamedTuple):
     statement: str
 
 
+@contextmanager
+def whole(name: str) -> Iterator[None]:
+    """Around reading a model that another role, or a file, may have filled with anything."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as e:
+        raise RegistryError(f"model {name!r} is damaged: {e!r:.200}") from e
+
+
+def _is_name(name: str) -> bool:
+    return name.isprintable() and 0 < len(name) <= LONGEST_NAME
+
+
 def check_name(name: object) -> str:
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= LONGEST_NAME):
+    if not (isinstance(name, str) and _is_name(name)):
         raise RegistryError(
             f"a model's name is 1 to {LONGEST_NAME} printable characters, not {name!r:.80}"
         )
@@ -91,22 +125,36 @@ class Registry:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def migrate(self, grantees: Iterable[str]) -> str | None:
+    def users(self) -> list[str]:
+        with self._session.connection() as connection:
+            return schema.users(connection)
+
+    def migrate(self, grantees: Iterable[str] | None) -> str | None:
         with self._session.connection() as connection:
             return schema.migrate(connection, grantees)
 
-    def migration_sql(self, grantees: Iterable[str]) -> str:
+    def migration_sql(self, grantees: Iterable[str] | None) -> str:
         with self._session.connection() as connection:
             return schema.migration_sql(connection, grantees)
 
     def check_can_store(self, name: str, *, overwrite: bool) -> None:
         """Raise now what `store` would raise after training."""
         with self._session.connection() as connection:
-            taken, allowed = schema.prepare_for_writing(
-                connection, f"EXISTS (SELECT FROM {_own(name)})", _MAY_INSERT
-            )
+            try:
+                taken, allowed, owner = schema.prepare_for_writing(
+                    connection, f"EXISTS (SELECT FROM {_own(name)})", _MAY_INSERT, _qualifier(name)
+                )
+            except RegistryError as error:
+                raise RegistryError(
+                    f"{error}; db.train(None, ...) trains without storing"
+                ) from None
         if not allowed:
             raise RegistryError("this role's right to insert into the joinfit tables was revoked")
+        if owner and not taken:
+            raise RegistryError(
+                f"{name!r} already means the model {name[len(owner) + 1 :]!r} of role {owner}:"
+                " to replace that, give its name alone, as that role"
+            )
         if taken and not overwrite:
             raise _exists(name)
 
@@ -129,16 +177,21 @@ class Registry:
 
     def load(self, name: str, version: int | None = None) -> Record:
         """A version, by default the current one, of the model that a name means."""
-        with self._about(name) as connection, schema.reading(connection):
-            row = connection.execute(_READ_VERSION.encode(), (name, version)).fetchone()
-            if row is None:
+
+        def build(_chosen: object, found: list[Any], *parts: list[Any]) -> Record:
+            if not found:
                 raise RegistryError(f"model {name!r} has no version {version}")
-            version_id, stored_format, *values = row
+            [(stored_format, *values)] = found
             if stored_format > FORMAT:
                 raise RegistryError(f"model {name!r} was stored by a newer joinfit: upgrade")
-            record = Record(**dict(zip(("name", "version", *_FIELDS), values, strict=True)))
-            read_parts(connection, version_id, record)
-        return record
+            fields = dict(zip(("name", "version", *_FIELDS), values, strict=True))
+            with self._session.connection() as connection, whole(name):
+                record = Record(**fields | {each: json.loads(fields[each]) for each in DOCUMENTS})
+                read_parts(connection, record, parts)
+            return record
+
+        queries = [(_CHOOSE_VERSION, (name, version)), (_READ_VERSION, ()), *first_parts()]
+        return self._read(name, queries, build)
 
     def drop(self, name: str, *, if_exists: bool) -> bool:
         """Delete a model with all its versions, and say whether there was one."""
@@ -146,30 +199,35 @@ class Registry:
         with self._session.connection() as connection:
             dropped = schema.is_present(connection) and connection.execute(delete).rowcount
         if not dropped and not if_exists:
-            raise self._missing(name)
+            return bool(self.call("drop", name))  # it says what the name means instead
         return bool(dropped)
 
     def listing(self) -> Rows[Listing]:
-        query = f"SELECT {', '.join(Listing._fields)} FROM joinfit.models ORDER BY name, owner"
         with self._session.connection() as connection:
-            present = schema.is_present(connection)
-            rows = connection.execute(query.encode(), binary=True).fetchall() if present else []
-        return Rows(map(Listing._make, rows), Listing._fields)
+            rows = schema.read(connection, [(_LIST_MODELS, ())], list) or []
+        return Rows((Listing._make([*row[:5], _listed(row[5])]) for row in rows), Listing._fields)
 
     def versions(self, name: str) -> Rows[Version]:
-        query = f"""SELECT {", ".join(Version._fields)} FROM joinfit.versions WHERE (name, owner) =
-            (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit.model_id(%s)))
-            ORDER BY version"""
-        with self._about(name) as connection, schema.reading(connection):
-            rows = connection.execute(query.encode(), (name,), binary=True)
-            return Rows(map(Version._make, rows), Version._fields)
+        rows: list[Any] = self._read(name, [(_LIST_VERSIONS, (name,))], list)
+        listed = ([*row[:4], *map(_listed, row[4:7]), row[7]] for row in rows)
+        return Rows(map(Version._make, listed), Version._fields)
 
     def call(self, function: str, name: str, argument: str | int | None = None) -> Any:
         """Call one of the schema's functions that take a model's name, and return its result."""
         arguments = [name] if argument is None else [name, str(argument)]
         query = f"SELECT joinfit.{function}({', '.join(['%s'] * len(arguments))})"
-        with self._about(name) as connection, schema.writing(connection):
-            [(result,)] = connection.execute(query.encode(), arguments)
+        with self._about(name) as connection:
+            if not schema.is_present(connection):
+                raise self._missing(name)
+            with schema.writing(connection):
+                [(result,)] = connection.execute(query.encode(), arguments)
+        return result
+
+    def _read(self, name: str, queries: Sequence[schema.Query], build: Callable[..., T]) -> T:
+        with self._about(name) as connection:
+            result = schema.read(connection, queries, build)
+        if result is None:
+            raise self._missing(name)
         return result
 
     @contextmanager
@@ -177,8 +235,6 @@ class Registry:
         """The connection, for work on one model. The schema's refusals are RegistryErrors."""
         check_name(name)
         with self._session.connection() as connection:
-            if not schema.is_present(connection):
-                raise self._missing(name)
             try:
                 with translated_errors():
                     yield connection
@@ -190,10 +246,8 @@ class Registry:
                 raise RegistryError(str(error)) from None
 
     def _missing(self, name: str) -> RegistryError:
-        owners = {model.name: model.owner for model in self.listing()}
-        if name in owners:
-            return RegistryError(f"model {name!r} belongs to role {owners[name]}: SET ROLE to it")
-        hint = suggestion(name, owners) if owners else "none is stored"
+        names = dict.fromkeys(model.name for model in self.listing() if _is_name(model.name))
+        hint = suggestion(name, names) if names else "none is stored"
         return RegistryError(f"there is no model {name!r}: {hint}")
 
 
@@ -201,9 +255,33 @@ def _own(name: str) -> str:
     return f"joinfit.model WHERE name = {literal(name)} AND owner = current_user::text"
 
 
+def _qualifier(name: str) -> str:
+    """SQL for the owner, if `name` is 'owner.name' of a model that is the user's or a team's."""
+    return f"""(SELECT min(owner) FROM joinfit.model WHERE {"." in name}
+        AND owner || '.' || name = {literal(name)}
+        AND pg_has_role(to_regrole(quote_ident(owner)), 'USAGE'))"""
+
+
+def _listed(document: str) -> Any:
+    """A document as a listing has it. Another role may have written it, and must not break that."""
+
+    def bounded(value: Any, depth: int) -> Any:
+        if depth > _DEEPEST or (isinstance(value, float) and not math.isfinite(value)):
+            return None
+        if isinstance(value, dict):
+            return {key: bounded(member, depth + 1) for key, member in value.items()}
+        return [bounded(member, depth + 1) for member in value] if type(value) is list else value
+
+    def number(digits: str) -> float:
+        return int(digits) if len(digits) < 19 else float(digits)  # as a frame's int64 holds
+
+    return bounded(json.loads(document, parse_int=number), 0)
+
+
 def _exists(name: str) -> ModelExists:
     return ModelExists(
-        f"model {name!r} exists: use CREATE OR REPLACE MODEL, or replace=True from Python"
+        f"model {name!r} exists: use CREATE OR REPLACE MODEL, replace=True from Python,"
+        " or --replace to import"
     )
 
 

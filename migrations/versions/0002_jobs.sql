@@ -51,7 +51,7 @@ CREATE INDEX job_leased ON joinfit.job (owner) WHERE lease IS NOT NULL;
 -- Users can queue a job, cancel it, and delete it once it has ended. The policies say so again
 -- after the grants, which ALTER DEFAULT PRIVILEGES may have widened.
 GRANT SELECT, DELETE, UPDATE (status),
-      INSERT (owner, statement, search_path, time_zone, idempotent, max_attempts)
+      INSERT (owner, statement, search_path, time_zone, date_style, idempotent, max_attempts)
 ON joinfit.job TO PUBLIC;
 ALTER TABLE joinfit.job ENABLE ROW LEVEL SECURITY;
 CREATE POLICY owned ON joinfit.job
@@ -166,7 +166,7 @@ CREATE FUNCTION joinfit.cancel(job bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM joinfit.job j WHERE j.id = cancel.job) THEN
-        RAISE undefined_object USING MESSAGE = format('you have no job %s', job);
+        RAISE undefined_object USING MESSAGE = 'you have no job ' || coalesce(job::text, 'NULL');
     END IF;
     UPDATE joinfit.job j SET status = 'cancelled'
     WHERE j.id = cancel.job AND j.status IN ('queued', 'running');
@@ -183,7 +183,8 @@ WHERE datname = current_database() AND application_name = 'joinfit worker';
 CREATE VIEW joinfit.jobs WITH (security_invoker) AS
 SELECT id, status,
        CASE
-           WHEN status NOT IN ('queued', 'running') THEN progress
+           WHEN status = 'done' THEN progress
+           WHEN status IN ('failed', 'cancelled') THEN NULL
            WHEN status = 'running' THEN CASE
                WHEN lease_ends_at > now() AND worker_pid IN (SELECT pid FROM joinfit.workers)
                THEN progress ELSE 'its worker is gone: waiting for another' END

@@ -53,10 +53,17 @@ CREATE POLICY owner_deletes ON joinfit.model_array AS RESTRICTIVE FOR DELETE
 USING (version_id IN (SELECT id FROM joinfit.owned_version));
 
 -- A shared model must not break the listings of those that it is shared with.
+-- jsonb prints 1e99999 with every digit, so the size that counts is the printed one.
+CREATE FUNCTION joinfit.is_readable(document jsonb, kind text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_typeof(document) = kind AND NOT jsonb_path_exists(document, 'strict $.**{100}')
+    AND octet_length(document::text) <= 64 * 1024 * 1024;
+
 ALTER TABLE joinfit.model_version ADD CONSTRAINT documents_are_readable CHECK (
-    jsonb_typeof(options::jsonb) = 'object' AND jsonb_typeof(metrics::jsonb) = 'object'
-    AND jsonb_typeof(counts::jsonb) = 'object' AND jsonb_typeof(timings::jsonb) = 'object'
-    AND jsonb_typeof(notices::jsonb) = 'array'
+    joinfit.is_readable(options::jsonb, 'object') AND joinfit.is_readable(metrics::jsonb, 'object')
+    AND joinfit.is_readable(counts::jsonb, 'object')
+    AND joinfit.is_readable(timings::jsonb, 'object')
+    AND joinfit.is_readable(notices::jsonb, 'array')
 ) NOT VALID;
 
 -- The model that a name means: the user's own, else a team's, else one that is shared. So nobody

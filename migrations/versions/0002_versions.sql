@@ -1,4 +1,4 @@
--- The versions of a model: listing them, going back to one, pruning them and making the next.
+-- The versions of a model: listing them, going back to one, deleting them and making the next.
 
 -- An option's value as CREATE MODEL writes it. That is JSON, but for the quoting of text.
 CREATE FUNCTION joinfit.option_text(value json) RETURNS text
@@ -80,6 +80,25 @@ BEGIN
 END
 $$;
 
+-- DROP MODEL, for a client that has no worker to send it to. True if there was a model.
+CREATE FUNCTION joinfit.drop(model text, if_exists boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    other joinfit.model;
+    chosen bigint;
+BEGIN
+    DELETE FROM joinfit.model m WHERE m.name = model AND m.owner = current_user::text;
+    IF FOUND OR if_exists THEN
+        RETURN FOUND;
+    END IF;
+    chosen := joinfit.model_id(coalesce(model, ''));
+    SELECT * INTO other FROM joinfit.model m WHERE m.id = chosen;
+    RAISE insufficient_privilege USING MESSAGE = format(
+        'model %L belongs to role %s: give its name alone, as that role (SET ROLE)',
+        other.name, other.owner);
+END
+$$;
+
 -- Queues the current version's statement, under the settings that it was trained with. While
 -- that job waits it is not queued twice, so a schedule builds no backlog.
 CREATE FUNCTION joinfit.retrain(model text) RETURNS bigint
@@ -87,18 +106,21 @@ LANGUAGE plpgsql AS $$
 DECLARE
     own joinfit.model := joinfit.own_model(model);
     v joinfit.versions;
+    dates text;
     job bigint;
 BEGIN
     SELECT * INTO STRICT v FROM joinfit.versions
     WHERE name = own.name AND owner = own.owner AND is_current;
+    SELECT coalesce(parameters ->> 'date_style', current_setting('DateStyle')) INTO dates
+    FROM joinfit.model_version WHERE model_id = own.id AND version = own.current_version;
     SELECT j.id INTO job FROM joinfit.job j
     WHERE j.status = 'queued' AND joinfit.refusal(j) IS NULL
-      AND (j.owner, j.statement, j.search_path, j.time_zone)
-        = (v.owner, v.statement, v.search_path, v.time_zone);
+      AND (j.owner, j.statement, j.search_path, j.time_zone, j.date_style)
+        = (v.owner, v.statement, v.search_path, v.time_zone, dates);
     IF NOT FOUND THEN
         PERFORM joinfit.check_owner(v.owner);
-        INSERT INTO joinfit.job (owner, statement, search_path, time_zone)
-        VALUES (v.owner, v.statement, v.search_path, v.time_zone)
+        INSERT INTO joinfit.job (owner, statement, search_path, time_zone, date_style)
+        VALUES (v.owner, v.statement, v.search_path, v.time_zone, dates)
         RETURNING id INTO job;
     END IF;
     RETURN job;

@@ -207,6 +207,11 @@ BEGIN
     RETURN QUERY
     SELECT w.feature, w.category, w.weight, names[width_bucket(w.position, ends) + 1]
     FROM joinfit.model_weight w WHERE w.version_id = version_of ORDER BY w.position;
+    IF NOT FOUND AND EXISTS (SELECT FROM joinfit.model_vertex WHERE version_id = version_of) THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('model %L is a graph model, and has no weights', model),
+            HINT = 'joinfit.embeddings gives its vectors.';
+    END IF;
 END
 $$;
 

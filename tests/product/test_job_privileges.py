@@ -178,8 +178,8 @@ def test_a_name_means_your_model_then_your_teams_then_a_shared_one(people):
     assert ana.db.model("pay").mean == 20
     team.db.execute(PAY)
     assert ana.db.model("pay").mean == 300
+    ana.db.execute(model(f'"{ana.name}.pay"', "SELECT 7 AS y"))
     ana.db.execute(PAY)
     assert ana.db.model("pay").mean == 1
     assert ana.db.model(f"{ben.name}.pay").mean == 20
-    ana.db.execute(model(f'"{ana.name}.pay"', "SELECT 7 AS y"))
     assert (ana.db.model(f"{ana.name}.pay").mean, ana.db.model("pay").mean) == (7, 1)

@@ -113,7 +113,7 @@ def test_plain_sql_runs_and_its_output_is_kept(db, new_worker):
         {model("m", "TABLE t")} {model("n")} DROP MODEL n; DROP MODEL IF EXISTS n;
         SELECT joinfit.share('m', 'public'); TABLE t"""
     output = db.wait(db.submit(script)).output
-    assert "notice: there is no model 'n' to drop" in output
+    assert "notice: you own no model 'n' to drop" in output
     assert output.endswith("\n100\n(the first 100 of 999 rows)\n")
     assert db.execute("SELECT name, shared_with FROM joinfit.models") == [("m", ["public"])]
 

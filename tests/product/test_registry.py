@@ -282,7 +282,7 @@ def test_the_right_to_store_is_checked_before_training(db, pg, dsn, new_role):
     refused(role_dsn, "may not set up the joinfit schema")
     refused(make_conninfo(dsn, options="-cdefault_transaction_read_only=on"), "read-only")
     db.train("m", ONE, model_type="mean")
-    refused(role_dsn, "may not use the joinfit schema: have postgres run `joinfit migrate`")
+    refused(role_dsn, f"have postgres run `joinfit migrate --grant '{role}'`")
     db.migrate(role)
     pg.execute("REVOKE INSERT ON joinfit.model_array FROM PUBLIC")
     refused(role_dsn, "revoked")
