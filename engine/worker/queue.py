@@ -1,8 +1,7 @@
 """The queue of jobs, as those who submit them see it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from joinfit.engine.progress import Progress
 from joinfit.engine.registry import schema
 from joinfit.engine.worker.rules import job_statements
 from joinfit.errors import JobError, StatementError, Timeout
-from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
 
 
@@ -62,15 +60,12 @@ class Queue:
         return Rows(map(JobState._make, rows), JobState._fields)
 
     def state(self, job: int) -> JobState:
-        with self._about(job) as connection:
-            row = connection.execute(_JOBS + b" WHERE id = %s", (job,), binary=True).fetchone()
-        if row is None:
-            raise _missing(job)
-        return JobState(*row)
+        self._check_registry(job)
+        return self._state(job)
 
     def cancel(self, job: int) -> bool:
         self.state(job)
-        with self._about(job) as connection, schema.writing(connection):
+        with self._session.connection() as connection, schema.writing(connection):
             [(stopped,)] = connection.execute("SELECT joinfit.cancel(%s)", (job,))
         return bool(stopped)
 
@@ -79,9 +74,10 @@ class Queue:
         with self._session.connection() as connection:
             if not schema.is_idle(connection):
                 raise StatementError("a job cannot be awaited inside a transaction: COMMIT first")
+        self._check_registry(job)
         start, shown = time.monotonic(), None
         with closing(progress):
-            while (state := self.state(job)).status in ("queued", "running"):
+            while (state := self._state(job)).status in ("queued", "running"):
                 waited = time.monotonic() - start
                 if timeout is not None and waited >= timeout:
                     raise Timeout(f"job {job} is still {state.status} ({state.progress})")
@@ -95,12 +91,17 @@ class Queue:
             raise JobError(f"job {job} was cancelled")
         return state
 
-    @contextmanager
-    def _about(self, job: int) -> Iterator[Connection]:
+    def _check_registry(self, job: int) -> None:
         with self._session.connection() as connection:
             if not schema.is_present(connection):
                 raise _missing(job)
-            yield connection
+
+    def _state(self, job: int) -> JobState:
+        with self._session.connection() as connection:
+            row = connection.execute(_JOBS + b" WHERE id = %s", (job,), binary=True).fetchone()
+        if row is None:
+            raise _missing(job)
+        return JobState(*row)
 
 
 def _missing(job: int) -> JobError:
