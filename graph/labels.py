@@ -77,6 +77,16 @@ def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]
     return dict(zip(names, scores, strict=True))
 
 
+def baseline_metrics(
+    rates: NDArray[np.floating], exclusive: bool, truth: Flags
+) -> dict[str, float]:
+    """The same for a head that knows only each label's frequency."""
+    rates = rates.clip(1e-9, 1 - 1e-9)
+    biases = np.log(rates if exclusive else rates / (1 - rates)).astype(np.float32)
+    head = Head(np.zeros((0, len(rates)), np.float32), biases, exclusive, 1.0 if exclusive else 0.5)
+    return label_metrics(head, np.zeros((len(truth), 0), np.float32), truth)
+
+
 def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> Flags:
     chosen: Flags = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1) < counts[:, None]
     return chosen

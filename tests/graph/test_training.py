@@ -137,6 +137,7 @@ def test_a_checkpoint_resumes_to_the_same_model(planted, planted_dsn, tmp_path, 
     assert np.array_equal(resumed.embeddings()[1], wanted.embeddings()[1])
     assert np.array_equal(resumed.record.arrays["loss_curve"], wanted.record.arrays["loss_curve"])
     assert "resumed from a checkpoint at step 13" in resumed.notices
+    assert resumed.metrics.pop("baseline", None) == wanted.metrics.pop("baseline", None)
     assert resumed.metrics == pytest.approx(wanted.metrics)
     assert not list(tmp_path.iterdir())
 

@@ -17,7 +17,7 @@ from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.errors import DataError
 from joinfit.graph.adjacency import Floats, Ints
-from joinfit.graph.labels import Head, fit_head, is_exclusive, label_metrics
+from joinfit.graph.labels import Head, baseline_metrics, fit_head, is_exclusive, label_metrics
 from joinfit.graph.memory import check_memory
 
 _MIN_TO_HOLD_OUT = 500  # labelled vertices, below which none is held out by default
@@ -74,8 +74,12 @@ class NodeClassifier(VectorModel):
         fit = embed(shown, cold=cold)
         head = head_on(vectors := fit.learned(), shown)
         if len(hidden):
-            metrics = label_metrics(head, vectors[hidden], labels[hidden].toarray())
-            run.record.metrics = {"on": f"{len(hidden):,} held-out vertices", **metrics}
+            truth, rates = labels[hidden].toarray(), labels[shown].sum(axis=0) / len(shown)
+            run.record.metrics = {
+                "on": f"{len(hidden):,} held-out vertices",
+                **label_metrics(head, vectors[hidden], truth),
+                "baseline": baseline_metrics(rates, head.exclusive, truth),
+            }
             if job.options["refit"] or cold:
                 shown = labelled if job.options["refit"] else shown
                 fit = embed(shown) if simultaneous or cold else fit
