@@ -69,7 +69,8 @@ def _residuals(axes: "Axes", curves: Curves) -> None:
     axes.axhline(0, color=_GREY, linewidth=0.8, linestyle="--")
     axes.plot(predicted, mean, color=_BLUE, marker=".", label="mean")
     axes.set(xlabel="prediction", ylabel="label − prediction")
-    axes.legend()
+    axes.margins(y=0.25)  # room for the legend, outside the band
+    axes.legend(loc="upper center", ncols=2)
 
 
 def _roc(axes: "Axes", curves: Curves) -> None:
