@@ -2,13 +2,16 @@
 
 import json
 import pickle
+import time
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 import joinfit
 from benchmarks.link import link_to
-from joinfit.errors import DataError, QueryError, RegistryError
+from joinfit.engine.worker import queue
+from joinfit.errors import DataError, JobError, QueryError, RegistryError
 from tests.product.test_versions import old_registry as old_registry
 from tests.product.workers import model
 
@@ -148,3 +151,18 @@ def test_slips_are_named(db, tmp_path):
     job = db.submit("SELECT 1")
     assert db.cancel(job)
     assert db.job(job).progress is None
+
+
+def test_each_look_at_an_awaited_job_is_one_round_trip(db, dsn, monkeypatch):
+    job = db.submit("SELECT 1")
+    pauses = []
+
+    def pause(seconds):
+        pauses.append(link.round_trips)
+        if len(pauses) == 4:
+            db.cancel(job)
+
+    monkeypatch.setattr(queue, "time", SimpleNamespace(sleep=pause, monotonic=time.monotonic))
+    with link_to(dsn) as link, joinfit.connect(link.dsn) as far, pytest.raises(JobError):
+        far.wait(job)
+    assert pauses[-1] - pauses[0] == 3
