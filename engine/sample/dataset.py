@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields
 from importlib.util import find_spec
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,7 @@ OPTIONS = (
 )
 
 _DRAWN_ROWS = 4096  # at a time: enough to repay Python, and few enough to stay in the cache
+_WORKERS = 1024  # of a loader, whose passes are counted apart
 
 
 def sample(session: Session, progress: Progress, query: Any, given: Mapping[str, Any]) -> "Sample":
@@ -51,12 +53,19 @@ def sample(session: Session, progress: Progress, query: Any, given: Mapping[str,
 
 
 class _Batches(IterableDataset[dict[str, Any]]):
-    """Each `iter` begins the same stream. Each loader's worker, on each rank, has its own."""
+    """Each `iter`, in each loader's worker on each rank, begins a stream of its own."""
 
     def __init__(self, population: Population, batch_size: int, seed: int) -> None:
         self.batch_size = batch_size
         self.seed = seed
         self._population = population
+        # A loader copies the dataset for each epoch's workers, so they count in shared memory.
+        self._passes: Any = [0]
+        if _HAS_TORCH:
+            self._passes = torch.zeros(_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
+
+    def __repr__(self) -> str:
+        return f"<endless batches of {self.batch_size:,} from a join of {self.rows:,} rows>"
 
     @property
     def rows(self) -> int:
@@ -64,7 +73,13 @@ class _Batches(IterableDataset[dict[str, Any]]):
         return round(self._population.rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        random, size = np.random.default_rng([self.seed, *_stream()]), self.batch_size
+        rank, worker = _stream()
+        earlier = int(self._passes[worker % _WORKERS])
+        self._passes[worker % _WORKERS] += 1
+        return self._batches(np.random.default_rng([self.seed, rank, worker, earlier]))
+
+    def _batches(self, random: np.random.Generator) -> Iterator[dict[str, Any]]:
+        size = self.batch_size
         count = size * max(_DRAWN_ROWS // size, 1)
         while True:
             drawn, *more = map(self._arrays, self._population.draw(count, random))
@@ -87,17 +102,24 @@ class Sample(_Batches):
         super().__init__(population, batch_size, seed)
         features = population.features
         nulls = {slot for slot, _, column in population.numbers() if np.isnan(column).any()}
+        rounded = population.copies.values()
         self._dtypes = [
-            np.int64 if self._is_integer(f) and slot not in nulls else np.float64
+            np.int64
+            if self._is_integer(f) and slot not in nulls and f.column not in rounded
+            else np.float64
             for slot, f in enumerate(features.numbers)
         ]
         levels = [*population.levels, population.classes]
         self._values = [self._typed(f, own) for f, own in zip(features.coded, levels, strict=False)]
 
-    def encoded(self, id_columns: Any = None, *, like: Encoding | None = None) -> "Encoded":
+    def encoded(
+        self, id_columns: Any = None, *, like: Encoding | Mapping[str, Any] | None = None
+    ) -> "Encoded":
         """The same rows as tensors, without the `id_columns`, or `like` another sample's."""
         if not _HAS_TORCH:
             raise MissingDependency("an encoded sample needs Torch: install joinfit[graph]")
+        if isinstance(like, Mapping) and like.keys() == {f.name for f in fields(Encoding)}:
+            like = Encoding(**like)
         if like is not None and (id_columns or not isinstance(like, Encoding)):
             raise OptionError("`like` takes another sample's `.encoding`, and no id_columns")
         given = check_option(Option("id_columns", "names", ()), id_columns)
@@ -124,11 +146,12 @@ class Sample(_Batches):
                 found[name] = np.column_stack([numbers[each] for each in (slot, *more)])
             else:
                 found[name] = numbers[slot].astype(self._dtypes[slot])
+        found |= {name: found[copy] for copy, name in self._population.copies.items()}
         return {name: found[name] for name in self._population.columns}
 
     def _is_integer(self, feature: Feature) -> bool:
         column = self._population.columns.get(feature.column)
-        return column is not None and column.type_name in INTEGERS
+        return column.type_name in INTEGERS if column else feature.column in self._population.copies
 
     def _typed(self, feature: Feature, levels: Any) -> NDArray[Any]:
         """Levels as the values that they stand for."""
@@ -149,8 +172,8 @@ class Encoded(_Batches):
         self._encoder = Encoder(encoding, rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in super().__iter__():
-            yield {name: torch.from_numpy(array) for name, array in batch.items()}
+        batches = super().__iter__()
+        return ({name: torch.from_numpy(each) for name, each in b.items()} for b in batches)
 
     def _arrays(self, chunk: Chunk) -> Arrays:
         return self._encoder(chunk)

@@ -18,9 +18,11 @@ Arrays = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Encoding:
+    """Plain lists, so that `dataclasses.asdict` of it can be saved with a network's weights."""
+
     numbers: list[str]
-    means: Floats
-    scales: Floats
+    means: list[float]
+    scales: list[float]
     categories: dict[str, list[str | None]]  # the index after a category's levels is for any other
     classes: list[str]
 
@@ -29,11 +31,12 @@ class Encoding:
         features, (means, scales) = population.features, population.moments
         slots = [s for s, f in enumerate(features.numbers) if s and f.column not in id_columns]
         levels = zip(features.categories, population.levels, strict=True)
+        left_out = {*id_columns, *population.copies}
         return cls(
             [features.numbers[slot].name for slot in slots],
-            means[slots],
-            scales[slots],
-            {f.column: own for f, own in levels if f.column not in id_columns},
+            means[slots].tolist(),
+            scales[slots].tolist(),
+            {f.column: own for f, own in levels if f.column not in left_out},
             population.classes,
         )
 
@@ -44,10 +47,10 @@ class Encoder:
     def __init__(self, encoding: Encoding, population: Population) -> None:
         self._encoding = encoding
         self._features = features = population.features
-        self._slots = _bound(encoding.numbers, [f.name for f in features.numbers], "number")
-        self._coded = _bound(
-            encoding.categories, [f.column for f in features.categories], "category"
-        )
+        numbers = [f.name for f in features.numbers]
+        categories = [f.column for f in features.categories]
+        self._slots = _bound(encoding.numbers, numbers, "number", categories)
+        self._coded = _bound(encoding.categories, categories, "category", numbers)
         self._recoded = {
             place: _places(population.levels[own], known)
             for place, (own, known) in enumerate(
@@ -55,6 +58,10 @@ class Encoder:
             )
             if population.levels[own] != known
         }
+        if features.target == "number" and encoding.classes:
+            raise QueryError(
+                "the label is a number, but has classes in `like`: give both the same `categorical`"
+            )
         if unseen := set(population.classes) - set(encoding.classes):
             raise DataError(f"the label has the class {min(unseen)!r}, which `like` does not")
         self._classes = _places(population.classes, encoding.classes)
@@ -89,9 +96,14 @@ class Encoder:
         )
 
 
-def _bound(wanted: Collection[str], names: Sequence[str], kind: str) -> list[int]:
-    if missing := [name for name in wanted if name not in names]:
-        raise QueryError(f'the query has no {kind} "{missing[0]}", which `like` has')
+def _bound(
+    wanted: Collection[str], names: Sequence[str], kind: str, others: Sequence[str]
+) -> list[int]:
+    for name in (name for name in wanted if name not in names):
+        remedy = ": give the column the same type in both, and both the same `categorical`"
+        raise QueryError(
+            f'the query has no {kind} "{name}", which `like` has' + remedy * (name in others)
+        )
     return [names.index(name) for name in wanted]
 
 

@@ -1,8 +1,10 @@
 """Reading the join that a sample is drawn from."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from joinfit.planner.features import Features, Target
 from joinfit.planner.split import Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
+from joinfit.sql.quoting import identifier
 
 _EXACT = 2**53  # float8 holds every integer below this
 
@@ -33,15 +36,17 @@ class Population:
     levels: list[list[str | None]]
     classes: list[str]
     samplers: list[Sampler]  # one for each branch of a union
+    # A bigint that float8 would round is also read as levels: its name, by that copy's.
+    copies: dict[str, str]
 
     @property
     def rows(self) -> float:
         return sum(sampler.root.joined_rows for sampler in self.samplers)
 
-    def draw(self, count: int, random: np.random.Generator) -> Iterator[Chunk]:
+    def draw(self, size: int, random: np.random.Generator) -> Iterator[Chunk]:
         """Independent rows, a chunk from each branch."""
         shares = [sampler.root.joined_rows / self.rows for sampler in self.samplers]
-        for sampler, own in zip(self.samplers, random.multinomial(count, shares), strict=True):
+        for sampler, own in zip(self.samplers, random.multinomial(size, shares), strict=True):
             yield chunk_of(sampler.root, sampler.draw(0, own, random), 0, True, np.asarray)
 
     def numbers(self) -> Iterator[tuple[int, Factor, Floats]]:
@@ -58,51 +63,63 @@ class Population:
         repeats: dict[Factor, Floats] = {}
         for sampler in self.samplers:
             repeats |= sampler.root.marginals(lambda factor: np.ones(factor.rows.size))
-        present, sums, squares = np.zeros((3, len(self.features.numbers)))
+        columns = defaultdict(list)
         for slot, factor, column in self.numbers():
-            present[slot] += repeats[factor] @ ~np.isnan(column)
-            sums[slot] += repeats[factor] @ np.nan_to_num(column)
-        means = sums / np.maximum(present, 1)
-        for slot, factor, column in self.numbers():
-            squares[slot] += repeats[factor] @ np.nan_to_num(column - means[slot]) ** 2
-        deviations = np.sqrt(squares / self.rows)
-        return means, np.where(deviations > 1e-14 * abs(means), deviations, 1)
+            used = (repeats[factor] > 0) & ~np.isnan(column)
+            columns[slot].append((column[used], repeats[factor][used] / self.rows))
+        means, deviations = np.zeros((2, len(self.features.numbers)))
+        for slot, parts in columns.items():
+            means[slot], deviations[slot] = _moments(*map(np.concatenate, zip(*parts, strict=True)))
+        return means, np.where(deviations > 0, deviations, 1)
+
+
+def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
+    if not len(numbers):
+        return 0, 0
+    # Scaled by a power of two, no square overflows. Shifted, a constant has no deviation at all.
+    exponent = np.frexp(abs(numbers).max())[1]
+    numbers = np.ldexp(numbers, -exponent)
+    shifted = numbers - numbers[0]
+    mean = shares @ shifted / shares.sum()
+    deviation = np.sqrt(shares @ (shifted - mean) ** 2)
+    return np.ldexp(numbers[0] + mean, exponent), np.ldexp(deviation, exponent)
 
 
 def read_population(job: Job) -> Population:
-    levelled: set[str] = set()
-    while True:
-        found = _read(job, levelled)
-        numbers = found.features.numbers
-        # A bigint that float8 would round is read again, as levels.
-        rounded = {
-            numbers[slot].column
-            for slot, _, column in found.numbers()
-            if found.columns[numbers[slot].column].type_name == "int8"
-            and (abs(column) >= _EXACT).any()
-        }
-        if not rounded:
-            return found
-        levelled |= rounded
+    found = _read(job, {})
+    numbers = found.features.numbers
+    rounded = {
+        numbers[slot].column
+        for slot, _, column in found.numbers()
+        if found.columns[numbers[slot].column].type_name == "int8" and (abs(column) >= _EXACT).any()
+    }
+    if not rounded:
+        return found
+    free = (name for i in count() if (name := f"exact{i}") not in found.columns)
+    copies = dict(zip(free, sorted(rounded), strict=False))
+    added = ", ".join(f"{identifier(name)} AS {copy}" for copy, name in copies.items())
+    found.samplers.clear()  # not to hold the join twice
+    return _read(replace(job, query=f"SELECT *, {added} FROM ({job.query}) q"), copies)
 
 
-def _read(job: Job, levelled: set[str]) -> Population:
+def _read(job: Job, copies: dict[str, str]) -> Population:
     described: dict[str, Column] = {}
 
     def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
-        described.update({column.name: column for column in columns})
+        described.update({column.name: column for column in columns if column.name not in copies})
         other = (c.name for c in columns if values.kind_of(c) == "text")
-        options = job.options | {"categorical": [*job.options["categorical"], *levelled, *other]}
+        options = job.options | {"categorical": [*job.options["categorical"], *copies, *other]}
         target: Target | None = "none" if options["label"] is None else None
         return table.features_of(job.query, options, columns, catalog, target), Split()
 
     reading = read(job, choose)
     try:
-        return Population(
-            described, reading.features, reading.levels, reading.classes, _samplers(reading)
-        )
+        samplers = _samplers(reading)
     finally:
         reading.store.close()
+    return Population(
+        described, reading.features, reading.levels, reading.classes, samplers, copies
+    )
 
 
 def _samplers(reading: Reading) -> list[Sampler]:

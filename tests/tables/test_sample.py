@@ -1,9 +1,11 @@
 """`db.sample` draws exactly uniform rows of the join, as columns or as tensors."""
 
+import io
 import pickle
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
@@ -131,9 +133,60 @@ def test_a_seed_fixes_the_stream_and_each_worker_has_its_own(db):
         db.sample(f"{COLUMNS} {MEALS}", label="y", seed=s).encoded() for s in (0, 0, 1)
     )
     assert isinstance(one, IterableDataset)
-    assert first(one) == first(same) == first(pickle.loads(pickle.dumps(one))) != first(other)
+    assert first(pickle.loads(pickle.dumps(one))) == first(one) == first(same) != first(other)
     a, b = islice(DataLoader(one, batch_size=None, num_workers=2), 2)
     assert not torch.equal(a["label"], b["label"])
+
+
+@pytest.mark.parametrize(
+    "loading", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+)
+def test_each_epoch_has_new_rows_and_the_seed_fixes_them_all(db, loading):
+    def epochs():
+        sample = db.sample("SELECT generate_series(1, 999) AS i", batch_size=8).encoded()
+        loader = DataLoader(sample, batch_size=None, **loading)
+        return [str(batch) for _ in range(2) for batch in islice(loader, 2)]
+
+    batches = epochs()
+    assert len(set(batches)) == 4
+    assert epochs() == batches
+
+
+def test_a_constant_is_zero_and_no_size_overflows(db):
+    query = """SELECT {}::float8 AS rate, 1.2345e29::float8 AS mass, i % 2 * 1e300::float8 AS huge,
+               i % 2 * 1e-300::float8 AS tiny FROM generate_series(1, 20000) i"""
+    data = db.sample(query.format(0.1)).encoded()
+    assert abs(next(iter(data))["numbers"]).unique(dim=0).tolist() == [[0, 0, 1, 1]]
+    later = next(iter(db.sample(query.format(0.3)).encoded(like=data.encoding)))
+    np.testing.assert_allclose(later["numbers"][:, 0], 0.2)
+
+
+def test_a_bigint_is_a_number_however_large(db, pg):
+    query = "SELECT {0} + y * 10000000001 AS ns, {0} + y AS exact0 FROM n -- times"
+    pg.execute("CREATE TABLE n AS SELECT generate_series(1::int8, 9) AS y")
+    small = db.sample(query.format(0), label="exact0").encoded()
+    large = db.sample(query.format(2**62), label="exact0")
+    rows, batch = next(iter(large)), next(iter(large.encoded()))
+    assert list(rows) == ["ns", "exact0"]
+    assert (rows["ns"] - 2**62 == (rows["exact0"] - 2**62) * 10000000001).all()
+    assert (batch["label"].dtype, batch["categories"].shape[1]) == (torch.float32, 0)
+    np.testing.assert_allclose(large.encoded().encoding.scales, small.encoding.scales, rtol=1e-6)
+    assert large.encoded(like=small.encoding).encoding.numbers == ["ns"]
+
+
+def test_an_encoding_is_saved_with_the_weights(db):
+    sample, file = db.sample(f"{COLUMNS} {MEALS}", label="item"), io.BytesIO()
+    encoding = sample.encoded().encoding
+    torch.save(asdict(encoding), file)
+    file.seek(0)
+    assert sample.encoded(like=torch.load(file, weights_only=True)).encoding == encoding
+
+
+@pytest.mark.parametrize("label", [None, "y"])
+def test_a_category_of_training_is_never_taken_for_a_number(db, label):
+    known = db.sample("SELECT y FROM orders", label=label, categorical="y").encoded().encoding
+    with pytest.raises(QueryError, match="the same `categorical`"):
+        db.sample("SELECT y FROM orders", label=label).encoded(like=known)
 
 
 def test_bad_input_is_named(db):
