@@ -56,7 +56,7 @@ class Catalog:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._loose_collations = False
+        self.loose_collations = False
         self._plans: dict[str, shards.Plan] = {}
         self.tables: dict[str, Table] = {}  # by the name as a query writes it
         self.functions: dict[str, Function] = {}
@@ -68,7 +68,7 @@ class Catalog:
         fresh = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
         self.tables |= self._with_shards(fresh) if found["citus"] else fresh
         self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
-        self._loose_collations = found["loose_collations"]
+        self.loose_collations = found["loose_collations"]
         self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
 
     @property
@@ -81,7 +81,7 @@ class Catalog:
 
     def compare_bytewise(self, texts: Sequence[str], from_clause: str) -> list[bool]:
         """For each text expression, whether its collation takes only the same bytes as equal."""
-        if not (texts and self._loose_collations):
+        if not (texts and self.loose_collations):
             return [True] * len(texts)
         tests = ", ".join(
             "coalesce((SELECT collisdeterministic FROM pg_collation"

@@ -25,6 +25,12 @@ SELECT nullif(g / 4, 3) AS basket, nullif(abs(hashint4(g)) % 23, 5) AS product, 
 FROM generate_series(1, 160) g;
 INSERT INTO items VALUES (999, 99, 77, 0, 999);
 CREATE TABLE orders AS SELECT g AS basket, g % 9 AS customer FROM generate_series(0, 35) g;
+CREATE TABLE lines (
+    id serial PRIMARY KEY, basket int, line int, product int, qty int, UNIQUE (basket, line));
+INSERT INTO lines (basket, line, product, qty)
+SELECT basket, nullif(row_number() OVER (PARTITION BY basket), 2), product, qty FROM items;
+CREATE TABLE products AS SELECT g AS product, 'p' || g % 20 AS name FROM generate_series(0, 22) g;
+ALTER TABLE products ADD PRIMARY KEY (product);
 CREATE VIEW together AS SELECT a.product AS one, b.product AS other
 FROM items a JOIN items b USING (basket) WHERE a.product < b.product;
 CREATE TABLE grouped AS  -- nine products in ten are from the basket's group, basket % 4
@@ -34,7 +40,20 @@ FROM generate_series(0, 5999) g;
 """
 PAIRS = "SELECT a.product, b.product FROM items a JOIN items b USING (basket)"
 GROUPED = PAIRS.replace("items", "grouped") + " WHERE a.product <> b.product"
+LINES = PAIRS.replace("items", "lines")
+NAMES = """SELECT p.name, q.name FROM items a JOIN items b USING (basket)
+           JOIN products p ON p.product = a.product JOIN products q ON b.product = q.product"""
 UNLISTED = [
+    PAIRS.replace("JOIN", "LEFT JOIN") + " WHERE a.qty > 1",
+    PAIRS.replace("items b", "public.items b") + " WHERE NOT (a.product = b.product)",
+    f"{PAIRS} WHERE a.product IS DISTINCT FROM b.product",
+    """SELECT a.product, b.product FROM orders o JOIN items a USING (basket)
+       JOIN items b USING (basket) WHERE o.customer > 2 AND a.product < b.product""",
+    f"{LINES} WHERE a.id <> b.id",
+    f"{LINES} WHERE a.line > b.line AND a.qty > 0 AND b.qty > 0",
+    f"{LINES} JOIN orders o USING (basket) WHERE a.id < b.id AND customer > 2 AND basket < 30",
+    f"{NAMES} WHERE a.product < b.product",
+    f"{NAMES} WHERE p.product <> q.product",
     PAIRS,
     f"{PAIRS} WHERE a.product <> b.product",
     f"{PAIRS} WHERE b.product > a.product AND a.qty > 1 AND b.qty > 1 ORDER BY 1",
@@ -64,7 +83,10 @@ LISTED = {
     f"{PAIRS} WHERE a.product < b.product OR a.qty = 1": "more than equal keys",
     f"{PAIRS} WHERE a.product + 1 < b.product": "more than equal keys",
     f"{PAIRS} WHERE random() < 2": "volatile",
-    PAIRS.replace("JOIN", "LEFT JOIN"): "more than equal keys",
+    f"{LINES} WHERE a.id < b.id AND a.qty > 1": "more than equal keys",
+    f"{LINES} WHERE a.line IS DISTINCT FROM b.line": "more than equal keys",
+    f"{LINES} WHERE a.id < b.id AND a.product < b.product": "not a self-join",
+    f"{LINES} WHERE a.line < b.line".replace("(basket)", "(qty)"): "more than equal keys",
     PAIRS.replace("items a", "items a TABLESAMPLE BERNOULLI (99)"): "TABLESAMPLE|other rows",
     PAIRS.replace("b.product", "b.qty"): "not a self-join",
     f"{PAIRS} UNION ALL {PAIRS}": "not a self-join",
@@ -196,5 +218,6 @@ def test_ten_billion_pairs_take_the_memory_of_their_table(shop, monkeypatch):
     assert counts["rows"] == 2 * counts["estimated_edges"] == 100_000 * 99_999
     assert 150_000 < counts["held_out_edges"] < 300_000
     assert peak < 100e6
+    assert any("no AUC" in notice for notice in model.record.notices)
     with pytest.raises(LimitError, match="self-join"):
         quick(shop[0], query, memory_limit="4MB", timeout=30)

@@ -154,6 +154,8 @@ class Run:
             scorer = LinkScorer(fit.trainer.vectors(), priors)
             k = job.options["recall_k"]
             metrics = self.attend(partial(link_metrics, scorer, graph, rest, held, k, seed))
+        if "auc" not in metrics:
+            job.notice("nearly every pair is an edge, so there is no AUC")
         self.record.metrics = {"on": f"{len(held):,} held-out edges", **metrics}
         self.record.counts["held_out_edges"] = len(held)
         if not job.options["refit"]:

@@ -1,10 +1,19 @@
 """Recognising an edge query that pairs the rows of one table through a shared key."""
 
 import re
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Set
+from dataclasses import replace
+from itertools import combinations
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from joinfit.engine.models.graph.conditions import (
+    Name,
+    comparison,
+    determined,
+    exact_columns,
+    link,
+)
 from joinfit.graph.loader.pairs import SelfJoin
 from joinfit.planner.clauses import equality
 from joinfit.planner.query import Query
@@ -12,8 +21,8 @@ from joinfit.planner.resolve import resolve
 from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog
 
-_COMPARISONS = ("<>", "!=", "<", "<=", ">", ">=")
 _NO_SELF_JOIN = "the query is not a self-join through a shared key"
+_LINKED = "more than equal keys and a comparison of the ends links the two sides"
 
 
 def find_self_join(sql: str, width: int, weight: int | None, catalog: Catalog) -> SelfJoin:
@@ -33,28 +42,96 @@ def find_self_join(sql: str, width: int, weight: int | None, catalog: Catalog) -
     if weight is not None and not _is_positive_constant(query.outputs[weight]):
         raise Unsupported("the weight is not a constant such as 1")
 
-    keys, filters, orders = [], [], set[Text]()
-    for condition in query.filters:
+    query, exact = _inner(query, ends), exact_columns(query, catalog)
+    keys, filters, stand_ins, lows = [], [], [], set[Text]()
+    for condition in _without_hubs(query, bodies, exact):
         if (operands := equality(condition)) and _mirror(*operands, bodies):
             keys.append(operands)
-        elif (lower := _lower_end(condition, ends)) is not None:
-            orders.update(lower)
+        elif (found := comparison(condition)) and _mirror(found.low, found.high, bodies):
+            if {found.low, found.high} != set(ends):
+                stand_ins.append(found)
+                filters += (Text.of(each.wrapped(), "IS NOT NULL") for each in found[:2])
+            lows |= {found.low} if found.ordered else set()
         else:
             filters.append(condition)
 
     first, second = _sides(query, filters, ends)
-    keys = [(a, b) if a.aliases <= first else (b, a) for a, b in keys]
-    if not keys or len(orders) > 1 or any(a.aliases - first or b.aliases - second for a, b in keys):
+
+    def in_order(a: Text, b: Text) -> tuple[Text, Text]:
+        a, b = (a, b) if a.aliases <= first else (b, a)
+        if a.aliases - first or b.aliases - second:
+            raise Unsupported(_NO_SELF_JOIN)
+        return a, b
+
+    keys = list(dict.fromkeys(in_order(*key) for key in keys))
+    if not keys or len(lows) > 1:
         raise Unsupported(_NO_SELF_JOIN)
     sides = [
         _side(query, aliases, filters, [ends[i], *(key[i] for key in keys)])
         for i, aliases in enumerate((first, second))
     ]
+    for found in stand_ins:
+        if found.takes_null or not _stands_for_ends(in_order(found.low, found.high), sides, exact):
+            raise Unsupported(_LINKED)
     if _shape(sides[0]) == _shape(sides[1]):
         del sides[1]
-    elif ends[1] in orders:
+    elif ends[1] in lows:
         sides.reverse()
-    return SelfJoin([side.select(side.outputs).sql for side in sides], ordered=bool(orders))
+    return SelfJoin([side.select(side.outputs).sql for side in sides], ordered=bool(lows))
+
+
+def _inner(query: Query, ends: list[Text]) -> Query:
+    """An outer join that pads an end is an inner one, as a row with a NULL end is no edge."""
+    aliases = {end.column[0] for end in ends if end.column}
+    padding = [source for source in query.sources if source.on and source.aliases & aliases]
+    return replace(
+        query,
+        sources=[replace(each, on=None) if each in padding else each for each in query.sources],
+        filters=query.filters + [text for source in padding for text in source.on or ()],
+    )
+
+
+def _without_hubs(
+    query: Query, bodies: Mapping[str, Hashable], exact: Mapping[Name, str]
+) -> list[Text]:
+    """The filters, with `a.k = o.id AND b.k = o.id` as `a.k = o.id AND a.k = b.k`."""
+    filters = list(query.filters)
+    for i, j in combinations(range(len(filters)), 2):
+        one, other = (set(link(filters[each], exact) or ()) for each in (i, j))
+        if len(one & other) == 1 and len(one ^ other) == 2:
+            a, b = (query.relations[alias].column(name) for alias, name in sorted(one ^ other))
+            if _mirror(a, b, bodies):
+                filters[j] = Text.of(a, "=", b)
+    return filters
+
+
+def _stands_for_ends(
+    compared: tuple[Text, Text], sides: list[Query], exact: Mapping[Name, str]
+) -> bool:
+    """Whether comparing this column, such as a line number, is as good as comparing the ends.
+
+    It is if only a self-loop has the same value twice, and either row of a pair can be on
+    either side.
+    """
+    cores = [
+        _core(replace(side, outputs=[*side.outputs, own]), exact)
+        for side, own in zip(sides, compared, strict=True)
+    ]
+    if compared[0].column is None or _shape(cores[0]) != _shape(cores[1]):
+        return False
+    end, *known = cores[0].outputs
+    agreed = determined(cores[0], [text.column for text in known if text.column], exact)
+    return end.columns <= agreed and (end.column is not None or end.columns <= exact.keys())
+
+
+def _core(side: Query, exact: Mapping[Name, str]) -> Query:
+    """A side without the filters and joins that treat all of one key's rows alike."""
+    keys = {text.column for text in side.outputs[1:-1]} & exact.keys()
+    reads = [{alias for alias, _ in condition.columns - keys} for condition in side.filters]
+    outputs = Text.of(*side.outputs).aliases
+    aliases = _linked(side, [outputs, *reads]).subset(min(outputs))
+    filters = [text for text, own in zip(side.filters, reads, strict=True) if own & aliases]
+    return _side(side, aliases, filters, side.outputs)
 
 
 def _bodies(query: Query) -> dict[str, Hashable]:
@@ -64,7 +141,10 @@ def _bodies(query: Query) -> dict[str, Hashable]:
         for relation in source.relations:
             plain = len(source.relations) == 1 and not source.text.aliases - source.aliases
             body = source.text[: max(source.text.find("AS"), default=0)] if plain else None
-            bodies[relation.alias] = (body, relation.columns) if body else relation.alias
+            if body and relation.table:  # with or without its schema
+                bodies[relation.alias] = (relation.table.oid, body.key(0) == "ONLY")
+            else:
+                bodies[relation.alias] = (body, relation.columns) if body else relation.alias
     return bodies
 
 
@@ -76,22 +156,16 @@ def _spelling(text: Text, names: Mapping[str, Hashable]) -> list[Hashable]:
     ]
 
 
+def _meaning(condition: Text, names: Mapping[str, Hashable]) -> Hashable:
+    """The same for `a = b` as for `b = a`."""
+    return frozenset(tuple(_spelling(each, names)) for each in equality(condition) or [condition])
+
+
 def _mirror(a: Text, b: Text, bodies: Mapping[str, Hashable]) -> bool:
     """Whether they are one expression, of two aliases of one table."""
     separate = len(a.aliases) == len(b.aliases) == 1 and a.aliases != b.aliases
     is_row = a.unwrapped().find(",", "ROW")  # rows have rules of their own for NULL
     return separate and not is_row and _spelling(a, bodies) == _spelling(b, bodies)
-
-
-def _lower_end(condition: Text, ends: list[Text]) -> list[Text] | None:
-    """None unless this compares the two ends. Then, the end that it puts lower, if it does."""
-    places = condition.find(*_COMPARISONS)
-    if len(places) != 1 or condition.find("OR", "AND", "NOT", "IS", "ISNULL", "NOTNULL"):
-        return None
-    a, b = (operand.unwrapped() for operand in condition.cut(places))
-    if {a, b} != set(ends):
-        return None
-    return {"<": [a], ">": [b]}.get(condition.key(places[0]).rstrip("="), [])
 
 
 def _is_positive_constant(text: Text) -> bool:
@@ -100,18 +174,24 @@ def _is_positive_constant(text: Text) -> bool:
 
 def _sides(query: Query, filters: list[Text], ends: list[Text]) -> tuple[set[str], set[str]]:
     """The aliases of each side. What is linked to neither goes with the first."""
+    linked = _linked(query, (condition.aliases for condition in filters))
+    second = set(linked.subset(min(ends[1].aliases)))
+    if ends[0].aliases <= second:
+        raise Unsupported(_LINKED)
+    return query.relations.keys() - second, second
+
+
+def _linked(query: Query, groups: Iterable[Set[str]]) -> DisjointSet:
+    """Its aliases, united by these groups and by what each source reads."""
     linked = DisjointSet(query.relations)
-    groups = [condition.aliases for condition in filters] + [
+    reads = [
         source.aliases.union(*(text.aliases for text in (source.text, *(source.on or ()))))
         for source in query.sources
     ]
-    for group in groups:
+    for group in (*groups, *reads):
         for alias in group:
             linked.merge(alias, min(group))
-    second = set(linked.subset(min(ends[1].aliases)))
-    if ends[0].aliases <= second:
-        raise Unsupported("more than equal keys and a comparison of the ends links the two sides")
-    return query.relations.keys() - second, second
+    return linked
 
 
 def _side(
@@ -129,6 +209,6 @@ def _shape(side: Query) -> object:
     conditions = [source.on for source in side.sources] + [side.filters]
     return (
         list(_bodies(side).values()),
-        [None if each is None else [_spelling(c, numbers) for c in each] for each in conditions],
+        [each and {_meaning(c, numbers) for c in each} for each in conditions],
         [_spelling(output, numbers) for output in side.outputs],
     )
