@@ -46,11 +46,14 @@ def read_rows(projection: Projection, connections: int) -> Pass:
         count *= max(ceil(blocks / count), 1)
     parts = projection.parts(count)
     packed = [packing.select(rows, None if projection.is_scan else block_rows) for rows in parts]
+    settings = {"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {}
+    if not projection.is_scan and projection.profile.rows > block_rows / 16:
+        settings["work_mem"] = f"{WORK_MEM >> 20}MB"  # or the blocks are sorted on disk
     return Pass(
         [_numbered(0, sql) for sql in packed],
         projection.parts(1)[0],
         [packing],
-        settings={"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {},
+        settings=settings,
         portable=projection.portable and projection.pages >= _SHARED_PAGES,
     )
 

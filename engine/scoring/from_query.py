@@ -1,6 +1,6 @@
 """Scoring a query's rows in its own order, a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,42 +8,91 @@ from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation
+from joinfit.engine.scoring.polynomial import Polynomial
 from joinfit.engine.scoring.predictor import Predictor, flat
+from joinfit.engine.scoring.sql.layers import Inputs, Layers
+from joinfit.engine.scoring.sql.select import scored
+from joinfit.errors import QueryError
 from joinfit.planner.features import not_finite, number_value
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.text import Text
-from joinfit.planner.values import as_level
-from joinfit.sql.describe import describe
+from joinfit.planner.values import Value, as_level
+from joinfit.sql.describe import Column, describe
 from joinfit.sql.packing import ROW_NUMBER, Field, Packing, Values
 from joinfit.sql.snapshot import Snapshot
 
+_FEW_LEVELS = 2000  # are sent to the server sooner than its rows come back
+
 
 def scores(job: Job, predictor: Predictor) -> Floats:
-    numbers, categories = predictor.features.numbers[1:], predictor.features.categories
-    score = predictor.scorer()
+    if _is_formula(predictor):
+        try:
+            return job.read(lambda snapshot: _in_server(snapshot, job.query, predictor))
+        except QueryError as error:
+            # Plain SQL can refuse NaN only by a failed cast. Reading the rows names the cause.
+            if not str(error.sqlstate).startswith("22"):
+                raise
+    return job.read(lambda snapshot: _in_client(snapshot, job.query, predictor))
 
-    def read(snapshot: Snapshot) -> Floats:
-        columns = describe(snapshot, job.query)
-        predictor.inputs.check(columns)
-        found = {column.name: (Text.of(f"q.c{i}"), column) for i, column in enumerate(columns)}
-        values = [number_value(feature, *found[feature.column]) for feature in numbers]
-        values += [as_level(*found[feature.column]) for feature in categories]
-        wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
-        packing = Packing([*wanted, ROW_NUMBER])
-        items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
-        names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
-        rows = f"SELECT {items} FROM (\n{keeping_order(job.query)}\n) q {names}"
 
-        blocks = {}
-        for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):
-            unpacked = packing.unpack(data)
-            relation = _relation(predictor, size, (unpacked[field.name] for field in wanted))
-            block = blocks[number] = np.empty((size, predictor.form.width))
-            block[(unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows] = score(relation)
-        none = np.empty((0, predictor.form.width))
-        return np.concatenate([none, *(blocks[number] for number in sorted(blocks))])
+def _is_formula(predictor: Predictor) -> bool:
+    """PostgreSQL multiplies a number by its weight in less time than it takes to send it."""
+    form = predictor.form
+    if not isinstance(form, Polynomial) or form.outputs > 1:
+        return False
+    return all(t.additive for t in form.terms) and sum(map(len, predictor.levels)) <= _FEW_LEVELS
 
-    return job.read(read)
+
+def _in_server(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
+    # The fence keeps the formula's cost from making the plan parallel, which would mix the rows.
+    layers = Layers(f"(SELECT * FROM (\n{keeping_order(query)}\n) q OFFSET 0) q", [])
+    inputs = Inputs(predictor, _described(snapshot, query, predictor))
+    [formula] = scored(predictor, inputs, layers, jit=False)
+    value = Value(Text.of("score"), "float8")
+    source = f"({layers.select({'score': formula})}) q"
+    return _read(snapshot, source, [value], 1, lambda _, fields: next(fields).data[:, None])
+
+
+def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
+    features, score = predictor.features, predictor.scorer()
+    columns = _described(snapshot, query, predictor)
+    found = {column.name: (Text.of(f"q.c{i}"), column) for i, column in enumerate(columns)}
+    values = [number_value(feature, *found[feature.column]) for feature in features.numbers[1:]]
+    values += [as_level(*found[feature.column]) for feature in features.categories]
+    names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
+    return _read(
+        snapshot,
+        f"(\n{keeping_order(query)}\n) q {names}",
+        values,
+        predictor.form.width,
+        lambda size, fields: score(_relation(predictor, size, fields)),
+    )
+
+
+def _described(snapshot: Snapshot, query: str, predictor: Predictor) -> Sequence[Column]:
+    columns = describe(snapshot, query)
+    predictor.inputs.check(columns)
+    return columns
+
+
+def _read(
+    snapshot: Snapshot,
+    source: str,
+    values: Sequence[Value],
+    width: int,
+    score: Callable[[int, Iterator[Values]], Floats],
+) -> Floats:
+    wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
+    packing = Packing([*wanted, ROW_NUMBER])
+    items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
+    packed = packing.select(f"SELECT {items} FROM {source}", packing.block_rows)
+    blocks = {}
+    for number, size, data in snapshot.stream(packed):
+        unpacked = packing.unpack(data)
+        block = blocks[number] = np.empty((size, width))
+        places = (unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows
+        block[places] = score(size, (unpacked[field.name] for field in wanted))
+    return np.concatenate([np.empty((0, width)), *(blocks[number] for number in sorted(blocks))])
 
 
 def _relation(predictor: Predictor, size: int, fields: Iterator[Values]) -> Relation:

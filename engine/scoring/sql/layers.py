@@ -29,7 +29,8 @@ class Layers:
         names = [f"id{i}" for i in range(len(self.ids))]
         select = self.select(dict(zip(names, self.ids, strict=True)) | dict(items))
         # Without OFFSET, PostgreSQL would copy each expression to wherever its name is used.
-        self.source, self.ids = f"(\n{select}{where}\nOFFSET 0) q", names
+        # A bare 0 is cast too late for the planner to see that parallel workers may be used.
+        self.source, self.ids = f"(\n{select}{where}\nOFFSET '0') q", names
         return list(items)
 
     def select(self, items: Mapping[str, str]) -> str:
