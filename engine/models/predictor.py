@@ -1,6 +1,7 @@
 """What every model over a join offers once it is fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -23,10 +24,9 @@ from joinfit.engine.scoring.sql import into
 from joinfit.engine.scoring.sql.select import Select, select, trained_columns
 from joinfit.engine.statements import one_select
 from joinfit.errors import DataError, OptionError, QueryError
-from joinfit.planner.features import Features, not_finite
+from joinfit.planner.features import Features, bad_weight, not_finite
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.split import Split
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, describe
 from joinfit.sql.quoting import literal
 
@@ -76,6 +76,11 @@ class TableModel(Model):
             if (frame := from_frame.as_frame(rows)) is not None:
                 blocks = map(score, from_frame.relations(predictor, frame))
                 return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
+            if isinstance(rows, Iterable):
+                raise DataError(
+                    "give a query, or a data frame, whose columns have names:"
+                    f" {type(rows).__name__} is neither"
+                )
         return from_query.scores(self._job(rows), predictor)
 
     def predict(self, query: object) -> NDArray[Any]:
@@ -88,7 +93,12 @@ class TableModel(Model):
     def predict_proba(self, query: object) -> Floats:
         """A row for each row of a query or a data frame, and a column for each of `classes`."""
         if self.predictor.classes is None or self.predictor.link == "margin":
-            raise OptionError(f"this {self.record.model_type} model gives no probabilities")
+            message = f"this {self.record.model_type} model gives no probabilities"
+            if self.predictor.classes is not None:
+                message += ": scores() has its margins"
+            elif "task" in self.record.options:
+                message += ", as its label was read as a number: train with task = 'classification'"
+            raise OptionError(message)
         return self.predictor.probabilities(self.scores(query))
 
     def evaluate(self, query: object) -> dict[str, Any]:
@@ -101,7 +111,7 @@ class TableModel(Model):
         if trained.target == "none":
             raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
 
-        def choose(columns: Sequence[Column], _: Catalog) -> tuple[Features, Split]:
+        def choose(columns: Sequence[Column]) -> Features:
             weighted = trained.weight and any(c.name == trained.weight.column for c in columns)
             features = replace(
                 trained,
@@ -109,17 +119,24 @@ class TableModel(Model):
                 weight=trained.weight if weighted else None,
             )
             features.check(columns)
-            return features, Split()
+            return features
 
-        job = self._job(query)
-        if self.predictor.is_linear:
-            job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
-        with read.blocks(job, choose) as blocks:
-            if not blocks.rows(blocks.parts):
-                raise DataError(
-                    "there is nothing to evaluate on: the query returns no labelled rows"
-                )
-            return measure(self.predictor, blocks, blocks.parts, "the query's rows")
+        job, predictor, on = self._job(query), self.predictor, "the query's rows"
+        if self.record.options.get("execution") == "database":
+            from joinfit.engine.scoring import in_database  # with linear_reg's sums
+
+            job.options["execution"] = "database"
+            route = in_database.of_moments if predictor.is_linear else in_database.of_scores
+            with self._own_faults():
+                if metrics := route(job, predictor, choose, on):
+                    return Measured(metrics, {})
+        else:
+            if predictor.is_linear:
+                job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
+            with read.blocks(job, lambda columns, _: (choose(columns), Split())) as blocks:
+                if blocks.rows(blocks.parts):
+                    return measure(predictor, blocks, blocks.parts, on)
+        raise DataError("there is nothing to evaluate on: the query returns no labelled rows")
 
     def to_sql(
         self, query: object = None, *, id_columns: Sequence[str] | None = None, jit: bool = True
@@ -145,12 +162,18 @@ class TableModel(Model):
             "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
         }
         statement = self._select(one_select(query), id_columns, False, extras)
+        with self._own_faults(), self._session.connection() as connection:
+            return into.write(connection, table, statement, mode)
+
+    @contextmanager
+    def _own_faults(self) -> Iterator[None]:
+        """Plain SQL can only raise ours inside an error of its own."""
         try:
-            with self._session.connection() as connection:
-                return into.write(connection, table, statement, mode)
+            yield
         except QueryError as error:
-            # Plain SQL can only raise ours inside an error of its own.
-            faults = map(not_finite, self.predictor.features.numbers[1:])
+            features = self.predictor.features
+            faults = [*map(not_finite, features.numbers)]
+            faults += [bad_weight(features.weight)] if features.weight else []
             raise next((fault for fault in faults if str(fault) in str(error)), error) from None
 
     @cached_property

@@ -1,6 +1,6 @@
 """The metrics of a classifier."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,7 +14,7 @@ from joinfit.engine.normalised.store import Store
 from joinfit.engine.scoring import ranking
 from joinfit.engine.scoring.predictor import Predictor
 
-_LEAST_PROBABILITY = np.finfo(float).eps  # or one sure mistake would make the log loss infinite
+LEAST_PROBABILITY = 2.0**-52  # or one sure mistake would make the log loss infinite
 _RANKED_BYTES = 256 << 20  # scores past this are sorted in a temporary file
 
 
@@ -28,7 +28,6 @@ def measure_classes(
     assert predictor.classes is not None
     names = predictor.classes.names
     count, weighted = len(names), any(chunk.weights is not None for chunk in chunks)
-    judged = [predictor.classes.positive] if count == 2 else list(range(count))
     places = np.array([names.index(name) if name in names else count for name in blocks.classes])
 
     def truth(chunk: Chunk) -> Ints:
@@ -37,7 +36,7 @@ def measure_classes(
     # For each class that is ranked: its own rows' scores, and then all the others'.
     sizes = np.array(blocks.map(lambda c: np.bincount(truth(c), minlength=count + 1), chunks))
     totals, rows = sizes.sum(axis=0), int(sizes.sum())
-    ranked = [k for k in judged if 0 < totals[k] < rows]
+    ranked = [k for k in predictor.classes.judged if 0 < totals[k] < rows]
     before = dict(zip(chunks, sizes.cumsum(axis=0) - sizes, strict=True))
 
     def add(sums: list[Any], chunk: Chunk) -> None:
@@ -47,7 +46,7 @@ def measure_classes(
         chances = scores if predictor.link == "margin" else predictor.probabilities(scores)
         if predictor.link != "margin":
             own = chances[np.arange(len(actual)), actual.clip(max=count - 1)] * (actual < count)
-            sums[1] -= (weights * np.log(own.clip(_LEAST_PROBABILITY, 1))).sum()
+            sums[1] -= (weights * np.log(own.clip(LEAST_PROBABILITY, 1))).sum()
         for k, kept in zip(ranked, entries, strict=True):
             values = predictor.evidence(scores) if count == 2 else chances[:, k]
             values = values + 1j * weights if weighted else values
@@ -59,27 +58,42 @@ def measure_classes(
     with closing(Store(0 if blocks.store.streamed else _RANKED_BYTES)) as store:
         entries = [store.zeros(rows, complex if weighted else float) for _ in ranked]
         runs: list[Any] = blocks.fold(add, lambda: [np.zeros((count + 1) * count), 0.0], chunks)
-        areas, curves = [], {}
+        areas, curves = {}, {}
         for k, kept in zip(ranked, entries, strict=True):
             sides = ranking.Side(kept[: totals[k]]), ranking.Side(kept[totals[k] :])
-            areas.append(ranking.areas(*sides))
+            areas[k] = ranking.areas(*sides)
             curves = ranking.curves(*sides) if count == 2 else {}
             store.release()
 
     confusion = np.sum([run[0] for run in runs], axis=0).reshape(count + 1, count)
+    loss = sum(run[1] for run in runs)
+    return of_tallies(predictor, confusion, loss, areas, weighted), curves
+
+
+def of_tallies(
+    predictor: Predictor,
+    confusion: Floats,
+    loss: float,
+    areas: Mapping[int, Sequence[float]],
+    weighted: bool,
+) -> dict[str, Any]:
+    """From the summed log loss, and the two areas of each class that has them."""
+    assert predictor.classes is not None
+    count, judged = len(predictor.classes), predictor.classes.judged
     frequencies = confusion.sum(axis=1) / confusion.sum()
     majority = np.zeros_like(confusion)
     majority[:, frequencies[:count].argmax()] = confusion.sum(axis=1)
     metrics, baseline = _of_confusion(confusion, judged), _of_confusion(majority, judged)
     if predictor.link != "margin":
-        metrics["log_loss"] = float(sum(run[1] for run in runs) / confusion.sum())
+        metrics["log_loss"] = float(loss / confusion.sum())
         baseline["log_loss"] = float(entr(frequencies).sum())
-    metrics["roc_auc"], metrics["pr_auc"] = np.mean(areas, 0).tolist() if areas else (None, None)
+    means = np.mean([*areas.values()], 0).tolist() if areas else (None, None)
+    metrics["roc_auc"], metrics["pr_auc"] = means
     baseline["roc_auc"] = 0.5 if areas else None
-    baseline["pr_auc"] = float(frequencies[ranked].mean()) if areas else None
-    shown = confusion[: count + bool(totals[count])]
+    baseline["pr_auc"] = float(frequencies[[*areas]].mean()) if areas else None
+    shown = confusion[: count + bool(frequencies[count])]
     metrics["confusion"] = (shown if weighted else shown.astype(np.int64)).tolist()
-    return metrics | {"baseline": baseline}, curves
+    return metrics | {"baseline": baseline}
 
 
 def _of_confusion(confusion: Floats, judged: list[int]) -> dict[str, Any]:

@@ -27,6 +27,11 @@ class Classes:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def judged(self) -> list[int]:
+        """Those that precision, recall and the areas are about."""
+        return [self.positive] if len(self) == 2 else list(range(len(self)))
+
     def sql_type(self, label: Feature) -> str:
         """The label's own type, or a wider one. An enum's values are text."""
         kind = label.kind

@@ -79,6 +79,9 @@ def _numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
         found = series.dt.timestamp("us").to_numpy().astype(float) / 1e6
     else:
         found = np.array([float(_quantity(_checked(feature, v))) for v in series.to_list()])
+    if feature.type_name in ("float4", "_float4"):
+        # Drivers read a real by its shortest digits, which as a float8 are another number.
+        found = np.where(abs(found) < 1e38, found.clip(-1e38, 1e38).astype(np.float32), found)
     if (np.isinf(found) if feature.element else ~np.isfinite(found)).any():
         raise not_finite(feature)
     values = np.full((feature.length or 1, len(present)), np.nan)

@@ -51,16 +51,10 @@ def select(
 
     `source` is a relation or a sub-select, with these `columns`.
     """
-    form, inputs = predictor.form, Inputs(predictor, columns)
     layers = Layers(f"{source} q", [identifier(name) for name in ids])
-    size = forest.size(form) if isinstance(form, Forest) else polynomial.size(form)
-    written = size <= (_WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT)
-    if isinstance(form, Forest):
-        scores = forest.scores(predictor, inputs, layers, written)
-    else:
-        scores = polynomial.scores(form, inputs, layers, written)
+    scores = scored(predictor, Inputs(predictor, columns), layers, jit=jit)
     if predictor.classes is not None:
-        results = _classified(predictor, layers, scores)
+        results = _class_columns(predictor, layers, scores)
     else:
         scores = [_exp(score) if predictor.link == "exp" else score for score in scores]
         results = dict(zip(outputs, scores, strict=True))
@@ -70,7 +64,15 @@ def select(
         raise OptionError(f'the id column "{clash.pop()}" has the name of a result: rename it')
     items = dict(zip(ids, layers.ids, strict=True)) | results
     sql = layers.select({identifier(name): item for name, item in items.items()})
-    return Select(sql, list(items), reals, size <= _SHORT)
+    return Select(sql, list(items), reals, _size(predictor) <= _SHORT)
+
+
+def scored(predictor: Predictor, inputs: Inputs, layers: Layers, *, jit: bool) -> list[str]:
+    """An expression for each score, over the layers that this adds."""
+    written = _size(predictor) <= (_WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT)
+    if isinstance(predictor.form, Forest):
+        return forest.scores(predictor, inputs, layers, written)
+    return polynomial.scores(predictor.form, inputs, layers, written)
 
 
 def trained_columns(features: Features) -> list[Column]:
@@ -84,11 +86,12 @@ def trained_columns(features: Features) -> list[Column]:
     return columns
 
 
-def _classified(predictor: Predictor, layers: Layers, scores: list[str]) -> dict[str, str]:
-    classes, link = predictor.classes, predictor.link
+def classified(
+    predictor: Predictor, layers: Layers, scores: list[str], values: Sequence[str]
+) -> tuple[str, list[str], str | None]:
+    """The predicted class's value, each class's probability, and of two classes the evidence."""
+    classes, link, evidence = predictor.classes, predictor.link, None
     assert classes is not None
-    kind = classes.sql_type(predictor.features.numbers[0])
-    values = [f"{literal(name)}::{kind}" for name in classes.names]
     scores = layers.add({f"s{k}": sql for k, sql in enumerate(scores)})
     if len(classes) == 2:
         own, other = classes.positive, 1 - classes.positive
@@ -111,12 +114,26 @@ def _classified(predictor: Predictor, layers: Layers, scores: list[str]) -> dict
             layers.add({"class": "class"} | {s: _exp(f"{s} - best") for s in scores})
             layers.add({"class": "class", "total": total(scores)} | {s: s for s in scores})
             prediction, chances = "class", [f"{score} / total" for score in scores]
-    if link == "margin":
+    return prediction, chances, evidence
+
+
+def _class_columns(predictor: Predictor, layers: Layers, scores: list[str]) -> dict[str, str]:
+    classes = predictor.classes
+    assert classes is not None
+    kind = classes.sql_type(predictor.features.numbers[0])
+    values = [f"{literal(name)}::{kind}" for name in classes.names]
+    prediction, chances, _ = classified(predictor, layers, scores, values)
+    if predictor.link == "margin":
         return {"prediction": prediction}
     names = [f"probability_{name}" for name in classes.names]
     if any(len(name.encode()) > _LONGEST_NAME for name in names):
         names = [f"probability_{k + 1}" for k in range(len(names))]
     return {"prediction": prediction} | dict(zip(names, chances, strict=True))
+
+
+def _size(predictor: Predictor) -> int:
+    form = predictor.form
+    return forest.size(form) if isinstance(form, Forest) else polynomial.size(form)
 
 
 def _exp(power: str) -> str:
