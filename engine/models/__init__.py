@@ -1,8 +1,11 @@
 """The model types. Each is imported when it is first asked for, so tables need no Torch."""
 
+from collections.abc import Iterable
 from pkgutil import resolve_name
 
 from joinfit.engine.models.base import Model
+from joinfit.engine.options import COMMON_OPTIONS
+from joinfit.errors import OptionError
 
 MODEL_TYPES = {
     "linear_reg": "joinfit.engine.models.linear:LinearRegression",
@@ -26,3 +29,17 @@ MODEL_TYPES = {
 def model_class(model_type: str) -> type[Model]:
     found: type[Model] = resolve_name(MODEL_TYPES[model_type])
     return found
+
+
+def refuse_options_of_others(model_type: str, names: Iterable[str]) -> None:
+    """Say which table models take an option that this type does not: it is no misspelling."""
+
+    def takes(each: str, name: str) -> bool:
+        return any(option.name == name for option in model_class(each).OPTIONS)
+
+    tables = [each for each, path in MODEL_TYPES.items() if ".graph:" not in path]
+    for name in sorted({*names} - {option.name for option in COMMON_OPTIONS}):
+        if not takes(model_type, name) and (others := [t for t in tables if takes(t, name)]):
+            raise OptionError(
+                f"{model_type} has no option {name}, which is for {', '.join(others)}"
+            )

@@ -22,6 +22,7 @@ CLASS_OPTIONS = (
 )
 
 MAX_CLASSES = 1000  # each has a column in the SQL that scores, and PostgreSQL allows 1,664
+_MOST_FRACTIONS = 20  # half stars are classes, and prices are a mistake
 
 
 def choose_classes(job: Job, label: Feature, names: Sequence[str]) -> Classes:
@@ -33,6 +34,13 @@ def choose_classes(job: Job, label: Feature, names: Sequence[str]) -> Classes:
         raise LimitError(
             f'the label "{label.column}" has {len(names):,} classes, and the limit is'
             f" {MAX_CLASSES:,}: group its values in the query, or fit a regression"
+        )
+    measured = label.kind == "number" and any("." in name for name in names)
+    given = [name.lower() for name in job.options["categorical"]]
+    if measured and len(names) > _MOST_FRACTIONS and label.column.lower() not in given:
+        raise DataError(
+            f'the label "{label.column}" has {len(names):,} values, with fractions among them: fit'
+            " a regression, or name it in categorical if they are classes"
         )
     positive, threshold = job.options.get("positive_class"), job.options.get("threshold")
     if len(names) > 2 and (positive is not None or threshold is not None):
@@ -60,6 +68,11 @@ def class_totals(blocks: Blocks, parts: Collection[int]) -> Floats:
 def class_weights(job: Job, label: Feature, classes: Classes, totals: Floats) -> Floats:
     """By how much each class's rows count in the loss."""
     given, weights = job.options.get("class_weight"), np.ones(len(classes))
+    if absent := [repr(classes.names[k]) for k in np.flatnonzero(totals == 0)]:
+        job.notice(
+            f'the rows that were trained on lack some classes of "{label.column}", so the metrics'
+            f" are of a model that never saw them: {', '.join(absent)}"
+        )
     if given == "balanced":
         share = totals.sum() / np.count_nonzero(totals)
         np.divide(share, totals, out=weights, where=totals > 0)

@@ -116,6 +116,14 @@ def features_of(
     return choose_features(query, columns, roles, catalog)
 
 
+def ignore(job: Job, *names: str) -> None:
+    """Say so if these are given. Every type takes them, so that a job can change its type."""
+    defaults = {option.name: option.default for option in TABLE_OPTIONS}
+    for name in names:
+        if job.options[name] != defaults.get(name):
+            job.notice(f"option {name} has no effect on this type of model")
+
+
 def named(option: str, given: str, names: Sequence[str]) -> str:
     """As in SQL, a name that is not found as it is written is folded to lower case."""
     name = given if given in names else given.lower()
@@ -151,9 +159,8 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
             f'{side} labelled row has "{options["split_column"]}" at or after eval_from'
             f" ({options['eval_from']}): choose a value within its range"
         )
-    job.notice(
-        f"nothing is held out, as the split put {side} row there: there are too few to split"
-    )
+    few = "split_by has too few groups" if options["split_by"] else "there are too few to split"
+    job.notice(f"nothing is held out, as the split put {side} row there: {few}")
     return parts, []
 
 

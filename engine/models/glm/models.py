@@ -176,12 +176,13 @@ class SupportVectorMachine(LinearByLoss):
 
     OPTIONS = (
         *SOLVER_OPTIONS,
-        *(option for option in CLASS_OPTIONS if option.name != "threshold"),
+        *CLASS_OPTIONS,
         Option("loss", "python", "hinge", choices=("hinge",)),
     )
 
     @classmethod
     def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
+        table.ignore(job, "threshold")  # which is of a probability
         return _one_against_the_rest(job, blocks, parts)
 
 
@@ -218,12 +219,9 @@ class PoissonRegression(LinearByLoss):
 
 def _one_against_the_rest(job: Job, blocks: Blocks, parts: list[int]) -> Task:
     label = blocks.features.numbers[0]
-    classes, weights = choose_classes(job, label, blocks.classes), None
-    if job.options["class_weight"]:
-        totals = class_totals(blocks, parts)
-        weights = class_weights(job, label, classes, totals)
-        if not weights @ totals:
-            raise OptionError("option class_weight gives no training row any weight")
+    classes = choose_classes(job, label, blocks.classes)
+    by_class = class_weights(job, label, classes, class_totals(blocks, parts))
+    weights = by_class if job.options["class_weight"] else None
     positives = range(len(classes)) if len(classes) > 2 else [classes.positive]
     loss = _own_loss(job, np.tile([-1.0, 1.0], 100)) or hinge
     return Task(loss, "margin", [Target(1, each, weights) for each in positives], classes)

@@ -1,5 +1,6 @@
 """Features as small integers. Here they are numbered from 0: the numbers, then the categories."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 MAX_BINS = 2**16 - 1  # of one feature, beside its last
 MIN_LEVEL_ROWS = 10
 _SAMPLE_ROWS, _SAMPLE_VALUES = 200_000, 20_000_000
+_RANGE_ROWS = 1 << 16  # are copied at a time
 
 
 @dataclass(frozen=True)
@@ -54,30 +56,54 @@ class Bins:
         return found
 
 
-def choose_bins(passes: Passes, most: int) -> Bins:
-    """Bins that hold about equal numbers of the join's rows."""
+def choose_bins(passes: Passes, chunks: Sequence[Chunk], most: int) -> Bins:
+    """Bins that hold about equal numbers of these rows. Held-out rows must have no say."""
+    uses, by_level = _counts(passes, chunks)
     edges = []
-    for values in _sample(passes):
+    for values in _sample(passes, chunks, uses):
         edges.append(_edges(values, most))
         passes.pulse()
     levels, level_bins = [], []
-    for category, known in enumerate(passes.blocks.levels):
-        kept = np.arange(len(known)) if len(known) <= most else _common_levels(passes, category)
-        bins = np.full(len(known), len(kept), np.uint16)
+    for counts in by_level:
+        kept = np.flatnonzero(counts)
+        if len(kept) > most:
+            common = np.flatnonzero(counts >= MIN_LEVEL_ROWS)
+            kept = np.sort(common[np.argsort(-counts[common], kind="stable")[:MAX_BINS]])
+        bins = np.full(len(counts), len(kept), np.uint16)
         bins[kept] = np.arange(len(kept))
         levels.append(kept)
         level_bins.append(bins)
     return Bins(edges, levels, level_bins)
 
 
-def _sample(passes: Passes) -> Floats:
-    """A row for each number: its values in some rows of the join."""
+def _counts(passes: Passes, chunks: Sequence[Chunk]) -> tuple[dict[Relation, Ints], list[Ints]]:
+    """How many of the chunks' rows have each row of each dimension, and each level."""
     blocks = passes.blocks
-    width, rows = len(blocks.features.numbers), sum(chunk.rows.size for chunk in blocks.chunks)
+    uses = {relation: np.zeros(relation.size, np.int64) for relation in blocks.dimensions}
+    by_level = [np.zeros(len(levels), np.int64) for levels in blocks.levels]
+
+    def hand_down(relation: Relation, counts: Ints | int) -> None:
+        for below, rows in relation.links:
+            np.add.at(uses[below], rows, counts)
+        for category, codes in zip(relation.categories, relation.codes.T, strict=True):
+            np.add.at(by_level[category], codes, counts)
+        blocks.store.release()
+        passes.pulse()
+
+    for chunk in chunks:
+        hand_down(chunk.rows, 1)
+    for relation in reversed(blocks.dimensions):  # each before those below it
+        hand_down(relation, uses[relation])
+    return uses, by_level
+
+
+def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints]) -> Floats:
+    """A row for each number: its values in some of the chunks' rows."""
+    width, rows = len(passes.blocks.features.numbers), sum(chunk.rows.size for chunk in chunks)
     share = min(_SAMPLE_ROWS, _SAMPLE_VALUES // width) / rows
-    sizes = [min(chunk.rows.size, int(chunk.rows.size * share) + 1) for chunk in blocks.chunks]
-    starts = dict(zip(blocks.chunks, np.cumsum([0, *sizes]).tolist(), strict=False))
-    wanted = dict(zip(blocks.chunks, sizes, strict=True))
+    sizes = [min(chunk.rows.size, int(chunk.rows.size * share) + 1) for chunk in chunks]
+    starts = dict(zip(chunks, np.cumsum([0, *sizes]).tolist(), strict=False))
+    wanted = dict(zip(chunks, sizes, strict=True))
     sample = np.full((width, sum(sizes) + 2), np.nan)
 
     def draw(chunk: Chunk) -> None:
@@ -86,18 +112,21 @@ def _sample(passes: Passes) -> Floats:
         for relation, reached in chunk.rows.reach(np.sort(drawn).astype(np.int32)):
             sample[list(relation.slots), start : start + size] = relation.numbers[reached].T
 
-    passes.map(draw, blocks.chunks)
+    passes.map(draw, chunks)
     if share < 1:  # a flag that is seldom set must still have a bin
-        ranges = passes.map(lambda chunk: _ranges(chunk.rows, width), blocks.chunks)
-        ends = np.vstack([*ranges, *(_ranges(each, width) for each in blocks.dimensions)])
+        ranges = passes.map(lambda chunk: _ranges(chunk.rows, None, width), chunks)
+        ends = np.vstack([*ranges, *(_ranges(each, uses[each], width) for each in uses)])
         sample[:, -2], sample[:, -1] = np.fmin.reduce(ends), np.fmax.reduce(ends)
     return sample[1:]
 
 
-def _ranges(relation: Relation, slots: int) -> Floats:
-    """The least and the greatest value in each slot: NaN where the relation has none."""
+def _ranges(relation: Relation, uses: Ints | None, slots: int) -> Floats:
+    """The least and the greatest value in each slot of its used rows: NaN where it has none."""
     own = np.repeat([[np.inf], [-np.inf]], len(relation.slots), axis=1)
-    widen_ranges(relation.numbers, *own)
+    for start in range(0, relation.size, _RANGE_ROWS):
+        run = slice(start, start + _RANGE_ROWS)
+        numbers = relation.numbers[run]
+        widen_ranges(numbers if uses is None else numbers[uses[run] > 0], *own)
     found = np.full((2, slots), np.nan)
     found[:, relation.slots] = np.where(np.isinf(own), np.nan, own)
     return found
@@ -118,16 +147,3 @@ def _edges(sample: Floats, most: int) -> Floats:
     below, above = values[cuts], values[cuts + 1]
     middle = below / 2 + above / 2
     return np.append(np.where(middle < above, middle, below), np.finfo(float).max)
-
-
-def _common_levels(passes: Passes, category: int) -> Ints:
-    counts = np.zeros(len(passes.blocks.levels[category]), np.int64)
-    for chunk in passes.blocks.chunks:
-        for relation, reached in chunk.rows.reach():
-            if category in relation.categories:
-                codes = relation.codes[:, relation.categories.index(category)]
-                np.add.at(counts, codes if reached is None else codes[reached], 1)
-        passes.blocks.store.release()
-        passes.pulse()
-    common = np.flatnonzero(counts >= MIN_LEVEL_ROWS)
-    return np.sort(common[np.argsort(-counts[common], kind="stable")[:MAX_BINS]])

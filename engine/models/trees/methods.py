@@ -119,7 +119,7 @@ class MeanOfNumbers(Method):
 
     def values(self, hessians: Floats, gradients: Floats, leaves: dict[Chunk, Codes]) -> Floats:
         self.divisor += 1
-        return _ratio(gradients, hessians)
+        return _ratio(gradients, hessians + self.setting.l2_reg)
 
     def loss(self, chunk: Chunk) -> float:
         errors = self.scores(chunk)[0]
@@ -136,6 +136,7 @@ class MeanOfShares(MeanOfNumbers):
 
     def values(self, hessians: Floats, gradients: Floats, leaves: dict[Chunk, Codes]) -> Floats:
         self.divisor += 1
+        gradients = gradients + self.setting.l2_reg * self.setting.prior
         return _ratio(gradients, gradients.sum(axis=1, keepdims=True), self.setting.prior)
 
     def loss(self, chunk: Chunk) -> float:

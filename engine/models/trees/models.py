@@ -17,12 +17,11 @@ from joinfit.engine.record import Record
 from joinfit.planner.features import Target
 
 _TARGETS: dict[str | None, Target] = {"regression": "number", "classification": "class"}
-_OF_LINEAR_MODELS = ("l2_reg", "standardize", "fit_intercept")
 
 
 def _options(*own: Option, max_depth: int, min_leaf_rows: int) -> tuple[Option, ...]:
     return (
-        *(option for option in table.TABLE_OPTIONS if option.name not in _OF_LINEAR_MODELS),
+        *table.TABLE_OPTIONS,
         *table.ITERATIVE_OPTIONS,
         *CLASS_OPTIONS,
         Option("task", "text", choices=("regression", "classification")),
@@ -95,7 +94,6 @@ class BoostedTrees(TreeModel):
     OPTIONS = _options(
         *_ensemble(100, 1, 1),
         _fraction("learning_rate", 0.1),
-        Option("l2_reg", "float", at_least=0),
         max_depth=6,
         min_leaf_rows=20,
     )
@@ -112,4 +110,4 @@ class AdaBoost(TreeModel):
     OPTIONS = _options(
         *_ensemble(50, 1, 1), _fraction("learning_rate", 1), max_depth=3, min_leaf_rows=1
     )
-    RECIPE = Recipe(methods.DruckerBoost, methods.Samme, methods.Samme)
+    RECIPE = Recipe(methods.DruckerBoost, methods.Samme, methods.Samme, unused=("l2_reg",))

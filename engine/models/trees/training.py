@@ -11,6 +11,7 @@ from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.classes import choose_classes, class_totals, class_weights
+from joinfit.engine.models.notices import of_duplicates
 from joinfit.engine.models.trees.binning import choose_bins
 from joinfit.engine.models.trees.ensemble import Ensemble, fit
 from joinfit.engine.models.trees.grower import Grower, Shape
@@ -38,11 +39,13 @@ class Recipe(NamedTuple):
     multiclass: type[Method]
     refits_leaves: bool = False
     newton: bool = False
+    unused: tuple[str, ...] = ()  # options
     tried_features: Callable[[int, bool], float] = lambda count, classes: count
 
 
 def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     options = job.options
+    table.ignore(job, "standardize", "fit_intercept", *recipe.unused)
     training, held_out = table.training_parts(job, blocks)
     with job.stage("bin"):
         run = _Run(job, blocks, recipe, training)
@@ -64,7 +67,9 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     if held_out:
         arrays["held_out_loss_curve"] = run.curve(losses, held_out)
     if refit and not keep_splits:
-        del own, stored  # with their scores of each row
+        del own, stored, run  # with their bins and scores of each row
+        with job.stage("bin"):
+            run = _Run(job, blocks, recipe, training + held_out)
         own = stored = run.ensemble(training + held_out)
         run.fit("refit", stored, None)
 
@@ -75,7 +80,11 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     importances = dict(sorted(shares, key=lambda pair: -pair[1]))
     counts = table.counted(job, blocks, training + held_out * refit, held_out)
     counts |= table.sampled(job, blocks) | {"trees": len(stored.trees), "leaves": stored.leaves}
-    for notice in (*of_columns(blocks, run.bins), *of_ensemble(stored, options)):
+    for notice in (
+        *of_columns(blocks, run.bins),
+        *of_duplicates(blocks),
+        *of_ensemble(stored, options),
+    ):
         job.notice(notice)
     return run.predictor(stored).record(
         parameters={
@@ -93,7 +102,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
 
 
 class _Run:
-    """What the fit and the refit share."""
+    """What is settled by the training rows before any tree is grown."""
 
     def __init__(self, job: Job, blocks: Blocks, recipe: Recipe, training: list[int]) -> None:
         self._job, self._blocks, options = job, blocks, job.options
@@ -116,7 +125,7 @@ class _Run:
                 " set task = 'classification'"
             )
         self._totals = np.array(self._passes.map(self._total, blocks.chunks))
-        self.bins = choose_bins(self._passes, options["bins"])
+        self.bins = choose_bins(self._passes, blocks.of(training), options["bins"])
 
         features, fraction = len(self.bins.categorical), options.get("feature_fraction")
         tried = (
@@ -124,13 +133,15 @@ class _Run:
             if fraction
             else recipe.tried_features(features, bool(self._classes))
         )
-        row = recipe.newton * self._totals.sum() / sum(chunk.rows.size for chunk in blocks.chunks)
+        rows = sum(chunk.rows.size for chunk in blocks.of(training))
+        row = recipe.newton * self._totals[self._within(training)].sum() / rows
+        self._l2_reg = _L2_REG * row if options["l2_reg"] is None else options["l2_reg"]
         self._shape = Shape(
             options["max_depth"],
             options["min_leaf_rows"],
             options.get("row_fraction", 1),
             ceil(round(tried, 6)) or 1,
-            _L2_REG * row if options.get("l2_reg") is None else options["l2_reg"],
+            self._l2_reg * recipe.newton,
             _MIN_HESSIAN * row,
             _SMOOTHING * row,
         )
@@ -146,7 +157,7 @@ class _Run:
             self._class_shares(parts) if self._classes else self._mean(parts),
             self._classes.positive if self._classes else 0,
             self._job.options.get("learning_rate", 1),
-            shape.l2_reg,
+            self._l2_reg,
             shape.min_hessian,
         )
         return Ensemble(self._method(setting))
