@@ -3,7 +3,7 @@ BIN := .venv/bin
 FOLDERS := engine graph migrations planner sql
 COMPILED := $(shell find $(FOLDERS) -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: install demo test lint types clean
+.PHONY: install demo test lint types links clean
 
 install: .venv/built
 
@@ -13,15 +13,18 @@ demo: install
 test: install
 	$(BIN)/pytest
 
-lint: .venv/pinned
+lint: .venv/pinned links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=build/mypy $(BIN)/lint-imports --no-cache
 
-# mypy does not follow the mapping of folders into one package, so it is shown a tree of links.
-types: install
+types: install links
+	$(BIN)/mypy
+
+# The checkers do not follow the mapping of folders into one package, so they see a tree of links.
+links:
 	rm -rf build/mypy && mkdir -p build/mypy/joinfit
 	ln -s $(abspath $(FOLDERS) $(wildcard package/joinfit/*.py)) build/mypy/joinfit
-	$(BIN)/mypy
 
 clean:
 	rm -rf .venv build
