@@ -56,6 +56,7 @@ FROM unnest(ARRAY['role', 'search_path']) name;
 
 """
 _REVISION = "SELECT max(version_num){} FROM joinfit.alembic_version"
+_ASCII_DRAWING = str.maketrans("│├└─", "|+`-")
 
 
 class _State(NamedTuple):
@@ -230,6 +231,12 @@ def _pipeline(connection: Connection) -> Iterator[None]:
             with suppress(psycopg.Error):
                 pipeline.sync()  # or the driver logs the statements that it had to skip
             raise
+
+
+def storable(connection: Connection, text: str) -> str:
+    """Text with a plan in it. A database in an encoding such as LATIN1 cannot hold its drawing."""
+    is_unicode = connection.info.parameter_status("server_encoding") == "UTF8"
+    return text if is_unicode else text.translate(_ASCII_DRAWING)
 
 
 def is_idle(connection: Connection) -> bool:

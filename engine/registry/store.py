@@ -160,9 +160,10 @@ class Registry:
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Record:
         """Publish a record in one transaction, as a new model or as a model's next version."""
-        values = [getattr(record, field) for field in SETTINGS + TEXTS] + documents(record)
         claim = _NEW_MODEL + (_OR_NEXT_VERSION if overwrite else "")
         with self._session.connection() as connection:
+            record = replace(record, plan=schema.storable(connection, record.plan))
+            values = [getattr(record, field) for field in SETTINGS + TEXTS] + documents(record)
             try:
                 with schema.writing_at_once(connection):
                     connection.execute(claim.encode(), (name,))
@@ -204,7 +205,7 @@ class Registry:
 
     def listing(self) -> Rows[Listing]:
         with self._session.connection() as connection:
-            rows = schema.read(connection, [(_LIST_MODELS, ())], list) or []
+            rows: list[Any] = schema.read(connection, [(_LIST_MODELS, ())], list) or []
         return Rows((Listing._make([*row[:5], _listed(row[5])]) for row in rows), Listing._fields)
 
     def versions(self, name: str) -> Rows[Version]:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple, Self
 from uuid import UUID
 
+from joinfit.engine.registry.schema import storable
 from joinfit.sql.connection import Connection
 
 WORKER_NAME = "joinfit worker"  # the application_name by which the schema knows a worker
@@ -79,11 +80,12 @@ class Lease:
         unrepeatable_line: int | None = None,
     ) -> None:
         """Record a step. If the job is no longer ours, this fails, and its transaction with it."""
-        step = done, finished, model, output, unrepeatable_line
+        step = done, finished, model, storable(connection, output), unrepeatable_line
         connection.execute(_ADVANCE, (self.job, self.token, *step))
 
     def release(self, connection: Connection, ending: Ending) -> str | None:
         """Give the job up, and return its status. None means that another worker has it."""
+        ending = ending._replace(output=storable(connection, ending.output))
         [(status,)] = connection.execute(
             "SELECT joinfit.release_job(%s, %s, %s, %s, %s)", (self.job, self.token, *ending)
         )

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 import joinfit
 from benchmarks.link import link_to
@@ -166,3 +167,16 @@ def test_each_look_at_an_awaited_job_is_one_round_trip(db, dsn, monkeypatch):
     with link_to(dsn) as link, joinfit.connect(link.dsn) as far, pytest.raises(JobError):
         far.wait(job)
     assert pauses[-1] - pauses[0] == 3
+
+
+def test_a_database_that_is_not_in_unicode_stores_models_and_plans(pg, dsn, new_worker):
+    pg.execute("CREATE DATABASE western ENCODING WIN1252 LOCALE 'C' TEMPLATE template0")
+    dsn = make_conninfo(dsn, dbname="western")
+    query = "SELECT x % 2 AS y, 'é' || x % 2 AS c FROM t"
+    create = f"CREATE MODEL café OPTIONS (model_type = 'linear_reg', label = 'y') AS {query}"
+    with joinfit.connect(dsn) as db:
+        db.execute("CREATE TABLE t AS SELECT generate_series(1, 20) x")
+        job = db.submit(f"EXPLAIN {create}; {create}")
+        new_worker(dsn=dsn)
+        assert "`- t" in db.wait(job).output
+        assert [weight.category for weight in db.model("café").weights()] == [None, "é0", "é1"]
