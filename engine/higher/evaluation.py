@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from joinfit.engine.evaluator.rows import Decoder, Rows
 from joinfit.engine.higher import placement
 from joinfit.engine.higher.elimination import Branch, eliminate
 from joinfit.engine.higher.listing import Listing, end_to_end, side_by_side
-from joinfit.engine.higher.pieces import OUT, Key, Total
+from joinfit.engine.higher.pieces import OUT, Grouping, Key, Total
 from joinfit.engine.higher.ring import Ring, invalid_variable
 from joinfit.planner.factorise import Tree
 from joinfit.planner.node import Node
@@ -72,6 +73,8 @@ class Evaluation:
         self._branches: dict[Node, Branch] = {}
         for projection in reversed(others):
             self._branches[projection.node] = self._branch(projection)
+        children = self._children(tree.root) if alone and ring.groups else []
+        self.fixed = {variable for branch in children for variable in self._fixed(branch)}
         self._own = placement.own_features(root)
         place = partial(placement.for_root, ring, self._children(tree.root), self._columns())
         self._root = Root(root, self._below(tree.root), self._skipped, decoder, setting, place)
@@ -113,6 +116,19 @@ class Evaluation:
 
     def _children(self, node: Node) -> list[Branch]:
         return [self._branches[child] for child in node.children]
+
+    def _fixed(self, branch: Branch) -> Sequence[int]:
+        """The variables of a dimension that the groups determine, as a store does its area."""
+        root, rows, groups = self.tree.root, branch.content, self._ring.groups
+        if not isinstance(rows, Listing):
+            return ()
+        grouped = {root.categories[g].text for g in groups if g in root.categories}
+        if all(root.keys[variable].text in grouped for variable in branch.node.key):
+            return rows.variables
+        own = Grouping({g: rows.keys[g] for g in groups if g in rows.keys}, rows.size)
+        examples = np.empty((own.count, len(rows.variables)))
+        examples[own.numbers] = rows.data
+        return list(compress(rows.variables, (examples[own.numbers] == rows.data).all(axis=0)))
 
     def _view(self, node: Node) -> PowerView | None:
         """That which PostgreSQL computes of a node, if its rows are not read."""

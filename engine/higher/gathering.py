@@ -34,6 +34,7 @@ class Sums:
     table: Table
     # For a category that is in no subset: another that is, and its level for each of that one's.
     determined: dict[int, tuple[int, Ints]]
+    fixed: frozenset[int]  # the slots of numbers that are known to be constant within groups
     tallies: Floats  # the true count of rows, beside each row of the piece with no category
     unlabelled: float
     check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
@@ -88,10 +89,8 @@ def gather(
     tallies, summed = np.empty(0), set()
     if table:
         _check_values(table[()], features)
-        tallies, summed = _tallies(table[()], features), set(table[()].basis.variables)
-    if table and features.weight is not None:
-        scale = tallies.sum() / table[()].values[:, 0].sum()
-        table = {s: replace(piece, values=piece.values * scale) for s, piece in table.items()}
+        table, tallies = weighed(table, features)
+        summed = set(table[()].basis.variables)
 
     images = _images(evaluations[0], levels)
     codes, places = [], []
@@ -119,10 +118,20 @@ def gather(
         [each.labels(own) for each, own in zip(levels, codes, strict=True)],
         table,
         {c: (by, places[c][image[codes[by]]]) for c, (by, image) in images.items()},
+        frozenset(slot for slot in slots if value_position(slot) in evaluations[0].fixed),
         tallies,
         float(unlabelled),
         ring.check,
     )
+
+
+def weighed(table: Table, features: Features) -> tuple[Table, Floats]:
+    """Scaled so that the mean weight is 1; and its tallies."""
+    tallies = _tallies(table[()], features)
+    if features.weight is None:
+        return table, tallies
+    scale = tallies.sum() / table[()].values[:, 0].sum()
+    return {s: replace(piece, values=piece.values * scale) for s, piece in table.items()}, tallies
 
 
 def _unlabelled(piece: Piece, features: Features) -> Flags:

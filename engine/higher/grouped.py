@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.planning import Choice
@@ -18,44 +19,47 @@ from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher._kernels import sort_by
 from joinfit.engine.higher.basis import code_of
+from joinfit.engine.higher.centring import blurred, centred, rows_of
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.higher.pieces import OUT, Cells, Piece, spans
-from joinfit.engine.higher.spread import Spread
+from joinfit.engine.higher.ring import Ring
 from joinfit.engine.job import Job
 from joinfit.planner.split import HELD_OUT
 
 _PARTS = HELD_OUT + 1
+_BATCH = 1 << 20  # entries of Σ
 _REQUEST = higher.Request(1)
 
 
 def grouped_sums(job: Job, choose: Choice) -> tuple["Grouped", str]:
     sums, plan = higher.sums(job, choose, _REQUEST)
-    for notice in _flat_numbers(sums) if sums.counts else ():
-        job.notice(notice)
-    return Grouped(sums), plan
+    if not (slots := blurred(sums)):
+        return Grouped(sums), plan
+    names = ", ".join(f'"{sums.features.numbers[slot].name}"' for slot in slots)
+    with rows_of(job, choose) as blocks, job.stage("aggregate again"):
+        if blocks.sampled:
+            job.notice(
+                f"the weights of {names} may be lost or inexact in groups where they vary little or"
+                " not at all, as the join has too many rows to be summed again about each group's"
+                " own values. If they do vary there, subtract each group's first value from them"
+            )
+        if blocks.sampled or not blocks.chunks:
+            return Grouped(sums), plan
+        ring = Ring(_REQUEST, blocks.features, job.memory_limit, partial(job.advance, 0))
+        again = f"Summed again from the rows, about each group's own values, for {names}"
+        with one_blas_thread(worth_it=True):
+            return Grouped(*centred(sums, ring, blocks)), f"{plan}\n\n{again}"
 
 
 def explain(job: Job, choose: Choice) -> str:
     return higher.estimate(job, choose, _REQUEST).plan
 
 
-def _flat_numbers(sums: Sums) -> Iterator[str]:
-    """All groups share one shift, so the sums cannot tell a very narrow spread from none."""
-    piece = sums.table[()].within(sums.counts)
-    spread = Spread.of(piece.values[:, :1], sums.shifts, *sums.marginals(piece))
-    flat = (spread.constant & ~spread.all_null).sum(axis=0) * ~sums.spread(sums.counts).constant
-    for slot in (np.flatnonzero(flat[1:]) + 1).tolist():
-        yield (
-            f'column "{sums.features.numbers[slot].name}" gets no weight in {flat[slot]:,} of the'
-            " groups, where it is constant to a millionth of its distance from the other rows."
-            " If it does vary there, subtract each group's first value from it"
-        )
-
-
 class Grouped:
     """The groups in the order of their levels. Each one's moments are made when it is asked for."""
 
-    def __init__(self, sums: Sums) -> None:
+    def __init__(self, sums: Sums, shifts: Floats | None = None) -> None:
+        """`shifts` are those of each group, if the sums are not all about theirs."""
         self.features, self.counts, self.unlabelled = sums.features, sums.counts, sums.unlabelled
         self._sums = sums
         self._categories = range(len(sums.features.categories))
@@ -65,6 +69,7 @@ class Grouped:
         self._codes = np.zeros(1 + 2 * len(sums.shifts), np.uint64)
         self._codes[VALUES], self._codes[MISSING] = sums.value_codes, code_of(sums.flags)
         self._held = np.append(True, self._codes[1:] != 0)
+        self.shifts = np.tile(sums.shifts, (len(self), 1)) if shifts is None else shifts
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -83,7 +88,8 @@ class Grouped:
             first, second, both = self._half.of(group, part)
             half = csr_array((both, (first, second)), shape=(size, size))
             parts[part] = Sigma(self._numbers(piece.values[row]), csr_array(cross), half)
-        return self.names(group), self._moments(self.levels_of(group), parts, counts)
+        moments = self._moments(self.shifts[group], self.levels_of(group), parts, counts)
+        return self.names(group), moments
 
     def names(self, group: int) -> tuple[str | None, ...]:
         return tuple(map(list.__getitem__, self.group_levels, self.cells[group].tolist()))
@@ -125,20 +131,32 @@ class Grouped:
     @cached_property
     def pooled(self) -> Moments:
         """Of all the groups together, in the numbers alone."""
-        piece, head = self._sums.table[()].by([OUT]), len(self._codes)
-        parts = {
-            part: Sigma(self._numbers(values), csr_array((0, head)), csr_array((0, 0)))
-            for part, values in zip(piece.keys[OUT].tolist(), piece.values, strict=True)
-        }
-        moments = self._moments([], parts, self.counts)
+        piece, head = self._sums.table[()], len(self._codes)
+        moves = (self.shifts - self._sums.shifts)[self._group(piece)]
+        parts = {}
+        for part in self.counts:
+            rows = np.flatnonzero(piece.keys[OUT] == part)
+            if moves.any():
+                runs = np.array_split(rows, len(rows) * head**2 // _BATCH + 1)
+                numbers = np.zeros((head, head))
+                for run in runs:
+                    numbers += _moved(self._numbers(piece.values[run]), moves[run]).sum(axis=0)
+            else:
+                numbers = self._numbers(piece.values[rows].sum(axis=0))
+            parts[part] = Sigma(numbers, csr_array((0, head)), csr_array((0, 0)))
+        moments = self._moments(self._sums.shifts, [], parts, self.counts)
         return replace(moments, features=replace(moments.features, categories=()))
 
     def _moments(
-        self, levels: list[list[str | None]], parts: dict[int, Sigma], counts: dict[int, float]
+        self,
+        shifts: Floats,
+        levels: list[list[str | None]],
+        parts: dict[int, Sigma],
+        counts: dict[int, float],
     ) -> Moments:
         identity = csr_array(eye_array(sum(map(len, levels)), format="csr"))
         features = replace(self.features, groups=())
-        return Moments(features, self._sums.shifts, levels, parts, counts, 0, identity, 0)
+        return Moments(features, shifts, levels, parts, counts, 0, identity, 0)
 
     def _numbers(self, values: Floats) -> Floats:
         return np.where(self._products >= 0, values.take(self._products, axis=-1), 0)
@@ -201,6 +219,14 @@ class Grouped:
     @property
     def _none(self) -> Piece:
         return self._sums.table[()].take(np.empty(0, np.int64))
+
+
+def _moved(sums: Floats, moves: Floats) -> Floats:
+    """A stack of sums of h hᵀ, with each one's `moves` added to the numbers that are present."""
+    for _ in ("rows", "columns"):
+        sums[:, VALUES] += moves[:, :, None] * (sums[:, :1] - sums[:, MISSING])
+        sums = sums.mT
+    return sums
 
 
 class _Runs:

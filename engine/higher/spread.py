@@ -11,7 +11,8 @@ from joinfit.engine.evaluator.rows import Flags
 from joinfit.errors import DataError
 from joinfit.planner.features import Feature, Features
 
-_CONSTANT_VARIANCE = 1e-12  # as a share of the mean square about the shift: what rounding leaves
+CONSTANT_VARIANCE = 1e-12  # as a share of the mean square about the shift: what rounding leaves
+LOST_DIGITS = 5  # more than these, and sums are taken again about nearer shifts
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Spread:
         with np.errstate(over="ignore", invalid="ignore"):
             variances = np.where(all_null, 0, np.maximum(squares - sums / rows * offsets, 0))
             ratios = squares / np.maximum(variances, 1e-17 * squares + 1e-150)
-        constant = variances <= _CONSTANT_VARIANCE * squares + 1e-170
+        constant = variances <= CONSTANT_VARIANCE * squares + 1e-170
         lost = float(np.log10(max(ratios.max(), 1)))
         return cls(rows, shifts + offsets, offsets, variances, all_null, constant, lost)
 

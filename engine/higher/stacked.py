@@ -31,27 +31,28 @@ def fit_stacked(
 
     That is its place, its model of the `final` parts, and its squared error on those `tested`.
     """
-    features, shifts = replace(grouped.features, groups=()), grouped.pooled.shifts
-    head, sizes = value_position(len(shifts)), grouped.level_counts
+    features = replace(grouped.features, groups=())
+    slots = len(features.numbers)
+    head, sizes = value_position(slots), grouped.level_counts
     small = np.flatnonzero((sizes <= _MOST_LEVELS) & grouped.has_rows(training))
     small = small[sizes[small].argsort(kind="stable")]
     step = _BATCH // (head + int(sizes[small].max(initial=0))) ** 2 + 1
     for start in range(0, len(small), step):
         pulse()
         groups = small[start : start + step]
-        parts = grouped.stacked(groups)
+        parts, shifts = grouped.stacked(groups), grouped.shifts[groups]
         sums = parts[list(training)].sum(axis=0)
         spread, weights, residual = _solve(sums, shifts, l2_reg)
         errors = np.einsum("gi,pgij,gj->g", residual, parts[list(tested)], residual).clip(0)
         if {*final} != {*training}:
             sums = parts[list(final)].sum(axis=0)
             spread, weights, residual = _solve(sums, shifts, l2_reg)
-        slopes = weights[:, : len(shifts)].copy()
+        slopes = weights[:, :slots].copy()
         means = spread.offsets + shifts.astype(np.longdouble)
         intercepts = (weights[:, 0] + means[:, 0] - (slopes * means)[:, 1:].sum(axis=1)).tolist()
         slopes[:, 0] = 0
         for i, group in enumerate(groups.tolist()):
-            own, seen = weights[i, len(shifts) :], sums[i, CONSTANT, head:] > 0
+            own, seen = weights[i, slots:], sums[i, CONSTANT, head:] > 0
             levels, level_weights, at = [], [], 0
             for names in grouped.levels_of(group):
                 span = slice(at, at := at + len(names))
@@ -63,7 +64,7 @@ def fit_stacked(
 
 def _solve(sums: Floats, shifts: Floats, l2_reg: float) -> tuple[Spread, Floats, Floats]:
     """The weights, with the centred intercept in the label's slot; and the residual over h."""
-    count, slots = len(sums), np.arange(len(shifts))
+    count, slots = len(sums), np.arange(shifts.shape[1])
     head = value_position(len(slots))
     rows, firsts = sums[:, :1, CONSTANT], sums[:, CONSTANT, :head]
     squares = sums.diagonal(0, 1, 2)[:, :head][:, VALUES]

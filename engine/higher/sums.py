@@ -13,14 +13,13 @@ from joinfit.engine.higher.evaluation import Evaluation
 from joinfit.engine.higher.gathering import Sums, gather
 from joinfit.engine.higher.pieces import Total
 from joinfit.engine.higher.ring import Request, Ring
+from joinfit.engine.higher.spread import LOST_DIGITS
 from joinfit.engine.job import Job
 from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree
 from joinfit.planner.node import BYTES_PER_VALUE
 
 __all__ = ["Request", "Size", "Sums", "estimate", "sums"]
-
-_LOST_DIGITS = 5  # more than these, and the sums are taken again about the means
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def sums(job: Job, choose: Choice, request: Request) -> tuple[Sums, str]:
 
     (found, plan), attempt = planned(job, choose, work, _boldest(job))
     spread = found.spread(found.counts)
-    if request.degree * spread.lost_digits > _LOST_DIGITS:
+    if request.degree * spread.lost_digits > LOST_DIGITS:
         means.update(enumerate(spread.means.tolist()))
         (found, plan), _ = planned(job, choose, work, attempt)
     return found, plan

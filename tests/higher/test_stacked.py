@@ -34,10 +34,3 @@ def test_it_equals_a_ridge_for_each_group(session, shop, group_by, refit):
         np.testing.assert_allclose(line.formula.means, fit.line.formula.means, 1e-12)
         tested = fit.tested.squared_error(moments, {HELD_OUT} & moments.parts.keys())
         assert error == pytest.approx(tested, 1e-6, 1e-8)
-
-
-def test_a_number_that_is_flat_within_groups_is_named(db, shop):
-    query = "SELECT y, store, qty, area FROM sales JOIN stores USING (store) WHERE area > 0"
-    model = db.train(None, query, model_type="linear_reg", label="y", group_by="store")
-    [notice] = [notice for notice in model.notices if "gets no weight" in notice]
-    assert notice.startswith('column "area" gets no weight in 17 of the groups')

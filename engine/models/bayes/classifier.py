@@ -8,7 +8,7 @@ import numpy as np
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.higher import sums as higher
-from joinfit.engine.higher.spread import Spread
+from joinfit.engine.higher.centring import rows_of
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.bayes import tallies
@@ -26,6 +26,7 @@ from joinfit.planner.features import Features
 
 _REQUEST = higher.Request(1, interactions=False)
 _NEVER = -1e100  # the log of the prior of a class that only held-out rows have
+_RESOLVED = 1e-10  # of the square of its distance from the shift: a variance has five digits left
 _NO_METRICS = (
     "there are no metrics, as they need rows and execution is 'database': use evaluate, or train"
     " with execution 'auto'"
@@ -63,13 +64,15 @@ def _from_sums(job: Job) -> Record:
         classes = choose_classes(job, sums.features.numbers[0], list(map(str, names)))
         counted = tallies.of_sums(sums, training)
         fit = _Fit(job, sums.features, levels, classes, counted, sums.count(training))
+    if fit.blurred:  # these sums have one shift for all the classes
+        return _from_rows(job)
     job.notice(_NO_METRICS)
     return replace(fit.record(job, sums, training, held_out), plan=plan)
 
 
 def _from_rows(job: Job) -> Record:
     """One read serves the sums and the metrics."""
-    with read.blocks(job, table.choice(job, "class")) as blocks, job.stage("solve"):
+    with rows_of(job, table.choice(job, "class")) as blocks, job.stage("solve"):
         training, held_out = table.training_parts(job, blocks)
         classes = choose_classes(job, blocks.features.numbers[0], blocks.classes)
         fit_of = partial(_Fit, job, blocks.features, blocks.levels, classes)
@@ -98,26 +101,18 @@ class _Fit:
         counted: Tallies,
         rows: float,
     ) -> None:
-        options, shifts = job.options, np.nan_to_num(counted.shifts)
-        self._spread = spread = Spread.of(
-            counted.weights.sum(), shifts, *counted.numbers.sum(axis=1)
-        )
+        options = job.options
+        spread, self._means, variances = counted.estimates()
+        self._spread = spread
         spread.check(features)
         priors = counted.weights * class_weights(job, features.numbers[0], classes, counted.weights)
         self._priors = priors / priors.sum()
 
-        # A NULL is the mean over all the classes, so that it tells nothing of the class by itself.
-        present, sums, squares = counted.numbers
-        weights = np.where(counted.weights > 0, counted.weights, 1)[:, None]
-        missing = counted.weights[:, None] - present
-        offsets = (sums + missing * spread.offsets) / weights
-        variances = np.maximum((squares + missing * spread.offsets**2) / weights - offsets**2, 0)
         self._slots = (np.flatnonzero(~spread.constant[1:]) + 1).tolist()
         floors = spread.variances if options["standardize"] else spread.variances[1:].max(initial=0)
-        self._means, self._variances = (
-            shifts + offsets,
-            variances + options["var_smoothing"] * floors,
-        )
+        self._variances = variances + options["var_smoothing"] * floors
+        distances = (self._means - counted.shifts) ** 2 * (counted.weights > 0)[:, None]
+        self.blurred = bool((self._variances < _RESOLVED * distances)[:, self._slots].any())
 
         alpha = options["alpha"] * counted.weights.sum() / rows  # in rows of the mean weight
         self._seen = [np.flatnonzero(own.any(axis=0)) for own in counted.levels]

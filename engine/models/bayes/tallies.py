@@ -9,6 +9,7 @@ import numpy as np
 from joinfit.engine.evaluator._kernels import scatter_codes, scatter_rows
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.higher.gathering import Sums
+from joinfit.engine.higher.spread import Spread
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Relation
@@ -20,10 +21,33 @@ _GATHERED = 1 << 23  # the most weights, by row and class, that are gathered on 
 class Tallies:
     """Weighted sums, with a row for each class. Numbers are by slot, less their shifts."""
 
-    shifts: Floats
+    shifts: Floats  # NaN where a class has had no value
     weights: Floats
     numbers: Floats  # three: the weight of the rows where each is not NULL, its sum, its squares
     levels: list[Floats]
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def estimates(self) -> tuple[Spread, Floats, Floats]:
+        """The spread over all the classes, and each class's means and variances.
+
+        A NULL is the mean over all the classes, so that it tells nothing of the class by itself.
+        """
+        present, sums, squares = self.numbers
+        common = np.nan_to_num(self.shifts[present.argmax(axis=0), np.arange(present.shape[1])])
+        shifts = np.where(np.isnan(self.shifts), common, self.shifts)
+        moves = shifts - common
+        moved = present, sums + present * moves, squares + (2 * sums + present * moves) * moves
+        spread = Spread.of(self.weights.sum(), common, *np.sum(moved, axis=1))
+
+        weights, fills = (
+            np.where(self.weights > 0, self.weights, 1)[:, None],
+            spread.offsets - moves,
+        )
+        missing = self.weights[:, None] - present
+        missing[missing <= 1e-13 * weights] = 0  # what rounding leaves
+        offsets = (sums + missing * fills) / weights
+        variances = np.maximum((squares + missing * fills**2) / weights - offsets**2, 0)
+        return spread, shifts + offsets, variances
 
 
 def of_sums(sums: Sums, parts: Collection[int]) -> Tallies:
@@ -37,7 +61,7 @@ def of_sums(sums: Sums, parts: Collection[int]) -> Tallies:
     for category, counts in enumerate(levels):
         piece = sums.table[category,].within(parts)
         counts[piece.keys[label], piece.keys[category]] = piece.values[:, 0]
-    return Tallies(sums.shifts, weights, numbers, levels)
+    return Tallies(np.tile(sums.shifts, (classes, 1)), weights, numbers, levels)
 
 
 def of_blocks(
@@ -46,7 +70,7 @@ def of_blocks(
     """Exact on a join that is sampled, too. Those of other parts may be given, to be added to."""
     classes, slots = len(blocks.classes), len(blocks.features.numbers)
     tallies = before or Tallies(
-        np.full(slots, np.nan),
+        np.full((classes, slots), np.nan),
         np.zeros(classes),
         np.zeros((3, classes, slots)),
         [np.zeros((classes, len(own))) for own in blocks.levels],
@@ -95,7 +119,7 @@ def _add_chunks(
         _add(tallies, relation, *np.divmod(places, classes), weights.take(places))
 
 
-@np.errstate(over="ignore")  # squares that overflow are refused at the end
+@np.errstate(over="ignore", invalid="ignore")  # squares that overflow are refused at the end
 def _add(
     tallies: Tallies, relation: Relation, rows: Ints, labels: Ints, weights: Floats | None
 ) -> None:
@@ -106,11 +130,13 @@ def _add(
         return
     slots, values = list(relation.slots), relation.numbers.take(rows, axis=0)
     present = ~np.isnan(values)
-    for column in np.flatnonzero(np.isnan(tallies.shifts[slots])).tolist():
-        if len(seen := values[present[:, column], column]):
-            few = np.sort(seen[:: len(seen) // 1000 + 1])
-            tallies.shifts[slots[column]] = few[len(few) // 2]
-    values = np.where(present, values - tallies.shifts[slots], 0)
+    # Each class is summed about a value of its own, as it may be narrow and far from the others.
+    unknown = np.isnan(tallies.shifts[:, slots])
+    for column in np.flatnonzero(unknown.any(axis=0)).tolist():
+        new = np.flatnonzero(unknown[:, column].take(labels) & present[:, column])
+        tallies.shifts[labels[new], slots[column]] = values[new, column]
+    values -= tallies.shifts[:, slots].take(labels, axis=0)
+    values[~present] = 0
     for sums, own in zip(tallies.numbers, (present.astype(float), values, values**2), strict=True):
         added = np.zeros((len(sums), len(slots)))
         scatter_rows(added, labels, weights, own, None)
