@@ -8,7 +8,7 @@ from typing import Any, Self
 from psycopg.pq import TransactionStatus
 
 from joinfit.engine.job import Job
-from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.models import MODEL_TYPES, model_class, refuse_options_of_others
 from joinfit.engine.models.base import Model
 from joinfit.engine.options import (
     COMMON_OPTIONS,
@@ -44,6 +44,7 @@ class Training:
         if model_type is None:
             raise OptionError(f"option model_type is required: {suggestion('', MODEL_TYPES)}")
         select = one_select(query)
+        refuse_options_of_others(model_type, options)
         declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
         return cls(model_type, select, check_options(options, declared))
 

@@ -38,6 +38,8 @@ def refuse_options_of_others(model_type: str, names: Iterable[str]) -> None:
         return any(option.name == name for option in model_class(each).OPTIONS)
 
     tables = [each for each, path in MODEL_TYPES.items() if ".graph:" not in path]
+    if model_type not in tables:
+        return
     for name in sorted({*names} - {option.name for option in COMMON_OPTIONS}):
         if not takes(model_type, name) and (others := [t for t in tables if takes(t, name)]):
             raise OptionError(

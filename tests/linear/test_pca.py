@@ -91,7 +91,7 @@ def test_a_constant_column_is_named_and_has_no_weight(db):
     ("query", "options", "error", "message"),
     [
         (sales("x, z"), {"components": 3}, OptionError, "at most 2"),
-        (sales("x"), {"label": "x"}, OptionError, "unknown option"),
+        (sales("x"), {"label": "x"}, OptionError, "pca has no option label"),
         ("SELECT 1 AS x, 'a' AS g", {}, DataError, "no column varies"),
         (sales("x") + " WHERE false", {}, DataError, "no rows"),
         (sales("id::text"), {"components": 800, "memory_limit": "20MB"}, LimitError, "fewer"),
