@@ -30,9 +30,10 @@ SETTINGS = ("search_path", "time_zone")
 DOCUMENTS = ("options", "parameters", "metrics", "counts", "notices", "timings")
 _FIELDS = SETTINGS + TEXTS + DOCUMENTS
 
+# This is asked along with the revision, so it must run on any: a table may not be there yet.
 _MAY_INSERT = """(
-SELECT bool_and(has_any_column_privilege('joinfit.model' || part, 'INSERT'))
-FROM unnest('{"",_version,_weight,_vertex,_array}'::text[]) part)
+SELECT bool_and(has_any_column_privilege(to_regclass('joinfit.model' || part), 'INSERT'))
+FROM unnest('{"",_version,_weight_block,_vertex,_array}'::text[]) part)
 """
 _NEW_MODEL = "INSERT INTO joinfit.model AS m (name) VALUES (%s)"
 _OR_NEXT_VERSION = """
