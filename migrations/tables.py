@@ -43,18 +43,21 @@ model_version = sa.Table(
     sa.UniqueConstraint("model_id", "version"),
 )
 
-# The next three can have millions of rows for a version. A foreign key would be checked row by
-# row, so they have none: a trigger on model_version deletes their rows with it.
-
-model_weight = sa.Table(
-    "model_weight",
+# The view model_weight has a row for each of these weights.
+model_weight_block = sa.Table(
+    "model_weight_block",
     metadata,
-    sa.Column("version_id", sa.BigInteger, primary_key=True),
-    sa.Column("position", sa.BigInteger, primary_key=True),
-    sa.Column("weight", sa.Double, nullable=False),
-    sa.Column("feature", sa.Text, nullable=False),
-    sa.Column("category", sa.Text),
+    sa.Column(
+        "version_id", sa.ForeignKey(model_version.c.id, ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("features", pg.ARRAY(sa.Text), nullable=False),
+    sa.Column("categories", pg.ARRAY(sa.Text), nullable=False),
+    sa.Column("weights", pg.ARRAY(sa.Double), nullable=False),
 )
+
+# The next two can have millions of rows for a version. A foreign key would be checked row by
+# row, so they have none: a trigger on model_version deletes their rows with it.
 
 model_vertex = sa.Table(
     "model_vertex",

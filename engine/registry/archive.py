@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from joinfit.engine.record import Record, Vertices, Weight
+from joinfit.engine.record import Record, Vertices, Weights
 from joinfit.engine.registry.store import DOCUMENTS, FORMAT, SETTINGS, TEXTS, documents
 from joinfit.engine.statements.query import one_select
 from joinfit.errors import LimitError, QueryError, RegistryError
@@ -36,19 +36,19 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, O
 
 
 def write_archive(record: Record, path: Path) -> None:
-    vertices = record.vertices
+    weights, vertices = Weights.of(record.weights), record.vertices
     document = {
         "kind": _KIND,
         "format": FORMAT,
         **{name: getattr(record, name) for name in ("name", *TEXTS, *SETTINGS)},
         **dict(zip(DOCUMENTS, map(json.loads, documents(record)), strict=True)),
-        "features": [weight.feature for weight in record.weights],
-        "categories": [weight.category for weight in record.weights],
+        "features": weights.features,
+        "categories": weights.categories,
         "vertices": vertices and vertices.ids,
         "sides": vertices and vertices.sides,
         "arrays": list(record.arrays),
     }
-    arrays = {"weights": np.array([weight.weight for weight in record.weights], np.float64)}
+    arrays = dict[str, NDArray[Any]](weights=weights.values)
     arrays |= {"vectors": vertices.vectors.astype(np.float32, copy=False)} if vertices else {}
     arrays |= {f"arrays/{i}": array for i, array in enumerate(record.arrays.values())}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -125,7 +125,7 @@ def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
     weights = _numbers(archive, "weights", np.float64, len(features), dimensions=1)
     if len(categories) != len(features) or (sides and len(sides) != len(ids or ())):
         raise ValueError("its lists differ in length")
-    record.weights = list(map(Weight, features, categories, weights.tolist()))
+    record.weights = Weights(features, categories, weights)
     if ids:
         vectors = _numbers(archive, "vectors", np.float32, len(ids), dimensions=2)
         record.vertices = Vertices(ids, vectors, sides or None)

@@ -17,21 +17,21 @@ from numpy.typing import NDArray
 from psycopg import Cursor, RawCursor, pq
 from psycopg.adapt import Dumper
 
-from joinfit.engine.record import Record, Vertices, Weight
+from joinfit.engine.record import Record, Vertices, Weights
 from joinfit.engine.registry.schema import Query
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.sql.arrays import number_array
 from joinfit.sql.connection import Connection
+from joinfit.sql.statement import Binary
 
 _BLOCK_ROWS = 2**13
 _BLOCK_BYTES = 2**22
 _ARRAY_HEADER = struct.Struct(">5i")  # dimensions, any NULL, element type, length, lower bound
 
 _INSERT_WEIGHTS = """
-INSERT INTO joinfit.model_weight (version_id, position, feature, category, weight)
-SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, feature, category, weight
-FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json),
-                unnest($5::float8[])) WITH ORDINALITY AS block (feature, category, weight, i)
+INSERT INTO joinfit.model_weight_block (version_id, start, features, categories, weights)
+VALUES (joinfit.version_id($1), $2, ARRAY(SELECT json_array_elements_text($3::json)),
+        ARRAY(SELECT json_array_elements_text($4::json)), $5::float8[])
 """
 _INSERT_VERTICES = """
 INSERT INTO joinfit.model_vertex (version_id, position, vertex, side, embedding)
@@ -48,10 +48,13 @@ VALUES (joinfit.version_id($1), $2, $3, $4, $5, $6)
 # The reader chooses a version once, and leaves its id in this setting for the transaction.
 CHOSEN = "joinfit.chosen_version"
 _OF_VERSION = f"WHERE version_id = (SELECT current_setting('{CHOSEN}')::bigint)"
-_BLOCK = f"{_OF_VERSION} AND position >= %s AND position < %s"
-_WEIGHTS = f"SELECT position, feature, category, weight FROM joinfit.model_weight {_BLOCK}"
+_WEIGHTS = f"""
+SELECT start, to_json(features), to_json(categories), array_send(weights)
+FROM joinfit.model_weight_block {_OF_VERSION}
+"""
 _VERTICES = f"""
-SELECT position, vertex, side, array_send(embedding) FROM joinfit.model_vertex {_BLOCK}
+SELECT position, vertex, side, array_send(embedding) FROM joinfit.model_vertex
+{_OF_VERSION} AND position >= %s AND position < %s
 """
 _LAST_VERTEX = f"SELECT max(position) FROM joinfit.model_vertex {_OF_VERSION}"
 # Small chunks come with the index, and each large one has a round trip of its own.
@@ -65,12 +68,11 @@ _CHUNK = f"SELECT chunk FROM joinfit.model_array {_OF_VERSION} AND name = %s AND
 def write_parts(connection: Connection, model: str, record: Record) -> None:
     """Give a model's current version its parts. No result is awaited, so this can be pipelined."""
     cursor = RawCursor(connection)
-    cursor.adapters.register_dumper(np.ndarray, _FloatArrayDumper)
-    for start in range(0, len(record.weights), _BLOCK_ROWS):
-        features, categories, weights = zip(
-            *record.weights[start : start + _BLOCK_ROWS], strict=True
-        )
-        block = _texts(features), _texts(categories), np.array(weights, np.float64)
+    cursor.adapters.register_dumper(Binary, _BinaryDumper)
+    weights = Weights.of(record.weights)
+    for start in range(0, len(weights), _BLOCK_ROWS):
+        own = weights[start : start + _BLOCK_ROWS]
+        block = _texts(own.features), _texts(own.categories), _floats(own.values)
         cursor.execute(_INSERT_WEIGHTS, (model, start, *block))
     if vertices := record.vertices:
         dim = vertices.vectors.shape[1]
@@ -78,7 +80,8 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
         for start in range(0, len(vertices.ids), step):
             rows = slice(start, start + step)
             sides = _texts(vertices.sides[rows] if vertices.sides else [])
-            block = _texts(vertices.ids[rows]), sides, vertices.vectors[rows].astype(np.float32)
+            vectors = _floats(vertices.vectors[rows].astype(np.float32))
+            block = _texts(vertices.ids[rows]), sides, vectors
             cursor.execute(_INSERT_VERTICES, (model, start, *block, dim))
     for name, array in record.arrays.items():
         dtype = _number_type(name, array.dtype.newbyteorder("<").str)
@@ -89,21 +92,20 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
     if record.vertices is None:
         from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
 
-        write_pages(connection, model, record)
+        write_pages(cursor, model, record)
 
 
 def first_parts() -> list[Query]:
     """The queries whose rows `read_parts` starts from. They hold all of a small model."""
     block = 0, _BLOCK_ROWS
     small = (_BLOCK_BYTES // 16,)
-    return [(_WEIGHTS, block), (_LAST_VERTEX, ()), (_VERTICES, block), (_ARRAYS, small)]
+    return [(_WEIGHTS, ()), (_LAST_VERTEX, ()), (_VERTICES, block), (_ARRAYS, small)]
 
 
 def read_parts(connection: Connection, record: Record, first: Sequence[list[Any]]) -> None:
     weights, [(last,)], vertices, arrays = first
     cursor = connection.cursor(binary=True)
-    for rows in _blocks(cursor, _WEIGHTS, weights):
-        record.weights += (Weight(feature, level, weight) for _, feature, level, weight in rows)
+    record.weights = Weights.of(*(_weights(*row[1:]) for row in sorted(weights, key=itemgetter(0))))
     if vertices:
         record.vertices = _vertices(_blocks(cursor, _VERTICES, vertices), last)
     for name, start, dtype, shape, chunk in arrays:
@@ -112,6 +114,17 @@ def read_parts(connection: Connection, record: Record, first: Sequence[list[Any]
         if chunk is None:
             [(chunk,)] = cursor.execute(_CHUNK.encode(), (name, start))
         record.arrays[name].reshape(-1).view(np.uint8).data[start : start + len(chunk)] = chunk
+
+
+def _weights(features: list[str], categories: list[str | None], packed: bytes) -> Weights:
+    cells = np.frombuffer(packed, [("length", ">i4"), ("value", ">f8")], offset=_ARRAY_HEADER.size)
+    if {*map(type, features)} != {str} or not {*map(type, categories)} <= {str, type(None)}:
+        raise TypeError("its weights are not named by texts")
+    if not len(features) == len(categories) == len(cells):
+        raise ValueError("its weights and their names differ in number")
+    if features.count(features[0]) == len(features):  # one string, and not a copy for each
+        features = features[:1] * len(features)
+    return Weights(features, categories, cells["value"].astype(np.float64))
 
 
 def _vertices(blocks: Iterator[list[Any]], last: int) -> Vertices:
@@ -150,12 +163,16 @@ def _number_type(name: str, dtype: str) -> np.dtype[Any]:
     return np.dtype(dtype)
 
 
-class _FloatArrayDumper(Dumper):
-    """Sends an array of floats, flattened, in PostgreSQL's binary form."""
+def _floats(values: NDArray[np.floating]) -> Binary:
+    if not np.isfinite(values).all():
+        raise TrainingError("the model holds NaN or infinity, so it was not stored")
+    return number_array(values.reshape(-1), f"float{values.itemsize}", lows=[1])
+
+
+class _BinaryDumper(Dumper):
+    """It names no type, and so leaves that to a cast in the statement."""
 
     format = pq.Format.BINARY
 
-    def dump(self, values: NDArray[np.floating]) -> bytes:
-        if not np.isfinite(values).all():
-            raise TrainingError("the model holds NaN or infinity, so it was not stored")
-        return number_array(values.reshape(-1), f"float{values.itemsize}", lows=[1])
+    def dump(self, value: Binary) -> bytes:
+        return value

@@ -1,10 +1,13 @@
 """The largest of a record's weights or importances."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from heapq import nlargest
+from itertools import repeat
 from typing import NamedTuple
 
-from joinfit.engine.record import Record, Weight
+import numpy as np
+
+from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.predictor import INTERCEPT
 
 _BARS, _BARS_OF_A_RUN, _RUNS = 15, 8, 4
@@ -37,30 +40,40 @@ def rankings(record: Record) -> list[Ranking]:
     categories = {feature["column"] for feature in parameters["features"]["categories"]}
     scales = parameters.get("scales", {})
     scaled = "Bars show the effect of one standard deviation." if scales else ""
-    runs = parameters.get("weight_runs")
+    runs, weights = parameters.get("weight_runs"), Weights.of(record.weights)
     if not runs:
-        bars = list(_bars(record.weights, categories, scales))
-        kinds = (("Weights of numbers", scaled, False), ("Weights of levels", "", True))
+        every = _Bars(weights, categories, scales)
         found = [
-            _largest(title, note, [bar for bar in bars if bar.is_level == is_level], _BARS)
-            for title, note, is_level in kinds
+            every.largest("Weights of numbers", scaled, _BARS, levels=False),
+            every.largest("Weights of levels", "", _BARS, levels=True),
         ]
     else:
         found, start = [], 0
         for name, count in runs[:_RUNS]:
-            bars = list(_bars(record.weights[start : start + count], categories, scales))
-            found.append(_largest(f"Weights: {name}", scaled, bars, _BARS_OF_A_RUN))
+            own = _Bars(weights[start : start + count], categories, scales)
+            found.append(own.largest(f"Weights: {name}", scaled, _BARS_OF_A_RUN))
             start += count
     return [ranking for ranking in found if ranking.bars]
 
 
-def _bars(
-    rows: Sequence[Weight], categories: set[str], scales: Mapping[str, float]
-) -> Iterator[Bar]:
-    for row in rows:
-        if row.feature != INTERCEPT:
-            is_level = row.category is not None or row.feature in categories
-            yield Bar(row, is_level, row.weight * scales.get(row.feature, 1))
+class _Bars:
+    """Of all weights but the intercept. There may be millions, so only the largest are made."""
+
+    def __init__(self, rows: Weights, categories: set[str], scales: Mapping[str, float]) -> None:
+        features = np.array(rows.features, object)
+        self._rows, self._drawn = rows, features != INTERCEPT
+        self._is_level = np.fromiter(map(categories.__contains__, rows.features), bool)
+        self._is_level |= np.array([level is not None for level in rows.categories], bool)
+        self._sizes = rows.values * np.fromiter(map(scales.get, rows.features, repeat(1)), float)
+
+    def largest(self, title: str, note: str, count: int, levels: bool | None = None) -> Ranking:
+        """Of the levels' bars, of the numbers', or of all."""
+        own = np.flatnonzero(self._drawn & (levels is None or self._is_level == levels))
+        sizes = abs(self._sizes[own])
+        least = np.partition(sizes, -count)[-count] if len(own) > count else 0
+        places = np.append(own[sizes > least], own[sizes == least][:count]).tolist()
+        bars = [Bar(self._rows[i], bool(self._is_level[i]), float(self._sizes[i])) for i in places]
+        return _largest(title, note, bars, count)._replace(total=len(own))
 
 
 def _largest(title: str, note: str, bars: list[Bar], count: int) -> Ranking:

@@ -11,7 +11,7 @@ from scipy import special
 
 from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
-from joinfit.engine.record import Record, Weight
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring import descent, shares
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import Forest
@@ -119,22 +119,19 @@ class Predictor:
             return float(special.logit(self.classes.threshold))
         return self.classes.threshold if self.link == "probability" else 0.0
 
-    def linear_weights(self) -> list[Weight]:
+    def linear_weights(self) -> Weights:
         """Of a form that `linear` made, in the columns' own units: a run for each output."""
         assert isinstance(self.form, Polynomial)
         numbers, *categories = self.form.terms
         constant, slopes = numbers.weights[0, 0], numbers.weights[0, 1:]
         intercepts = constant - numbers.centres[1:].astype(np.longdouble) @ slopes
-        names: list[tuple[str, Level]] = [(INTERCEPT, None)]
-        names += [(feature.name, None) for feature in self.features.numbers[1:]]
+        names = [INTERCEPT, *(feature.name for feature in self.features.numbers[1:])]
+        named: list[Level] = [None] * len(names)
         for feature, levels in zip(self.features.categories, self.levels, strict=True):
-            names += [(feature.column, level) for level in levels]
+            names += [feature.column] * len(levels)
+            named += levels
         runs = np.vstack([intercepts.astype(float), slopes, *(t.weights[:, 0] for t in categories)])
-        return [
-            Weight(*name, weight)
-            for run in runs.T.tolist()
-            for name, weight in zip(names, run, strict=True)
-        ]
+        return Weights(names * runs.shape[1], named * runs.shape[1], runs.T.ravel())
 
     def record(self, **fields: Any) -> Record:
         """A record of these fields, with the predictor among its parameters and arrays."""

@@ -160,7 +160,7 @@ def test_a_shared_model_can_be_read_and_nothing_more(people):
         assert ben.db.execute(f"DELETE FROM joinfit.{table} RETURNING 1") == []
     assert ben.db.execute("UPDATE joinfit.model SET shared_with = '{public}' RETURNING 1") == []
     refused(ben, "INSERT INTO joinfit.model_version (model_id) VALUES (1)")
-    refused(ben, "INSERT INTO joinfit.model_weight VALUES (2, 1, 9, 'planted')")
+    refused(ben, "INSERT INTO joinfit.model_weight_block VALUES (2, 1, '{a}', '{a}', '{9}')")
     refused(ben, "INSERT INTO joinfit.model_vertex VALUES (2, 1, 'planted', NULL, '{9}')")
     refused(ben, "INSERT INTO joinfit.model_array VALUES (2, 'planted', 0, '<f8', '{}', '')")
 

@@ -178,7 +178,8 @@ def test_every_job_ends_once_through_kills_and_a_restart(new_worker):
                 CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
                     AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END';
                 -- So that many kills fall in the middle of publishing.
-                CREATE TRIGGER slow AFTER INSERT ON joinfit.model_weight EXECUTE FUNCTION slow()""")
+                CREATE TRIGGER slow AFTER INSERT ON joinfit.model_weight_block
+                    EXECUTE FUNCTION slow()""")
             linear = "model_type = 'linear_reg', label = 'y', l2_reg = 0"
             for i in range(count):
                 line = f"SELECT x, {i} * x AS y FROM generate_series(1, 50) x"

@@ -24,7 +24,7 @@ from joinfit.sql.embedded import Server
 from joinfit.sql.session import Session
 
 TEXTS = ["c:d", "O'Hare", "", "NULL", "null", '"{\\,}', "Zürich 🚀", "a\tb\n", "%s $1", "x" * 9000]
-PARTS = ("model", "model_version", "model_weight", "model_vertex", "model_array")
+PARTS = ("model", "model_version", "model_weight_block", "model_vertex", "model_array")
 ONE = "SELECT 1 AS y"
 FAILING = "SELECT 1 / 0 AS y"
 
@@ -84,8 +84,11 @@ def test_a_record_comes_back_exactly(registry, pg, monkeypatch, small_blocks):
         monkeypatch.setattr(parts, "_BLOCK_ROWS", 5)
         monkeypatch.setattr(parts, "_BLOCK_BYTES", 1001)
     stored = registry.store("m'; --", awkward_record(), overwrite=False)
-    for table in ("model_weight", "model_vertex"):  # moves these rows to the end of their table
-        pg.execute(f"UPDATE joinfit.{table} SET version_id = version_id WHERE position % 3 = 0")
+    for table, place in (("model_weight_block", "start"), ("model_vertex", "position")):
+        # Moves these rows to the end of their table.
+        pg.execute(f"UPDATE joinfit.{table} SET version_id = version_id WHERE {place} % 3 = 0")
+    listed = "SELECT position, feature, category, weight FROM joinfit.model_weight ORDER BY 1"
+    assert pg.execute(listed).fetchall() == [(i, *row) for i, row in enumerate(stored.weights)]
     assert_same(registry.load("m'; --"), stored)
     bare = registry.store("bare", Record(), overwrite=False)
     assert registry.load("bare") == bare
@@ -242,10 +245,10 @@ def test_each_role_has_its_own_models(db, pg, new_role):
             f"INSERT INTO joinfit.model (name, owner) VALUES ('planted', '{alice}')",
             f"UPDATE joinfit.model SET owner = '{alice}'",
             "INSERT INTO joinfit.model_version (model_id) VALUES (1)",
-            "INSERT INTO joinfit.model_weight VALUES (1, 1, 9, 'planted')",
+            "INSERT INTO joinfit.model_weight_block VALUES (1, 1, '{planted}', '{a}', '{9}')",
             "INSERT INTO joinfit.model_vertex VALUES (1, 1, 'planted', NULL, '{9}')",
             "INSERT INTO joinfit.model_array VALUES (1, 'planted', 0, '<f8', '{}', '')",
-            "UPDATE joinfit.model_weight SET weight = 9",
+            "UPDATE joinfit.model_weight_block SET weights = '{9}'",
             "DELETE FROM joinfit.alembic_version",
         ):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):

@@ -22,7 +22,7 @@ from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.options import Option
-from joinfit.engine.record import Record, Weight
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import Measured, measure, regression_metrics
 from joinfit.engine.scoring.polynomial import Polynomial, factorisation_machine, linear
 from joinfit.engine.scoring.predictor import Predictor
@@ -30,6 +30,7 @@ from joinfit.errors import LimitError, OptionError
 
 _DEGREE_2 = higher.Request(2)
 _WORK_PER_SUM = 8  # in values of the tables: a sum stands at several places in Σ
+_RELATIONS = "Trained on the normalised relations"
 _COPIES = 20  # of the weights, that the solver holds at least
 
 Rows = Blocks | higher.Sums
@@ -47,17 +48,14 @@ class FactorizationMachine(Solved):
 
     @classmethod
     def explain(cls, job: Job) -> str:
-        choice, (aggregated, reason) = _choice(job), _route(job)
-        plan = (
-            higher.estimate(job, choice, _DEGREE_2).plan
-            if aggregated
-            else read.explain(job, choice)
-        )
-        return f"{reason}\n\n{plan}"
+        aggregated, reason, size = _route(job)
+        if not aggregated:
+            return f"{reason}\n\n{read.explain(job, _choice(job))}"
+        return f"{reason}\n\n{(size or higher.estimate(job, _choice(job), _DEGREE_2)).plan}"
 
     @classmethod
     def train(cls, job: Job) -> Record:
-        aggregated, reason = _route(job)
+        aggregated, reason, _ = _route(job)
         if aggregated:
             try:
                 sums, plan = higher.sums(job, _choice(job), _DEGREE_2)
@@ -65,7 +63,7 @@ class FactorizationMachine(Solved):
             except LimitError:
                 if _forced(job):
                     raise
-                reason = "Trained on the normalised relations, as the aggregates passed a limit."
+                reason = f"{_RELATIONS}, as the aggregates passed a limit."
         with read.blocks(job, _choice(job)) as blocks:
 
             def relations(parts: list[int]) -> Source:
@@ -93,25 +91,22 @@ def _forced(job: Job) -> bool:
     return bool(job.options["train_on"] != "auto" or job.options["execution"] == "database")
 
 
-def _route(job: Job) -> tuple[bool, str]:
-    """Whether to train on the aggregates, and a sentence that says so."""
+def _route(job: Job) -> tuple[bool, str, higher.Size | None]:
+    """Whether to train on the aggregates, a sentence that says so, and any estimate of them."""
     if job.options["train_on"] == "relations":
         if job.options["execution"] == "database":
             raise OptionError("execution = 'database' gives only aggregates: leave out train_on")
-        return False, "Trained on the normalised relations, as asked."
+        return False, f"{_RELATIONS}, as asked.", None
     if _forced(job):
-        return True, "Trained on the degree-2 aggregates, as asked."
+        return True, "Trained on the degree-2 aggregates, as asked.", None
     try:
         size = higher.estimate(job, _choice(job), _DEGREE_2)
     except LimitError:
-        return False, "Trained on the normalised relations, as the aggregates would pass a limit."
+        return False, f"{_RELATIONS}, as the aggregates would pass a limit.", None
     sizes = f"about {size.entries:,.0f} sums, against {size.table_values:,.0f} values in the tables"
     if size.entries * _WORK_PER_SUM <= size.table_values:
-        return True, f"Trained on the degree-2 aggregates: {sizes}."
-    return (
-        False,
-        f"Trained on the normalised relations, as the aggregates would outweigh them: {sizes}.",
-    )
+        return True, f"Trained on the degree-2 aggregates: {sizes}.", size
+    return False, f"{_RELATIONS}, as the aggregates would outweigh them: {sizes}.", size
 
 
 def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan: str) -> Record:
@@ -185,7 +180,7 @@ def _predictor(rows: Rows, columns: Columns, weights: Floats) -> Predictor:
     return Predictor(rows.features, rows.levels, form)
 
 
-def _linear_weights(predictor: Predictor, columns: Columns, weights: Floats) -> list[Weight]:
+def _linear_weights(predictor: Predictor, columns: Columns, weights: Floats) -> Weights:
     """The intercept and the linear weights that go with pairs of uncentred numbers."""
     constant, numbers, levels = columns.in_own_units(weights)
     shifts = columns.centres[:, None] * numbers[:, 1:]

@@ -1,8 +1,7 @@
 """One linear model from one set of moments: tested on the held-out rows, and then refitted."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from joinfit.engine.models.linear.inference import Errors, errors
 from joinfit.engine.models.linear.lasso import lasso
 from joinfit.engine.models.linear.penalty import choose_penalty
 from joinfit.engine.models.linear.solvers import Ridge, Solution
-from joinfit.engine.record import Weight
+from joinfit.engine.record import Weight, Weights
 from joinfit.engine.scoring.polynomial import Polynomial, linear
 from joinfit.engine.scoring.predictor import INTERCEPT, Level
 from joinfit.planner.features import Features
@@ -30,13 +29,14 @@ class Line:
     level_weights: list[Floats]
     errors: Errors | None
 
-    def weights(self) -> Iterator[Weight]:
-        yield Weight(INTERCEPT, None, self.formula.intercept)
+    def weights(self) -> Weights:
         numbers = zip(self.features.numbers[1:], self.formula.weights[1:].tolist(), strict=True)
-        yield from (Weight(feature.name, None, weight) for feature, weight in numbers)
-        categories = zip(self.features.categories, self.levels, self.level_weights, strict=True)
-        for feature, levels, weights in categories:
-            yield from map(Weight, repeat(feature.column), levels, weights.tolist())
+        columns = (feature.column for feature in self.features.categories)
+        return Weights.of(
+            [Weight(INTERCEPT, None, self.formula.intercept)],
+            (Weight(feature.name, None, weight) for feature, weight in numbers),
+            *map(Weights.of_feature, columns, self.levels, self.level_weights),
+        )
 
     def form(self) -> Polynomial:
         means, slopes = self.formula.means, self.formula.weights[:, None]

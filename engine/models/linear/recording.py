@@ -16,7 +16,7 @@ from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.subset import columns_of, of_columns
-from joinfit.engine.record import Record, Weight
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
 
@@ -39,12 +39,12 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         predictor = Predictor(moments.features, fit.line.levels, fit.line.form())
         for notice in notices(design, fit.collinear):
             job.notice(notice)
-        runs = [list(fit.line.weights())]
+        runs = [fit.line.weights()]
     else:
         from joinfit.engine.models.linear.groups import fit_groups  # with the higher sums
 
         predictor, design, names, lines, error = fit_groups(job, sums, fitter, tested)
-        runs = [list(line.weights()) for line in lines]
+        runs = [line.weights() for line in lines]
         counts["groups"] = len(lines) - 1
         parameters["weight_runs"] = [[n, len(run)] for n, run in zip(names, runs, strict=True)]
 
@@ -57,7 +57,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         arrays |= stored.encode(aggregates)
     return predictor.record(
         parameters=parameters | {"l2_reg": fitter.l2_reg, "scales": design.deviations_by_name},
-        weights=[row for run in runs for row in run],
+        weights=Weights.of(*runs),
         arrays=arrays,
         metrics=regression_metrics(
             on, labels.count, error / labels.rows, float(labels.deviations[0] ** 2)
@@ -72,7 +72,7 @@ def _keeps(moments: Moments, asked: bool | None) -> bool:
     return stored.size(moments) <= stored.SMALL if asked is None else asked
 
 
-def _errors(lines: Sequence[Line], runs: Sequence[Sequence[Weight]]) -> stored.Arrays:
+def _errors(lines: Sequence[Line], runs: Sequence[Weights]) -> stored.Arrays:
     """For each weight, its standard error and degrees of freedom."""
     if not any(line.errors for line in lines):
         return {}

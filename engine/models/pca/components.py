@@ -18,25 +18,25 @@ from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.pca.spectrum import spectrum
 from joinfit.engine.models.predictor import TableModel
 from joinfit.engine.options import Option
-from joinfit.engine.record import Record
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.polynomial import linear
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import DataError, OptionError
 
 _COMPONENTS = 10
-_UNUSED = ("label", "l2_reg", "fit_intercept")
 
 
 class PCA(TableModel):
     """Each component is a linear model, so its weights come in a run of their own."""
 
     OPTIONS = (
-        *(option for option in table.TABLE_OPTIONS if option.name not in _UNUSED),
+        *(option for option in table.TABLE_OPTIONS if option.name != "label"),
         Option("components", "int", at_least=1),
     )
 
     @classmethod
     def train(cls, job: Job) -> Record:
+        table.ignore(job, "l2_reg", "fit_intercept")
         moments, plan = sums.sums(job, table.choice(job, "none"))
         training, held_out = table.training_parts(job, moments)
         with job.stage("solve"), one_blas_thread(moments.offsets[-1] > 100):
@@ -87,7 +87,8 @@ class PCA(TableModel):
     def components(self) -> Floats:
         """A unit row for each, over the features as `weights()` lists them, once standardised."""
         scales = self.record.parameters["scales"] if self.record.options["standardize"] else {}
-        units = np.array([w.weight * scales.get(w.feature, 1) for w in self.record.weights])
+        weights = Weights.of(self.record.weights)
+        units = weights.values * [scales.get(feature, 1) for feature in weights.features]
         return units.reshape(len(self.explained_variance), -1)[:, 1:]
 
     def transform(self, rows: Any) -> Floats:

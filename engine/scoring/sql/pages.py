@@ -12,13 +12,13 @@ import json
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from psycopg import RawCursor
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.record import Record
 from joinfit.engine.scoring import storage
 from joinfit.engine.scoring.forest import Forest
@@ -26,38 +26,56 @@ from joinfit.engine.scoring.polynomial import Polynomial
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.automaton import automaton
 from joinfit.engine.scoring.sql.expressions import flushed
-from joinfit.sql.connection import Connection
+from joinfit.sql.arrays import number_array, text_array
+from joinfit.sql.statement import Binary
 
 Fields = dict[str, Any]
-Keyed = tuple[list[str], Floats]  # keys, and a row of numbers for each
+Keyed = tuple[NDArray[Any], Floats]  # keys as bytes, and a row of numbers for each
 
 _OWN_KEYS, _OWN_REALS = 256, 4096  # a scorer's own row takes so many
 _PAGE_KEYS, _PAGE_REALS = 64, 512  # on average
 _WHOLE_NODES, _PAGE_NODES = 20_000, 128  # a forest so small is one page
-_BATCH_BYTES = 1 << 22
+_BATCH_BYTES, _BATCH_PAGES = 1 << 22, 512
 
 _INSERT = """
 INSERT INTO joinfit.{0} (version_id, {1})
 SELECT (SELECT joinfit.version_id($1)), {1}
 FROM json_populate_recordset(NULL::joinfit.{0}, $2::json)
 """
+# A page's keys come as lines, and its numbers as slices of two arrays.
+_INSERT_KEYED = """
+INSERT INTO joinfit.model_page (version_id, page, keys, starts, reals)
+SELECT (SELECT joinfit.version_id($1)), -($2::int + i), string_to_array(lines, chr(10)),
+       ($4::int[])[($5::int[])[i] + 1 : $5[i + 1]], ($6::float8[])[($7::int[])[i] + 1 : $7[i + 1]]
+FROM unnest($3::text[]) WITH ORDINALITY AS pages (lines, i)
+"""
 
 
-def write_pages(connection: Connection, model: str, record: Record) -> None:
-    """For a model's current version, if it is one that scores rows."""
+class _Page(NamedTuple):
+    lines: bytes  # a key on each
+    starts: Ints  # of each key's numbers, from 1, and where the last end
+    reals: Floats
+
+
+def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> None:
+    """For a model's current version, if it is one that scores rows. The cursor sends `Binary`."""
     if not storage.has_predictor(record):
         return
-    scorer, pages = _compiled(storage.decode(record))
+    scorer, pages, keyed = _compiled(storage.decode(record))
     for table, rows in (("model_scorer", [scorer]), ("model_page", pages)):
         columns = ", ".join(dict.fromkeys(name for row in rows for name in row))
         for batch in _batches(rows):
-            RawCursor(connection).execute(_INSERT.format(table, columns).encode(), (model, batch))
+            cursor.execute(_INSERT.format(table, columns).encode(), (model, batch))
+    for first in range(0, len(keyed), _BATCH_PAGES):
+        lines, starts, reals = zip(*keyed[first : first + _BATCH_PAGES], strict=True)
+        arrays = text_array(lines), *_end_to_end(starts, "int4"), *_end_to_end(reals, "float8")
+        cursor.execute(_INSERT_KEYED, (model, first, *arrays))
 
 
-def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields]]:
+def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields], list[_Page]]:
     numbers, form = predictor.features.numbers[1:], predictor.form
     features = (*numbers, *predictor.features.categories)
-    tokens = [np.array(list(map(_token, own)), object) for own in predictor.levels]
+    tokens = list(map(_tokens, predictor.levels))
     pages: list[Fields] = []
     if isinstance(form, Polynomial):
         scorer, keyed = _polynomial(form, tokens)
@@ -69,8 +87,11 @@ def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields]]:
     own, paged = _divided(keyed)
     keys, reals = sum(len(values) for _, values in paged), sum(values.size for _, values in paged)
     count = min(max(keys // _PAGE_KEYS, reals // _PAGE_REALS) + 1, keys)
-    pages += [{"page": -1 - i} | page for i, page in enumerate(_key_pages(paged, count))]
-    scorer |= next(_key_pages(own, 1)) | {
+    [page] = _key_pages(own, 1)
+    scorer |= {
+        "keys": [key.decode() for key in page.lines.splitlines()],
+        "starts": page.starts,
+        "reals": page.reals,
         "link": predictor.link,
         "numbers": len(numbers),
         "columns": [feature.column for feature in features],
@@ -78,7 +99,7 @@ def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields]]:
         "lengths": [feature.length for feature in features],
         "key_pages": count,
     }
-    return scorer, pages
+    return scorer, pages, _key_pages(paged, count)
 
 
 def _divided(keyed: Sequence[Keyed]) -> tuple[list[Keyed], list[Keyed]]:
@@ -104,10 +125,10 @@ def _polynomial(form: Polynomial, tokens: list[NDArray[Any]]) -> tuple[Fields, l
             targets.append(terms.first + k + 1)
             factors.append([f if f >= 0 else f + 1 for f in padded])
             centres.append(own)
-        keys = np.full(len(terms.cells), str(t), object)
+        keys = np.full(len(terms.cells), b"%d" % t, object)
         for category, places in zip(terms.categories, terms.cells.T, strict=True):
             keys += tokens[category][places]
-        keyed.append((keys.tolist(), flushed(terms.weights[:, terms.weights.any(axis=0)])))
+        keyed.append((keys, flushed(terms.weights[:, terms.weights.any(axis=0)])))
         ends.append(len(targets))
     return {
         "outputs": form.outputs,
@@ -130,7 +151,9 @@ def _forest(
     for category, own in enumerate(tokens):
         # A level that no split lists goes as an unseen one does.
         places = np.unique(form.members[owners == ~category])
-        keyed.append(((str(category + 1) + own[places]).tolist(), places[:, None] + 1.0))
+        keyed.append(
+            (np.array(b"%d" % (category + 1), object) + own[places], places[:, None] + 1.0)
+        )
     nodes = len(table.values)
     step = nodes if nodes <= _WHOLE_NODES else _PAGE_NODES
     edges = table.bounds.searchsorted(np.arange(0, nodes + step, step) * table.radix)
@@ -155,29 +178,38 @@ def _forest(
     return scorer, keyed, pages
 
 
-def _key_pages(keyed: Sequence[Keyed], count: int) -> Iterator[Fields]:
+def _key_pages(keyed: Sequence[Keyed], count: int) -> list[_Page]:
     """The keys and their numbers, dealt out by hash."""
-    keys = np.array([key for own, _ in keyed for key in own], object)
+    keys = np.concatenate([np.empty(0, object), *(own for own, _ in keyed)])
     reals = np.concatenate([np.empty(0), *(values.ravel() for _, values in keyed)])
     counts, widths = np.array([values.shape for _, values in keyed], int).reshape(-1, 2).T
     sizes = widths.repeat(counts)
-    digests = b"".join([b"\0" + sha256(key.encode()).digest()[:3] for key in keys])
-    pages = np.frombuffer(digests, ">i4") % max(count, 1)
-    order = pages.argsort(kind="stable")
+    digests = b"".join([sha256(key).digest() for key in keys.tolist()])
+    pages = (np.frombuffer(digests, ">u4")[::8] >> 8) % max(count, 1)
+    order = pages.astype(np.min_scalar_type(count)).argsort(kind="stable")  # a radix sort, if short
     starts = np.append(0, sizes[order].cumsum())
     moves = (sizes.cumsum() - sizes)[order] - starts[:-1]
-    keys, reals = keys[order], reals[np.arange(len(reals)) + moves.repeat(sizes[order])]
-    for first, end in pairwise(pages[order].searchsorted(np.arange(count + 1))):
-        yield {
-            "keys": keys[first:end],
-            "starts": starts[first : end + 1] - starts[first] + 1,
-            "reals": reals[starts[first] : starts[end]],
-        }
+    reals = reals[np.arange(len(reals)) + moves.repeat(sizes[order])]
+    return [
+        _Page(
+            b"\n".join(keys[order[first:end]].tolist()),
+            starts[first : end + 1] - (starts[first] - 1),
+            reals[starts[first] : starts[end]],
+        )
+        for first, end in pairwise(pages[order].searchsorted(np.arange(count + 1)).tolist())
+    ]
 
 
-def _token(level: str | None) -> str:
-    """As PostgreSQL's to_json writes it."""
-    return "null" if level is None else json.encoder.encode_basestring(level)
+def _tokens(levels: Sequence[str | None]) -> NDArray[Any]:
+    """Each as PostgreSQL's to_json writes it, which is on one line."""
+    lines = json.dumps(levels, ensure_ascii=False, separators=("\n", ""))[1:-1]
+    return np.array(lines.encode().splitlines(), object)
+
+
+def _end_to_end(arrays: Sequence[NDArray[Any]], element: str) -> tuple[Binary, Binary]:
+    """As one array, and the places where it is to be cut."""
+    cuts = np.cumsum([0, *map(len, arrays)])
+    return number_array(np.concatenate(arrays), element, [1]), number_array(cuts, "int4", [1])
 
 
 def _batches(rows: Sequence[Fields]) -> Iterator[str]:
