@@ -11,6 +11,14 @@ WHERE v.version_id = (SELECT joinfit.graph_version(model))
   AND (SELECT joinfit.graph_version(model)) IS NOT NULL
 $$;
 
+-- Citus cannot plan a sub-select that joins a distributed table to that function inlined, and
+-- PostgreSQL does not inline a strict one.
+DO $$ BEGIN
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') THEN
+        ALTER FUNCTION joinfit.embeddings(text) STRICT;
+    END IF;
+END $$;
+
 CREATE FUNCTION joinfit.nearest(
     model text, vertex anycompatible, k integer DEFAULT 10, side text DEFAULT NULL,
     exact boolean DEFAULT false

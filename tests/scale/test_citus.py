@@ -209,3 +209,16 @@ def test_random_queries(pg, session, monkeypatch, number):
         with suppress(psycopg.Error):  # Citus refuses the query itself
             check_case(pg, session, schema, rng)
             checked += 1
+
+
+@pytest.mark.usefixtures("shop")
+def test_embeddings_as_features_and_scoring_in_sql(pg, db):
+    edges = "SELECT item, store FROM sales"
+    db.train("g", edges, model_type="node_embedding", bipartite=True, dim=3, steps=2)
+    query = """SELECT y, qty, embedding FROM sales
+               LEFT JOIN joinfit.embeddings('g') ON side = 'item' AND vertex = item::text"""
+    model = train(db, query, "m")
+    expected = np.sort(train(db, local(query)).predict(local(query)))
+    assert np.sort(model.predict(query)) == pytest.approx(expected)
+    scored = pg.execute(f"SELECT joinfit.predict('m', t.*) FROM ({query} OFFSET 0) t ORDER BY 1")
+    assert [value for [value] in scored] == pytest.approx(expected)
