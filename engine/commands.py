@@ -9,7 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from joinfit.engine.database import Database
-from joinfit.engine.display import jobs_text, json_text, models_text, result_text
+from joinfit.engine.display import result_text
+from joinfit.engine.listings import jobs_text, json_text, models_text
 from joinfit.engine.options import Option, check_option
 from joinfit.engine.progress import shown_progress
 from joinfit.engine.registry.archive import replacing

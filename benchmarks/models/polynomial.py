@@ -17,9 +17,9 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import joinfit
 import joinfit.engine.database  # all are imported on first use, and no route's imports are timed
-import joinfit.engine.higher.stacked
 import joinfit.engine.models.bayes
 import joinfit.engine.models.linear
+import joinfit.engine.models.linear.stacked
 import joinfit.engine.models.polynomial
 from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
 from benchmarks.tables.measure import in_new_process, measure

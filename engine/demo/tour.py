@@ -13,7 +13,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from joinfit.engine.commands import connected, names_a_database
 from joinfit.engine.demo import flights
-from joinfit.engine.display import jobs_text, record_text, table
+from joinfit.engine.display import record_text, table
+from joinfit.engine.listings import jobs_text
 from joinfit.engine.models.base import Model
 from joinfit.engine.script import run_script
 from joinfit.engine.training import Trainer

@@ -1,12 +1,18 @@
 """What every model type provides, and what every trained model offers."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NoReturn, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
+from joinfit.engine import report
 from joinfit.engine.job import Job
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
+from joinfit.errors import MissingDependency, OptionError
 from joinfit.sql.session import Session
+
+if TYPE_CHECKING:
+    from joinfit.engine.scoring.metrics import Measured
 
 
 class Model(ABC):
@@ -41,15 +47,21 @@ class Model(ABC):
         raise TypeError("a model holds a connection, so it cannot be pickled: use db.export_model")
 
     def _repr_html_(self) -> str | None:
-        from joinfit.engine.report import for_notebook
+        """The page's content, whose style touches nothing around it. None leaves the plain repr."""
+        if not report.is_installed():
+            return None
+        from joinfit.engine.report.rendering import render
 
-        return for_notebook(self)
+        return render("report.html", self.record, self._class_names)
 
     def report(self, query: str | None = None) -> str:
         """One self-contained HTML page. With `query`, its metrics and curves are of those rows."""
-        from joinfit.engine.report import page
+        if not report.is_installed():
+            raise MissingDependency("a report needs Matplotlib and Jinja: install joinfit[report]")
+        from joinfit.engine.report.rendering import render
 
-        return page(self, query)
+        measured = None if query is None else self._measured_for_report(query)
+        return render("page.html", self.record, self._class_names, measured)
 
     @property
     def name(self) -> str | None:
@@ -66,3 +78,11 @@ class Model(ABC):
     @property
     def metrics(self) -> dict[str, Any]:
         return self.record.metrics
+
+    @property
+    def _class_names(self) -> Sequence[str]:
+        """The headings of a report's confusion matrix."""
+        return ()
+
+    def _measured_for_report(self, query: str) -> "Measured":
+        raise OptionError(f"a {self.record.model_type} model is not measured on a query: omit it")

@@ -123,10 +123,11 @@ class TableModel(Model):
 
         job, predictor, on = self._job(query), self.predictor, "the query's rows"
         if self.record.options.get("execution") == "database":
-            from joinfit.engine.scoring import in_database  # with linear_reg's sums
+            from joinfit.engine.models.linear.evaluation import of_moments  # it imports this
+            from joinfit.engine.scoring.in_database import of_scores
 
             job.options["execution"] = "database"
-            route = in_database.of_moments if predictor.is_linear else in_database.of_scores
+            route = of_moments if predictor.is_linear else of_scores
             with self._own_faults():
                 if metrics := route(job, predictor, choose, on):
                     return Measured(metrics, {})
@@ -164,6 +165,14 @@ class TableModel(Model):
         statement = self._select(one_select(query), id_columns, False, extras)
         with self._own_faults(), self._session.connection() as connection:
             return into.write(connection, table, statement, mode)
+
+    @property
+    def _class_names(self) -> Sequence[str]:
+        return self.predictor.classes.names if self.predictor.classes else ()
+
+    def _measured_for_report(self, query: str) -> Measured:
+        labelled = "label" in self.record.options
+        return self.measure(query) if labelled else super()._measured_for_report(query)
 
     @contextmanager
     def _own_faults(self) -> Iterator[None]:

@@ -1,18 +1,18 @@
 """Filling the templates. Users' text reaches the page through Jinja alone, which escapes it."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from joinfit.engine.models.base import Model
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.record import Record
 from joinfit.engine.report.charts import charts
 from joinfit.engine.report.rankings import rankings
 from joinfit.engine.report.vertex_map import vertex_map
-from joinfit.errors import OptionError
+from joinfit.engine.scoring.metrics import Measured
 
 _NAMES = {
     "r2": "R²",
@@ -26,17 +26,20 @@ _NAMES = {
 _MOST_CLASSES = 16  # in a confusion matrix
 
 
-def render(template: str, model: Model, query: str | None) -> str:
-    record = model.record
+def render(
+    template: str, record: Record, classes: Sequence[str], measured: Measured | None = None
+) -> str:
+    """Any `measured` metrics and curves take the place of the record's."""
     metrics, curves = record.metrics, record.arrays
-    labelled = isinstance(model, TableModel) and "label" in record.options
-    if query is not None:
-        if not isinstance(model, TableModel) or not labelled:
-            raise OptionError(f"a {record.model_type} model is not measured on a query: omit it")
-        measured = model.measure(query)
+    if measured is not None:
         metrics, curves = measured.metrics, curves | measured.curves
     confusion = metrics.get("confusion", [])
-    classes = model.predictor.classes if isinstance(model, TableModel) else None
+    could_measure = (
+        "label" in record.options
+        and measured is None
+        and not {"residual_curve", "roc_curve"} & curves.keys()
+        and len(classes) <= 2
+    )
     return (
         _environment()
         .get_template(template)
@@ -44,12 +47,9 @@ def render(template: str, model: Model, query: str | None) -> str:
             record=record,
             metrics=metrics,
             confusion=confusion if len(confusion) <= _MOST_CLASSES else [],
-            classes=classes.names if classes else (),
+            classes=classes,
             charts=charts(curves, record.parameters),
-            could_measure=labelled
-            and query is None
-            and not {"residual_curve", "roc_curve"} & curves.keys()
-            and not (classes and len(classes) > 2),
+            could_measure=could_measure,
             rankings=rankings(record),
             map=vertex_map(record) if record.vertices else None,
         )

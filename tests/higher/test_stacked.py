@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from joinfit.engine.higher.grouped import grouped_sums
-from joinfit.engine.higher.stacked import fit_stacked
 from joinfit.engine.models.linear.fitting import Fitter
+from joinfit.engine.models.linear.stacked import fit_stacked
 from joinfit.planner.split import HELD_OUT
 from tests.higher.reference import job_of
 

@@ -11,11 +11,11 @@ import numpy as np
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.higher.grouped import Grouped
-from joinfit.engine.higher.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.job import Job
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.diagnostics import of_numbers
 from joinfit.engine.models.linear.fitting import Fitter, Line
+from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.scoring.polynomial import Terms
