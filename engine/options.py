@@ -85,9 +85,9 @@ def check_option(option: Option, given: object) -> Any:
     if option.choices and isinstance(value, str):
         value = value.lower()
         if value not in option.choices:
-            raise OptionError(
-                f"unknown {option.name} {given!r}: {suggestion(value, option.choices)}"
-            )
+            # The choices are few, so all of them help more than a far-fetched one.
+            advice = suggestion(value, option.choices, cutoff=0.7)
+            raise OptionError(f"unknown {option.name} {given!r}: {advice}")
     for words, bound, holds in (
         ("at least", option.at_least, operator.ge),
         ("above", option.above, operator.gt),
@@ -117,10 +117,10 @@ def lowered(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """The end of a message about an unknown word: the nearest known one, else all of them."""
     names = sorted(known)
-    if nearest := difflib.get_close_matches(word, names, n=1):
+    if nearest := difflib.get_close_matches(word, names, n=1, cutoff=cutoff):
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(names)}"
 

@@ -46,6 +46,8 @@ def test_the_model_type_is_required_and_suggested(db):
         db.train(None, "SELECT 1")
     with pytest.raises(OptionError, match="did you mean 'linear_reg'"):
         db.train(None, "SELECT 1", model_type="linear_regression")
+    with pytest.raises(OptionError, match="choose from adaboost, boosted_trees"):
+        db.train(None, "SELECT 1", model_type="xgboost")
 
 
 def test_code_given_as_an_option_is_stored_by_name(db, monkeypatch):
