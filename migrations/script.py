@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from alembic import command
+from alembic import command, op
 from alembic.config import Config
 
 
@@ -14,3 +14,10 @@ def upgrade_sql(revision: str | None) -> str:
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(config, f"{revision or 'base'}:head", sql=True)
     return output.getvalue()
+
+
+def emit(*names: str) -> None:
+    """For a revision's `upgrade`: add these files of SQL, from beside it, to the script."""
+    for name in names:
+        file = Path(__file__).parent / "versions" / name
+        op.get_context().impl.static_output(file.read_text(encoding="utf-8"))

@@ -7,16 +7,30 @@ from sqlalchemy.dialects import postgresql as pg
 
 metadata = sa.MetaData(schema="joinfit")
 
+
+def _time(name: str, **more: Any) -> sa.Column[Any]:
+    return sa.Column(name, pg.TIMESTAMP(timezone=True), **more)
+
+
+def _filled(name: str, kind: Any, default: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=default)
+
+
+def _version_key() -> sa.Column[int]:
+    key = sa.ForeignKey(model_version.c.id, ondelete="CASCADE")
+    return sa.Column("version_id", key, primary_key=True)
+
+
 # A name belongs to a role, so one role's models neither block nor reveal another's.
 model = sa.Table(
     "model",
     metadata,
     sa.Column("id", sa.BigInteger, sa.Identity(always=True), primary_key=True),
-    sa.Column("owner", sa.Text, nullable=False, server_default=sa.text("CURRENT_USER")),
+    _filled("owner", sa.Text, sa.text("CURRENT_USER")),
     sa.Column("name", sa.Text, nullable=False),
-    sa.Column("current_version", sa.Integer, nullable=False, server_default="1"),
-    sa.Column("last_version", sa.Integer, nullable=False, server_default="1"),
-    sa.Column("shared_with", pg.ARRAY(sa.Text), nullable=False, server_default="{}"),
+    _filled("current_version", sa.Integer, "1"),
+    _filled("last_version", sa.Integer, "1"),
+    _filled("shared_with", pg.ARRAY(sa.Text), "{}"),
     sa.UniqueConstraint("name", "owner"),
 )
 
@@ -29,9 +43,7 @@ model_version = sa.Table(
     sa.Column("model_id", sa.ForeignKey(model.c.id, ondelete="CASCADE"), nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("format", sa.SmallInteger, nullable=False),
-    sa.Column(
-        "created_at", pg.TIMESTAMP(timezone=True), nullable=False, server_default=sa.func.now()
-    ),
+    _time("created_at", nullable=False, server_default=sa.func.now()),
     *(
         sa.Column(name, sa.Text, nullable=False)
         for name in ("search_path", "time_zone", "model_type", "query", "plan")
@@ -47,9 +59,7 @@ model_version = sa.Table(
 model_weight_block = sa.Table(
     "model_weight_block",
     metadata,
-    sa.Column(
-        "version_id", sa.ForeignKey(model_version.c.id, ondelete="CASCADE"), primary_key=True
-    ),
+    _version_key(),
     sa.Column("start", sa.BigInteger, primary_key=True),
     sa.Column("features", pg.ARRAY(sa.Text), nullable=False),
     sa.Column("categories", pg.ARRAY(sa.Text), nullable=False),
@@ -81,14 +91,6 @@ model_array = sa.Table(
     sa.Column("shape", pg.ARRAY(sa.BigInteger), nullable=False),
     sa.Column("chunk", sa.LargeBinary, nullable=False),
 )
-
-
-def _time(name: str, **more: Any) -> sa.Column[Any]:
-    return sa.Column(name, pg.TIMESTAMP(timezone=True), **more)
-
-
-def _filled(name: str, kind: Any, default: Any) -> sa.Column[Any]:
-    return sa.Column(name, kind, nullable=False, server_default=default)
 
 
 job = sa.Table(
@@ -128,11 +130,6 @@ job = sa.Table(
 )
 
 # What joinfit.predict reads. engine/scoring/sql/pages.py derives both from a version's record.
-
-
-def _version_key() -> sa.Column[int]:
-    key = sa.ForeignKey(model_version.c.id, ondelete="CASCADE")
-    return sa.Column("version_id", key, primary_key=True)
 
 
 model_scorer = sa.Table(

@@ -23,7 +23,7 @@ BEGIN
 END
 $$;
 
--- Seeing a model no longer implies owning it, so reading and writing each get a policy.
+-- A role may see a model that it does not own, so reading and writing each get a policy.
 ALTER POLICY owned ON joinfit.model USING (joinfit.acts_as(owner));
 CREATE POLICY shared ON joinfit.model FOR SELECT USING (joinfit.acts_as_any(shared_with));
 

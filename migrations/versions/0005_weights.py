@@ -1,12 +1,10 @@
 """Weights in blocks."""
 
-from pathlib import Path
-
-from alembic import op
+from joinfit.migrations.script import emit
 
 revision = "0005"
 down_revision = "0004"
 
 
 def upgrade() -> None:
-    op.get_context().impl.static_output(Path(__file__).with_suffix(".sql").read_text())
+    emit("0005_weights.sql")

@@ -1,4 +1,4 @@
--- A model may have millions of weights, and a row for each took most of its training time.
+-- A model may have millions of weights, and storing a row for each takes longer than training.
 CREATE TABLE joinfit.model_weight_block (
     version_id bigint REFERENCES joinfit.model_version ON DELETE CASCADE,
     start bigint,
