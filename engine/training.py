@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from psycopg.pq import TransactionStatus
-
 from joinfit.engine.job import Job
 from joinfit.engine.models import MODEL_TYPES, model_class, refuse_options_of_others
 from joinfit.engine.models.base import Model
@@ -26,6 +24,7 @@ from joinfit.engine.registry.store import whole
 from joinfit.engine.statements.query import one_select
 from joinfit.errors import LimitError, OptionError, RegistryError, StatementError
 from joinfit.sql.session import Session
+from joinfit.sql.transactions import is_idle
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Trainer:
     @property
     def in_transaction(self) -> bool:
         with self.session.connection() as connection:
-            return connection.info.transaction_status != TransactionStatus.IDLE
+            return not is_idle(connection)
 
     def _model(self, record: Record) -> Model:
         if record.model_type not in MODEL_TYPES:

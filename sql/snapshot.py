@@ -15,6 +15,7 @@ from joinfit.sql.crew import Crew, Task
 from joinfit.sql.pipeline import Command, pipelined
 from joinfit.sql.session import Session
 from joinfit.sql.statement import BEGIN, Reader, Row, Statement
+from joinfit.sql.transactions import is_idle
 
 T = TypeVar("T")
 
@@ -92,14 +93,14 @@ class Snapshot:
         self._crew.close()
 
     def _begin(self) -> None:
-        if _status(self._connection) == TransactionStatus.IDLE:
+        if is_idle(self._connection):
             self.ask([])
 
     @contextmanager
     def _round_trip(self) -> Iterator[list[str]]:
         """Gives the statements that begin the transaction, unless it has begun."""
         started = time.monotonic()
-        yield BEGIN.split("; ") if _status(self._connection) == TransactionStatus.IDLE else []
+        yield BEGIN.split("; ") if is_idle(self._connection) else []
         if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
             self._crew.latency = min(self._crew.latency, time.monotonic() - started)
 
@@ -128,7 +129,7 @@ def _attempt(
     session: Session, work: Callable[[Snapshot], T], max_connections: int, deadline: float | None
 ) -> T:
     with session.connection() as connection:
-        if _status(connection) != TransactionStatus.IDLE:
+        if not is_idle(connection):
             raise QueryError("a transaction is open: COMMIT or ROLLBACK it before using a model")
         snapshot = Snapshot(connection, session.conninfo, max_connections)
         try:

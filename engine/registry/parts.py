@@ -18,11 +18,11 @@ from psycopg import Cursor, RawCursor, pq
 from psycopg.adapt import Dumper
 
 from joinfit.engine.record import Record, Vertices, Weights
-from joinfit.engine.registry.schema import Query
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.sql.arrays import number_array
 from joinfit.sql.connection import Connection
 from joinfit.sql.statement import Binary
+from joinfit.sql.transactions import Query
 
 _BLOCK_ROWS = 2**13
 _BLOCK_BYTES = 2**22

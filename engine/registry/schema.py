@@ -2,21 +2,20 @@
 
 import shlex
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 from psycopg import sql
 from psycopg.errors import InsufficientPrivilege
-from psycopg.pq import TransactionStatus
 
 from joinfit.errors import RegistryError
 from joinfit.migrations import HEAD
 from joinfit.sql.connection import Connection
+from joinfit.sql.transactions import Query, reading, writing
 
 T = TypeVar("T")
-Query = tuple[str, Sequence[object]]  # SQL and its parameters
 
 _LOCK = int.from_bytes(b"joinfit")
 _ALEMBIC = threading.Lock()  # it keeps the migration under way in a global
@@ -157,34 +156,6 @@ def _script(state: _State | None, revision: str | None, grantees: Iterable[str] 
     return "".join(parts)
 
 
-@contextmanager
-def writing(connection: Connection) -> Iterator[None]:
-    """A transaction that sees what it waited for, whatever the session's default isolation."""
-    outermost = is_idle(connection)
-    with connection.transaction():
-        if outermost:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        yield
-
-
-@contextmanager
-def writing_at_once(connection: Connection) -> Iterator[None]:
-    """The same in one round trip, for statements whose results are not read until it ends."""
-    if not is_idle(connection):
-        with connection.transaction():
-            yield
-        return
-    try:
-        with _pipeline(connection):
-            connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            yield
-            connection.execute("COMMIT")
-    except BaseException:
-        with suppress(psycopg.Error):
-            connection.rollback()
-        raise
-
-
 def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
     """What `build` makes of each query's rows, or None if there is no registry.
 
@@ -195,52 +166,20 @@ def read(connection: Connection, queries: Sequence[Query], build: Callable[..., 
         return None
     with (
         suppress(psycopg.ProgrammingError),
-        _snapshot(connection, [(_REVISION.format(""), ()), *queries]) as (revision, *answers),
+        reading(connection, [(_REVISION.format(""), ()), *queries]) as (revision, *answers),
     ):
         if revision == [(HEAD,)]:
             return build(*answers)
     if not is_present(connection):
         return None
-    with _snapshot(connection, queries) as answers:
+    with reading(connection, queries) as answers:
         return build(*answers)
-
-
-@contextmanager
-def _snapshot(connection: Connection, queries: Sequence[Query]) -> Iterator[list[list[Any]]]:
-    begin, end = (
-        ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", "ROLLBACK")
-        if is_idle(connection)
-        else ("SAVEPOINT joinfit", "ROLLBACK TO joinfit; RELEASE joinfit")
-    )
-    try:
-        with _pipeline(connection):
-            connection.execute(begin.encode())
-            cursors = [connection.execute(q.encode(), values, binary=True) for q, values in queries]
-        yield [cursor.fetchall() for cursor in cursors]
-    finally:
-        with suppress(psycopg.Error):
-            connection.execute(end.encode())
-
-
-@contextmanager
-def _pipeline(connection: Connection) -> Iterator[None]:
-    with connection.pipeline() as pipeline:
-        try:
-            yield
-        except psycopg.Error:
-            with suppress(psycopg.Error):
-                pipeline.sync()  # or the driver logs the statements that it had to skip
-            raise
 
 
 def storable(connection: Connection, text: str) -> str:
     """Text with a plan in it. A database in an encoding such as LATIN1 cannot hold its drawing."""
     is_unicode = connection.info.parameter_status("server_encoding") == "UTF8"
     return text if is_unicode else text.translate(_ASCII_DRAWING)
-
-
-def is_idle(connection: Connection) -> bool:
-    return connection.info.transaction_status == TransactionStatus.IDLE
 
 
 def _state(connection: Connection) -> _State:

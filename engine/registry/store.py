@@ -19,6 +19,7 @@ from joinfit.errors import ModelExists, QueryError, RegistryError, TrainingError
 from joinfit.sql.connection import Connection, translated_errors
 from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
+from joinfit.sql.transactions import Query, writing, writing_at_once
 
 T = TypeVar("T")
 
@@ -166,7 +167,7 @@ class Registry:
             record = replace(record, plan=schema.storable(connection, record.plan))
             values = [getattr(record, field) for field in SETTINGS + TEXTS] + documents(record)
             try:
-                with schema.writing_at_once(connection):
+                with writing_at_once(connection):
                     connection.execute(claim.encode(), (name,))
                     inserted = connection.execute(_INSERT_VERSION.encode(), (*values, name))
                     write_parts(connection, name, record)
@@ -221,11 +222,11 @@ class Registry:
         with self._about(name) as connection:
             if not schema.is_present(connection):
                 raise self._missing(name)
-            with schema.writing(connection):
+            with writing(connection):
                 [(result,)] = connection.execute(query.encode(), arguments)
         return result
 
-    def _read(self, name: str, queries: Sequence[schema.Query], build: Callable[..., T]) -> T:
+    def _read(self, name: str, queries: Sequence[Query], build: Callable[..., T]) -> T:
         with self._about(name) as connection:
             result = schema.read(connection, queries, build)
         if result is None:

@@ -14,7 +14,7 @@ from joinfit.engine.display import record_text, result_text
 from joinfit.engine.job import Job
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
-from joinfit.engine.registry import Registry, schema
+from joinfit.engine.registry import Registry
 from joinfit.engine.script import placed, run_statement
 from joinfit.engine.statements.parser import Plain, Statement
 from joinfit.engine.training import Trainer, Training
@@ -23,6 +23,7 @@ from joinfit.engine.worker.rules import is_repeatable, job_statements
 from joinfit.errors import ConnectionFailed, Error, StatementError
 from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
+from joinfit.sql.transactions import writing
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _MOST_ROWS = 100  # of a query's result, in the job's output
@@ -190,7 +191,7 @@ class _FencedRegistry(Registry):
 
     @contextmanager
     def _fenced(self) -> Iterator[Connection]:
-        with self._session.connection() as connection, schema.writing(connection):
+        with self._session.connection() as connection, writing(connection):
             # A process that freezes here must not keep its locks for longer than its lease.
             connection.execute(
                 "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",

@@ -11,6 +11,7 @@ from joinfit.engine.registry import schema
 from joinfit.engine.worker.rules import job_statements
 from joinfit.errors import JobError, StatementError, Timeout
 from joinfit.sql.session import Session
+from joinfit.sql.transactions import is_idle, writing
 
 
 class JobState(NamedTuple):
@@ -65,14 +66,14 @@ class Queue:
 
     def cancel(self, job: int) -> bool:
         self.state(job)
-        with self._session.connection() as connection, schema.writing(connection):
+        with self._session.connection() as connection, writing(connection):
             [(stopped,)] = connection.execute("SELECT joinfit.cancel(%s)", (job,))
         return bool(stopped)
 
     def wait(self, job: int, progress: Progress, timeout: float | None = None) -> JobState:
         """A job's state once it is done. Any other end is an error."""
         with self._session.connection() as connection:
-            if not schema.is_idle(connection):
+            if not is_idle(connection):
                 raise StatementError("a job cannot be awaited inside a transaction: COMMIT first")
         self._check_registry(job)
         start, shown = time.monotonic(), None
