@@ -58,20 +58,21 @@ class Store:
             file.close()
 
     def _reserve(self, size: int) -> tuple[mmap.mmap, int]:
-        if not self._maps or self._used + size > len(self._maps[-1]):
-            file = tempfile.TemporaryFile(prefix="joinfit-")  # noqa: SIM115
-            self._files.append(file)
-            file.truncate(max(size, _SEGMENT))
-            self._maps, self._used = [*self._maps, mmap.mmap(file.fileno(), 0)], 0
-        start, self._used = self._used, self._used + size + -size % 64
         try:
+            if not self._maps or self._used + size > len(self._maps[-1]):
+                file = tempfile.TemporaryFile(prefix="joinfit-")  # noqa: SIM115
+                self._files.append(file)
+                file.truncate(max(size, _SEGMENT))
+                self._maps, self._used = [*self._maps, mmap.mmap(file.fileno(), 0)], 0
+            start, self._used = self._used, self._used + size + -size % 64
             # A full disk must be met here: a write through the map would die of SIGBUS.
             self._files[-1].seek(start)
             self._files[-1].write(bytes(size))
             self._files[-1].flush()
         except OSError as error:
+            folder = tempfile.tempdir or "a temporary file"  # None if no folder can be written
             raise LimitError(
-                f"the rows are over memory_limit, and cannot be kept in {tempfile.gettempdir()}"
+                f"the rows are over memory_limit, and cannot be kept in {folder}"
                 f" ({error.strerror}): raise the limit, or set TMPDIR"
             ) from None
         return self._maps[-1], start

@@ -1,5 +1,6 @@
 """The normalised form holds just the rows of the materialised join: cached, streamed or sampled."""
 
+import tempfile
 from collections import Counter
 from random import Random
 
@@ -13,7 +14,7 @@ from joinfit.engine.models import table
 from joinfit.engine.normalised import listing, read, reading
 from joinfit.engine.normalised.store import Store
 from joinfit.engine.training import Training
-from joinfit.errors import DataError, OptionError, QueryError
+from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from joinfit.planner.split import HELD_OUT
 from tests.tables.reference import Join, assert_same_sums, dense, moments_of
 from tests.tables.test_differential import (
@@ -180,3 +181,9 @@ def test_nan_is_refused_only_if_the_join_holds_it(pg, session):
         blocks_of(session, f"SELECT y, price {MEALS}")
     with pytest.raises(OptionError, match="many times"):
         blocks_of(session, f"SELECT y, price {MEALS}", execution="database")
+
+
+def test_rows_with_no_folder_to_go_to_are_refused_with_advice(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(LimitError, match=r"cannot be kept in .*missing.*set TMPDIR"):
+        Store(0).keep(np.ones(3))
