@@ -51,6 +51,16 @@ def row_lengths(vectors: Floats) -> Floats:
     return np.maximum(lengths, np.float32(1e-18))
 
 
+def nearest_rows(
+    vectors: Floats, lengths: Floats, row: int, among: slice, k: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """The `k` others `among` whose vectors have the highest cosine with a row's, and those."""
+    cosines = vectors[among] @ (vectors[row] / lengths[row]) / lengths[among]
+    cosines[row - among.start] = -np.inf
+    best = top_k(cosines, k)
+    return best + among.start, cosines[best]
+
+
 def top_k(scores: Floats, k: int) -> NDArray[np.intp]:
     """The positions of the highest finite scores, best first, with ties in order of position."""
     k = min(k, len(scores))

@@ -23,8 +23,7 @@ from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.planner.split import HELD_OUT
-
-_WHOLE_NUMBERS = ("int2", "int4", "int8")
+from joinfit.planner.values import INTEGERS
 
 
 def blurred(sums: Sums) -> list[int]:
@@ -46,7 +45,7 @@ def _blurred(sums: Sums, parts: Collection[int]) -> Flags:
     if sums.features.weight is not None:
         return np.asarray(lost)
     # Whole numbers that differ have squares of at least a half about their mean.
-    integers = np.array([each.type_name in _WHOLE_NUMBERS for each in sums.features.numbers])
+    integers = np.array([each.type_name in INTEGERS for each in sums.features.numbers])
     constant = spread.constant & integers & (squares * CONSTANT_VARIANCE < 0.25)
     return np.asarray(lost & ~constant & (present > 1))
 
@@ -101,9 +100,7 @@ def _codes(chunk: Chunk) -> dict[Key, Ints]:
 def _numbers(chunk: Chunk, rows: Ints, slots: int) -> Floats:
     numbers = np.empty((len(rows), slots))
     numbers[:, 0] = chunk.label.take(rows)
-    for relation, reached in chunk.rows.reach(rows.astype(np.int32)):
-        assert reached is not None
-        numbers[:, list(relation.slots)] = relation.numbers.take(reached, axis=0)
+    chunk.rows.gather(rows.astype(np.int32), numbers)
     return numbers
 
 

@@ -13,6 +13,8 @@ from joinfit.planner.features import Features
 
 T = TypeVar("T")
 
+FEW_ROWS = 20_000  # are done before another thread has woken
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -80,13 +82,10 @@ class Blocks:
         return [run(chunks)] if len(runs) < 2 else list(self.pool.map(run, runs))
 
 
-_FEW_ROWS = 20_000  # are done before another thread has woken
-
-
 def _runs(chunks: Sequence[Chunk], count: int) -> list[list[Chunk]]:
     """At most `count` runs of about equal rows."""
     total, done = sum(chunk.rows.size for chunk in chunks), 0
-    runs: list[list[Chunk]] = [[] for _ in range(count if total > _FEW_ROWS else 1)]
+    runs: list[list[Chunk]] = [[] for _ in range(count if total > FEW_ROWS else 1)]
     for chunk in chunks:
         runs[(2 * done + chunk.rows.size) * len(runs) // (2 * total + 1)].append(chunk)
         done += chunk.rows.size

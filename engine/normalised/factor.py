@@ -62,6 +62,9 @@ class Factor:
         links = (Link(child.linked, entries) for child, entries in self.children if child.single)
         return replace(self.rows, links=tuple(each for each in links if each.relation.has_features))
 
+    def weights_or_ones(self) -> Floats:
+        return np.ones(self.rows.size) if self.weights is None else self.weights
+
     def take(self, rows: Ints) -> "Factor":
         return Factor(
             self.rows.take(rows),

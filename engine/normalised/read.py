@@ -96,5 +96,4 @@ def _sampled(
         for start in range(0, count, CHUNK_ROWS):
             choices = sampler.draw(part, min(CHUNK_ROWS, count - start), random)
             chunk = chunk_of(root, choices, part, True, store.keep)
-            own = np.ones(chunk.rows.size) if chunk.weights is None else chunk.weights
-            yield replace(chunk, weights=store.keep(own * (rows / count)))
+            yield replace(chunk, weights=store.keep(chunk.weights_or_ones() * (rows / count)))

@@ -58,6 +58,14 @@ class Relation:
         for relation, linked in self.links:
             yield from relation.reach(linked if rows is None else linked.take(rows))
 
+    def gather(self, rows: Codes, numbers: Floats, codes: Codes | None = None) -> None:
+        """Write these rows of the join out flat: `numbers` by slot, and `codes` by category."""
+        for relation, reached in self.reach(rows):
+            assert reached is not None
+            numbers[:, relation.slots] = relation.numbers.take(reached, axis=0)
+            if codes is not None:
+                codes[:, relation.categories] = relation.codes.take(reached, axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
@@ -67,3 +75,6 @@ class Chunk:
     part: int  # a fold, or HELD_OUT
     label: Floats  # of a class, its place in `Blocks.classes`
     weights: Floats | None  # None is 1 throughout
+
+    def weights_or_ones(self) -> Floats:
+        return np.ones(self.rows.size) if self.weights is None else self.weights

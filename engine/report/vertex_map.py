@@ -9,7 +9,7 @@ from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import Ints
 from joinfit.engine.record import Record
 from joinfit.engine.report.layout import Points, layout
-from joinfit.graph.links import row_lengths, top_k
+from joinfit.graph.links import nearest_rows, row_lengths
 
 _DRAWN, _CANDIDATES, _EXAMPLES, _NEIGHBOURS, _COLOURS = 700, 60, 6, 5, 7
 
@@ -45,12 +45,9 @@ def vertex_map(record: Record) -> VertexMap:
         drawn += rows[: _DRAWN // len(sides)].tolist()
         rows = rows[:_CANDIDATES]
         for row in rows[_spread(vectors[rows] / lengths[rows, None], _EXAMPLES // len(sides))]:
-            cosines = vectors[side] @ (vectors[row] / lengths[row]) / lengths[side]
-            cosines[row - side.start] = -np.inf
-            best = top_k(cosines, _NEIGHBOURS)
-            nearest[row] = list(zip(best + side.start, cosines[best].tolist(), strict=True))
-            drawn += (best + side.start).tolist()
-
+            best, cosines = nearest_rows(vectors, lengths, row, side, _NEIGHBOURS)
+            nearest[row] = list(zip(best, cosines.tolist(), strict=True))
+            drawn += best.tolist()
     rows = np.unique(drawn)
     with one_blas_thread(worth_it=True):
         places = layout(vectors[rows] / lengths[rows, None]).tolist()

@@ -41,7 +41,7 @@ def measure_classes(
 
     def add(sums: list[Any], chunk: Chunk) -> None:
         scores, actual = score(chunk), truth(chunk)
-        weights = np.ones(len(actual)) if chunk.weights is None else chunk.weights
+        weights = chunk.weights_or_ones()
         sums[0] += np.bincount(actual * count + predictor.decide(scores), weights, len(sums[0]))
         chances = scores if predictor.link == "margin" else predictor.probabilities(scores)
         if predictor.link != "margin":

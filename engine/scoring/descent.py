@@ -34,10 +34,7 @@ def scorer(forest: Forest) -> Callable[[Relation], Floats]:
             some = np.arange(start, min(start + step, rows.size), dtype=np.int32)
             numbers = np.zeros((len(some), slots))
             codes = np.zeros((len(some), categories), np.int32)
-            for relation, reached in rows.reach(some):
-                assert reached is not None
-                numbers[:, relation.slots] = relation.numbers.take(reached, axis=0)
-                codes[:, relation.categories] = relation.codes.take(reached, axis=0)
+            rows.gather(some, numbers, codes)
             into = scores[start : start + step]
             descend(nodes, roots, first, starts, members, values, numbers, codes, into)
         return scores

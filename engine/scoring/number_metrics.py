@@ -45,7 +45,7 @@ def measure_numbers(
         for guess in (predicted, mean):
             losses += [(label - guess) ** 2, abs(label - guess)]
             losses += [2 * kl_div(label, guess)] if predictor.link == "exp" else []
-        weights = np.ones(len(label)) if chunk.weights is None else chunk.weights
+        weights = chunk.weights_or_ones()
         kept = np.stack([predicted[::stride], (label - predicted)[::stride], weights[::stride]])
         return _sums(chunk, *losses), kept
 
@@ -85,9 +85,7 @@ def exact_errors(predictor: Predictor, blocks: Blocks, parts: Collection[int]) -
 
 def _spread(factor: Factor, values: Callable[[Factor], Floats]) -> Floats:
     """For each entry: the weight of its join, and the mean and variance of the summed `values`."""
-    size = factor.rows.size
-    weights = np.ones(size) if factor.weights is None else factor.weights
-    rows = np.stack([weights, values(factor), np.zeros(size)])
+    rows = np.stack([factor.weights_or_ones(), values(factor), np.zeros(factor.rows.size)])
     for child, entries in factor.children:
         below = _spread(child, values).take(entries, axis=1)
         rows[0] *= below[0]

@@ -124,7 +124,7 @@ def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     alone = trained()
     assert not np.array_equal(alone, trained(seed=2))
     monkeypatch.setattr(read, "available_cores", lambda: 3)
-    monkeypatch.setattr(passes, "_FEW_ROWS", 0)
+    monkeypatch.setattr(passes, "FEW_ROWS", 0)
     monkeypatch.setattr(grower, "_FEW_BINS", 0)
     assert np.array_equal(alone, trained())
     # Nor does it matter that rows are streamed, nodes taken singly, and keys given no cells.

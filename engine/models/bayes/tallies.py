@@ -90,7 +90,7 @@ def of_blocks(
 
 def _weights(root: Factor, parts: Collection[int], label: int, factor: Factor) -> Floats:
     """Of a factor's rows: 0 for those of other classes and parts."""
-    weights = np.ones(factor.rows.size) if factor.weights is None else factor.weights
+    weights = factor.weights_or_ones()
     if factor.label is not None:
         weights = weights * (factor.label == label)
     return weights * np.isin(root.entry, list(parts)) if factor is root else weights

@@ -50,7 +50,7 @@ class Relations:
 
     def __init__(self, design: Design) -> None:
         self.design, self.columns = design, design.columns
-        self._total = design.total(lambda tile: _weights(tile).sum())
+        self._total = design.total(lambda tile: tile.weights_or_ones().sum())
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         design, factors = self.design, weights[:, 1:]
@@ -75,7 +75,9 @@ class Relations:
 
     def gram(self, cover: Cover) -> Gram:
         ridge = np.full(self.columns.size, 1 / self.design.rows)
-        return Gram.sampled(self.design, cover, lambda tile: _weights(tile) / self._total, ridge)
+        return Gram.sampled(
+            self.design, cover, lambda tile: tile.weights_or_ones() / self._total, ridge
+        )
 
     def fingerprints(self) -> tuple[Floats, float]:
         return fingerprints(self.design), self.design.rows
@@ -86,10 +88,6 @@ class Relations:
     def preview(self, rows: int) -> Self | None:
         every = self.design.rows // rows
         return type(self)(self.design.over(self.design.parts, every)) if every >= 8 else None
-
-
-def _weights(tile: Chunk) -> Floats:
-    return np.ones(tile.rows.size) if tile.weights is None else tile.weights
 
 
 class Aggregates:

@@ -143,10 +143,7 @@ class Design:
 
     def masses(self, root: Factor) -> dict[Factor, Floats]:
         """Each row's own weight, in a join that is not listed. Other parts have none."""
-        masses = {
-            factor: np.ones(factor.rows.size) if factor.weights is None else factor.weights
-            for factor in root.walk()
-        }
+        masses = {factor: factor.weights_or_ones() for factor in root.walk()}
         masses[root] = masses[root] * np.isin(root.entry, self.parts)
         return masses
 
@@ -215,7 +212,7 @@ class Design:
 
         def add(sums: Sums, tile: Chunk) -> None:
             rows = tile.rows
-            weights = np.ones(rows.size) if tile.weights is None else tile.weights
+            weights = tile.weights_or_ones()
             sums.value += weights.sum()
             found[rows] = column_moments(rows.numbers, weights)
             links = Rows(np.empty((0, 0)), (), self._lookups(rows)[len(rows.categories) :])

@@ -20,7 +20,7 @@ from joinfit.engine.options import Option, check_option
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import DataError, OptionError
 from joinfit.graph.adjacency import Floats
-from joinfit.graph.links import row_lengths, top_k
+from joinfit.graph.links import nearest_rows, row_lengths
 
 _READERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: bool(["f", "t", "false", "true"].index(text.lower()) % 2),
@@ -90,10 +90,8 @@ class VectorModel(Model):
         """The `k` others of the same side whose vectors have the highest cosine with `vertex`'s."""
         row, vectors = self._row(vertex, side), self._vertices.vectors
         span = self._spans[self._side_of(row)]
-        scores = vectors[span] @ (vectors[row] / self._lengths[row]) / self._lengths[span]
-        scores[row - span.start] = -np.inf
-        best = top_k(scores, checked_k(k))
-        return self._matches(best + span.start, scores[best].clip(-1, 1))
+        best, cosines = nearest_rows(vectors, self._lengths, row, span, checked_k(k))
+        return self._matches(best, cosines.clip(-1, 1))
 
     @property
     def _vertices(self) -> Vertices:

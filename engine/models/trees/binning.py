@@ -109,8 +109,7 @@ def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints])
     def draw(chunk: Chunk) -> None:
         start, size = starts[chunk], wanted[chunk]
         drawn = np.random.default_rng(start).choice(chunk.rows.size, size, replace=False)
-        for relation, reached in chunk.rows.reach(np.sort(drawn).astype(np.int32)):
-            sample[list(relation.slots), start : start + size] = relation.numbers[reached].T
+        chunk.rows.gather(np.sort(drawn).astype(np.int32), sample[:, start : start + size].T)
 
     passes.map(draw, chunks)
     if share < 1:  # a flag that is seldom set must still have a bin

@@ -8,12 +8,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.blocks import FEW_ROWS, Blocks
 from joinfit.engine.normalised.relation import Chunk
 
 T = TypeVar("T")
-
-_FEW_ROWS = 20_000  # are done before another thread has woken
 
 
 class Passes:
@@ -27,7 +25,7 @@ class Passes:
 
     def run(self, work: Callable[[int, Chunk], object], chunks: Sequence[Chunk]) -> int:
         """Give `work` its thread's number too, and say how many threads there were."""
-        few = sum(chunk.rows.size for chunk in chunks) <= _FEW_ROWS
+        few = sum(chunk.rows.size for chunk in chunks) <= FEW_ROWS
         return self.share(work, chunks, 1 if few else self.blocks.threads)
 
     def share(self, work: Callable[[int, T], object], items: Sequence[T], threads: int) -> int:
