@@ -19,13 +19,17 @@ def server():
 
 @pytest.fixture(scope="session")
 def new_database(server):
-    """Makes an empty database and returns its DSN."""
+    """Makes a database, runs any script of SQL in it, and returns its DSN."""
 
-    def create():
+    def create(script=None):
         name = f"test_{next(_numbers)}"
         with psycopg.connect(server, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return make_conninfo(server, dbname=name)
+        dsn = make_conninfo(server, dbname=name)
+        if script:
+            with psycopg.connect(dsn, autocommit=True) as connection:
+                connection.execute(script)
+        return dsn
 
     return create
 

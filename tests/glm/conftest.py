@@ -1,4 +1,3 @@
-import psycopg
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -9,10 +8,7 @@ from tests.tables.shop import SHOP
 @pytest.fixture(scope="module")
 def dsn(new_database):
     """The shop's tables, which a module's tests share and do not change."""
-    dsn = new_database()
-    with psycopg.connect(dsn, autocommit=True) as connection:
-        connection.execute(SHOP)
-    return dsn
+    return new_database(SHOP)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,7 +1,5 @@
 """Beside scikit-learn and statsmodels, on the materialised joins of real databases."""
 
-import os
-
 import numpy as np
 import psycopg
 import pytest
@@ -11,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from benchmarks.tables.datasets import DATASETS
 from tests.glm import reference
 from tests.glm.reference import Flat
+from tests.public_data import HAS_DATA, datasets, needs_data
 
 # Slices, so that the flat matrix is quick to make. The benchmark checks the whole joins.
 JOINS = {
@@ -39,20 +38,14 @@ L2 = 1e-4
 def dsn(new_database):
     dsn = new_database()
     with psycopg.connect(dsn) as connection:
-        for name in JOINS if "JOINFIT_DATA" in os.environ else ["flights"]:
+        for name in JOINS if HAS_DATA else ["flights"]:
             DATASETS[name](connection)
     return dsn
 
 
-def need(dataset):
-    if dataset != "flights" and "JOINFIT_DATA" not in os.environ:
-        pytest.skip("JOINFIT_DATA is not set")
-
-
-@pytest.mark.parametrize("dataset", JOINS)
+@pytest.mark.parametrize("dataset", datasets(JOINS))
 @pytest.mark.parametrize("label", ["two", "count"])
 def test_the_same_objective_as_scikit_learn(pg, db, dataset, label):
-    need(dataset)
     labels, rest = JOINS[dataset]
     query = f"SELECT {labels[label]} AS y, {rest}"
     flat = Flat(pg, query)
@@ -80,8 +73,8 @@ def test_the_same_unpenalised_weights_as_statsmodels(pg, db):
     np.testing.assert_allclose(np.append(*flat.weights_of(model)), peer.params, atol=1e-4)
 
 
+@needs_data
 def test_the_factorisation_machine_beats_ridge_on_held_out_ratings(db):
-    need("movielens")
     query = "SELECT rating AS label, userid::text, movieid::text FROM ratings"
     machine, ridge = (
         db.train(None, query, model_type=each, refit=False).metrics

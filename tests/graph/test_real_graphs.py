@@ -1,13 +1,10 @@
 """Quality on public graphs, which JOINFIT_DATA points to."""
 
-import os
-
-import pytest
-
 from benchmarks.graphs.datasets import load_movielens, load_real
 from tests.graph.helpers import embed
+from tests.public_data import needs_data
 
-pytestmark = pytest.mark.skipif("JOINFIT_DATA" not in os.environ, reason="JOINFIT_DATA is not set")
+pytestmark = needs_data
 
 
 def test_movielens_keeps_users_and_films_apart_and_beats_popularity(db, dsn):

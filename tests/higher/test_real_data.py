@@ -3,8 +3,6 @@
 Each query is cut to a join that can be written out in a moment.
 """
 
-import os
-
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -12,6 +10,7 @@ from sklearn.linear_model import Ridge
 from benchmarks.tables.datasets import DATASETS
 from benchmarks.tables.workloads import WORKLOADS
 from tests.higher.reference import Expansion
+from tests.public_data import datasets
 from tests.tables.reference import Join
 
 L2_REG = 1e-3
@@ -22,10 +21,8 @@ CUTS = {
 }
 
 
-@pytest.mark.parametrize("name", CUTS)
+@pytest.mark.parametrize("name", datasets(CUTS))
 def test_the_objective_is_scikit_learns(db, pg, name):
-    if name != "flights" and "JOINFIT_DATA" not in os.environ:
-        pytest.skip("JOINFIT_DATA is not set")
     with pg.transaction():
         DATASETS[name](pg)
     workload = WORKLOADS[name]

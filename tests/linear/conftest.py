@@ -1,4 +1,3 @@
-import psycopg
 import pytest
 
 SALES = """
@@ -20,7 +19,4 @@ SALES = """
 @pytest.fixture(scope="module")
 def dsn(new_database):
     """One database for a module, whose tests leave these tables as they are."""
-    made = new_database()
-    with psycopg.connect(made) as connection:
-        connection.execute(SALES)
-    return made
+    return new_database(SALES)

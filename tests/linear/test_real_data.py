@@ -1,13 +1,12 @@
 """The lasso and PCA beside scikit-learn, on the materialised joins of real databases."""
 
-import os
-
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
 from benchmarks.tables.datasets import DATASETS
 from tests.linear.helpers import objectives, standardised
+from tests.public_data import datasets
 from tests.tables.reference import Join, train
 
 # Slices, so that the dense matrix is quick to make. The benchmark checks the whole joins.
@@ -34,10 +33,8 @@ def dsn(new_database):
     return new_database()
 
 
-@pytest.mark.parametrize("dataset", QUERIES)
+@pytest.mark.parametrize("dataset", datasets(QUERIES))
 def test_the_same_objective_and_spectrum(pg, db, dataset):
-    if dataset != "flights" and "JOINFIT_DATA" not in os.environ:
-        pytest.skip("JOINFIT_DATA is not set")
     with pg.transaction():
         pg.execute("SET LOCAL session_replication_role = replica")  # foreign keys slow a load
         DATASETS[dataset](pg)

@@ -1,4 +1,3 @@
-import psycopg
 import pytest
 
 import joinfit
@@ -8,8 +7,7 @@ from tests.scoring.rows import TABLES
 @pytest.fixture(scope="package")
 def dsn(new_database):
     """One database with a registry and the tables, for all these tests."""
-    dsn = new_database()
-    with psycopg.connect(dsn, autocommit=True) as connection, joinfit.connect(dsn) as db:
-        connection.execute(TABLES)
+    dsn = new_database(TABLES)
+    with joinfit.connect(dsn) as db:
         db.migrate()
     return dsn

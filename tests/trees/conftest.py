@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import psycopg
 import pytest
 
 import joinfit
@@ -36,10 +35,7 @@ ANALYZE;
 
 @pytest.fixture(scope="module")
 def dsn(new_database):
-    made = new_database()
-    with psycopg.connect(made, autocommit=True) as connection:
-        connection.execute(_TABLES)
-    return made
+    return new_database(_TABLES)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
 """The four types as users meet them: options, records, awkward data, and scoring."""
 
-import time
-
 import numpy as np
 import pytest
 
 import joinfit
 from joinfit.engine.models.trees import training
+from joinfit.engine.progress import Progress
 from joinfit.errors import DataError, OptionError, Timeout
 from tests.trees.reference import EXACT, FEATURES, SNOWFLAKE, one_hot, query
 
@@ -214,7 +213,12 @@ def test_a_sampled_join_is_recorded(db):
 
 
 def test_a_timeout_stops_the_growing(dsn):
-    start = time.monotonic()
-    with joinfit.connect(dsn) as db, pytest.raises(Timeout):
+    class Rounds(Progress):
+        done = 0
+
+        def advance(self, units):
+            self.done += units
+
+    with joinfit.connect(dsn, progress=(rounds := Rounds())) as db, pytest.raises(Timeout):
         train(db, query("five"), trees=100_000, timeout=0.5)
-    assert time.monotonic() - start < 10
+    assert rounds.done < 100_000

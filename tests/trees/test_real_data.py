@@ -1,7 +1,5 @@
 """Boosted trees beside LightGBM on real databases, at equal settings and on the same rows."""
 
-import os
-
 import lightgbm
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from sklearn.metrics import log_loss
 
 import joinfit
 from benchmarks.tables.datasets import dataset_dsn, ensure_loaded, real
+from tests.public_data import datasets
 
 _FOLD = "abs(hashtext(concat_ws(' ', {}))) % 5 AS fold"
 CASES = {
@@ -27,10 +26,8 @@ WHERE s.salary > 0""",
 TREES = 50
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", datasets(CASES))
 def test_the_held_out_loss_is_within_a_hundredth_of_lightgbms(dsn, pg, frame, name):
-    if name != "flights" and "JOINFIT_DATA" not in os.environ:
-        pytest.skip("JOINFIT_DATA is not set")
     ensure_loaded(dsn, name)
     with joinfit.connect(dataset_dsn(dsn, name)) as db:
         split = {"id_columns": "fold", "split_column": "fold", "eval_from": 4, "refit": False}
