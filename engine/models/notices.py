@@ -9,19 +9,43 @@ from numpy.typing import NDArray
 
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Codes, Relation
-from joinfit.planner.features import Features
+from joinfit.planner.features import Feature, Features
 
 _PROBED_ROWS = 200  # nearly all columns differ in so few, and are read no further
 
 Key = tuple[bool, int]  # whether it is a category, and its place among those or the numbers
 
 
+def constant(feature: Feature, all_null: bool, label: bool = False) -> str:
+    what = "is NULL in every row" if all_null else "is constant"
+    return f'{"the label" if label else "column"} "{feature.name}" {what}'
+
+
+def duplicate(copy: Feature, original: Feature) -> str:
+    return f'column "{copy.name}" duplicates "{original.name}"'
+
+
+def of_level_count(feature: Feature, levels: int, rows: float | None = None) -> str | None:
+    if levels == 1:
+        return f'column "{feature.name}" has only one level'
+    if levels == rows and levels > 10:
+        return f'column "{feature.name}" is different in every row: should it be in id_columns?'
+    return None
+
+
+def of_constants(
+    features: Features, is_constant: NDArray[np.bool_], all_null: NDArray[np.bool_]
+) -> Iterator[str]:
+    """The flags are by slot."""
+    for slot in range(features.target != "number", len(features.numbers)):
+        if is_constant[slot]:
+            yield constant(features.numbers[slot], all_null[slot], label=slot == 0)
+
+
 def of_levels(features: Features, levels: Sequence[Sized], rows: float) -> Iterator[str]:
     for feature, own in zip(features.categories, levels, strict=True):
-        if len(own) == 1:
-            yield f'column "{feature.name}" has only one level'
-        elif len(own) == rows > 10:
-            yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
+        if notice := of_level_count(feature, len(own), rows):
+            yield notice
 
 
 def of_duplicates(blocks: Blocks) -> Iterator[str]:
@@ -39,8 +63,8 @@ def of_duplicates(blocks: Blocks) -> Iterator[str]:
             blocks.store.release()
     for group in groups:
         owners = ((features.categories if coded else features.numbers)[i] for coded, i in group)
-        original, *copies = (feature.name for feature in owners)
-        yield from (f'column "{copy}" duplicates "{original}"' for copy in copies)
+        original, *copies = owners
+        yield from (duplicate(copy, original) for copy in copies)
 
 
 def _still_equal(

@@ -9,8 +9,9 @@ from joinfit.engine.job import Job
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.lbfgs import Fit
+from joinfit.engine.models.notices import constant, duplicate, of_level_count
 from joinfit.engine.normalised.relation import Chunk
-from joinfit.planner.features import Features
+from joinfit.planner.features import Feature, Features
 
 _CURVE_POINTS = 1000
 
@@ -24,26 +25,23 @@ def column_notices(
     for slot, feature in enumerate(features.numbers[1:], 1):
         twins = varying[np.isclose(abs(prints[varying]), abs(prints[slot]), 1e-9, 0)]
         if columns.variances[slot] == 0:
-            what = "is NULL in every row" if columns.all_null[slot] else "is constant"
-            yield f'column "{feature.name}" {what}'
+            yield constant(feature, columns.all_null[slot])
         elif twins[0] < slot and rows > 2:
-            yield f'column "{feature.name}" duplicates "{features.numbers[twins[0]].name}"'
+            yield duplicate(feature, features.numbers[twins[0]])
 
-    seen: list[tuple[str, Floats]] = []
+    seen: list[tuple[Feature, Floats]] = []
     for feature, own in zip(features.categories, of_levels, strict=True):
         own = np.sort(own[own != 0])
         alike = (
-            name
-            for name, other in seen
+            earlier
+            for earlier, other in seen
             if len(other) == len(own) and np.allclose(own, other, 1e-9, 0)
         )
-        if len(own) == 1:
-            yield f'column "{feature.name}" has only one level'
-        elif len(own) == rows > 10:
-            yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
+        if notice := of_level_count(feature, len(own), rows):
+            yield notice
         elif twin := next(alike, None):
-            yield f'column "{feature.name}" duplicates "{twin}"'
-        seen.append((feature.name, own))
+            yield duplicate(feature, twin)
+        seen.append((feature, own))
 
 
 def fingerprints(design: Design) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from joinfit.engine.models.notices import constant, of_level_count
 from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
 from joinfit.engine.models.trees.ensemble import Ensemble
 from joinfit.engine.normalised.blocks import Blocks
@@ -17,12 +18,11 @@ def of_columns(blocks: Blocks, bins: Bins) -> Iterator[str]:
             columns = (r.numbers[:, r.slots.index(slot)] for r in relations if slot in r.slots)
             nulls = {bool(end) for own in map(np.isnan, columns) for end in (own.any(), own.all())}
             if len(nulls) == 1:
-                what = "is NULL in every row" if True in nulls else "is constant"
-                yield f'column "{blocks.features.numbers[slot].name}" {what}'
+                yield constant(blocks.features.numbers[slot], all_null=True in nulls)
     categories = blocks.features.categories
     for feature, levels, kept in zip(categories, blocks.levels, bins.levels, strict=True):
-        if len(levels) == 1:
-            yield f'column "{feature.name}" has only one level'
+        if notice := of_level_count(feature, len(levels)):
+            yield notice
         elif not len(kept):
             yield (
                 f'column "{feature.name}" is not used, as each of its {len(levels):,} levels has'
