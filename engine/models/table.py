@@ -56,21 +56,16 @@ def choice(job: Job, target: Target | None, folds: bool = False) -> Choice:
 
     With no `target`, the label is a class if its type is a category's.
     """
-    return partial(choose, job, target=target, folds=folds)
+    return partial(_choose, job, target, folds)
 
 
-def choose(
-    job: Job,
-    columns: Sequence[Column],
-    catalog: Catalog,
-    target: Target | None = "number",
-    folds: bool | None = None,
+def _choose(
+    job: Job, target: Target | None, folds: bool, columns: Sequence[Column], catalog: Catalog
 ) -> tuple[Features, Split]:
     options, names = job.options, [column.name for column in columns]
     features = features_of(job.query, options, columns, catalog, target)
     by = tuple(named("split_by", given, names) for given in options["split_by"])
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
-    folds = options["l2_reg"] is None if folds is None else folds
     split = Split(fraction, folds, options["seed"], by)
     for feature in features.categories:
         if (feature.column,) == split.by:

@@ -12,8 +12,8 @@ from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.factoring import Factored, Pieces, explain, read_factors
 from joinfit.engine.normalised.listing import CHUNK_ROWS, chunk_of, listed, whole
-from joinfit.engine.normalised.reading import Pieces, Reading, explain, read
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
 from joinfit.engine.normalised.store import Store
@@ -29,32 +29,32 @@ _FEW_REPEATS = 4  # a root whose rows the join repeats no more than this is copi
 
 def blocks(job: Job, choose: Choice) -> Blocks:
     """The labelled rows of the job's query, all from one snapshot."""
-    reading = read(job, choose)
+    factored = read_factors(job, choose)
     try:
         with job.stage("list"):
-            return _blocks(job, reading)
+            return _blocks(job, factored)
     except BaseException:
-        reading.store.close()
+        factored.store.close()
         raise
 
 
-def _blocks(job: Job, reading: Reading) -> Blocks:
-    store, parts = reading.store, defaultdict[int, float](float)
-    for piece in (piece for pieces in reading.trees for piece in pieces):
+def _blocks(job: Job, factored: Factored) -> Blocks:
+    store, parts = factored.store, defaultdict[int, float](float)
+    for piece in (piece for pieces in factored.trees for piece in pieces):
         parts[int(piece.entry[0])] += piece.joined_rows
         store.release()
     total = sum(parts.values())
     if not np.isfinite(total):
         raise LimitError("the join has too many rows to count")
-    roots = sum(piece.rows.size for pieces in reading.trees for piece in pieces)
+    roots = sum(piece.rows.size for pieces in factored.trees for piece in pieces)
     most = job.options.get("max_listed_rows", MAX_LISTED_ROWS)
     factorised: list[Factor] = []
     if total > max(most, _FEW_REPEATS * roots):
-        factorised = [whole(pieces, store) for pieces in reading.trees]
+        factorised = [whole(pieces, store) for pieces in factored.trees]
         random, share = np.random.default_rng(job.options["seed"]), min(most, _SAMPLED_ROWS) / total
         made = (chunk for root in factorised for chunk in _sampled(root, share, random, store))
     else:
-        made = (chunk for pieces in reading.trees for chunk in _listed(pieces, store))
+        made = (chunk for pieces in factored.trees for chunk in _listed(pieces, store))
     chunks = []
     for chunk in made:
         chunks.append(chunk)
@@ -62,14 +62,14 @@ def _blocks(job: Job, reading: Reading) -> Blocks:
         job.advance(0)
     threads = available_cores()
     return Blocks(
-        reading.features,
-        reading.levels,
-        reading.classes,
+        factored.features,
+        factored.levels,
+        factored.classes,
         chunks,
         dict(sorted(parts.items())),
-        reading.unlabelled,
+        factored.unlabelled,
         factorised,
-        reading.plan,
+        factored.plan,
         store,
         ThreadPoolExecutor(threads, "joinfit-pass"),
         threads,

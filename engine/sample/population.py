@@ -12,8 +12,8 @@ from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.factoring import Factored, read_factors
 from joinfit.engine.normalised.listing import chunk_of, whole
-from joinfit.engine.normalised.reading import Reading, read
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
 from joinfit.errors import DataError, LimitError
@@ -112,21 +112,21 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         target: Target | None = "none" if options["label"] is None else None
         return table.features_of(job.query, options, columns, catalog, target), Split()
 
-    reading = read(job, choose)
+    factored = read_factors(job, choose)
     try:
-        samplers = _samplers(reading)
+        samplers = _samplers(factored)
     finally:
-        reading.store.close()
+        factored.store.close()
     return Population(
-        described, reading.features, reading.levels, reading.classes, samplers, copies
+        described, factored.features, factored.levels, factored.classes, samplers, copies
     )
 
 
-def _samplers(reading: Reading) -> list[Sampler]:
-    if not reading.trees:
-        which = "labelled rows" if reading.unlabelled else "rows"
+def _samplers(factored: Factored) -> list[Sampler]:
+    if not factored.trees:
+        which = "labelled rows" if factored.unlabelled else "rows"
         raise DataError(f"there is nothing to sample: the query returns no {which}")
-    roots = [whole(pieces, reading.store) for pieces in reading.trees]
+    roots = [whole(pieces, factored.store) for pieces in factored.trees]
     if not np.isfinite(sum(root.joined_rows for root in roots)):
         raise LimitError("the join has too many rows to count")
     return [Sampler(root) for root in roots]

@@ -1,7 +1,6 @@
 """The right answers, from the join as PostgreSQL materialises it and from dense NumPy."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +8,7 @@ from psycopg.sql import Identifier
 
 from joinfit.engine.evaluator.sums import sums
 from joinfit.engine.job import Job
-from joinfit.engine.models.table import choose
+from joinfit.engine.models.table import choice
 from joinfit.engine.training import Training
 
 INTEGERS, NUMERIC, FLOATS = {20, 21, 23}, 1700, {700, 701}
@@ -30,7 +29,9 @@ class Join:
         described = pg.execute(f"SELECT * FROM (\n{query}\n) q LIMIT 0".encode()).description
         types = {column.name: column.type_code for column in described}
         numbers, categories = {}, {}
-        for name in sorted((n for n in types if n not in id_columns), key=lambda name: name != label):
+        for name in sorted(
+            (n for n in types if n not in id_columns), key=lambda name: name != label
+        ):
             column, oid = Identifier(name).as_string(), types[name]
             if name in categorical or oid not in {*INTEGERS, NUMERIC, *FLOATS, *TIMES}:
                 categories[name] = f"{'trim_scale' * (oid == NUMERIC)}({column})::text"
@@ -108,7 +109,7 @@ def moments_of(session, query, **options):
     """joinfit's moments of a query whose label is y, and the text of its plan."""
     training = Training.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     job = Job(session, training.query, training.options, load_record=None)
-    return sums(job, partial(choose, job))
+    return sums(job, choice(job, "number", folds=job.options["l2_reg"] is None))
 
 
 def dense(moments, parts=None):

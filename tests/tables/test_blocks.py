@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
-from joinfit.engine.normalised import listing, read, reading
+from joinfit.engine.normalised import factoring, listing, read
 from joinfit.engine.normalised.store import Store
 from joinfit.engine.training import Training
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
@@ -88,7 +88,7 @@ def test_rows_equal_those_of_the_materialised_join(pg, session, monkeypatch, num
             continue
         options |= random_split(rng, join)
         room = rng.choice([0, 500, 10**9])
-        monkeypatch.setattr(reading, "Store", lambda _, room=room: Store(room))
+        monkeypatch.setattr(factoring, "Store", lambda _, room=room: Store(room))
         monkeypatch.setattr(listing, "CHUNK_ROWS", rng.choice([7, 10**5]))
         with random_thresholds(rng), blocks_of(session, case.query, **options) as blocks:
             assert "SQL failed" not in blocks.plan

@@ -7,7 +7,7 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from joinfit.engine.models.trees import grower, layout, passes
-from joinfit.engine.normalised import listing, read, reading
+from joinfit.engine.normalised import factoring, listing, read
 from joinfit.engine.normalised.store import Store
 from tests.trees.reference import EXACT, FEATURES, SNOWFLAKE, cart, one_hot, query
 
@@ -128,7 +128,7 @@ def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     monkeypatch.setattr(grower, "_FEW_BINS", 0)
     assert np.array_equal(alone, trained())
     # Nor does it matter that rows are streamed, nodes taken singly, and keys given no cells.
-    monkeypatch.setattr(reading, "Store", lambda _: Store(0))
+    monkeypatch.setattr(factoring, "Store", lambda _: Store(0))
     monkeypatch.setattr(grower, "_BATCH_BYTES", 0)
     monkeypatch.setattr(grower, "_KEY_BYTES", 0)
     assert trained() == pytest.approx(alone, abs=1e-12)

@@ -32,7 +32,7 @@ Pieces = list[Factor]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Factored:
     features: Features
     levels: list[list[str | None]]
     classes: list[str]
@@ -42,10 +42,10 @@ class Reading:
     store: Store
 
 
-def read(job: Job, choose: Choice) -> Reading:
+def read_factors(job: Job, choose: Choice) -> Factored:
     """All from one snapshot. The caller is to close the store."""
 
-    def work(trees: list[Tree], setting: Setting) -> Reading:
+    def work(trees: list[Tree], setting: Setting) -> Factored:
         # The other half is for the relations below the roots.
         store = Store(job.memory_limit // 2)
         try:
@@ -58,7 +58,7 @@ def read(job: Job, choose: Choice) -> Reading:
             raise
         unlabelled = sum(sum(reader.unlabelled) for reader in readers)
         plan = _explained(trees, setting)
-        return Reading(setting.features, levels, classes, found, unlabelled, plan, store)
+        return Factored(setting.features, levels, classes, found, unlabelled, plan, store)
 
     return planned(job, choose, work, _attempt(job))[0]
 
