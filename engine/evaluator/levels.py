@@ -52,12 +52,18 @@ class Levels:
 
     def labels(self, codes: Ints) -> list[str | None]:
         """Each as PostgreSQL casts it to text."""
+        labels: list[str | None]
+        given = codes[codes > 0]
         if self._integers.count:
             show = (lambda value: ("false", "true")[value]) if self._boolean else str
-            every = [None, *map(show, self._integers.integers().tolist())]
+            labels = list(map(show, self._integers.integers()[given - 1].tolist()))
         else:
-            every = [None, *(text.decode() for text in self.texts()[1:])]
-        return [every[code] for code in codes.tolist()]
+            # Made in order, they lie so in memory, and each later pass is several times faster.
+            texts = np.array(self.texts(), object)[given].tolist()
+            labels = [*b"\0".join(texts).decode().split("\0")] if texts else []
+        for place in np.flatnonzero(codes == 0).tolist():
+            labels.insert(place, None)
+        return labels
 
     def ordered(self) -> Ints:
         """The codes by their values, NULL last, whatever order the rows came in."""

@@ -74,16 +74,16 @@ class Totals:
     def sigma(self, cell: int, head: int, places: Mapping[int, Ints], size: int) -> Sigma:
         """Take out a cell's sums. `places` gives each category's levels theirs, among `size`."""
         numbers, cross, levels = [], [], []
+        short = {category: own.astype(np.int32) for category, own in places.items()}
         for key in [key for key in self._pieces if key[0] == cell]:
             _, first, second = key
             rows, columns, values = _joined(self._pieces.pop(key))
             if first == NUMBERS:
                 numbers.append((rows, columns, values))
             elif second == NUMBERS:
-                cross.append((places[first].take(rows).astype(np.int32), columns, values))
+                cross.append((short[first].take(rows), columns, values))
             else:
-                rows = places[first].take(rows).astype(np.int32)
-                levels.append((rows, places[second].take(columns).astype(np.int32), values))
+                levels.append((short[first].take(rows), short[second].take(columns), values))
         half = _matrix(numbers, (head, head)).toarray()
         return Sigma(half + half.T, _matrix(cross, (size, head)), _matrix(levels, (size, size)))
 
@@ -113,6 +113,8 @@ def too_large(entries: float, detail: str = "") -> LimitError:
 
 
 def _joined(pieces: list[Entries]) -> Entries:
+    if len(pieces) == 1:
+        return pieces[0]
     rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
     return rows, columns, values
 

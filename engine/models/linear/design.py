@@ -93,7 +93,7 @@ class Design:
         """Those of `trained`, by category."""
         pairs = zip(self.moments.levels, self.by_category(self.trained), strict=True)
         return [
-            [names[i] for i in (own - start).tolist()]
+            names if len(own) == len(names) else [names[i] for i in (own - start).tolist()]
             for (names, own), start in zip(pairs, self.moments.offsets, strict=False)
         ]
 

@@ -61,8 +61,9 @@ class System:
         return np.asarray((target - self.means * target[:1].sum()) * self.penalised)
 
     def centred_dot(self, weights: Floats) -> Floats:
-        product = self.dot(weights) - self.rows * self.means * (self.means @ weights)
-        return (product * self.penalised).astype(np.float64)
+        product = self.dot(weights) - self.means * (self.rows * (self.means @ weights))
+        product[: self.intercept] = 0
+        return product.astype(np.float64, copy=False)
 
     def with_intercept(self, weights: Floats) -> Floats:
         """A solution of the centred equations, as one of the whole."""
@@ -71,6 +72,8 @@ class System:
         return np.append(float(self.target[0]) / self.rows - self.means @ weights, weights[1:])
 
     def dot(self, weights: Floats) -> Floats:
+        if self._is_explicit:
+            return self.sigma.dot(weights)
         numbers, levels = np.split(weights, [self.numbers])
         return self._expanded(self.sigma.dot(np.append(numbers, self.expansion.T @ levels)))
 
@@ -88,6 +91,12 @@ class System:
         half = expansion @ self.sigma.half @ expansion.T
         blocks = [[dense, cross.T], [cross, half + half.T]]
         return csr_array(block_array(blocks, format="csr", dtype=np.float64))
+
+    @cached_property
+    def _is_explicit(self) -> bool:
+        """Whether E is the identity."""
+        rows, columns = self.expansion.shape
+        return bool(rows == columns == self.expansion.nnz == (self.expansion.diagonal() == 1).sum())
 
     def _expanded(self, vector: Floats) -> Floats:
         numbers, levels = np.split(vector, [self.numbers])

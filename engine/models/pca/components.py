@@ -88,7 +88,7 @@ class PCA(TableModel):
         """A unit row for each, over the features as `weights()` lists them, once standardised."""
         scales = self.record.parameters["scales"] if self.record.options["standardize"] else {}
         weights = Weights.of(self.record.weights)
-        units = weights.values * [scales.get(feature, 1) for feature in weights.features]
+        units: Floats = weights.values * [scales.get(name, 1) for name in weights.features]
         return units.reshape(len(self.explained_variance), -1)[:, 1:]
 
     def transform(self, rows: Any) -> Floats:

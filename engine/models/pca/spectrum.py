@@ -12,6 +12,7 @@ from joinfit.errors import LimitError, TrainingError
 
 _DENSE = 600  # features
 _TOLERANCE = 1e-12
+_VALUE_TOLERANCE = 1e-7  # an eigenvalue's error is about the square of its vector's
 
 
 def spectrum(
@@ -55,16 +56,17 @@ def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tup
     """
     random = np.random.default_rng(0)
 
-    def leading(apply: Callable[[Floats], Floats], count: int) -> tuple[Floats, Floats]:
+    def leading(
+        apply: Callable[[Floats], Floats], count: int, start: Floats, tolerance: float
+    ) -> tuple[Floats, Floats]:
         operator = LinearOperator((size, size), apply, dtype=np.float64)
-        start = random.normal(size=size)
         try:
-            values, axes = eigsh(operator, count, which="LA", v0=start, tol=_TOLERANCE)
+            values, axes = eigsh(operator, count, which="LA", v0=start, tol=tolerance)
         except ArpackError:
             raise TrainingError("the components did not converge: ask for fewer") from None
         return values, axes
 
-    values, axes = leading(multiply, count)
+    values, axes = leading(multiply, count, random.normal(size=size), _TOLERANCE)
 
     def rest(vector: Floats) -> Floats:
         """Shifted, as the tolerance is relative and what is left may be 0."""
@@ -72,8 +74,9 @@ def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tup
 
     shift = 1e-3 * values.max()
     while True:
-        [value], axis = leading(rest, 1)
+        [value], axis = leading(rest, 1, random.normal(size=size), _VALUE_TOLERANCE)
         least = values.argmin()
         if value - shift <= values[least] + 1e-9 * shift:
             return values, axes
+        [value], axis = leading(rest, 1, axis[:, 0], _TOLERANCE)
         values[least], axes[:, least] = value - shift, axis[:, 0]

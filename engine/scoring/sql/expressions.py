@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,19 +50,21 @@ def look_up(
 ) -> str:
     """The result at the place of `value` among `levels`. Unlike a join, it keeps the order."""
     missing = constant(results.dtype.type(unseen))
-    places = {level: place for place, level in enumerate(levels) if level is not None}
+    known = [level for level in levels if level is not None]
+    own = results if len(known) == len(levels) else results[[each is not None for each in levels]]
     if carrier != "text":
-        places = {level: place for level, place in places.items() if _INTEGER.fullmatch(level)}
-    if not places:
+        integral = [bool(_INTEGER.fullmatch(level)) for level in known]
+        known, own = list(compress(known, integral)), own[np.array(integral, bool)]
+    if not known:
         found = missing
-    elif len(places) <= _FEW_LEVELS:
+    elif len(known) <= _FEW_LEVELS:
         write = literal if carrier == "text" else str
-        arms = (f"WHEN {write(level)} THEN {constant(results[at])}" for level, at in places.items())
+        pairs = zip(known, own, strict=True)
+        arms = (f"WHEN {write(level)} THEN {constant(result)}" for level, result in pairs)
         bytewise = ' COLLATE "C"' * (carrier == "text")
         found = f"CASE {value}{bytewise} {' '.join(arms)} ELSE {missing} END"
     else:
-        own = results[list(places.values())]
-        found = f"coalesce({_search(value, carrier, list(places), own, unseen)}, {missing})"
+        found = f"coalesce({_search(value, carrier, known, own, unseen)}, {missing})"
     if None not in levels:
         return found
     return (
@@ -83,7 +86,9 @@ def _search(
                 value = f"CASE WHEN {value} BETWEEN {low} AND {high} THEN {value} END"
             return f"{array(table, low)}[{value}]"
     direct = results.dtype.kind == "i"
-    entries = zip(levels, results.tolist() if direct else range(1, len(levels) + 1), strict=True)
-    document = json.dumps(dict(entries), ensure_ascii=False, separators=(",", ":"))
+    # As json.dumps would write a dict of them, which is slow to build.
+    numbers = results.tolist() if direct else range(1, len(levels) + 1)
+    entries = map("{}:{}".format, map(json.encoder.encode_basestring, levels), numbers)
+    document = "{" + ",".join(entries) + "}"
     entry = f"({literal(document)}::jsonb -> {value}::text)::int4"
     return entry if direct else f"{array(results)}[{entry}]"

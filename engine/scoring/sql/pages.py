@@ -11,7 +11,7 @@ level, and holds a bin.
 import json
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,13 +66,13 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> None:
         columns = ", ".join(dict.fromkeys(name for row in rows for name in row))
         for batch in _batches(rows):
             cursor.execute(_INSERT.format(table, columns).encode(), (model, batch))
-    for first in range(0, len(keyed), _BATCH_PAGES):
-        lines, starts, reals = zip(*keyed[first : first + _BATCH_PAGES], strict=True)
+    for first in range(0, scorer["key_pages"], _BATCH_PAGES):
+        lines, starts, reals = zip(*islice(keyed, _BATCH_PAGES), strict=True)
         arrays = text_array(lines), *_end_to_end(starts, "int4"), *_end_to_end(reals, "float8")
         cursor.execute(_INSERT_KEYED, (model, first, *arrays))
 
 
-def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields], list[_Page]]:
+def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields], Iterator[_Page]]:
     numbers, form = predictor.features.numbers[1:], predictor.form
     features = (*numbers, *predictor.features.categories)
     tokens = list(map(_tokens, predictor.levels))
@@ -178,26 +178,24 @@ def _forest(
     return scorer, keyed, pages
 
 
-def _key_pages(keyed: Sequence[Keyed], count: int) -> list[_Page]:
+def _key_pages(keyed: Sequence[Keyed], count: int) -> Iterator[_Page]:
     """The keys and their numbers, dealt out by hash."""
     keys = np.concatenate([np.empty(0, object), *(own for own, _ in keyed)])
     reals = np.concatenate([np.empty(0), *(values.ravel() for _, values in keyed)])
     counts, widths = np.array([values.shape for _, values in keyed], int).reshape(-1, 2).T
     sizes = widths.repeat(counts)
-    digests = b"".join([sha256(key).digest() for key in keys.tolist()])
-    pages = (np.frombuffer(digests, ">u4")[::8] >> 8) % max(count, 1)
+    digests = np.fromiter((sha256(key).digest() for key in keys), "S4", len(keys))
+    pages = (digests.view(">u4") >> 8) % max(count, 1)
     order = pages.astype(np.min_scalar_type(count)).argsort(kind="stable")  # a radix sort, if short
     starts = np.append(0, sizes[order].cumsum())
     moves = (sizes.cumsum() - sizes)[order] - starts[:-1]
     reals = reals[np.arange(len(reals)) + moves.repeat(sizes[order])]
-    return [
-        _Page(
+    for first, end in pairwise(pages[order].searchsorted(np.arange(count + 1)).tolist()):
+        yield _Page(
             b"\n".join(keys[order[first:end]].tolist()),
             starts[first : end + 1] - (starts[first] - 1),
             reals[starts[first] : starts[end]],
         )
-        for first, end in pairwise(pages[order].searchsorted(np.arange(count + 1)).tolist())
-    ]
 
 
 def _tokens(levels: Sequence[str | None]) -> NDArray[Any]:

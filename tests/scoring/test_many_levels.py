@@ -1,0 +1,58 @@
+"""Models whose levels fill many blocks and pages."""
+
+import numpy as np
+import pytest
+
+from joinfit.engine.record import Record, Weight, Weights
+from joinfit.engine.registry import parts
+from joinfit.engine.report.rankings import rankings
+from joinfit.engine.scoring.sql import pages
+
+# The levels hold whatever JSON, an array or a line could end at.
+LEVEL = r"""(ARRAY['', E'\n', E'\r', '"', '\', '{,}', U&'\2028', U&'\0085', 'é🚀'])[i % 9 + 1]
+    || CASE WHEN i > 8 THEN i::text WHEN i < 0 THEN NULL ELSE '' END"""
+QUERY = f"SELECT sin(i) AS label, {LEVEL} AS item FROM generate_series(-1, 700) i ORDER BY i"
+
+
+def test_every_route_finds_each_levels_own_weight(db, pg, monkeypatch):
+    monkeypatch.setattr(parts, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(pages, "_PAGE_KEYS", 2)  # so that some pages are empty
+    monkeypatch.setattr(pages, "_BATCH_PAGES", 50)
+    db.train("items", QUERY, model_type="linear_reg", l2_reg=1 / 702, eval_fraction=0, replace=True)
+    model = db.model("items")
+    labels, items = zip(*pg.execute(QUERY.encode()), strict=True)
+    mean = np.mean(labels)
+    halves = (np.array(labels) - mean) / 2  # the penalty weighs as much as a level's one row
+
+    _, *weights = model.weights()
+    assert {row.category: row.weight for row in weights} == pytest.approx(
+        dict(zip(items, halves, strict=True))
+    )
+    listed = pg.execute("SELECT feature, category, weight FROM joinfit.weights('items')")
+    assert listed.fetchall() == model.weights()
+    assert model.predict(QUERY) == pytest.approx(mean + halves)
+    for scores in (f"SELECT joinfit.predict('items', q.*) FROM ({QUERY}) q", model.to_sql(QUERY)):
+        assert [score for (score,) in pg.execute(scores.encode())] == pytest.approx(mean + halves)
+
+
+def test_columns_of_weights_read_as_rows():
+    rows = [Weight("x", None, 1.5), Weight("g", "a", 2.0), Weight("g", None, -3.0)]
+    weights = Weights.of(rows[:1], [], Weights.of_feature("g", ["a", None], np.array([2.0, -3.0])))
+    assert list(weights) == rows
+    assert (len(weights), weights[-1], list(weights[1:])) == (3, rows[-1], rows[1:])
+    assert weights == rows
+    assert weights != rows[::-1]
+    assert not Weights.of()
+
+
+def test_a_ranking_has_the_largest_levels_and_the_first_of_equals():
+    values = np.random.default_rng(0).integers(-40, 40, 500).astype(float)
+    levels = Weights.of_feature("g", map(str, range(500)), values)
+    record = Record(
+        {"features": {"categories": [{"column": "g"}]}, "scales": {"x": 10}},
+        Weights.of([Weight("(intercept)", None, 99), Weight("x", None, 2)], levels),
+    )
+    of_numbers, of_levels = rankings(record)
+    assert [(bar.weight.feature, bar.size) for bar in of_numbers.bars] == [("x", 20)]
+    expected = sorted(levels, key=lambda row: -abs(row.weight))[:15]
+    assert ([bar.weight for bar in of_levels.bars], of_levels.total) == (expected, 500)
