@@ -58,5 +58,5 @@ sed -n '/^dependencies = \[/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' "$work/clone/py
 "$work/demo/bin/pip" install "$(grep '^torch==' "$work/clone/requirements/dev.txt")"
 demo_from "file://$(echo "$work"/bare0/joinfit-*.whl)"
 demo_from "file://$sdist"
-demo_from "git+file://$work/clone"
+demo_from "git+file://localhost$work/clone" # an older pip wants a host
 step "All passed"
