@@ -6,15 +6,15 @@ Every rank holds the whole model and takes the same steps, with gradients summed
 import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from joinfit.errors import TrainingError
+from joinfit.errors import Error, TrainingError
 from joinfit.graph.table import RowGradients, Table, summed
 
 T = TypeVar("T")
@@ -54,11 +54,27 @@ class Ranks:
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Have rank 0 do `work`, and give every rank the result."""
-        result: list[Any] = [None if self.rank else work()]
+        if self.rank:
+            result, failure = self._from_first(None)
+            if failure is not None:
+                raise TrainingError(f"rank 0 failed: {failure}")
+            return cast(T, result)
+        try:
+            result = work()
+        except Error as error:
+            # torchrun stops every rank when one exits, so each should be able to say why.
+            with suppress(TrainingError):
+                self._from_first((None, str(error)))
+            raise
+        self._from_first((result, None))
+        return result
+
+    def _from_first(self, value: Any) -> Any:
+        values = [value]
         if self.count > 1:
             with _talking():
-                dist.broadcast_object_list(result, 0, self._group, torch.device("cpu"))
-        return result[0]  # type: ignore[no-any-return]
+                dist.broadcast_object_list(values, 0, self._group, torch.device("cpu"))
+        return values[0]
 
     def copy_first(self, model: nn.Module) -> None:
         """Give every rank the parameters and buffers of rank 0."""
@@ -147,5 +163,6 @@ def _talking() -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0]
-        raise TrainingError(f"another rank failed or cannot be reached: {cause}") from None
+        raise TrainingError(
+            "another rank failed or cannot be reached: its own output says why"
+        ) from error

@@ -66,11 +66,12 @@ def test_one_rank_that_fails_fails_them_all(ran):
     _, first, second = ran
     for job, culprit, other, words in [
         ("failed", second, first, "ZeroDivisionError"),
-        ("unread", first, second, "does not exist"),
         ("seeds", second, first, "the same query and options"),
     ]:
         assert words in culprit[job]
         assert other[job].startswith("TrainingError: another rank failed")
+    assert "does not exist" in first["unread"]
+    assert second["unread"] == first["unread"].replace("QueryError", "TrainingError: rank 0 failed")
 
 
 def test_a_rank_can_train_by_itself(ran):
