@@ -82,6 +82,10 @@ def _translated(error: psycopg.Error) -> Error:
     report = error.diag
     message = report.message_primary or str(error).partition("\n")[0]
     lost = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
+    remote = "remote SQL command" in (report.context or "")
+    if remote and (error.sqlstate in _SERVER_GONE or str(error.sqlstate).startswith("08")):
+        cause = message.partition("\n")[0]
+        return QueryError(f"the connection to a shard was lost: {cause}", error.sqlstate)
     if lost or error.sqlstate in _SERVER_GONE:
         return ConnectionFailed(f"the connection to PostgreSQL was lost: {message}")
     lines = [message]

@@ -234,6 +234,6 @@ def test_a_shard_that_fails_fails_the_job(cluster, pg, dsn, fault, execution):
         query = STAR.replace("s.qty", "1 / (s.qty + 1) AS x")
     progress = At("aggregate", lambda: shard.execute(kill), times=fault == "killed")
     with joinfit.connect(dsn, progress=progress) as db:
-        with pytest.raises(joinfit.Error):
+        with pytest.raises(joinfit.Error, match="shard" if fault in ("down", "killed") else None):
             train(db, query, "m", execution=execution)
         assert db.models() == []
