@@ -62,7 +62,8 @@ class _Batches(IterableDataset[dict[str, Any]]):
         # A loader copies the dataset for each epoch's workers, so they count in shared memory.
         self._passes: Any = [0]
         if _HAS_TORCH:
-            self._passes = torch.zeros(_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
+            self._passes = torch.zeros(_WORKERS, dtype=torch.int64, device="cpu")
+            self._passes.share_memory_()
 
     def __repr__(self) -> str:
         return f"<endless batches of {self.batch_size:,} from a join of {self.rows:,} rows>"

@@ -43,7 +43,7 @@ def find_self_join(sql: str, width: int, weight: int | None, catalog: Catalog) -
         raise Unsupported("the weight is not a constant such as 1")
 
     query, exact = _inner(query, ends), exact_columns(query, catalog)
-    keys, filters, stand_ins, lows = [], [], [], set[Text]()
+    keys, stand_ins, filters, lows = [], [], list[Text](), set[Text]()
     for condition in _without_hubs(query, bodies, exact):
         if (operands := equality(condition)) and _mirror(*operands, bodies):
             keys.append(operands)
