@@ -7,6 +7,10 @@ import numpy as np
 
 from libc.stdint cimport int32_t, int64_t
 
+ctypedef fused index:
+    int32_t
+    int64_t
+
 
 def list_powers(
     const double[:, ::1] values,
@@ -105,3 +109,22 @@ def sort_by(const int64_t[::1] groups, Py_ssize_t count):
             order[starts[groups[i] + 1]] = i
             starts[groups[i] + 1] += 1
     return np.asarray(order), np.asarray(starts)[: count + 1]
+
+
+def add_symmetric(
+    double[::1] out,
+    const index[::1] starts,
+    const index[::1] columns,
+    const double[::1] values,
+    const double[::1] vector,
+):
+    """out += (H + Hᵀ) vector, in one pass over the compressed rows of H."""
+    cdef Py_ssize_t i, k
+    cdef double total, own
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            total, own = 0, vector[i]
+            for k in range(starts[i], starts[i + 1]):
+                total += values[k] * vector[columns[k]]
+                out[columns[k]] += values[k] * own
+            out[i] += total

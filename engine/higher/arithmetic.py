@@ -44,7 +44,8 @@ def _by_halves(
 ) -> Floats:
     halves = ring.halves(powers, degree)
     first, second = halves.left, halves.right
-    step = max(_CHUNK // 16 // len(first.codes), 256)  # to stay in the cache
+    # Few enough to stay in the cache, but enough to repay adding up their products.
+    step = max(_CHUNK // 16 // len(first.codes), 256, min(len(second.codes), 2048))
     products = np.zeros((len(first.codes), len(second.codes)))
     for start in range(0, len(rows), step):
         ring.pulse()

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from joinfit.engine.evaluator.blocks import Ints
+from joinfit.sql._numbering import Numbering
 
 Codes = NDArray[np.uint64]
 
@@ -43,18 +44,17 @@ class Basis:
     def span(self, degree: int) -> tuple[int, int]:
         return self.ends[degree - 1] if degree else 0, self.ends[degree]
 
-    def find(self, codes: Codes) -> Ints:
+    def find(self, codes: Codes) -> NDArray[np.int32]:
         """The places of some monomials, or -1 for one that is not here."""
-        order, ordered = self._sorted
-        at = np.minimum(np.searchsorted(ordered, codes), len(order) - 1)
-        return np.where(ordered[at] == codes, order[at], -1)
+        places = self._index.number_integers(codes.ravel().view(np.int64), add=False)
+        return places.reshape(codes.shape)
 
     @cached_property
-    def _sorted(self) -> tuple[Ints, Codes]:
-        order = np.argsort(self.codes)
-        ordered = self.codes[order]
-        assert np.diff(ordered).all(), "two monomials have one code"
-        return order, ordered
+    def _index(self) -> Numbering:
+        index = Numbering()
+        index.number_integers(self.codes.view(np.int64))
+        assert index.count == len(self.codes), "two monomials have one code"
+        return index
 
 
 @dataclass(frozen=True, eq=False)

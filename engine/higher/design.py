@@ -11,6 +11,7 @@ from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, value_positi
 from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher import terms
+from joinfit.engine.higher._kernels import add_symmetric
 from joinfit.engine.higher.basis import Powers, count_monomials
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.higher.ring import LABEL, Subset
@@ -80,7 +81,7 @@ class Design:
         sigma = self._sigma(self._parts)
         starts = [range(f.start, f.stop, len(f.cells)) for f in self.families.values()]
         return System(
-            Sigma(sigma.numbers[:-1, :-1], sigma.cross[:, :-1], sigma.half),
+            _Large(sigma.numbers[:-1, :-1], sigma.cross[:, :-1], sigma.half),
             np.append(sigma.numbers[-1, :-1], sigma.cross[:, [self.numbers]].toarray()),
             self._intercept,
             np.array([*(start for own in starts for start in own), self._size]),
@@ -111,6 +112,10 @@ class Design:
             own[:, degree - len(subset) :] = np.tile(levels, (family.monomials, 1))
             listed.append(own)
         return np.concatenate(listed)
+
+    def identities(self) -> csr_array:
+        """Rows over the terms with categories, each of which changes no prediction."""
+        return terms.identities(self.families, self._expansion)
 
     def squared_error(self, weights: Floats, parts: Collection[int]) -> float:
         """The sum of squared residuals, which is a quadratic form in the sums."""
@@ -180,6 +185,16 @@ class Design:
         return (
             _without_noise(sigma, bounds[()][:, 0], level_bounds) if parts == self._parts else sigma
         )
+
+
+class _Large(Sigma):
+    """Conjugate gradients spend their time in reading `half`, so it is read once and not twice."""
+
+    def dot(self, vector: Floats) -> Floats:
+        numbers, levels = np.split(vector.astype(np.float64), [len(self.numbers)])
+        product, half = self.cross @ numbers, self.half
+        add_symmetric(product, half.indptr, half.indices, half.data, levels)
+        return np.append(self.numbers @ numbers + self.cross.T @ levels, product)
 
 
 class _Entries:

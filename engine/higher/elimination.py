@@ -24,6 +24,7 @@ Table = dict[Subset, Piece]
 
 _SLICE = 1 << 23  # sums that one step may leave for the next
 _SHRINKING = 2  # rows are first grouped by all their categories, if that leaves this few of them
+_VAST, _VAST_SHRINKING = 100_000, 1000  # with so many monomials, BLAS needs larger groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ def _finest(ring: Ring, rows: Listing, forced: bool) -> Piece | None:
         flags = _listed(ring, rows, ring.degree)
         sums = sum_products(ring, product.tiles[-1], rows.sums[1], flags, (each, each), groups)
         return Piece(groups.keys, product, sums)
-    few = groups.count * _SHRINKING <= rows.size
+    few = groups.count * (_SHRINKING if powers.ends[-1] < _VAST else _VAST_SHRINKING) <= rows.size
     if forced or (few and ring.has_room(4 * groups.count * powers.ends[-1])):
         sums = sum_powers(ring, powers, ring.degree, rows.data, rows.weights, groups)
         return Piece(groups.keys, powers, sums)

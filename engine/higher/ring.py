@@ -116,8 +116,9 @@ class Halves:
             Powers.of({v: min(degree_of(v), half) for v in powers.variables}, half)
             for half in ((degree + 1) // 2, degree // 2)
         )
-        places = powers.find((self.left.codes[:, None] + self.right.codes).ravel())
-        products = np.flatnonzero(places >= 0)
-        picks = np.empty(len(powers.codes), np.int64)
-        picks[places[products]] = products
+        picks, width = np.empty(len(powers.codes) + 1, np.int64), len(self.right.codes)
+        for row, code in enumerate(self.left.codes):
+            # Of equal lists, only one triangle of the products is needed.
+            own = self.right.codes[: width if degree % 2 else row + 1]
+            picks[powers.find(code + own)] = np.arange(row * width, row * width + len(own))
         self.picks = picks[: powers.ends[degree]]  # a product that gives each monomial

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from joinfit.engine.evaluator.blocks import Ints
 from joinfit.engine.higher.basis import Powers, code_of
@@ -90,3 +90,21 @@ def substitution(
         rows = csr_array((values[entries, term], (parents.row[entries], columns)), parents.shape)
         change = csr_array(vstack([change, rows], format="csr"))
     return change
+
+
+def identities(families: Mapping[Subset, Family], expansion: csr_array) -> csr_array:
+    """Combinations of terms that are 0 in every row: a cell's term, less those of its parts."""
+    size = expansion.shape[0]
+    unit = csr_array(eye_array(size, format="csr"))
+    found = [(unit - expansion)[np.flatnonzero(expansion.diagonal() == 0)]]
+    for subset, family in families.items():
+        if family.source or len(subset) < 2:
+            continue
+        parts = family.places(np.arange(len(family.cells))).ravel()
+        for kept in combinations(range(len(subset)), len(subset) - 1):
+            coarse = families[tuple(subset[i] for i in kept)]
+            cells = coarse.cells.find([family.cells.rows[:, i].copy() for i in kept])
+            wholes, rows = np.unique(coarse.places(cells, family.monomials), return_inverse=True)
+            entries = np.ones(len(parts)), (rows.ravel(), parts)
+            found.append(unit[wholes] - csr_array(entries, (len(wholes), size)))
+    return csr_array(vstack(found, format="csr"))

@@ -5,6 +5,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
+from joinfit.engine.higher.design import Design
+from joinfit.engine.models.polynomial import regression
 from joinfit.errors import DataError, LimitError, OptionError
 from tests.higher.reference import Expansion, reported, weighted
 from tests.tables.reference import Join, section
@@ -127,6 +129,26 @@ def test_determined_categories_are_not_summed(db, pg, shop, helped, execution):
     pg.execute(f"CREATE TABLE joined AS {query}")
     join = Join.of(pg, "TABLE joined")
     np.testing.assert_allclose(model.predict("TABLE joined"), fitted(join)[0](join), atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"degree": 3}, {"fit_intercept": False}, {"l2_reg": None}])
+def test_iteration_gives_the_direct_solution(db, shop, helped, monkeypatch, options):
+    query = """SELECT y, qty, channel, kind, c.city, country FROM sales JOIN items USING (item)
+               JOIN stores USING (store) JOIN cities c USING (city)"""
+    direct, seen, identities = train(db, query, **options), [], Design.identities
+
+    def checked(design):
+        rows, system = identities(design), design.system
+        weights = np.append(np.zeros(system.numbers), rows.T @ np.sin(np.arange(rows.shape[0])))
+        seen.append(abs(system.dot(weights)).max() / system.rows)
+        return rows
+
+    monkeypatch.setattr(regression, "_DIRECT", 0)
+    monkeypatch.setattr(Design, "identities", checked)
+    iterated = train(db, query, **options)
+    assert max(seen) < 1e-10
+    assert iterated.l2_reg == direct.l2_reg
+    assert reported(iterated) == pytest.approx(reported(direct), abs=1e-7)
 
 
 def test_with_no_penalty_the_weights_have_least_norm(db, pg, shop):

@@ -5,7 +5,7 @@ The intercept is not penalised. With λ = 0 and a singular A, θ is the solution
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg
@@ -45,7 +45,11 @@ class Ridge:
         pulse: Callable[[], None],
         start: Floats | None = None,
         direct: int | None = None,
+        identities: Callable[[], csr_array] | None = None,
+        tolerance: float = _TOLERANCE,
     ) -> None:
+        """`identities` gives rows of ±1 over the levels that A is known to take to 0."""
+        self._identities, self._tolerance = identities and cache(identities), tolerance
         self._direct_levels = _DIRECT if direct is None else direct
         self._system = system
         self._pulse = pulse
@@ -126,9 +130,26 @@ class Ridge:
             scale * system.target,
             rough,
             None if self._last is None else self._last / scale,
-            self._elimination.preconditioner(ridge, scale),
+            self._preconditioner(weight, scale),
         )
         return self._last
+
+    def _preconditioner(self, weight: float, scale: Floats) -> Solve | None:
+        """Only the penalty acts along an identity, so each gets a long step of its own."""
+        system = self._system
+        rest = self._elimination.preconditioner(weight * system.penalised, scale)
+        if self._identities is None:
+            return rest
+        rows, levels = self._identities(), slice(system.numbers, None)
+        steps = 1 / (weight * np.diff(rows.indptr))
+
+        def apply(residual: Floats) -> Floats:
+            result = rest(residual) if rest else residual.copy()
+            along = rows @ (residual[levels] / scale[levels])
+            result[levels] += rows.T @ (steps * along) / scale[levels]
+            return result
+
+        return apply
 
     @cached_property
     def _elimination(self) -> "_Elimination":
@@ -157,7 +178,7 @@ class Ridge:
             operator(multiply),
             target,
             start,
-            rtol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
+            rtol=_ROUGH_TOLERANCE if rough else self._tolerance,
             maxiter=_ROUGH_ITERATIONS if rough else _ITERATIONS,
             M=operator(approximate) if approximate else None,
             callback=lambda _: self._pulse(),
@@ -215,7 +236,8 @@ def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Float
     """For a matrix with a unit diagonal: a solver, a root of its inverse, and its null space."""
     factor, failed = linalg.lapack.dpotrf(matrix)
     norm = linalg.norm(matrix, 1, check_finite=False)
-    if not failed and linalg.lapack.dpocon(factor, norm)[0] > _TRUSTED * noise:
+    # The reciprocal condition, times the norm, is at most the least eigenvalue.
+    if not failed and linalg.lapack.dpocon(factor, norm)[0] > noise * max(_TRUSTED / norm, 1):
         return (
             lambda b: linalg.cho_solve((factor, False), b, check_finite=False),
             lambda: linalg.solve_triangular(factor, np.eye(len(matrix))),

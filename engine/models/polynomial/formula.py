@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import repeat
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from joinfit.engine.evaluator.blocks import CONSTANT, Floats
 from joinfit.engine.higher.design import Design
 from joinfit.engine.higher.terms import substitution
 from joinfit.engine.normalised.relation import Codes
-from joinfit.engine.record import Weight
+from joinfit.engine.record import Weight, Weights
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import INTERCEPT
 from joinfit.planner.features import Features
@@ -38,7 +37,7 @@ def polynomial(design: Design, solution: Floats) -> Polynomial:
     return Polynomial(design.fills, tuple(terms))
 
 
-def weights(design: Design, form: Polynomial) -> Iterator[Weight]:
+def weights(design: Design, form: Polynomial) -> Iterator[Weights]:
     """A term is named as a product, and its levels are a JSON array if it has several."""
     features, powers = design.sums.features, design.powers
     forms = {slot: {slot: 1, CONSTANT: -design.centres[slot]} for slot in design.slots}
@@ -47,9 +46,9 @@ def weights(design: Design, form: Polynomial) -> Iterator[Weight]:
         count = len(terms.monomials)
         own = terms.weights[:, :, 0] @ uncentred[:count, :count]
         levels = _levels([design.sums.levels[c] for c in terms.categories], terms.cells)
-        for monomial, run in zip(terms.monomials, own.T.tolist(), strict=True):
+        for monomial, run in zip(terms.monomials, own.T, strict=True):
             name = _name(features, monomial, terms.categories)
-            yield from map(Weight._make, zip(repeat(name), levels, run))
+            yield Weights.of_feature(name, levels, run)
 
 
 def effects(design: Design, solution: Floats) -> Iterator[Weight]:

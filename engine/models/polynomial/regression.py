@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,18 @@ from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.linear.penalty import UNVALIDATED, search
 from joinfit.engine.models.linear.solvers import Ridge
+from joinfit.engine.models.notices import of_levels
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
 from joinfit.engine.models.predictor import TableModel
 from joinfit.engine.options import Option
-from joinfit.engine.record import Record
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
 
 MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 
 _DIRECT = 4000  # terms with categories: monomials are too alike for an iteration to be quicker
+_TO_COMPARE = 1e-8  # the tolerance of the solutions that a penalty is chosen by
 _SMALL = 2000  # sums
 _AMPLE_ROWS, _MANY_TERMS = 10_000, 400  # with both, one fold says enough, and each is dear
 
@@ -71,7 +74,7 @@ class PolynomialRegression(TableModel):
                 "deviations": deviations,
                 "effects": list(map(list, effects(design, solution))),
             },
-            weights=list(weights(design, form)),
+            weights=Weights.of(*weights(design, form)),
             metrics=metrics,
             counts=table.counted(job, sums, training, held_out),
             plan=plan,
@@ -92,10 +95,11 @@ def _asked(job: Job) -> tuple[Choice, higher.Request]:
     return table.choice(job, "number", folds), higher.Request(job.options["degree"])
 
 
-def _ridge(job: Job, design: Design) -> Ridge:
+def _ridge(job: Job, design: Design, **settings: Any) -> Ridge:
     # A direct solution holds about five dense matrices.
     direct = min(_DIRECT, int(np.sqrt(job.memory_limit / 80)))
-    return Ridge(design.system, partial(job.advance, 0), direct=direct)
+    pulse = partial(job.advance, 0)
+    return Ridge(design.system, pulse, direct=direct, identities=design.identities, **settings)
 
 
 def _chosen_penalty(
@@ -108,7 +112,10 @@ def _chosen_penalty(
     large = sums.count(parts[-1:]) >= _AMPLE_ROWS and len(designs[parts[-1]].trained) > _MANY_TERMS
     if not large and job.options["split_column"] is None:
         designs |= {part: design_of([p for p in parts if p != part]) for part in parts[:-1]}
-    folds = [(design, _ridge(job, design), [part]) for part, design in designs.items()]
+    folds = [
+        (design, _ridge(job, design, tolerance=_TO_COMPARE), [part])
+        for part, design in designs.items()
+    ]
 
     # Rough solutions will not do: on monomials they improve with each try, whatever the penalty.
     def error(penalty: float) -> float:
@@ -123,8 +130,4 @@ def _chosen_penalty(
 def _notices(design: Design) -> Iterator[str]:
     sums = design.sums
     yield from design.spread.notices(sums.features)
-    for feature, levels in zip(sums.features.categories, sums.levels, strict=True):
-        if len(levels) == 1:
-            yield f'column "{feature.name}" has only one level'
-        elif len(levels) == sums.count(sums.counts) > 10:
-            yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
+    yield from of_levels(sums.features, sums.levels, sums.count(sums.counts))
