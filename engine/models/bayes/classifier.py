@@ -14,10 +14,11 @@ from joinfit.engine.models import table
 from joinfit.engine.models.bayes import tallies
 from joinfit.engine.models.bayes.tallies import Tallies
 from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
+from joinfit.engine.models.notices import of_duplicates, of_levels
 from joinfit.engine.models.predictor import TableModel
 from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
-from joinfit.engine.record import Record, Weight
+from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.metrics import measure
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
@@ -37,7 +38,7 @@ class NaiveBayes(TableModel):
     """Within a class, each number is Gaussian, each category multinomial, and all independent."""
 
     OPTIONS = (
-        *(o for o in table.TABLE_OPTIONS if o.name not in ("l2_reg", "fit_intercept")),
+        *table.TABLE_OPTIONS,
         *table.ITERATIVE_OPTIONS,
         *CLASS_OPTIONS,
         Option("alpha", "float", 1.0, above=0),
@@ -46,6 +47,7 @@ class NaiveBayes(TableModel):
 
     @classmethod
     def train(cls, job: Job) -> Record:
+        table.ignore(job, "l2_reg", "fit_intercept")
         return (_from_sums if job.options["execution"] == "database" else _from_rows)(job)
 
     @classmethod
@@ -65,6 +67,9 @@ def _from_sums(job: Job) -> Record:
         counted = tallies.of_sums(sums, training)
         fit = _Fit(job, sums.features, levels, classes, counted, sums.count(training))
     if fit.blurred:  # these sums have one shift for all the classes
+        job.notice(
+            "the rows were read, as PostgreSQL's sums left a class's variance too few digits"
+        )
         return _from_rows(job)
     job.notice(_NO_METRICS)
     return replace(fit.record(job, sums, training, held_out), plan=plan)
@@ -85,6 +90,8 @@ def _from_rows(job: Job) -> Record:
             training = training + held_out
             fit = fit_of(tallies.of_blocks(blocks, held_out, pulse, counted), blocks.rows(training))
         record = fit.record(job, blocks, training, held_out)
+        for notice in of_duplicates(blocks):
+            job.notice(notice)
         arrays = record.arrays | measured.curves
         return replace(record, metrics=measured.metrics, arrays=arrays, plan=blocks.plan)
 
@@ -126,13 +133,14 @@ class _Fit:
         self, job: Job, rows: table.Parted, training: list[int], held_out: list[int]
     ) -> Record:
         assert self.predictor.classes is not None
-        for notice in self._spread.notices(rows.features):
+        of_categories = of_levels(rows.features, self.predictor.levels, sum(rows.counts.values()))
+        for notice in (*self._spread.notices(rows.features), *of_categories):
             job.notice(notice)
-        runs = [list(self._estimates(label)) for label in range(len(self._priors))]
+        runs = [Weights.of(*self._estimates(label)) for label in range(len(self._priors))]
         names = self.predictor.classes.names
         return self.predictor.record(
             parameters={"weight_runs": [[name, len(runs[0])] for name in names]},
-            weights=[weight for run in runs for weight in run],
+            weights=Weights.of(*runs),
             counts=table.counted(job, rows, training, held_out),
         )
 
@@ -149,14 +157,13 @@ class _Fit:
             terms.append(Terms((category,), cells, ((),), logs.copy(), self._spread.means))
         return Polynomial(self._spread.means, tuple(terms), len(self._priors))
 
-    def _estimates(self, label: int) -> Iterator[Weight]:
+    def _estimates(self, label: int) -> Iterator[Sequence[Weight]]:
         features = self.predictor.features
-        yield Weight("(prior)", None, float(self._priors[label]))
+        yield [Weight("(prior)", None, float(self._priors[label]))]
         for slot in self._slots:
             name = features.numbers[slot].name
-            yield Weight(name, "mean", float(self._means[label, slot]))
-            yield Weight(name, "variance", float(self._variances[label, slot]))
+            yield [Weight(name, "mean", float(self._means[label, slot]))]
+            yield [Weight(name, "variance", float(self._variances[label, slot]))]
         for c, feature in enumerate(features.categories):
-            levels = map(self.predictor.levels[c].__getitem__, self._seen[c].tolist())
-            shares = self._shares[c][label].tolist()
-            yield from (Weight(feature.column, *each) for each in zip(levels, shares, strict=True))
+            levels = list(map(self.predictor.levels[c].__getitem__, self._seen[c].tolist()))
+            yield Weights.of_feature(feature.column, levels, self._shares[c][label])
