@@ -115,8 +115,12 @@ def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats
     else:
         blocks, images = [], []
         for _ in range(_KRYLOV_BLOCKS):
-            known = np.hstack([*blocks, images[-1] if images else start])
-            blocks.append(linalg.qr(known, mode="economic")[0][:, -count:])
+            block = images[-1] if images else start
+            for _ in range(2):  # once may leave only rounding, which is not orthogonal
+                for known in blocks:
+                    block = np.subtract(block, known @ (known.T @ block))
+                block = linalg.qr(block, mode="economic", check_finite=False)[0]
+            blocks.append(block)
             images.append(multiply(blocks[-1]))
     basis = np.hstack(blocks)
     values, vectors = np.linalg.eigh(basis.T @ np.hstack(images))

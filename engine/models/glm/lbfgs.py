@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.job import Job
@@ -109,14 +110,19 @@ def _direction(
     direction, amounts = -gradient, []
     for step, change, bend in reversed(pairs):
         amounts.append(np.vdot(step, direction) / bend)
-        direction -= amounts[-1] * change
+        direction = _added(direction, -amounts[-1], change)
     direction = solve(direction)
     if pairs:
         _, change, bend = pairs[-1]
         direction *= bend / np.vdot(change, solve(change))
     for (step, change, bend), amount in zip(pairs, reversed(amounts), strict=True):
-        direction += (amount - np.vdot(change, direction) / bend) * step
+        direction = _added(direction, amount - np.vdot(change, direction) / bend, step)
     return direction
+
+
+def _added(into: Floats, amount: float, other: Floats) -> Floats:
+    """In place where it can be: with many weights, a temporary would take most of the time."""
+    return np.reshape(daxpy(other.ravel(), into.ravel(), a=amount), into.shape)
 
 
 class _Trial(NamedTuple):

@@ -94,7 +94,7 @@ class LinearByLoss(Solved):
     def train(cls, job: Job) -> Record:
         with read.blocks(job, table.choice(job, cls.LABEL)) as blocks:
             training, held_out = table.training_parts(job, blocks)
-            with one_blas_thread(blocks.rows(training) > 5000):
+            with one_blas_thread(worth_it=True):
                 return cls._train(job, blocks, training, held_out)
 
     @classmethod
