@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.models.glm import ARROW, ModelProblem, export, parser, run, solved, train
+from benchmarks.models.glm import FLAT, ModelProblem, export, parser, run, solved, train
 from benchmarks.tables.workloads import L2_REG, WORKLOADS
 
 RANK = 8
@@ -92,7 +92,7 @@ ridge_in_database = partial(ridge, l2_reg=L2_REG, eval_fraction=0, execution="da
 _OURS = ("joinfit", "defaults", "in_database", "on_relations", "ridge", "ridge_in_database")
 _MODULES = ("database", "models.factorization", "models.linear")
 ROUTES = dict.fromkeys(_OURS, tuple(f"joinfit.engine.{name}" for name in _MODULES))
-ROUTES["xlearn"] = (ARROW, "scipy.sparse", "xlearn")
+ROUTES["xlearn"] = (FLAT, "scipy.sparse", "xlearn")
 
 
 def main() -> None:

@@ -22,9 +22,6 @@ from benchmarks.tables.workloads import L2_REG, WORKLOADS, Workload
 # What a label is above, in about half of the rows.
 MEDIANS = {"inventoryunits": 189, "arr_delay": -5, "rating": 3.5, "inducted": 0}
 
-_DENSE_COLUMNS = 150
-_BLOCK_ROWS = 4096
-
 
 @dataclass(frozen=True)
 class ModelProblem(Problem):
@@ -51,45 +48,11 @@ def defaults(problem: ModelProblem, **options: Any) -> str:
     return solved(train(problem, **options))
 
 
-def export(problem: Problem, dense_columns: int = _DENSE_COLUMNS) -> tuple[Any, Any]:
+def export(problem: Problem, **options: int) -> tuple[Any, Any]:
     """The standardised, one-hot matrix, by row as the solvers take it; and the label."""
-    import pyarrow as pa
-    from scipy import sparse
+    from benchmarks.tables.routes.flat import matrix
 
-    from benchmarks.tables.routes.arrow import connect, encoded, read_arrow, selection
-
-    with connect(problem.dsn) as connection:
-        table = read_arrow(connection, selection(problem.types, problem.rows))
-    count, (*names, label) = len(table), problem.numbers
-    y, numbers = table[label].to_numpy().astype(float), np.empty((len(names), count))
-    for column, name in zip(numbers, names, strict=True):
-        column[:] = table[name].to_numpy()
-        if table[name].null_count:
-            column[np.isnan(column)] = np.nanmean(column)
-        column -= column.mean()
-        column /= np.sqrt(column @ column / count)
-    places, width = np.empty((count, len(problem.types) - 1), np.int32), len(names)
-    codes = [encoded(table[name]) for name in problem.categoricals]
-    del table
-    pa.default_memory_pool().release_unused()
-    if (total := width + sum(len(levels) for _, levels in codes)) <= dense_columns:
-        x = np.zeros((count, total))
-    else:
-        x = np.ones(places.shape)
-        places[:, :width] = np.arange(width)
-    for start in range(0, count, _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        x[rows, : len(names)] = numbers[:, rows].T
-    for column, (own, levels) in enumerate(codes, len(names)):
-        if total <= dense_columns:
-            x[np.arange(count), width + own] = 1
-        else:
-            places[:, column] = width + own
-        width += len(levels)
-    if total <= dense_columns:
-        return x, y
-    starts = np.arange(count + 1, dtype=np.int32) * x.shape[1]
-    return sparse.csr_array((x.ravel(), places.ravel(), starts)), y
+    return matrix(problem, "C", **options)[1:3]
 
 
 def scikit_learn(problem: ModelProblem, solver: str, tol: float) -> Any:
@@ -130,10 +93,10 @@ newton_cg = partial(scikit_learn, solver="newton-cg", tol=1e-4)
 newton_cholesky = partial(scikit_learn, solver="newton-cholesky", tol=1e-3)
 
 OUR_MODULES = ("joinfit.engine.database", "joinfit.engine.models.glm")
-ARROW = "benchmarks.tables.routes.arrow"
+FLAT = "benchmarks.tables.routes.flat"
 # What each route imports. No route's imports are timed.
 ROUTES = dict.fromkeys(("joinfit", "defaults", "exponential"), OUR_MODULES) | dict.fromkeys(
-    ("lbfgs", "newton_cg", "newton_cholesky"), (ARROW, "sklearn.linear_model", "sklearn.svm")
+    ("lbfgs", "newton_cg", "newton_cholesky"), (FLAT, "sklearn.linear_model", "sklearn.svm")
 )
 
 

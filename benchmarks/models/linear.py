@@ -60,9 +60,9 @@ def our_pca(problem: Problem) -> Any:
 def exported_lasso(problem: LinearProblem) -> Answer:
     from sklearn.linear_model import Lasso
 
-    from benchmarks.tables.routes import export
+    from benchmarks.tables.routes import flat
 
-    keys, x, y, scales = export.matrix(problem)
+    keys, x, y, scales = flat.matrix(problem)
     if sparse.issparse(x):
         x = x.tocsc()
         x.indices, x.indptr = sparse.safely_cast_index_arrays(x, np.int32)
@@ -74,9 +74,9 @@ def exported_lasso(problem: LinearProblem) -> Answer:
 def exported_pca(problem: Problem) -> Any:
     from sklearn.decomposition import PCA
 
-    from benchmarks.tables.routes import export
+    from benchmarks.tables.routes import flat
 
-    x = export.matrix(problem)[1]
+    x = flat.matrix(problem)[1]
     solver = "arpack" if sparse.issparse(x) else "covariance_eigh"
     return PCA(COMPONENTS, svd_solver=solver, copy=False).fit(x).explained_variance_ratio_
 

@@ -24,7 +24,7 @@ import joinfit.engine.models.polynomial
 from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
 from benchmarks.tables.measure import in_new_process, measure
 from benchmarks.tables.problem import Problem, scan
-from benchmarks.tables.routes.arrow import connect, encoded, read_arrow, selection
+from benchmarks.tables.routes.flat import exported
 from benchmarks.tables.server import benchmark_server
 from benchmarks.tables.workloads import L2_REG, WORKLOADS, Workload
 from joinfit.engine.progress import Progress
@@ -41,24 +41,6 @@ def _train(problem: Problem, **options: Any) -> Any:
         return db.train(
             None, workload.query, label=workload.label, categorical=workload.categorical, **options
         )
-
-
-def _export(problem: Problem) -> tuple[Any, Any, dict[str, Any]]:
-    """The label, the numbers with their NULLs filled in, and each category's codes."""
-    with connect(problem.dsn) as connection:
-        table = read_arrow(connection, selection(problem.types, problem.rows))
-    *numbers, label = problem.numbers
-    x = np.empty((len(table), len(numbers)), order="F")
-    for column, name in zip(x.T, numbers, strict=True):
-        column[:] = table[name].to_numpy()
-        if table[name].null_count:
-            column[np.isnan(column)] = np.nanmean(column)
-    codes = {name: encoded(table[name])[0] for name in problem.categoricals}
-    return table[label].to_numpy().astype(float), x, codes
-
-
-def _standardised(x: Any) -> Any:
-    return StandardScaler(copy=False).fit_transform(x) if x.size else x
 
 
 def _objective(error: float, weights: Any) -> str:
@@ -89,10 +71,11 @@ class _Expansion:
     """PolynomialFeatures, without a level's square and the pairs of levels that no row has."""
 
     def __init__(self, problem: Problem) -> None:
-        self.y, x, codes = _export(problem)
+        flat = exported(problem)
+        self.y, x, codes = flat.y, flat.numbers, flat.codes
         rows = np.arange(len(x) + 1)
         ones = [sparse.csr_array((np.ones(len(x)), own, rows)) for own in codes.values()]
-        self._x = sparse.hstack([sparse.csr_array(_standardised(x)), *ones], format="csr")
+        self._x = sparse.hstack([sparse.csr_array(x), *ones], format="csr")
         levels, count = self._x[:, x.shape[1] :], self._x.shape[1]
         together = np.ones((count, count), bool)
         together[x.shape[1] :, x.shape[1] :] = sparse.triu(levels.T @ levels, 1).toarray() > 0
@@ -143,11 +126,11 @@ def bayes(problem: Problem, **options: Any) -> str:
 
 
 def bayes_by_export(problem: Problem) -> str:
-    y, x, codes = _export(problem)
-    scaler = StandardScaler(copy=False)
-    gaussian = GaussianNB().fit(scaler.fit_transform(x), y)
-    CategoricalNB().fit(np.column_stack(list(codes.values())), y)
-    return f"mean log variance {np.log(gaussian.var_ * scaler.var_).mean():.6f}"
+    flat = exported(problem)
+    gaussian = GaussianNB().fit(flat.numbers, flat.y)
+    CategoricalNB().fit(np.column_stack(list(flat.codes.values())), flat.y)
+    variances = np.square([flat.scales[name][1] for name in problem.numbers[:-1]])
+    return f"mean log variance {np.log(gaussian.var_ * variances).mean():.6f}"
 
 
 def groups(problem: Problem, **options: Any) -> str:
@@ -157,13 +140,14 @@ def groups(problem: Problem, **options: Any) -> str:
 
 
 def groups_by_export(problem: Problem) -> str:
-    y, x, codes = _export(problem)
+    flat = exported(problem)
+    y, x, codes = flat.y, flat.numbers, flat.codes
     group = codes.pop(GROUP)
     members = np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
     units, error = {name: np.eye(own.max() + 1) for name, own in codes.items()}, 0.0
     for rows in members:
         ones = [units[name][own[rows]] for name, own in codes.items()]
-        h = np.hstack([_standardised(x[rows]), *ones])
+        h = np.hstack([StandardScaler(copy=False).fit_transform(x[rows]), *ones])
         ridge = Ridge(len(rows) * L2_REG, solver="cholesky").fit(h, y[rows])
         error += np.sum((h @ ridge.coef_ + ridge.intercept_ - y[rows]) ** 2)
     return f"RMSE {np.sqrt(error / len(y)):.6f} over {len(members)} groups"
