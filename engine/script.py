@@ -1,8 +1,10 @@
 """Running a script's statements, one after another, on a session's one connection."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -22,10 +24,15 @@ Result = Cursor[Any] | Model | str | None  # of plain SQL, CREATE MODEL, EXPLAIN
 def run_script(trainer: Trainer, text: str) -> Iterator[tuple[Statement, Result]]:
     """Yield each statement with its result. The first error stops the script."""
     statements = checked_statements(text)
+    run: Callable[[Statement], Result] = partial(run_statement, trainer)
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        from joinfit.engine.ranked_script import once_for_all
+
+        run = once_for_all(statements, run)
     callers_transaction = trainer.in_transaction
     try:
         for statement in statements:
-            yield statement, run_statement(trainer, statement)
+            yield statement, run(statement)
     except Error as error:
         # The script's own COMMIT will never be reached, so its transaction must not linger.
         if not callers_transaction and not isinstance(error, ConnectionFailed):

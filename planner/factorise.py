@@ -10,6 +10,7 @@ from joinfit.planner import values
 from joinfit.planner.clauses import equality
 from joinfit.planner.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
 from joinfit.planner.join_tree import root_tree
+from joinfit.planner.locate import ALL_PRUNED
 from joinfit.planner.lookups import host_with_lookups
 from joinfit.planner.node import Node
 from joinfit.planner.products import Product, place_terms, sum_of_products
@@ -47,6 +48,12 @@ class Tree:
     profiles: dict[Node, Profile] = field(default_factory=dict)
     hashed: list[list[Text]] = field(default_factory=list)  # the keys that rows are split by
     may_leak: bool = False  # those may differ between the repeats of one label
+
+    @property
+    def gathered(self) -> str | None:
+        """Why the root's rows come from its shards to the coordinator, if they do."""
+        reasons = (source.gathered for source in self.root.sources)
+        return next((each for each in reasons if each and each != ALL_PRUNED), None)
 
 
 def factorise(

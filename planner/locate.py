@@ -9,6 +9,8 @@ from joinfit.planner.query import Partitions, Query, Source
 from joinfit.planner.text import Stability, Text
 from joinfit.sql.catalog import Catalog, Table
 
+ALL_PRUNED = "every partition is pruned"
+
 
 def locate_partitions(query: Query, catalog: Catalog) -> None:
     """Give each foreign source its `partitions`, or else the reason why it is `gathered`."""
@@ -28,7 +30,7 @@ def _locate(source: Source, table: Table, query: Query, catalog: Catalog) -> str
     scanned = catalog.scanned(Node([source], filters).select(Text()).sql)
     members = [m for m in catalog.members(table) if (m.schema, m.name) in scanned]
     if not members:
-        return "every partition is pruned"
+        return ALL_PRUNED
     if len(members) < len(scanned):
         return "a partition has just been attached"
     if obstacle := next((member.obstacle for member in members if member.obstacle), None):

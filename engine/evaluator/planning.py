@@ -98,6 +98,8 @@ def _attempt(
                         raise too_many_levels(features.coded[feature].column)
                 if tree.may_leak:
                     job.notice(_MAY_LEAK)
+                if tree.gathered and attempt.execution != "client":
+                    job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
             with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
                 return work(trees, setting)

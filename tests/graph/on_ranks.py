@@ -28,6 +28,19 @@ JOBS = {
     "labels": SGD
     | {"model_type": "node_classifier", "labels": "TABLE planted_labels", "label_weight": 0.5},
 }
+SCRIPT = """
+CREATE SCHEMA own;
+SET search_path = own;
+CREATE TABLE ring (a int, b int);
+INSERT INTO ring SELECT g, (g + 1) % 9 FROM generate_series(0, 8) g;
+CREATE MODEL ring OPTIONS (model_type = 'node_embedding', dim = 2, steps = 2) AS TABLE ring;
+CREATE MODEL on_ring OPTIONS (model_type = 'linear_reg', label = 'a') AS
+SELECT a, embedding FROM ring JOIN joinfit.embeddings('ring') ON vertex = b::text;
+DROP MODEL on_ring;
+DROP MODEL ring;
+RESET search_path;
+SELECT count(*) FROM own.ring
+"""
 
 
 class Interrupt(Progress):
@@ -64,6 +77,8 @@ def main(dsn, folder):
         results["seeds"] = outcome(db, seed=rank)
         results["alone"] = outcome(db, distributed=False, seed=rank, **SGD)
         results["unread"] = outcome(db, query="SELECT 1, 2 FROM missing")
+
+        results["script"] = db.execute(SCRIPT)
 
         def loss(vectors, batch):
             return pair_loss(vectors, batch) + 1 // (1 - rank)

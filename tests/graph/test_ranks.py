@@ -74,6 +74,11 @@ def test_one_rank_that_fails_fails_them_all(ran):
     assert second["unread"] == first["unread"].replace("QueryError", "TrainingError: rank 0 failed")
 
 
+def test_a_scripts_other_statements_run_once(ran):
+    _, first, second = ran
+    assert (list(first["script"]), second["script"]) == ([(9,)], "run by rank 0")
+
+
 def test_a_rank_can_train_by_itself(ran):
     _, first, second = ran
     assert first["alone"].parameters["settings"]["ranks"] == 1

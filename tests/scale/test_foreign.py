@@ -194,6 +194,8 @@ def test_a_role_gets_what_the_parent_gives_it(cluster, pg, dsn, rights, reason):
         gathered = section(model.record.plan, GATHERED)
         assert reason in gathered
         assert bool(gathered) == bool(reason)
+        notices = [each for each in model.record.notices if "come to the coordinator" in each]
+        assert [reason in each for each in notices] == [True] * bool(reason)
         pg.execute(f"REVOKE SELECT ON sales FROM {role}")
         with pytest.raises(joinfit.Error, match="permission denied for table sales"):
             train(db, STAR)
