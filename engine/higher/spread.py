@@ -1,6 +1,5 @@
 """The mean and variance of each number in some rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,12 +44,6 @@ class Spread:
     def check(self, features: Features) -> None:
         if not np.isfinite(self.variances).all():
             raise too_great(features.numbers[np.isfinite(self.variances).argmin()])
-
-    def notices(self, features: Features) -> Iterator[str]:
-        for slot in range(features.target != "number", len(features.numbers)):
-            if self.constant[slot]:
-                what = "is NULL in every row" if self.all_null[slot] else "is constant"
-                yield f'{"column" if slot else "the label"} "{features.numbers[slot].name}" {what}'
 
 
 def too_great(feature: Feature) -> DataError:

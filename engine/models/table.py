@@ -159,6 +159,11 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
     return parts, []
 
 
+def measured_on(held_out: Collection[int]) -> str:
+    """What a record's metrics say that they are of."""
+    return "held-out rows" if held_out else "training rows"
+
+
 def counted(
     job: Job, rows: Parted, trained: Collection[int], held_out: Collection[int]
 ) -> dict[str, int]:

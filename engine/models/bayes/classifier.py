@@ -14,8 +14,8 @@ from joinfit.engine.models import table
 from joinfit.engine.models.bayes import tallies
 from joinfit.engine.models.bayes.tallies import Tallies
 from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
-from joinfit.engine.models.notices import of_duplicates, of_levels
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.notices import of_constants, of_duplicates, of_levels
+from joinfit.engine.models.table_model import TableModel
 from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weight, Weights
@@ -84,7 +84,7 @@ def _from_rows(job: Job) -> Record:
         pulse = partial(job.advance, 0)
         counted = tallies.of_blocks(blocks, training, pulse)
         fit = fit_of(counted, blocks.rows(training))
-        on = "held-out rows" if held_out else "training rows"
+        on = table.measured_on(held_out)
         measured = measure(fit.predictor, blocks, held_out or training, on)
         if held_out and job.options["refit"]:
             training = training + held_out
@@ -134,7 +134,8 @@ class _Fit:
     ) -> Record:
         assert self.predictor.classes is not None
         of_categories = of_levels(rows.features, self.predictor.levels, sum(rows.counts.values()))
-        for notice in (*self._spread.notices(rows.features), *of_categories):
+        constants = of_constants(rows.features, self._spread.constant, self._spread.all_null)
+        for notice in (*constants, *of_categories):
             job.notice(notice)
         runs = [Weights.of(*self._estimates(label)) for label in range(len(self._priors))]
         names = self.predictor.classes.names

@@ -117,7 +117,7 @@ def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan:
             source = source_of(training)
             first, penalties = first_fit(job, source, training, rows.counts)
         with job.stage("evaluate"):
-            on = "held-out rows" if held_out else "training rows"
+            on = table.measured_on(held_out)
             measured = _measure(rows, source, first.weights, held_out or training, on)
         fit = first
         if held_out and job.options["refit"]:

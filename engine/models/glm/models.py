@@ -25,7 +25,7 @@ from joinfit.engine.models.glm.lbfgs import Fit
 from joinfit.engine.models.glm.losses import Loss, OwnLoss
 from joinfit.engine.models.glm.objectives import Target
 from joinfit.engine.models.glm.solver import is_factorised, solve
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.table_model import PenalisedModel
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.options import Option
@@ -61,13 +61,8 @@ class Task:
         return self.targets[0].width
 
 
-class Solved(TableModel):
+class Solved(PenalisedModel):
     """A model whose weights the solver found."""
-
-    @property
-    def l2_reg(self) -> float:
-        """The penalty that was given, or chosen."""
-        return float(self.record.parameters["l2_reg"])
 
     @property
     def converged(self) -> bool:
@@ -107,7 +102,7 @@ class LinearByLoss(Solved):
             design = Design(job, blocks, training, task.width)
             fits = first = _fit(design, task, penalty, [None] * len(task.targets))
         with job.stage("evaluate"):
-            on = "held-out rows" if held_out else "training rows"
+            on = table.measured_on(held_out)
             fitted = _predictor(blocks, design.columns, task, fits, task.gain)
             measured = measure(fitted, blocks, held_out or training, on)
         if held_out and job.options["refit"]:

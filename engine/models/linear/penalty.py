@@ -12,7 +12,7 @@ from joinfit.errors import TrainingError
 UNVALIDATED = 1e-3  # for rows too few to be cut in two
 _LARGEST = 3  # as a power of ten
 _GAIN = 1e-6  # a smaller share of the error is no reason to move
-_AMPLE_ROWS, _MANY_LEVELS = 10_000, 400  # with both, one fold says enough, and each is dear
+_AMPLE_ROWS, _MANY_UNKNOWNS = 10_000, 400
 
 
 def choose_penalty(
@@ -30,7 +30,7 @@ def choose_penalty(
     for moments in samples:
         parts = [part for part in training if part in moments.parts]
         if len(parts) > 1:
-            large = moments.count(parts[-1:]) >= _AMPLE_ROWS and moments.offsets[-1] > _MANY_LEVELS
+            large = one_fold_is_enough(moments.count(parts[-1:]), moments.offsets[-1])
             counts.append(moments.count(parts))
             for validated in parts[-1:] if ordered or large else parts:
                 own = design(moments, [part for part in parts if part != validated])
@@ -47,6 +47,11 @@ def choose_penalty(
         return tried[penalty]
 
     return search(error, sum(counts) / len(counts), large), tried
+
+
+def one_fold_is_enough(rows: float, unknowns: int) -> bool:
+    """Whether a fold has the rows to judge a penalty alone, where each more would be dear."""
+    return rows >= _AMPLE_ROWS and unknowns > _MANY_UNKNOWNS
 
 
 def search(error: Callable[[float], float], rows: float, large: bool) -> float:

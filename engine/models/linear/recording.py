@@ -49,7 +49,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         parameters["weight_runs"] = [[n, len(run)] for n, run in zip(names, runs, strict=True)]
 
     labels = Design(design.moments, tested, standardize=False, intercept=True)
-    on = "held-out rows" if held_out else "training rows"
+    on = table.measured_on(held_out)
     arrays = _errors(lines, runs)
     if len(fitter.penalty_curve):
         arrays["penalty_curve"] = fitter.penalty_curve

@@ -13,7 +13,7 @@ from joinfit.engine.models.linear import inference
 from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.fitting import searches
 from joinfit.engine.models.linear.recording import fitted_record
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.table_model import PenalisedModel
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_options, lowered
 from joinfit.engine.record import Record
 from joinfit.errors import LimitError, OptionError
@@ -21,7 +21,7 @@ from joinfit.errors import LimitError, OptionError
 _RETUNED = ("l1_reg", "l2_reg", "features", "standardize", "fit_intercept", "refit")
 
 
-class LinearRegression(TableModel):
+class LinearRegression(PenalisedModel):
     """Ridge, the lasso and the elastic net.
 
     Its record's weights are the intercept, the numbers in order, then each category's levels.
@@ -54,11 +54,6 @@ class LinearRegression(TableModel):
 
             return explain(job, _choice(job))
         return sums.explain(job, _choice(job))
-
-    @property
-    def l2_reg(self) -> float:
-        """The penalty that was given, or chosen."""
-        return float(self.record.parameters["l2_reg"])
 
     def summary(self) -> Rows[Any]:
         """The rows of `weights()`, each with its standard error, t statistic and p-value."""

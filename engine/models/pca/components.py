@@ -16,7 +16,7 @@ from joinfit.engine.models import table
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.pca.spectrum import spectrum
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.table_model import TableModel
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.polynomial import linear
@@ -42,7 +42,7 @@ class PCA(TableModel):
         with job.stage("solve"), one_blas_thread(moments.offsets[-1] > 100):
             fit = _fit(job, moments, training)
             metrics = {
-                "on": "held-out rows" if held_out else "training rows",
+                "on": table.measured_on(held_out),
                 "rows": round(moments.count(held_out or training)),
                 "variance_explained": fit.share_of(held_out or training),
             }

@@ -12,11 +12,11 @@ from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher.design import Design
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
-from joinfit.engine.models.linear.penalty import UNVALIDATED, search
+from joinfit.engine.models.linear.penalty import UNVALIDATED, one_fold_is_enough, search
 from joinfit.engine.models.linear.solvers import Ridge
-from joinfit.engine.models.notices import of_levels
+from joinfit.engine.models.notices import of_constants, of_levels
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.table_model import PenalisedModel
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
@@ -27,10 +27,9 @@ MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 _DIRECT = 4000  # terms with categories: monomials are too alike for an iteration to be quicker
 _TO_COMPARE = 1e-8  # the tolerance of the solutions that a penalty is chosen by
 _SMALL = 2000  # sums
-_AMPLE_ROWS, _MANY_TERMS = 10_000, 400  # with both, one fold says enough, and each is dear
 
 
-class PolynomialRegression(TableModel):
+class PolynomialRegression(PenalisedModel):
     """Ridge regression on every monomial up to a degree."""
 
     OPTIONS = (*table.TABLE_OPTIONS, Option("degree", "int", 2, at_least=1, at_most=MAX_DEGREE))
@@ -53,7 +52,7 @@ class PolynomialRegression(TableModel):
             tested = held_out or training
             spread = sums.spread(tested)
             metrics = regression_metrics(
-                "held-out rows" if held_out else "training rows",
+                table.measured_on(held_out),
                 sums.count(tested),
                 design.squared_error(solution, tested) / spread.rows,
                 0 if spread.constant[0] else float(spread.variances[0]),
@@ -84,11 +83,6 @@ class PolynomialRegression(TableModel):
     def explain(cls, job: Job) -> str:
         return higher.estimate(job, *_asked(job)).plan
 
-    @property
-    def l2_reg(self) -> float:
-        """The penalty that was given, or chosen."""
-        return float(self.record.parameters["l2_reg"])
-
 
 def _asked(job: Job) -> tuple[Choice, higher.Request]:
     folds = job.options["l2_reg"] is None
@@ -109,7 +103,7 @@ def _chosen_penalty(
     if len(parts) < 2:
         return UNVALIDATED
     designs = {parts[-1]: design_of(parts[:-1])}
-    large = sums.count(parts[-1:]) >= _AMPLE_ROWS and len(designs[parts[-1]].trained) > _MANY_TERMS
+    large = one_fold_is_enough(sums.count(parts[-1:]), len(designs[parts[-1]].trained))
     if not large and job.options["split_column"] is None:
         designs |= {part: design_of([p for p in parts if p != part]) for part in parts[:-1]}
     folds = [
@@ -129,5 +123,5 @@ def _chosen_penalty(
 
 def _notices(design: Design) -> Iterator[str]:
     sums = design.sums
-    yield from design.spread.notices(sums.features)
+    yield from of_constants(sums.features, design.spread.constant, design.spread.all_null)
     yield from of_levels(sums.features, sums.levels, sums.count(sums.counts))

@@ -7,7 +7,7 @@ from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.classes import CLASS_OPTIONS
-from joinfit.engine.models.predictor import TableModel
+from joinfit.engine.models.table_model import TableModel
 from joinfit.engine.models.trees import methods
 from joinfit.engine.models.trees.binning import MAX_BINS
 from joinfit.engine.models.trees.training import Recipe, train

@@ -61,7 +61,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     stored = run.ensemble(training + held_out) if keep_splits else own
     losses = run.fit("grow", own, stored if keep_splits else None)
     with job.stage("measure"):
-        on = "held-out rows" if held_out else "training rows"
+        on = table.measured_on(held_out)
         measured = measure(run.predictor(own), blocks, held_out or training, on, own.scores)
     arrays = measured.curves | {"loss_curve": run.curve(losses, training)}
     if held_out:

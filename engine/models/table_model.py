@@ -222,3 +222,12 @@ class TableModel(Model):
         options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
         options |= {"timeout": None, "execution": "auto"}
         return Job(self._session, one_select(query), options, load_record=lambda _: self.record)
+
+
+class PenalisedModel(TableModel):
+    """A model whose weights are fitted under a ridge penalty."""
+
+    @property
+    def l2_reg(self) -> float:
+        """The penalty that was given, or chosen."""
+        return float(self.record.parameters["l2_reg"])
