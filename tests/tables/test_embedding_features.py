@@ -2,6 +2,7 @@
 
 import pytest
 
+from joinfit.errors import DataError
 from tests.tables.reference import Join, assert_weights, section, train
 
 SALES = """
@@ -22,6 +23,21 @@ def test_the_fit_is_that_of_the_materialised_join(db, pg, join, execution):
     columns = ", ".join(f'embedding[{i}] AS "embedding[{i}]"' for i in range(1, 5))
     assert_weights(model, Join.of(pg, f"SELECT y, shop, {columns} {rest}").ridge(0.1))
     assert "joined by PostgreSQL" not in section(model.record.plan, "Not factorised")
+
+
+def test_retrained_embeddings_are_refused(db, pg):
+    pg.execute(SALES)
+    graph = {"model_type": "node_embedding", "dim": 4, "steps": 5, "replace": True}
+    db.train("it's", "SELECT item, shop FROM sales WHERE y > 8", **graph)
+    query = "SELECT y, embedding FROM sales JOIN Joinfit.embeddings('it''s') ON vertex = item::text"
+    train(db, query, "m")
+    before = sorted(db.model("m").predict(query))
+    db.train("it's", "SELECT item, shop FROM sales", **graph)
+    for use in ("predict", "evaluate", "to_sql"):
+        with pytest.raises(DataError, match="have changed"):
+            getattr(db.model("m"), use)(query)
+    db.rollback("it's")
+    assert sorted(db.model("m").predict(query)) == before
 
 
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
