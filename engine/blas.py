@@ -1,11 +1,16 @@
 """Keeping BLAS to one thread where its products are many and small."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_thread_pools = cache(ThreadpoolController)
+
+@cache
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    """SciPy has a BLAS of its own, which is found only once it has been loaded."""
+    return ThreadpoolController()
 
 
 def one_blas_thread(worth_it: bool) -> AbstractContextManager[object]:
@@ -13,4 +18,6 @@ def one_blas_thread(worth_it: bool) -> AbstractContextManager[object]:
 
     Finding the libraries takes some milliseconds, which a tiny job should not pay.
     """
-    return _thread_pools().limit(limits=1, user_api="blas") if worth_it else nullcontext()
+    if not worth_it:
+        return nullcontext()
+    return _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import value_position
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned
 from joinfit.engine.evaluator.reading import Setting
@@ -39,7 +40,7 @@ def sums(job: Job, choose: Choice, request: Request) -> tuple[Sums, str]:
             _check_size(ring, tree)
         total, evaluations = Total(ring), []
         for evaluation in _begun(job, trees, setting, ring, shifts):
-            with job.stage("aggregate", evaluation.statements):
+            with job.stage("aggregate", evaluation.statements), one_blas_thread(ring.degree > 2):
                 evaluation.run(total, job.advance)
             evaluations.append(evaluation)
         found = gather(ring, total.table(), evaluations, shifts, setting.levels)
