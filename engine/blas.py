@@ -20,4 +20,6 @@ def one_blas_thread(worth_it: bool) -> AbstractContextManager[object]:
     """
     if not worth_it:
         return nullcontext()
-    return _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+    pools = _thread_pools("scipy.linalg" in sys.modules)
+    limited: AbstractContextManager[object] = pools.limit(limits=1, user_api="blas")
+    return limited

@@ -46,15 +46,15 @@ def _by_halves(
     first, second = halves.left, halves.right
     # Few enough to stay in the cache, but enough to repay adding up their products.
     step = max(_CHUNK // 16 // len(first.codes), 256, min(len(second.codes), 2048))
-    products = np.zeros((len(first.codes), len(second.codes)))
+    sums = np.zeros(len(halves.picks))
     for start in range(0, len(rows), step):
         ring.pulse()
         own = rows[start : start + step]
         left = right = list_powers(data, own, roots, first.parents, first.factors)
         if degree % 2:
             right = list_powers(data, own, roots, second.parents, second.factors)
-        products += left.T @ right
-    return products.take(halves.picks)
+        sums += (left.T @ right).take(halves.picks)
+    return sums
 
 
 @dataclass(frozen=True)

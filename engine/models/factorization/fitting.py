@@ -118,7 +118,7 @@ def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats
             block = images[-1] if images else start
             for _ in range(2):  # once may leave only rounding, which is not orthogonal
                 for known in blocks:
-                    block = np.subtract(block, known @ (known.T @ block))
+                    block = np.subtract(block, known @ (known.T @ block), dtype=np.float64)
                 block = linalg.qr(block, mode="economic", check_finite=False)[0]
             blocks.append(block)
             images.append(multiply(blocks[-1]))
