@@ -1,5 +1,6 @@
 """Timing a case's paths, each beside its peer."""
 
+import gc
 import importlib
 import logging
 import pkgutil
@@ -34,6 +35,7 @@ def preload(graphs: bool) -> None:
     _import_all("joinfit.engine", graphs)
     if graphs:
         importlib.import_module("joinfit.graph.fitting")
+    gc.freeze()  # or one collection of all these modules would fall on either side, by chance
 
 
 def _import_all(name: str, graphs: bool) -> None:
