@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from joinfit.engine.evaluator.blocks import Floats
@@ -115,12 +116,12 @@ def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats
     else:
         blocks, images = [], []
         for _ in range(_KRYLOV_BLOCKS):
-            block = images[-1] if images else start
+            block: NDArray[np.floating] = images[-1] if images else start
             for _ in range(2):  # once may leave only rounding, which is not orthogonal
                 for known in blocks:
-                    block = np.subtract(block, known @ (known.T @ block), dtype=np.float64)
+                    block = block - known @ (known.T @ block)
                 block = linalg.qr(block, mode="economic", check_finite=False)[0]
-            blocks.append(block)
+            blocks.append(np.asarray(block, np.float64))
             images.append(multiply(blocks[-1]))
     basis = np.hstack(blocks)
     values, vectors = np.linalg.eigh(basis.T @ np.hstack(images))
