@@ -12,6 +12,7 @@ from joinfit.sql.quoting import identifier
 
 SAMPLE_PAGES = 256
 SAMPLE_ROWS = 3000
+_SECOND_ROWS, _WORTH_A_SECOND = 30_000, 500_000  # of a second sample, and of its node
 _RUN = 200  # rows that are taken to share a page, where pages are not known
 _LARGE = 50_000
 _UNKNOWN_DISTINCT = 200.0
@@ -49,10 +50,20 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         # A large dimension with a composite key may be worth reducing by a part of that.
         elif not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
-    for node, row in zip(sampled, catalog.measure([_query(n) for n in sampled]), strict=True):
+    if tailed := _measure(sampled, root, profiles, catalog, SAMPLE_ROWS):
+        _measure(tailed, root, profiles, catalog, _SECOND_ROWS)
+    return profiles
+
+
+def _measure(
+    nodes: list[Node], root: Node, profiles: dict[Node, Profile], catalog: Catalog, wanted: int
+) -> list[Node]:
+    """From samples of about `wanted` rows. Gives the nodes that need a larger one."""
+    tailed = []
+    for node, row in zip(nodes, catalog.measure([_query(n, wanted) for n in nodes]), strict=True):
         size, pages, repeats, centres, nulls, counts = row
-        profile = profiles[node]
-        whole = size < 2 * SAMPLE_ROWS and _percent(node) is None and _thinning(node) == 1
+        profile, thinning = profiles[node], _thinning(node, wanted)
+        whole = size < 2 * wanted and _percent(node) is None and thinning == 1
         profile.rows = max(size if whole else node.rows, size, 1)
         profile.unique = node is not root and bool(node.key) and not (repeats or node.oversized)
         profile.centres = {
@@ -61,22 +72,27 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         profile.with_nulls = {s for s, null in zip(node.numbers, nulls, strict=True) if null}
         for text, (seen, once, twice, sightings) in zip(_grouped(node), counts, strict=True):
             # Chao and Lin's estimator, for a sample that holds this share of a value's pages.
-            share = (_percent(node) or 100) / 100 / (1 if sightings < size / 2 else _thinning(node))
-            share = min(share, 0.99) if size < 2 * SAMPLE_ROWS else size / profile.rows / 2
+            share = (_percent(node) or 100) / 100 / (1 if sightings < size / 2 else thinning)
+            share = min(share, 0.99) if size < 2 * wanted else size / profile.rows / 2
             unseen = 0 if whole else once**2 / (2 * twice + once * share / (1 - share) + 1)
             profile.distinct[text] = max(min(seen + unseen, profile.rows), 1)
             if sightings <= min(1.5 * pages, size / 4):
                 profile.clustered.add(text)
-    return profiles
+            # Were the values equally common, 2 twice² / once sightings would be of values seen
+            # more than twice. With far more, the few that repeat hide how many the rare ones are.
+            uneven = (sightings - once - 2 * twice - 10) * once > 6 * twice**2
+            if uneven and once > 0.7 * size and thinning > 1 and node.rows > _WORTH_A_SECOND:
+                tailed.append(node)
+    return list(dict.fromkeys(tailed))
 
 
-def spread_sample(node: Node, items: Text) -> str:
+def spread_sample(node: Node, items: Text, wanted: int = SAMPLE_ROWS) -> str:
     """A query over some of a node's rows from all over its table, or else over all of them."""
     sources, conditions = list(node.sources), []
     if (percent := _percent(node)) is not None:
         sample = Text.of(sources[0].text, f"TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0)")
         sources[0] = replace(sources[0], text=sample)
-    if (thinning := _thinning(node)) > 1:
+    if (thinning := _thinning(node, wanted)) > 1:
         conditions.append(Text.of(f"hashtid({_ctid(node)}) % {thinning} = 0"))
     return replace(node, sources=sources).select(items, *conditions).sql
 
@@ -150,18 +166,18 @@ def _percent(node: Node) -> float | None:
     return 100 * SAMPLE_PAGES / table.pages
 
 
-def _thinning(node: Node) -> int:
+def _thinning(node: Node, wanted: int) -> int:
     """A few rows from each of many pages say more than all the rows of a few."""
     partitions = node.sources[0].partitions
     rows = partitions.rows if partitions else node.rows * (_percent(node) or 100) / 100
-    return max(round(rows / SAMPLE_ROWS), 1) if _ctid(node) and not node.once else 1
+    return max(round(rows / wanted), 1) if _ctid(node) and not node.once else 1
 
 
 def _grouped(node: Node) -> list[Text]:
     return list(dict.fromkeys(v.text for v in (*node.keys.values(), *node.categories.values())))
 
 
-def _query(node: Node) -> str:
+def _query(node: Node, wanted: int) -> str:
     grouped = {text: f"g{i}" for i, text in enumerate(_grouped(node))}
     numbers = [f"x{slot}" for slot in node.numbers]
     items = [Text.of(text, f"AS {name}") for text, name in grouped.items()]
@@ -188,7 +204,7 @@ def _query(node: Node) -> str:
     )
     return (
         f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run"
-        f" FROM ({spread_sample(node, Text.join(',', items))} LIMIT {2 * SAMPLE_ROWS}) few)"
+        f" FROM ({spread_sample(node, Text.join(',', items), wanted)} LIMIT {2 * wanted}) few)"
         f" SELECT count(*), count(DISTINCT run), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
         f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"
