@@ -1,6 +1,7 @@
 """Numbering the values of a category or of a text key, across blocks and threads."""
 
 import threading
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import NULL_TEXT, Values
 
 MAX_LEVELS = 5_000_000
+
+Finder = Callable[[Values, int], Ints]
 
 
 class Levels:
@@ -71,6 +74,16 @@ class Levels:
             return np.append(np.argsort(self._integers.integers()) + 1, 0)
         texts = self.texts()
         return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+
+
+def text_finder(labels: Sequence[str | None]) -> Finder:
+    """A function from a block of texts to their places among `labels`, or -1."""
+    texts = [NULL_TEXT if label is None else label.encode() for label in labels]
+    known = Numbering()
+    numbers = known.number_texts(np.frombuffer(b"\0".join(texts) + b"\0", np.uint8), len(texts))
+    places = np.full(known.count + 1, -1)
+    places[numbers] = np.arange(len(texts))
+    return lambda values, rows: places.take(known.number_texts(values.data, rows, False))
 
 
 def too_many_levels(name: str) -> LimitError:

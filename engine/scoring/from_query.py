@@ -1,11 +1,12 @@
 """Scoring a query's rows in its own order, a block at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import Floats
-from joinfit.engine.evaluator.levels import Levels
+from joinfit.engine.evaluator.levels import Finder, Levels, text_finder
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation
 from joinfit.engine.scoring.polynomial import Polynomial
@@ -60,12 +61,13 @@ def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
     values = [number_value(feature, *found[feature.column]) for feature in features.numbers[1:]]
     values += [as_level(*found[feature.column]) for feature in features.categories]
     names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
+    finder = cache(lambda category: text_finder(predictor.levels[category]))
     return _read(
         snapshot,
         f"(\n{keeping_order(query)}\n) q {names}",
         values,
         predictor.form.width,
-        lambda size, fields: score(_relation(predictor, size, fields)),
+        lambda size, fields: score(_relation(predictor, size, fields, finder)),
     )
 
 
@@ -95,7 +97,9 @@ def _read(
     return np.concatenate([np.empty((0, width)), *(blocks[number] for number in sorted(blocks))])
 
 
-def _relation(predictor: Predictor, size: int, fields: Iterator[Values]) -> Relation:
+def _relation(
+    predictor: Predictor, size: int, fields: Iterator[Values], finder: Callable[[int], Finder]
+) -> Relation:
     numbers, categories = predictor.features.numbers[1:], predictor.features.categories
     matrix, codes = np.empty((len(numbers), size)), np.empty((len(categories), size), np.int32)
     for row, feature, (column, nulls) in zip(matrix, numbers, fields, strict=False):
@@ -103,6 +107,9 @@ def _relation(predictor: Predictor, size: int, fields: Iterator[Values]) -> Rela
             raise not_finite(feature)
         row[:] = column if nulls is None else np.where(nulls, np.nan, column)
     for category, (feature, field) in enumerate(zip(categories, fields, strict=True)):
+        if field.data.dtype == np.uint8:
+            codes[category] = finder(category)(field, size)
+            continue
         levels = Levels(boolean=feature.kind == "boolean")
         own = levels.codes(field, size)
         codes[category] = predictor.places(category, levels.labels(np.arange(levels.count)))[own]

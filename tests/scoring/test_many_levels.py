@@ -56,3 +56,18 @@ def test_a_ranking_has_the_largest_levels_and_the_first_of_equals():
     assert [(bar.weight.feature, bar.size) for bar in of_numbers.bars] == [("x", 20)]
     expected = sorted(levels, key=lambda row: -abs(row.weight))[:15]
     assert ([bar.weight for bar in of_levels.bars], of_levels.total) == (expected, 500)
+
+
+def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg, monkeypatch):
+    monkeypatch.setattr(pages, "_WHOLE_NODES", 200)
+    query = "SELECT sin(i % 600) AS label, 'n' || i % 600 AS item FROM generate_series(1, 30000) i"
+    model = db.train("wide", query, model_type="decision_tree", max_depth=6, replace=True)
+    assert len(model.predictor.form.feature) < 200
+    [(count,)] = pg.execute(
+        "SELECT count(*) FROM joinfit.model_page"
+        " WHERE page >= 0 AND version_id = joinfit.version_id('wide')"
+    )
+    assert count > 1
+    rows = f"{query} ORDER BY i LIMIT 600"
+    scores = pg.execute(f"SELECT joinfit.predict('wide', q.*) FROM ({rows}) q".encode())
+    assert [score for (score,) in scores] == model.predict(rows).tolist()

@@ -35,6 +35,7 @@ Keyed = tuple[NDArray[Any], Floats]  # keys as bytes, and a row of numbers for e
 _OWN_KEYS, _OWN_REALS = 256, 4096  # a scorer's own row takes so many
 _PAGE_KEYS, _PAGE_REALS = 64, 512  # on average
 _WHOLE_NODES, _PAGE_NODES = 20_000, 128  # a forest so small is one page
+_NODE_BOUNDS = 4  # on average; a split on levels may have hundreds, and then counts as many nodes
 _BATCH_BYTES, _BATCH_PAGES = 1 << 22, 512
 
 _INSERT = """
@@ -155,7 +156,8 @@ def _forest(
             (np.array(b"%d" % (category + 1), object) + own[places], places[:, None] + 1.0)
         )
     nodes = len(table.values)
-    step = nodes if nodes <= _WHOLE_NODES else _PAGE_NODES
+    size = max(nodes, len(table.bounds) // _NODE_BOUNDS)
+    step = nodes if size <= _WHOLE_NODES else max(_PAGE_NODES * nodes // size, 1)
     edges = table.bounds.searchsorted(np.arange(0, nodes + step, step) * table.radix)
     pages = [
         {
