@@ -11,14 +11,13 @@ from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels
 from joinfit.engine.evaluator.reading import Setting
+from joinfit.engine.evaluator.spread import LOST_DIGITS
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
 from joinfit.engine.job import Job
 from joinfit.errors import DataError
 from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
-
-_LOST_DIGITS = 5  # more than these, and the sums are taken again in a better way
 
 
 def sums(job: Job, choose: Choice) -> tuple[Moments, str]:
@@ -37,8 +36,8 @@ def sums(job: Job, choose: Choice) -> tuple[Moments, str]:
     for _ in range(3):
         (moments, explained), attempt = planned(job, choose, work, attempt)
         means, lost = _drift(moments)
-        if moments.lost_digits <= _LOST_DIGITS or not attempt.products:
-            if lost <= _LOST_DIGITS or shifts:
+        if moments.lost_digits <= LOST_DIGITS or not attempt.products:
+            if lost <= LOST_DIGITS or shifts:
                 break
             shifts.update(enumerate(means.tolist()))
         attempt = replace(attempt, products=False)

@@ -12,12 +12,12 @@ import numpy as np
 from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.evaluator.rows import Flags
+from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE, LOST_DIGITS, Spread
 from joinfit.engine.higher.elimination import eliminate
 from joinfit.engine.higher.gathering import Sums, weighed
 from joinfit.engine.higher.listing import Listing
 from joinfit.engine.higher.pieces import OUT, Cells, Key, Total
 from joinfit.engine.higher.ring import Ring
-from joinfit.engine.higher.spread import CONSTANT_VARIANCE, LOST_DIGITS, Spread
 from joinfit.engine.job import Job
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks

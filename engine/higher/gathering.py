@@ -9,12 +9,12 @@ import numpy as np
 from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.rows import Flags
+from joinfit.engine.evaluator.spread import Spread, too_great
 from joinfit.engine.higher.basis import Codes, code_of
 from joinfit.engine.higher.elimination import Table
 from joinfit.engine.higher.evaluation import NO_LABEL, Evaluation
 from joinfit.engine.higher.pieces import OUT, Piece
 from joinfit.engine.higher.ring import Ring, invalid_variable
-from joinfit.engine.higher.spread import Spread, too_great
 from joinfit.planner.features import Features, bad_weight, not_finite
 
 

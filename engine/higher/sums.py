@@ -10,11 +10,11 @@ from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import value_position
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned
 from joinfit.engine.evaluator.reading import Setting
+from joinfit.engine.evaluator.spread import LOST_DIGITS
 from joinfit.engine.higher.evaluation import Evaluation
 from joinfit.engine.higher.gathering import Sums, gather
 from joinfit.engine.higher.pieces import Total
 from joinfit.engine.higher.ring import Request, Ring
-from joinfit.engine.higher.spread import LOST_DIGITS
 from joinfit.engine.job import Job
 from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree

@@ -12,8 +12,8 @@ import pytest
 
 from joinfit.engine.higher import arithmetic, elimination, evaluation, placement
 from joinfit.engine.higher import sums as higher
-from joinfit.engine.higher.design import Design
 from joinfit.engine.higher.grouped import grouped_sums
+from joinfit.engine.models.polynomial.design import Design
 from joinfit.errors import QueryError
 from joinfit.planner.split import HELD_OUT
 from tests.higher.reference import Expansion, job_of, terms_of, weighted

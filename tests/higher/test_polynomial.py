@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from joinfit.engine.higher.design import Design
 from joinfit.engine.models.polynomial import regression
+from joinfit.engine.models.polynomial.design import Design
 from joinfit.errors import DataError, LimitError, OptionError
 from tests.higher.reference import Expansion, reported, weighted
 from tests.tables.reference import Join, section

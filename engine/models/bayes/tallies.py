@@ -8,8 +8,8 @@ import numpy as np
 
 from joinfit.engine.evaluator._kernels import scatter_codes, scatter_rows
 from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.gathering import Sums
-from joinfit.engine.higher.spread import Spread
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Relation

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.evaluator.blocks import Floats
-from joinfit.engine.higher.design import Design as Monomials
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
 from joinfit.engine.models.factorization._pairs import to_slopes
@@ -19,6 +18,7 @@ from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.diagnostics import fingerprints
 from joinfit.engine.models.glm.gram import Cover, Gram, diagonal_of
+from joinfit.engine.models.polynomial.design import Design as Monomials
 from joinfit.engine.normalised.relation import Chunk
 
 

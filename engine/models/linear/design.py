@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.sigma import Sigma
+from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE
 from joinfit.engine.models.linear.system import System
 
-_CONSTANT_VARIANCE = 1e-12  # as a share of the mean square about the shift: what rounding leaves
 _EXTENDED_SIZE = 100  # a system so small is formed in extended precision, at no cost to speak of
 
 
@@ -63,7 +63,7 @@ class Design:
         self._means = np.where(self.all_null, -moments.shifts, means)
         squares = sums.diagonal()[VALUES] / self.rows
         self.variances = squares - present / self.rows * self._means**2
-        self.constant = self.all_null | (self.variances <= _CONSTANT_VARIANCE * squares + 1e-170)
+        self.constant = self.all_null | (self.variances <= CONSTANT_VARIANCE * squares + 1e-170)
         self.scales = np.sqrt(np.where(standardize & ~self.constant, self.variances, 1))
         self.scales[0] = 1
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES
+from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.grouped import Grouped
-from joinfit.engine.higher.spread import Spread
 from joinfit.engine.models.linear.design import Formula
 from joinfit.engine.models.linear.fitting import Line
 

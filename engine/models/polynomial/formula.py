@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats
-from joinfit.engine.higher.design import Design
-from joinfit.engine.higher.terms import substitution
+from joinfit.engine.models.polynomial.design import Design
+from joinfit.engine.models.polynomial.terms import substitution
 from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.record import Weight, Weights
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms

@@ -9,12 +9,12 @@ import numpy as np
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.higher import sums as higher
-from joinfit.engine.higher.design import Design
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.linear.penalty import UNVALIDATED, one_fold_is_enough, search
 from joinfit.engine.models.linear.solvers import Ridge
 from joinfit.engine.models.notices import of_constants, of_levels
+from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
 from joinfit.engine.models.table_model import PenalisedModel
 from joinfit.engine.options import Option

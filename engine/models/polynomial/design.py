@@ -10,12 +10,12 @@ from scipy.sparse import csr_array, diags_array
 from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, value_position
 from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.sigma import Sigma
-from joinfit.engine.higher import terms
 from joinfit.engine.higher._kernels import add_symmetric
 from joinfit.engine.higher.basis import Powers, count_monomials
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.higher.ring import LABEL, Subset
 from joinfit.engine.models.linear.system import System
+from joinfit.engine.models.polynomial import terms
 from joinfit.errors import DataError
 
 _NOISE = 1e-13  # a term's sum of squares is 0 if it is this share of what cancelled to give it
