@@ -18,6 +18,7 @@ from joinfit.engine.normalised import read
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
 from joinfit.engine.record import Weight
 from joinfit.engine.scoring import from_query, storage
+from joinfit.engine.scoring.embeddings import check_unchanged
 from joinfit.engine.scoring.metrics import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
@@ -221,7 +222,9 @@ class TableModel(Model):
         """It reads within the limits that training had."""
         options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
         options |= {"timeout": None, "execution": "auto"}
-        return Job(self._session, one_select(query), options, load_record=lambda _: self.record)
+        select = one_select(query)
+        check_unchanged(self._session, select, self.record.parameters.get("embeddings", {}))
+        return Job(self._session, select, options, load_record=lambda _: self.record)
 
 
 class PenalisedModel(TableModel):

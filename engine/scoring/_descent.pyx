@@ -23,7 +23,7 @@ MASKED_LEVELS = MASKED
 
 cdef inline bint _is_member(const int32_t* members, Py_ssize_t count, int32_t code) noexcept nogil:
     cdef Py_ssize_t half
-    if not count:
+    if not count or code < 0:
         return False
     while count > 1:
         half = count // 2

@@ -21,6 +21,9 @@ def scorer(forest: Forest) -> Callable[[Relation], Floats]:
     )
     starts = np.ascontiguousarray(forest.starts, np.int64)
     values = np.ascontiguousarray(forest.values, float)
+    # A level that no split lists goes as an unseen one does, with no search among members.
+    listed = np.full(members.max(initial=0) + 2, -1, np.int32)
+    listed[members] = members
 
     def score(rows: Relation) -> Floats:
         below = list(rows.walk())
@@ -35,6 +38,7 @@ def scorer(forest: Forest) -> Callable[[Relation], Floats]:
             numbers = np.zeros((len(some), slots))
             codes = np.zeros((len(some), categories), np.int32)
             rows.gather(some, numbers, codes)
+            codes = listed.take(codes.clip(max=len(listed) - 1))
             into = scores[start : start + step]
             descend(nodes, roots, first, starts, members, values, numbers, codes, into)
         return scores

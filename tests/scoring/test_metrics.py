@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sk
 
 import joinfit
-from joinfit.engine.models import predictor
+from joinfit.engine.models import table_model
 from joinfit.engine.scoring import ranking
 from tests.scoring.rows import AMOUNT, LABELS
 
@@ -110,7 +110,7 @@ def test_a_join_too_large_to_list_keeps_exact_squared_errors(db, monkeypatch, we
     FROM sale a JOIN sale b USING (shop) JOIN shop USING (shop)"""
     model = db.train(None, query, model_type="linear_reg", sample_weight=weight)
     listed = model.evaluate(query)
-    monkeypatch.setattr(predictor, "_MOST_LISTED_FOR_LINEAR", 3000)
+    monkeypatch.setattr(table_model, "_MOST_LISTED_FOR_LINEAR", 3000)
     sampled = model.evaluate(query)
     assert "sampled" not in listed
     assert sampled["sampled"] == {"rows": 3000, "metrics": ["mae"]}

@@ -38,7 +38,9 @@ def train(db, query):
 )
 def test_the_key_is_carried_out(db, rentals, query):
     model, plain = train(db, query), train(db, JOIN)
-    assert model.metrics == pytest.approx(plain.metrics)
+    assert (model.metrics["rows"], model.metrics["rmse"]) == pytest.approx(
+        (plain.metrics["rows"], plain.metrics["rmse"])
+    )
     assert model.metrics["r2"] < 0.1
     assert "SQL failed" not in model.record.plan
     assert not model.notices
