@@ -7,7 +7,8 @@ from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Block, Floats, Ints, Side, constant
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.blocks import Block, Side, constant
 from joinfit.engine.evaluator.crossing import Crossing
 from joinfit.engine.evaluator.messages import Joined, Message
 from joinfit.engine.evaluator.rows import Rows

@@ -4,13 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import compact, scatter_codes, scatter_rows
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 # A feature's place is a space and a position. Each category is a space, of its levels.
 NUMBERS = -1

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array
 
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Mixture, OneHot, Side
+from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.blocks import Block, Dense, Mixture, OneHot, Side
 
 Matrix = Floats | coo_array
 _SPARSE_WORK = 5  # for each row, in the units of Block.work

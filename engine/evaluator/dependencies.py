@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Ints, OneHot, Side
+from joinfit.engine.arrays import Ints
+from joinfit.engine.evaluator.blocks import OneHot, Side
 
 _FIRST_LOOK = 2000  # rows; most pairs are ruled out by these
 

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from joinfit.engine.arrays import Ints
 from joinfit.engine.evaluator._kernels import compact, extend_places
-from joinfit.engine.evaluator.blocks import Ints
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import Values
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Ints
+from joinfit.engine.arrays import Ints
 from joinfit.errors import LimitError
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import NULL_TEXT, Values

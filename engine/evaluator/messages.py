@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import compact
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, Mixture, OneHot, Side
+from joinfit.engine.evaluator.blocks import Block, Dense, Mixture, OneHot, Side
 from joinfit.engine.evaluator.keys import KeyIndex
 from joinfit.engine.evaluator.rows import Rows
 from joinfit.planner.node import Node

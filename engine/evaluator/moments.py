@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, missing_position, value_position
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.sigma import Sigma

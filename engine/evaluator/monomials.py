@@ -11,13 +11,12 @@ from math import prod
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator.accumulator import cells_of, summed_products
 from joinfit.engine.evaluator.blocks import (
     CONSTANT,
     NUMBERS,
     Dense,
-    Floats,
-    Ints,
     Side,
     missing_position,
     value_position,

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import compact
-from joinfit.engine.evaluator.blocks import Block, Dense, Floats, Ints, OneHot, Side
+from joinfit.engine.evaluator.blocks import Block, Dense, OneHot, Side
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.messages import Message
 from joinfit.planner import views

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.evaluator.blocks import (
     NUMBERS,
     Block,
     Dense,
-    Floats,
-    Ints,
     OneHot,
     Side,
     missing_position,
@@ -23,8 +22,6 @@ from joinfit.planner.projection import CELL, Projection
 from joinfit.planner.split import UNLABELLED
 from joinfit.planner.view_sql import COUNT, ViewSql
 from joinfit.sql.packing import Values
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

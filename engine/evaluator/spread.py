@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
-from joinfit.engine.evaluator.rows import Flags
+from joinfit.engine.arrays import Flags, Floats
 from joinfit.errors import DataError
 from joinfit.planner.features import Feature, Features
 

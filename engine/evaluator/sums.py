@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats
+from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.blocks import CONSTANT
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels

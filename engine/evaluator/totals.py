@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from joinfit.engine.evaluator.blocks import CONSTANT, NUMBERS, Block, Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.blocks import CONSTANT, NUMBERS, Block
 from joinfit.engine.evaluator.crossing import Matrix
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.errors import LimitError

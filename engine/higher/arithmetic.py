@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import compact, scatter_rows
-from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.higher._kernels import add_powers, add_products, list_powers, sort_by
 from joinfit.engine.higher.basis import Powers
 from joinfit.engine.higher.pieces import Grouping

@@ -12,7 +12,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from joinfit.engine.evaluator.blocks import Ints
+from joinfit.engine.arrays import Ints
 from joinfit.sql._numbering import Numbering
 
 Codes = NDArray[np.uint64]

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
+from joinfit.engine.arrays import Flags, Floats, Ints
+from joinfit.engine.evaluator.blocks import missing_position, value_position
 from joinfit.engine.evaluator.planning import Choice
-from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE, LOST_DIGITS, Spread
 from joinfit.engine.higher.elimination import eliminate
 from joinfit.engine.higher.gathering import Sums, weighed

@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.higher._kernels import list_powers, sort_by
 from joinfit.engine.higher.arithmetic import Operand, sum_powers, sum_products
 from joinfit.engine.higher.basis import Basis

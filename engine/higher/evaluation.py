@@ -8,8 +8,9 @@ from itertools import compress
 
 import numpy as np
 
+from joinfit.engine.arrays import Ints
 from joinfit.engine.evaluator.accumulator import Share
-from joinfit.engine.evaluator.blocks import NUMBERS, Dense, Ints, Side, missing_position
+from joinfit.engine.evaluator.blocks import NUMBERS, Dense, Side, missing_position
 from joinfit.engine.evaluator.dependencies import Dependency, find_dependencies
 from joinfit.engine.evaluator.holding import hold
 from joinfit.engine.evaluator.messages import Joined, Message

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats, Ints, missing_position, value_position
+from joinfit.engine.arrays import Flags, Floats, Ints
+from joinfit.engine.evaluator.blocks import missing_position, value_position
 from joinfit.engine.evaluator.levels import Levels
-from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.spread import Spread, too_great
 from joinfit.engine.higher.basis import Codes, code_of
 from joinfit.engine.higher.elimination import Table

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
+from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.planning import Choice
-from joinfit.engine.evaluator.rows import Flags
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher._kernels import sort_by

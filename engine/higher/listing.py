@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import NUMBERS, Dense, Floats, Ints, OneHot, Side
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.blocks import NUMBERS, Dense, OneHot, Side
 from joinfit.engine.higher.basis import Basis
 from joinfit.engine.higher.pieces import Key
 

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import scatter_rows
-from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.keys import KeyIndex
 from joinfit.engine.higher.basis import Basis, Codes
 from joinfit.engine.higher.ring import Ring, Subset

@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk

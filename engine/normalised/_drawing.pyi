@@ -1,4 +1,4 @@
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes
 
 def guide_table(starts: Ints, weights: Floats) -> tuple[Floats, Codes]: ...

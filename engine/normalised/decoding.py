@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import NUMBERS, Block, Dense, Ints, OneHot
+from joinfit.engine.arrays import Ints
+from joinfit.engine.evaluator.blocks import NUMBERS, Block, Dense, OneHot
 from joinfit.engine.evaluator.messages import Joined
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.rows import Decoder, Rows

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
 
 

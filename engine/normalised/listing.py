@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Chunk, Codes, Keep, Link, Relation
 from joinfit.engine.normalised.store import Store

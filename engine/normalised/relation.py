@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 
 Codes = NDArray[np.int32]
 Keep = Callable[[NDArray[Any]], NDArray[Any]]  # gives an array a home

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised._drawing import draw_rows, guide_table
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.listing import Choices

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joinfit.engine.arrays import Ints
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.blocks import Ints
 from joinfit.engine.record import Record
 from joinfit.engine.report.layout import Points, layout
 from joinfit.graph.links import nearest_rows, row_lengths

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.normalised.factor import Factor

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.store import Store

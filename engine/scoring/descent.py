@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.relation import Relation
 from joinfit.engine.scoring._descent import MASKED_LEVELS, NODE, descend
 from joinfit.engine.scoring.forest import LEAF, Forest

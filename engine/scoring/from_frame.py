@@ -11,7 +11,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.relation import Codes, Relation
 from joinfit.engine.scoring.predictor import Predictor, flat
 from joinfit.errors import DataError

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.levels import Finder, Levels, text_finder
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.scoring.class_metrics import measure_classes

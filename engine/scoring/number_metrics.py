@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import kl_div
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Chunk

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.relation import Codes
 
 # Slots of `Features.numbers`, repeated for a power. `~slot` is 1 where that number is NULL.

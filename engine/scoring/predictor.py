@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring import descent, shares

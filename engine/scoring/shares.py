@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Relation
 from joinfit.engine.scoring.polynomial import Polynomial, Terms
 

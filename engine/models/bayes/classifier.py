@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher.centring import rows_of
 from joinfit.engine.job import Job

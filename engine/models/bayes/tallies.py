@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator._kernels import scatter_codes, scatter_rows
-from joinfit.engine.evaluator.blocks import Floats, Ints
 from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.normalised.blocks import Blocks

@@ -1,3 +1,3 @@
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 
 def to_slopes(shares: Floats, labels: Floats, weights: Floats | None) -> float: ...

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models.factorization.sources import Source
 from joinfit.engine.models.glm.gram import Cover, Gram

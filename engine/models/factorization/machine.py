@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.job import Job

@@ -10,7 +10,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
 from joinfit.engine.models.factorization._pairs import to_slopes

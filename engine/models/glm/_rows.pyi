@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes
 
 class Rows:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.job import Job
 from joinfit.engine.models.glm._rows import Rows, column_moments
 from joinfit.engine.models.glm.columns import Columns

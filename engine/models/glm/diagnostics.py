@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse import csr_array
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.models.glm._rows import cross_levels, standardised, systematic_sample
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design

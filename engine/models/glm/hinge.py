@@ -7,7 +7,7 @@ says when the true hinge is at its minimum.
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.lbfgs import Fit, Point, Preconditioner, evaluated, minimise
 from joinfit.engine.models.glm.losses import Derivatives

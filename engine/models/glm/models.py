@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.classes import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.glm.design import Design, Table
 from joinfit.engine.models.glm.gram import Cover, Gram, Solve, diagonal_of
 from joinfit.engine.models.glm.lbfgs import Preconditioner

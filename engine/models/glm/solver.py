@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.hinge import Hinge, hinge
 from joinfit.engine.models.glm.lbfgs import Fit, evaluated, minimise

@@ -1,4 +1,4 @@
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 
 def sweep(
     values: Floats,

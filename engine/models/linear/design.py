@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, missing_position, value_position
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.inference import Errors, errors

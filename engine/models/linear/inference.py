@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.frames import Rows
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.solvers import Solution

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, cg
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.models.linear._descent import sweep
 from joinfit.engine.models.linear.solvers import Solution, ill_conditioned
 from joinfit.engine.models.linear.system import System

@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.sparse import csr_array, diags_array, hstack
 from scipy.sparse.linalg import LinearOperator, cg
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
 

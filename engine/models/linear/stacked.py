@@ -6,7 +6,8 @@ from itertools import compress
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, missing_position, value_position
+from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES
 from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.grouped import Grouped

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import block_array, csr_array
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator.sigma import Sigma
 
 

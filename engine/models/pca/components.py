@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator import sums
-from joinfit.engine.evaluator.blocks import Floats
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
 from joinfit.engine.models import table

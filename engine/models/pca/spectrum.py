@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import LimitError, TrainingError
 

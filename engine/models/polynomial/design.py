@@ -7,8 +7,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats, Ints, value_position
-from joinfit.engine.evaluator.rows import Flags
+from joinfit.engine.arrays import Flags, Floats, Ints
+from joinfit.engine.evaluator.blocks import CONSTANT, value_position
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher._kernels import add_symmetric
 from joinfit.engine.higher.basis import Powers, count_monomials

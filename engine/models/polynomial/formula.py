@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import CONSTANT, Floats
+from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.blocks import CONSTANT
 from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.terms import substitution
 from joinfit.engine.normalised.relation import Codes

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
-from joinfit.engine.evaluator.blocks import Ints
+from joinfit.engine.arrays import Ints
 from joinfit.engine.higher.basis import Powers, code_of
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.higher.pieces import Cells, Piece

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.relation import Codes
 
 def widen_ranges(numbers: Floats, lowest: Floats, highest: Floats) -> None: ...

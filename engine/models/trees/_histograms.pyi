@@ -3,7 +3,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Ints
+from joinfit.engine.arrays import Ints
 from joinfit.engine.models.trees._rows import Binned, Rows
 from joinfit.engine.models.trees._tree import Tree
 

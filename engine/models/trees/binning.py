@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.models.trees._bins import bin_numbers, widen_ranges
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.grower import Grower, Grown

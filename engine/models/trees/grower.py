@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.trees._histograms import Histograms
 from joinfit.engine.models.trees._rows import Rows
 from joinfit.engine.models.trees._splits import Splitter

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.trees._rows import add_leaves
 from joinfit.engine.models.trees.grower import Targets
 from joinfit.engine.models.trees.passes import Passes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joinfit.engine.evaluator.blocks import Floats
+from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.models.classes import choose_classes, class_totals, class_weights

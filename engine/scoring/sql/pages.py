@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import RawCursor
 
-from joinfit.engine.evaluator.blocks import Floats, Ints
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.record import Record
 from joinfit.engine.scoring import storage
 from joinfit.engine.scoring.forest import Forest
