@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import median
 
 from benchmarks.paths.measure import Measurement
 
@@ -57,15 +58,16 @@ def add(file: Path, row: Row) -> None:
 def markdown(rows: Iterable[Row]) -> str:
     rows = sorted(rows, key=lambda row: -row.gap)
     times = ("Gap", "joinfit", "Peer", "Beside", "MB", "Peer's MB", "Quality", "Peer's quality")
+    trips = ("Delay", "joinfit", "Peer", "Trips", "Peer's trips", "Over")
+    worst = ("Paths", "Slower", "Median gap", "Worst", "Of", "joinfit", "Peer")
     tables = (
-        (times, [cells(row) for row in rows if not row.delay]),
-        (("Delay", "joinfit", "Peer", "Trips", "Peer's trips", "Over"), list(_delayed(rows))),
-        (("Time, huge over large", "Memory, huge over large"), list(_growth(rows))),
+        ((*_PATH, *times), [cells(row) for row in rows if not row.delay]),
+        ((*_PATH, *trips), list(_delayed(rows))),
+        ((*_PATH, "Time, huge over large", "Memory, huge over large"), list(_growth(rows))),
+        (("Size", "Operation", "Interface", *worst), list(_summary(rows))),
     )
     return "\n\n".join(
-        "\n".join(map(line, [(*_PATH, *head), ["---"] * len((*_PATH, *head)), *body]))
-        for head, body in tables
-        if body
+        "\n".join(map(line, [head, ["---"] * len(head), *body])) for head, body in tables if body
     )
 
 
@@ -110,6 +112,26 @@ def _delayed(rows: list[Row]) -> Iterator[list[str]]:
         )
         counts = ("" if count is None else str(count) for count in trips)
         yield [*row.key[:5], f"{row.delay} ms", _time(row.ours), _time(row.peer), *counts, over]
+
+
+def _summary(rows: list[Row]) -> Iterator[list[str]]:
+    """Of the paths that have a peer, which are given with the worst first."""
+    kinds: dict[tuple[str, str, str], list[Row]] = {}
+    for row in rows:
+        if not row.delay and "floor" not in row.beside and row.size != "huge":
+            kinds.setdefault((row.size, row.operation, row.interface), []).append(row)
+    for kind, (first, *others) in sorted(kinds.items()):
+        gaps = [row.gap for row in (first, *others)]
+        yield [
+            *kind,
+            str(len(gaps)),
+            str(sum(gap > 1 for gap in gaps)),
+            f"{median(gaps):.2f}",
+            f"{first.gap:.1f}",
+            f"{first.model}, {first.schema}",
+            _time(first.ours),
+            _time(first.peer),
+        ]
 
 
 def _growth(rows: list[Row]) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ from joinfit.errors import QueryError
 from joinfit.planner.features import not_finite, number_value
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.text import Text
-from joinfit.planner.values import Value, as_level
+from joinfit.planner.values import as_level
 from joinfit.sql.describe import Column, describe
 from joinfit.sql.packing import ROW_NUMBER, Field, Packing, Values
 from joinfit.sql.snapshot import Snapshot
@@ -31,7 +31,8 @@ def scores(job: Job, predictor: Predictor) -> Floats:
             return job.read(lambda snapshot: _in_server(snapshot, job.query, predictor))
         except QueryError as error:
             # Plain SQL can refuse NaN only by a failed cast. Reading the rows names the cause.
-            if not str(error.sqlstate).startswith("22"):
+            # It also has no limit of a gigabyte.
+            if not str(error.sqlstate).startswith(("22", "54")):
                 raise
     return job.read(lambda snapshot: _in_client(snapshot, job.query, predictor))
 
@@ -49,9 +50,9 @@ def _in_server(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
     layers = Layers(f"(SELECT * FROM (\n{keeping_order(query)}\n) q OFFSET 0) q", [])
     inputs = Inputs(predictor, _described(snapshot, query, predictor))
     [formula] = scored(predictor, inputs, layers, jit=False)
-    value = Value(Text.of("score"), "float8")
-    source = f"({layers.select({'score': formula})}) q"
-    return _read(snapshot, source, [value], 1, lambda _, fields: next(fields).data[:, None])
+    packing = Packing([Field("score", "float8")])
+    [(_, _, data)] = snapshot.stream(packing.select(layers.select({"score": formula})))
+    return packing.unpack(data)["score"].data[:, None]
 
 
 def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
@@ -62,39 +63,25 @@ def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
     values += [as_level(*found[feature.column]) for feature in features.categories]
     names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
     finder = cache(lambda category: text_finder(predictor.levels[category]))
-    return _read(
-        snapshot,
-        f"(\n{keeping_order(query)}\n) q {names}",
-        values,
-        predictor.form.width,
-        lambda size, fields: score(_relation(predictor, size, fields, finder)),
-    )
+    wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
+    packing = Packing([*wanted, ROW_NUMBER])
+    items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
+    rows = f"SELECT {items} FROM (\n{keeping_order(query)}\n) q {names}"
+
+    blocks, width = {}, predictor.form.width
+    for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):
+        unpacked = packing.unpack(data)
+        block = blocks[number] = np.empty((size, width))
+        places = (unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows
+        fields = (unpacked[field.name] for field in wanted)
+        block[places] = score(_relation(predictor, size, fields, finder))
+    return np.concatenate([np.empty((0, width)), *(blocks[number] for number in sorted(blocks))])
 
 
 def _described(snapshot: Snapshot, query: str, predictor: Predictor) -> Sequence[Column]:
     columns = describe(snapshot, query)
     predictor.inputs.check(columns)
     return columns
-
-
-def _read(
-    snapshot: Snapshot,
-    source: str,
-    values: Sequence[Value],
-    width: int,
-    score: Callable[[int, Iterator[Values]], Floats],
-) -> Floats:
-    wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
-    packing = Packing([*wanted, ROW_NUMBER])
-    items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
-    packed = packing.select(f"SELECT {items} FROM {source}", packing.block_rows)
-    blocks = {}
-    for number, size, data in snapshot.stream(packed):
-        unpacked = packing.unpack(data)
-        block = blocks[number] = np.empty((size, width))
-        places = (unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows
-        block[places] = score(size, (unpacked[field.name] for field in wanted))
-    return np.concatenate([np.empty((0, width)), *(blocks[number] for number in sorted(blocks))])
 
 
 def _relation(
