@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/joinfit demo --embedded
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/pinned links
 	$(BIN)/ruff check .

@@ -1,8 +1,9 @@
 """The sums of higher and grouped monomials over a query's rows, from one snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree
 from joinfit.planner.node import BYTES_PER_VALUE
 
-__all__ = ["Request", "Size", "Sums", "estimate", "sums"]
+__all__ = ["Request", "Size", "Sums", "estimate", "sums", "sums_unless"]
 
 
 @dataclass(frozen=True)
@@ -30,28 +31,48 @@ class Size:
     plan: str
 
 
+T = TypeVar("T")
+Instead = Callable[[Size, list[Tree], Setting], T | None]
+
+
 def sums(job: Job, choose: Choice, request: Request) -> tuple[Sums, str]:
     """The sums that a request asks for, and the plan that gave them."""
+    found: tuple[Sums, str] = sums_unless(job, choose, request, None)
+    return found
+
+
+def sums_unless(
+    job: Job, choose: Choice, request: Request, instead: Instead[T] | None
+) -> tuple[Sums, str] | T:
+    """The same, or what `instead` makes of the plan once it has seen how large they would be."""
     means: dict[int, float] = {}
 
-    def work(trees: list[Tree], setting: Setting) -> tuple[Sums, str]:
+    def work(trees: list[Tree], setting: Setting) -> tuple[Sums, str] | T:
         ring, shifts = _ring(job, request, setting), _shifts(trees, means)
+        begun: Iterable[Evaluation] = _begun(job, trees, setting, ring, shifts)
+        if instead is not None:
+            alone = len(trees) == 1  # else each is to be begun after the last has run
+            sized = list(_begun(job, trees, setting, ring, shifts if alone else dict(shifts)))
+            if (other := instead(_size(sized, trees, ring), trees, setting)) is not None:
+                return other
+            begun = sized if alone else begun
         for tree in trees:
             _check_size(ring, tree)
         total, evaluations = Total(ring), []
-        for evaluation in _begun(job, trees, setting, ring, shifts):
+        for evaluation in begun:
             with job.stage("aggregate", evaluation.statements), one_blas_thread(ring.degree > 2):
                 evaluation.run(total, job.advance)
             evaluations.append(evaluation)
         found = gather(ring, total.table(), evaluations, shifts, setting.levels)
         return found, _explained(evaluations, ring)
 
-    (found, plan), attempt = planned(job, choose, work, _boldest(job))
-    spread = found.spread(found.counts)
-    if request.degree * spread.lost_digits > LOST_DIGITS:
-        means.update(enumerate(spread.means.tolist()))
-        (found, plan), _ = planned(job, choose, work, attempt)
-    return found, plan
+    result, attempt = planned(job, choose, work, _boldest(job))
+    if isinstance(result, tuple):
+        spread = result[0].spread(result[0].counts)
+        if request.degree * spread.lost_digits > LOST_DIGITS:
+            means.update(enumerate(spread.means.tolist()))
+            result, _ = planned(job, choose, work, attempt)
+    return result
 
 
 def estimate(job: Job, choose: Choice, request: Request) -> Size:
@@ -59,13 +80,14 @@ def estimate(job: Job, choose: Choice, request: Request) -> Size:
 
     def work(trees: list[Tree], setting: Setting) -> Size:
         ring = _ring(job, request, setting)
-        evaluations = list(_begun(job, trees, setting, ring, _shifts(trees, {})))
-        values = sum(node.bytes for tree in trees for node in tree.root.walk()) / BYTES_PER_VALUE
-        return Size(
-            sum(each.expected for each in evaluations), values, _explained(evaluations, ring)
-        )
+        return _size(list(_begun(job, trees, setting, ring, _shifts(trees, {}))), trees, ring)
 
     return planned(job, choose, work, _boldest(job))[0]
+
+
+def _size(evaluations: Sequence[Evaluation], trees: Sequence[Tree], ring: Ring) -> Size:
+    values = sum(node.bytes for tree in trees for node in tree.root.walk()) / BYTES_PER_VALUE
+    return Size(sum(each.expected for each in evaluations), values, _explained(evaluations, ring))
 
 
 def _boldest(job: Job) -> Attempt:

@@ -44,23 +44,23 @@ class Factored:
 
 def read_factors(job: Job, choose: Choice) -> Factored:
     """All from one snapshot. The caller is to close the store."""
+    return planned(job, choose, partial(factored, job), _attempt(job))[0]
 
-    def work(trees: list[Tree], setting: Setting) -> Factored:
-        # The other half is for the relations below the roots.
-        store = Store(job.memory_limit // 2)
-        try:
-            readers = [_Reader(tree, setting, store) for tree in trees]
-            with job.stage("read", sum(reader.statements for reader in readers)):
-                found = [pieces for reader in readers if (pieces := reader.run(job))]
-                levels, classes = _finished(found, setting, store)
-        except BaseException:
-            store.close()
-            raise
-        unlabelled = sum(sum(reader.unlabelled) for reader in readers)
-        plan = _explained(trees, setting)
-        return Factored(setting.features, levels, classes, found, unlabelled, plan, store)
 
-    return planned(job, choose, work, _attempt(job))[0]
+def factored(job: Job, trees: list[Tree], setting: Setting) -> Factored:
+    # The other half is for the relations below the roots.
+    store = Store(job.memory_limit // 2)
+    try:
+        readers = [_Reader(tree, setting, store) for tree in trees]
+        with job.stage("read", sum(reader.statements for reader in readers)):
+            found = [pieces for reader in readers if (pieces := reader.run(job))]
+            levels, classes = _finished(found, setting, store)
+    except BaseException:
+        store.close()
+        raise
+    unlabelled = sum(sum(reader.unlabelled) for reader in readers)
+    plan = _explained(trees, setting)
+    return Factored(setting.features, levels, classes, found, unlabelled, plan, store)
 
 
 def explain(job: Job, choose: Choice) -> str:

@@ -20,7 +20,7 @@ from joinfit.engine.normalised.store import Store
 from joinfit.errors import LimitError
 from joinfit.graph.threads import available_cores
 
-__all__ = ["MAX_LISTED_ROWS", "blocks", "explain"]
+__all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain"]
 
 MAX_LISTED_ROWS = 50_000_000
 _SAMPLED_ROWS = 5_000_000
@@ -29,7 +29,10 @@ _FEW_REPEATS = 4  # a root whose rows the join repeats no more than this is copi
 
 def blocks(job: Job, choose: Choice) -> Blocks:
     """The labelled rows of the job's query, all from one snapshot."""
-    factored = read_factors(job, choose)
+    return blocks_of(job, read_factors(job, choose))
+
+
+def blocks_of(job: Job, factored: Factored) -> Blocks:
     try:
         with job.stage("list"):
             return _blocks(job, factored)

@@ -30,6 +30,7 @@ def shop(pg, monkeypatch):
         (STAR, {}),
         (STAR, {"execution": "client"}),
         (STAR, {"model_type": "poisson_reg"}),
+        (STAR, {"model_type": "factorization_machine", "max_iterations": 3}),
         (
             "SELECT y, qty + 1 AS x, temp, stars, source"
             " FROM sales JOIN weather USING (store, day) JOIN reviews USING (item)",

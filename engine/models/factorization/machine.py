@@ -10,6 +10,7 @@ import numpy as np
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
@@ -21,16 +22,19 @@ from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.factoring import Factored, factored, read_factors
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import Measured, measure, regression_metrics
 from joinfit.engine.scoring.polynomial import Polynomial, factorisation_machine, linear
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import LimitError, OptionError
+from joinfit.planner.factorise import Tree
 
 _DEGREE_2 = higher.Request(2)
 _WORK_PER_SUM = 8  # in values of the tables: a sum stands at several places in Σ
 _RELATIONS = "Trained on the normalised relations"
+_PAST_A_LIMIT = f"{_RELATIONS}, as the aggregates would pass a limit."
 _COPIES = 20  # of the weights, that the solver holds at least
 
 Rows = Blocks | higher.Sums
@@ -48,23 +52,41 @@ class FactorizationMachine(Solved):
 
     @classmethod
     def explain(cls, job: Job) -> str:
-        aggregated, reason, size = _route(job)
-        if not aggregated:
-            return f"{reason}\n\n{read.explain(job, _choice(job))}"
-        return f"{reason}\n\n{(size or higher.estimate(job, _choice(job), _DEGREE_2)).plan}"
+        aggregated, reason = _asked(job)
+        try:
+            if aggregated is not False:
+                size = higher.estimate(job, _choice(job), _DEGREE_2)
+                aggregated, reason = (True, reason) if aggregated else _weighed(size)
+                if aggregated:
+                    return f"{reason}\n\n{size.plan}"
+        except LimitError:
+            if aggregated:
+                raise
+            reason = _PAST_A_LIMIT
+        return f"{reason}\n\n{read.explain(job, _choice(job))}"
 
     @classmethod
     def train(cls, job: Job) -> Record:
-        aggregated, reason, _ = _route(job)
-        if aggregated:
-            try:
-                sums, plan = higher.sums(job, _choice(job), _DEGREE_2)
+        aggregated, reason = _asked(job)
+
+        def instead(size: higher.Size, trees: list[Tree], setting: Setting) -> Factored | None:
+            nonlocal reason
+            worth_it, reason = _weighed(size)
+            return None if worth_it else factored(job, trees, setting)
+
+        found = None
+        try:
+            if aggregated is not False:
+                unless = None if aggregated else instead
+                found = higher.sums_unless(job, _choice(job), _DEGREE_2, unless)
+            if isinstance(found, tuple):
+                sums, plan = found
                 return _train(job, sums, partial(Aggregates, job, sums), f"{reason}\n\n{plan}")
-            except LimitError:
-                if _forced(job):
-                    raise
-                reason = f"{_RELATIONS}, as the aggregates passed a limit."
-        with read.blocks(job, _choice(job)) as blocks:
+        except LimitError:
+            if aggregated:
+                raise
+            found, reason = None, _PAST_A_LIMIT
+        with read.blocks_of(job, found or read_factors(job, _choice(job))) as blocks:
 
             def relations(parts: list[int]) -> Source:
                 return Relations(Design(job, blocks, parts, job.options["rank"] + 1))
@@ -87,26 +109,22 @@ def _choice(job: Job) -> Choice:
     return table.choice(job, "number", folds=job.options["l2_reg"] is None)
 
 
-def _forced(job: Job) -> bool:
-    return bool(job.options["train_on"] != "auto" or job.options["execution"] == "database")
-
-
-def _route(job: Job) -> tuple[bool, str, higher.Size | None]:
-    """Whether to train on the aggregates, a sentence that says so, and any estimate of them."""
+def _asked(job: Job) -> tuple[bool | None, str]:
+    """Whether the options ask to train on the aggregates, if they say, and a sentence on it."""
     if job.options["train_on"] == "relations":
         if job.options["execution"] == "database":
             raise OptionError("execution = 'database' gives only aggregates: leave out train_on")
-        return False, f"{_RELATIONS}, as asked.", None
-    if _forced(job):
-        return True, "Trained on the degree-2 aggregates, as asked.", None
-    try:
-        size = higher.estimate(job, _choice(job), _DEGREE_2)
-    except LimitError:
-        return False, f"{_RELATIONS}, as the aggregates would pass a limit.", None
+        return False, f"{_RELATIONS}, as asked."
+    if job.options["train_on"] == "aggregates" or job.options["execution"] == "database":
+        return True, "Trained on the degree-2 aggregates, as asked."
+    return None, ""
+
+
+def _weighed(size: higher.Size) -> tuple[bool, str]:
     sizes = f"about {size.entries:,.0f} sums, against {size.table_values:,.0f} values in the tables"
     if size.entries * _WORK_PER_SUM <= size.table_values:
-        return True, f"Trained on the degree-2 aggregates: {sizes}.", size
-    return False, f"{_RELATIONS}, as the aggregates would outweigh them: {sizes}.", size
+        return True, f"Trained on the degree-2 aggregates: {sizes}."
+    return False, f"{_RELATIONS}, as the aggregates would outweigh them: {sizes}."
 
 
 def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan: str) -> Record:
