@@ -30,6 +30,7 @@ _MAY_LEAK = (
 )
 _SMALL = 20_000  # rows
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
+_OUT_OF_RANGE = "22003"
 _SQL_FAULTS = ("0A", "42", "54")
 
 
@@ -62,6 +63,10 @@ def planned(
             return job.read(lambda s: _attempt(job, choose, work, attempt, s)), attempt  # noqa: B023
         except _PlanFailed as failed:
             error = failed.error
+            if error.sqlstate == _OUT_OF_RANGE and attempt.execution == "auto":
+                # It may be one of our products, and then the client can name the column.
+                attempt = replace(attempt, execution="client")
+                continue
             if attempt.caution == Caution.VERBATIM:
                 raise error from None
             in_data = str(error.sqlstate).startswith(_DATA_FAULTS)
