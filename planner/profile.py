@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from math import log2, prod, sqrt
 from statistics import median_low
 
+from joinfit.planner.elements import select_elements
 from joinfit.planner.node import Node
 from joinfit.planner.shipping import Shipping, plan_shipping
 from joinfit.planner.text import Text
@@ -179,9 +180,9 @@ def _grouped(node: Node) -> list[Text]:
 
 def _query(node: Node, wanted: int) -> str:
     grouped = {text: f"g{i}" for i, text in enumerate(_grouped(node))}
-    numbers = [f"x{slot}" for slot in node.numbers]
-    items = [Text.of(text, f"AS {name}") for text, name in grouped.items()]
-    items += [Text.of(value.text, f"AS x{slot}") for slot, value in node.numbers.items()]
+    numbers = {f"x{slot}": value for slot, value in node.numbers.items()}
+    items = {name: text for text, name in grouped.items()}
+    items |= {name: value.text for name, value in numbers.items()}
     key = ", ".join(grouped[node.keys[variable].text] for variable in node.key) or "()"
     # The median is one of the values, so integers stay integers and their sums stay exact.
     centres = [
@@ -190,7 +191,9 @@ def _query(node: Node, wanted: int) -> str:
     ]
     # Neighbouring rows are alike, so a value is counted once for each page that holds it.
     ctid = _ctid(node)
-    items.append(Text.of(f"substr(tidsend({ctid}), 1, 4) AS page" if ctid else "NULL AS page"))
+    items["page"] = Text.of(f"substr(tidsend({ctid}), 1, 4)" if ctid else "NULL")
+    elements = {} if node.shards else numbers  # a fence would gather all its rows
+    rows = select_elements(items, elements, lambda listed: spread_sample(node, listed, wanted))
     page = "page" if ctid else f"row_number() OVER () / {_RUN}"
     counts = [
         "(SELECT ARRAY[count(*), count(*) FILTER (WHERE n = 1), count(*) FILTER (WHERE n = 2),"
@@ -204,7 +207,7 @@ def _query(node: Node, wanted: int) -> str:
     )
     return (
         f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run"
-        f" FROM ({spread_sample(node, Text.join(',', items), wanted)} LIMIT {2 * wanted}) few)"
+        f" FROM ({rows} LIMIT {2 * wanted}) few)"
         f" SELECT count(*), count(DISTINCT run), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
         f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from joinfit.planner.elements import select_elements
 from joinfit.planner.node import Node
 from joinfit.planner.profile import Profile
 from joinfit.planner.query import Source, all_of
@@ -96,7 +97,7 @@ class Projection:
 
     def _select(self, within: list[Text], first: bool) -> str:
         node = self.node
-        rows = node.select(self._items(0), *within).sql
+        rows = self._rows(node, 0, *within)
         if not (node.outer and first):
             return rows
         # The row that a key with no match is padded with: the same expressions, over NULLs.
@@ -105,17 +106,21 @@ class Projection:
             Source(Text.of('(SELECT) "no match"'), ()),
             replace(source, on=[Text.of("false")]),
         ]
-        padding = Node(nothing, lookups=node.lookups).select(self._items(PADDING))
-        return f"{rows}\nUNION ALL\n{padding.sql}"
+        padding = self._rows(Node(nothing, lookups=node.lookups), PADDING)
+        return f"{rows}\nUNION ALL\n{padding}"
 
-    def _items(self, mark: int) -> Text:
+    def _rows(self, rows: Node, mark: int, *conditions: Text) -> str:
+        # A fence would keep the shards from summing.
+        values = {} if self.node.shards else self.node.numbers
+        named = {self.numbers[slot]: value for slot, value in values.items()}
+        return select_elements(self._items(mark), named, lambda i: rows.select(i, *conditions).sql)
+
+    def _items(self, mark: int) -> dict[str, Text]:
         node = self.node
-        items = [
-            Text.of(self.bytewise(text), f"AS {name}")
-            if self.fields[name].carrier == "text"
-            else Text.of(text, f"AS {name}")
+        items = {
+            name: self.bytewise(text) if self.fields[name].carrier == "text" else text
             for name, text in self.texts.items()
-        ]
+        }
         if self.has_cells:
             bits = [bits.wrapped() for bits in node.cell_bits]
             cell = Text.join("|", bits + [Text.of(str(mark))] * bool(mark or not bits))
@@ -123,8 +128,8 @@ class Projection:
                 cell = Text.of(
                     "CASE WHEN", all_of(node.filters), "THEN", cell, f"ELSE {DROPPED} END"
                 )
-            items.append(Text.of(cell, f"AS {CELL}"))
-        return Text.join(",", items)
+            items[CELL] = cell
+        return items
 
 
 def _pages(source: Source) -> int:

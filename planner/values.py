@@ -13,6 +13,7 @@ INTEGERS = ("int2", "int4", "int8")
 NUMBERS = (*INTEGERS, "float4", "float8", "numeric")
 TIMES = ("date", "timestamp", "timestamptz", "time", "timetz", "interval")
 _TEXTS = ("text", "varchar", "bpchar")
+_SHORT_ARRAY = 32  # elements
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,15 @@ class Value:
 
     text: Text
     carrier: Carrier
+
+
+@dataclass(frozen=True)
+class Element(Value):
+    """Of an array that is long enough to be worth fetching only once."""
+
+    array: Text
+    place: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -139,17 +149,22 @@ def as_number(text: Text, column: Column) -> Value:
     return Value(cast(text, column, "float8"), "float8")
 
 
-def as_element(text: Text, column: Column, element: int, length: int) -> Value:
-    """One element of an array. In an array of another shape the first is NaN, to be refused."""
+def as_element(text: Text, column: Column, place: int, length: int) -> Value:
     array = text.wrapped() if column.category == "A" else Text.of("(", text.wrapped(), "::real[])")
-    value = Text.of("(", array, f")[{element}]::float8")
-    if element == 1:
-        ends = Text.of(
-            "array_lower(", array, ", 1) = 1 AND array_upper(", array, f", 1) = {length}"
-        )
-        fits = Text.of(array, "IS NULL OR array_ndims(", array, ") = 1 AND", ends)
-        value = Text.of("CASE WHEN", fits, "THEN", value, "ELSE 'NaN' END")
-    return Value(value, "float8")
+    value = element_of(array, place, length)
+    if length <= _SHORT_ARRAY:
+        return Value(value, "float8")
+    return Element(value, "float8", array, place, length)
+
+
+def element_of(array: Text, place: int, length: int) -> Text:
+    """In an array of another shape the first is NaN, to be refused."""
+    value = Text.of("(", array, f")[{place}]::float8")
+    if place > 1:
+        return value
+    ends = Text.of("array_lower(", array, ", 1) = 1 AND array_upper(", array, f", 1) = {length}")
+    fits = Text.of(array, "IS NULL OR array_ndims(", array, ") = 1 AND", ends)
+    return Text.of("CASE WHEN", fits, "THEN", value, "ELSE 'NaN' END")
 
 
 def as_level(text: Text, column: Column) -> Value:

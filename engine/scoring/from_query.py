@@ -11,9 +11,10 @@ from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation
 from joinfit.engine.scoring.polynomial import Polynomial
 from joinfit.engine.scoring.predictor import Predictor, flat
-from joinfit.engine.scoring.sql.layers import Inputs, Layers
+from joinfit.engine.scoring.sql.layers import Inputs, over
 from joinfit.engine.scoring.sql.select import scored
 from joinfit.errors import QueryError
+from joinfit.planner.elements import select_elements
 from joinfit.planner.features import not_finite, number_value
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.text import Text
@@ -47,9 +48,10 @@ def _is_formula(predictor: Predictor) -> bool:
 
 def _in_server(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
     # The fence keeps the formula's cost from making the plan parallel, which would mix the rows.
-    layers = Layers(f"(SELECT * FROM (\n{keeping_order(query)}\n) q OFFSET 0) q", [])
-    inputs = Inputs(predictor, _described(snapshot, query, predictor))
-    [formula] = scored(predictor, inputs, layers, jit=False)
+    source = f"(SELECT * FROM (\n{keeping_order(query)}\n) q OFFSET 0)"
+    columns = _described(snapshot, query, predictor)
+    layers = over(source, columns, predictor, [])
+    [formula] = scored(predictor, Inputs(predictor, columns), layers, jit=False)
     packing = Packing([Field("score", "float8")])
     [(_, _, data)] = snapshot.stream(packing.select(layers.select({"score": formula})))
     return packing.unpack(data)["score"].data[:, None]
@@ -65,8 +67,12 @@ def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
     finder = cache(lambda category: text_finder(predictor.levels[category]))
     wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
     packing = Packing([*wanted, ROW_NUMBER])
-    items = ", ".join(f"{value.text.sql} AS v{i}" for i, value in enumerate(values))
-    rows = f"SELECT {items} FROM (\n{keeping_order(query)}\n) q {names}"
+    named = {field.name: value for field, value in zip(wanted, values, strict=True)}
+    rows = select_elements(
+        {name: value.text for name, value in named.items()},
+        named,
+        lambda items: f"SELECT {items.sql} FROM (\n{keeping_order(query)}\n) q {names}",
+    )
 
     blocks, width = {}, predictor.form.width
     for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):

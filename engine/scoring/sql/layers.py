@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.expressions import look_up
+from joinfit.planner.elements import whole
 from joinfit.planner.features import not_finite, number_value
 from joinfit.planner.text import Text
-from joinfit.planner.values import as_level
+from joinfit.planner.values import Element, as_level
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 
@@ -36,6 +37,28 @@ class Layers:
     def select(self, items: Mapping[str, str]) -> str:
         listed = (sql if sql == name else f"{sql} AS {name}" for name, sql in items.items())
         return "SELECT " + ",\n  ".join(listed) + f"\nFROM {self.source}"
+
+
+def over(
+    source: str, columns: Sequence[Column], predictor: Predictor, ids: Sequence[str]
+) -> Layers:
+    """The layers over a relation or sub-select. Its long arrays are fetched once for each row."""
+    features, types = predictor.features, {column.name: column for column in columns}
+    read = [feature.column for feature in (*features.numbers[1:], *features.categories)]
+    items = {name: identifier(name) for name in (*ids, *read)}
+    arrays = {
+        f.column: whole(value.array).sql
+        for f in features.numbers
+        if f.element == 1 and f.column not in ids
+        for value in [number_value(f, Text.of(identifier(f.column)), types[f.column])]
+        if isinstance(value, Element)
+    }
+    if arrays:
+        listed = Layers(f"{source} q", []).select(
+            {identifier(n): s for n, s in (items | arrays).items()}
+        )
+        source = f"(\n{listed}\nOFFSET '0')"
+    return Layers(f"{source} q", [identifier(name) for name in ids])
 
 
 class Inputs:

@@ -7,7 +7,7 @@ from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.predictor import EXP_LIMIT, Predictor
 from joinfit.engine.scoring.sql import forest, polynomial
 from joinfit.engine.scoring.sql.expressions import constant, total
-from joinfit.engine.scoring.sql.layers import Inputs, Layers
+from joinfit.engine.scoring.sql.layers import Inputs, Layers, over
 from joinfit.errors import OptionError
 from joinfit.planner.features import Features
 from joinfit.planner.values import NUMBERS
@@ -51,7 +51,7 @@ def select(
 
     `source` is a relation or a sub-select, with these `columns`.
     """
-    layers = Layers(f"{source} q", [identifier(name) for name in ids])
+    layers = over(source, columns, predictor, ids)
     scores = scored(predictor, Inputs(predictor, columns), layers, jit=jit)
     if predictor.classes is not None:
         results = _class_columns(predictor, layers, scores)
