@@ -46,7 +46,9 @@ def test_a_later_figure_replaces_an_earlier_and_the_worst_comes_first(tmp_path):
         own = Measurement(ours, error=None if ours else "refused")
         row = results.Row(model, "wide", "small", "train", "python", 0, "fit", own, Measurement(1))
         results.add(file, row)
-    lines = [line.split(" | ") for line in results.markdown(results.read(file)).splitlines()[2:]]
+    paths, summary = results.markdown(results.read(file)).split("\n\n")
+    assert "| small | train | python | 3 | 3 | 4.00 |" in summary
+    lines = [line.split(" | ") for line in paths.splitlines()[2:]]
     assert [(line[0], line[5], line[6]) for line in lines] == [
         ("| adaboost", "", "refused"),
         ("| pca", "4.00", "4.000 s"),
