@@ -22,6 +22,7 @@ _OBJECT_LOOKUP = 250
 _SIDE_BY_SIDE = 8  # so many are taken to work at once
 _AS_TEXT = 400  # for each value that one server sends to another
 _COPIED_BYTES = 256 << 20  # a shard copies a message for each use of it, and may hold so many
+_RUINOUS = 1e12  # yet finite, so that the search can tell which views have fewer such
 
 _GROUP, _RESULT_VALUE, _UPLOADED_VALUE = 600, 80, 40
 _STATEMENT = 500_000
@@ -89,7 +90,7 @@ def _repeated_lookups(view: View, port: Port, classed: bool) -> float:
     uses = 1 + classed + port.weighted * view.aggregates + factors * own / max(widths, 1)
     size = port.entries * (8 * (own + 2) + 50 * (port.box is None)) + 4 * (port.array_cells or 0)
     if uses * size > _COPIED_BYTES:
-        return float("inf")
+        return _RUINOUS
     finding = _OBJECT_LOOKUP * len(port.key) if port.box is None else _ARRAY_LOOKUP
     return uses * (finding * (1 + port.outer) * (1 + bool(port.page_bits)) + _ARRAY_LOOKUP)
 

@@ -70,7 +70,9 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
             )
         except Unsupported as obstacle:
             reason = str(obstacle)
-    return [one_relation(Text.of(task.query), len(task.columns), reason)]
+    # Else the filter on a weight of 0 would be pushed down, to rows that the join drops.
+    fenced = f"SELECT * FROM (\n{task.query}\n) q OFFSET 0" if task.features.weight else task.query
+    return [one_relation(Text.of(fenced), len(task.columns), reason)]
 
 
 def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:

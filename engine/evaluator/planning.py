@@ -74,6 +74,12 @@ def planned(
             attempt = replace(attempt, caution=caution, failure=str(error).splitlines()[0])
 
 
+def shared_centres(trees: Sequence[Tree]) -> dict[int, float]:
+    """A typical value for each slot, from the first branch whose sample has one."""
+    profiles = (profile for tree in reversed(trees) for profile in tree.profiles.values())
+    return {slot: centre for profile in profiles for slot, centre in profile.centres.items()}
+
+
 def root_levels(tree: Tree) -> dict[int, float]:
     """How many levels the samples expect of each of the root's categories."""
     profile = tree.profiles[tree.root]

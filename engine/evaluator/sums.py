@@ -10,7 +10,7 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.blocks import CONSTANT
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
-from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels
+from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels, shared_centres
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.spread import LOST_DIGITS
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
@@ -63,6 +63,10 @@ def _begun(
 ) -> list[Evaluation]:
     for tree in trees:
         _check_size(tree, setting.features, job.memory_limit)
+    # A branch whose sample was empty would take a shift of 0, and the digits lost to that would
+    # not show once its sums were moved to another's.
+    slots = range(len(setting.features.read))
+    shifts = {s: c for s, c in shared_centres(trees).items() if s in slots} | shifts
     with job.stage("read dimensions"):
         return [Evaluation(tree, setting, shifts) for tree in trees]
 

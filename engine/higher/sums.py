@@ -9,7 +9,7 @@ import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import value_position
-from joinfit.engine.evaluator.planning import Attempt, Choice, planned
+from joinfit.engine.evaluator.planning import Attempt, Choice, planned, shared_centres
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.evaluator.spread import LOST_DIGITS
 from joinfit.engine.higher.evaluation import Evaluation
@@ -100,10 +100,8 @@ def _ring(job: Job, request: Request, setting: Setting) -> Ring:
 
 def _shifts(trees: Sequence[Tree], given: dict[int, float]) -> dict[int, float]:
     """The branches of a union share them, as a change of shifts would lose many digits."""
-    profiles = [profile for tree in reversed(trees) for profile in tree.profiles.values()]
-    centres = {slot: centre for profile in profiles for slot, centre in profile.centres.items()}
     weights = {n.weight: 0.0 for tree in trees for n in tree.root.walk() if n.weight is not None}
-    return centres | given | weights
+    return shared_centres(trees) | given | weights
 
 
 def _begun(

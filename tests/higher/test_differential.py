@@ -82,7 +82,7 @@ def check_case(pg, session, case, rng):
     for execution in ("database", "client"):
         job, choose = job_of(session, case.query, execution=execution, **options)
         sums, plan = higher.sums(job, choose, higher.Request(degree))
-        assert "SQL failed" not in plan, plan
+        assert (case.fallible and "sample_weight" in options) or "SQL failed" not in plan, plan
         assert case.fallible or not ("they fail" in plan or "first cut" in plan), plan
         assert sums.count(sums.counts) == len(join.label)
         assert "sample_weight" in options or sums.unlabelled == unlabelled

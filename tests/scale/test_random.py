@@ -27,4 +27,4 @@ def test_sums_over_foreign_tables(cluster, pg, session, monkeypatch, number):
             cluster.spread(table, "HASH (j)", places=rng.choice([(0, 1), (None, 1, 0)]))
     monkeypatch.setattr(profile, "SAMPLE_ROWS", rng.choice([5, 3000]))
     for _ in range(QUERIES_PER_SCHEMA):
-        check_case(pg, session, schema, rng)
+        check_case(pg, session, schema, rng, sharded=True)

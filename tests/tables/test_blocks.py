@@ -187,3 +187,10 @@ def test_rows_with_no_folder_to_go_to_are_refused_with_advice(monkeypatch, tmp_p
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     with pytest.raises(LimitError, match=r"cannot be kept in .*missing.*set TMPDIR"):
         Store(0).keep(np.ones(3))
+
+
+def test_a_weight_that_fails_only_on_dangling_rows(pg, session):
+    pg.execute(ORDERS + "UPDATE items SET price = 0 WHERE item = 'apple'")
+    query = "SELECT y, 1 / price AS w FROM orders JOIN dish USING (dish) JOIN items USING (item)"
+    moments, _ = moments_of(session, query, sample_weight="w", l2_reg=1, eval_fraction=0)
+    assert moments.counts == {0: len(Join.of(pg, query).label)}

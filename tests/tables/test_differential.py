@@ -84,7 +84,7 @@ def load_schema(pg, number):
     return schema
 
 
-def check_case(pg, session, schema, rng):
+def check_case(pg, session, schema, rng, sharded=False):
     case = drawn_case(pg, schema, rng)
     options = {"categorical": case.categorical}
     with random_thresholds(rng) as thresholds:
@@ -102,7 +102,8 @@ def check_case(pg, session, schema, rng):
             for execution in ("database", "client"):
                 moments, plan = moments_of(session, case.query, execution=execution, **options)
                 # A flat query gives the right sums too, and would hide a fault in the planner.
-                assert "SQL failed" not in plan, plan
+                # A shard evaluates what it is sent before any join.
+                assert (sharded and case.fallible) or "SQL failed" not in plan, plan
                 assert case.fallible or not ("they fail" in plan or "first cut" in plan), plan
                 assert_moments(moments, join)
                 check_parts(moments, join, options)
