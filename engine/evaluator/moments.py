@@ -38,6 +38,7 @@ class Moments:
     unlabelled: float  # rows
     expansion: csr_array
     lost_digits: float  # to terms that cancel, in features that are sums of products
+    moved: Floats | float = 0.0  # by slot: the squares that were summed about other shifts
 
     @cached_property
     def offsets(self) -> Ints:
@@ -79,7 +80,7 @@ def gather(
 
     parts: dict[int, Sigma] = {}
     counts: dict[int, float] = defaultdict(float)
-    lost, expansion = 0.0, _identity(size)
+    lost, moved, expansion = 0.0, np.zeros(count), _identity(size)
     for evaluation in evaluations:
         moves = np.array([evaluation.shifts.get(slot, 0.0) for slot in range(count)]) - shifts
         expansion = _expansion(evaluation, places, starts)
@@ -92,6 +93,7 @@ def gather(
             elif features.weight is not None:
                 sigma = sigma.with_numbers(np.eye(value_position(count), len(sigma.numbers)))
             if moves.any():
+                moved += sigma.numbers.diagonal()[VALUES] * (moves != 0)
                 sigma = _shifted(sigma, moves)
             if len(evaluations) > 1:
                 # A dependency that holds in each branch of a union need not hold across them.
@@ -101,6 +103,7 @@ def gather(
     if features.weight is not None and parts:
         scale = sum(counts.values()) / sum(s.numbers[CONSTANT, CONSTANT] for s in parts.values())
         parts = {part: sigma * scale for part, sigma in parts.items()}
+        moved *= scale
     return Moments(
         features,
         shifts,
@@ -110,6 +113,7 @@ def gather(
         sum(_count(evaluation.totals, UNLABELLED, features) for evaluation in evaluations),
         expansion if len(evaluations) == 1 else _identity(size),
         lost,
+        moved,
     )
 
 

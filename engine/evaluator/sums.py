@@ -63,8 +63,7 @@ def _begun(
 ) -> list[Evaluation]:
     for tree in trees:
         _check_size(tree, setting.features, job.memory_limit)
-    # A branch whose sample was empty would take a shift of 0, and the digits lost to that would
-    # not show once its sums were moved to another's.
+    # A branch whose sample was empty would take a shift of 0, and have to be summed again.
     slots = range(len(setting.features.read))
     shifts = {s: c for s, c in shared_centres(trees).items() if s in slots} | shifts
     with job.stage("read dimensions"):
@@ -91,7 +90,8 @@ def _drift(moments: Moments) -> tuple[Floats, float]:
         raise DataError(f'the values of column "{feature.column}" are too large to be squared')
     present = np.maximum(firsts[CONSTANT] - firsts[MISSING], 1)
     means, squares = firsts[VALUES] / present, squares[VALUES] / present
-    ratios = squares / np.maximum(squares - means**2, 1e-17 * squares + 1e-150)
+    largest = np.maximum(squares, moments.moved / present)
+    ratios = largest / np.maximum(squares - means**2, 1e-17 * largest + 1e-150)
     return moments.shifts + means, float(np.log10(max(ratios.max(), 1)))
 
 
