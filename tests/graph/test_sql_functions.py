@@ -16,6 +16,7 @@ from joinfit.engine.record import Record, Vertices
 from joinfit.engine.registry import Registry, parts
 from joinfit.migrations.script import upgrade_sql
 from joinfit.sql.session import Session
+from tests.extensions import has_extension, need_extension
 from tests.graph.helpers import PLANTED, quick
 
 TWO_SIDES = "SELECT src % 50 AS buyer, dst AS product FROM planted"
@@ -26,8 +27,7 @@ LABELS = {
 
 
 def install_pgvector(pg):
-    if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
-        pytest.skip("this server has no pgvector")
+    need_extension(pg, "vector")
     pg.execute('CREATE SCHEMA "Add Ons"; GRANT USAGE ON SCHEMA "Add Ons" TO PUBLIC')
     pg.execute('CREATE EXTENSION vector SCHEMA "Add Ons"')
 
@@ -263,7 +263,7 @@ def test_a_model_from_the_first_schema_is_searched_after_migrating(dsn, pg, db):
             '{"split": 0, "id_types": ["int8"]}', '{}', '{}', '[]', '{}');
         INSERT INTO joinfit.model_vertex
         SELECT 1, g, g, NULL, ARRAY[1, g] FROM generate_series(0, 2999) g""")
-    indexed = pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount
+    indexed = has_extension(pg, "vector")
     if indexed:
         install_pgvector(pg)
     db.migrate()

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from joinfit.sql.embedded import Server
+from tests.extensions import need_extension
 from tests.scale.cluster import Cluster
 from tests.tables.conftest import exact, session
 
@@ -24,6 +25,7 @@ def shard_servers():
 @pytest.fixture
 def cluster(pg, shard_servers):
     """The test's database as a coordinator, with two more servers for its shards."""
+    need_extension(pg, "postgres_fdw")
     with ExitStack() as stack:
         shards = [
             stack.enter_context(psycopg.connect(s.dsn, autocommit=True)) for s in shard_servers

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import joinfit
 from joinfit.errors import DataError
+from tests.extensions import need_extension
 from tests.scoring.rows import CATEGORICAL, LABELS, NEW_ROWS, assert_routes_agree, training
 
 TRAINING = """SELECT noise + price AS label, price, x1, 0::float8 AS idle, code, pair
@@ -68,8 +69,7 @@ def test_every_route_names_the_faulty_column(db, pg, name, column, value):
 
 
 def test_pgvector_serves_for_an_array(db, pg, name):
-    if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
-        pytest.skip("the server has no pgvector")
+    need_extension(pg, "vector")
     pg.execute("CREATE EXTENSION IF NOT EXISTS vector")
     for kind in ("vector", "halfvec"):
         assert_routes_agree(pg, db.model(name), row(pair=f"'[0.1, 1e-3]'::{kind}"))

@@ -5,6 +5,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import joinfit
 from joinfit.errors import QueryError
+from tests.extensions import need_extension
 from tests.tables.reference import Join, assert_weights, section, train
 from tests.tables.shop import STAR
 
@@ -129,8 +130,7 @@ def test_pruned_partitions_are_not_read(pg, dsn, db):
 
 
 def test_a_foreign_table(pg, dsn, exact):
-    if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'postgres_fdw'").rowcount:
-        pytest.skip("this build of PostgreSQL has no postgres_fdw")
+    need_extension(pg, "postgres_fdw")
     here = "host '{host}', port '{port}', dbname '{dbname}'".format(**conninfo_to_dict(dsn))
     pg.execute(f"""
         CREATE EXTENSION postgres_fdw;

@@ -7,6 +7,7 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit.errors import DataError, QueryError
+from tests.extensions import need_extension
 from tests.tables.reference import Join, assert_weights, section, train, weights_of
 from tests.tables.shop import STAR
 
@@ -50,8 +51,7 @@ def test_keys_match_as_postgresql_matches_them(pg, exact, keys):
 
 
 def test_citext_keys_match_in_any_case(pg, exact):
-    if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'citext'").rowcount:
-        pytest.skip("this build of PostgreSQL has no citext")
+    need_extension(pg, "citext")
     pg.execute("CREATE EXTENSION citext")
     two_tables(pg, "citext", ["Ab", "c"], "citext", ["aB", "AB", "C"])
     exact(JOINED)

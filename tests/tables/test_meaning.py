@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from joinfit.errors import DataError, OptionError, QueryError
+from tests.extensions import need_extension
 from tests.tables.reference import Join, assert_weights, train, weights_of
 from tests.tables.shop import STAR
 
@@ -68,8 +69,7 @@ def test_types_decide_what_is_a_number_and_what_a_category(pg, db):
 @pytest.mark.parametrize("array_type", ["float8[]", "int[]", "numeric[]", "vector"])
 def test_an_array_gives_a_feature_for_each_element(pg, db, array_type):
     if array_type == "vector":
-        if not pg.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
-            pytest.skip("this build of PostgreSQL has no pgvector")
+        need_extension(pg, "vector")
         pg.execute("CREATE EXTENSION vector")
     pg.execute(f"""
         ALTER TABLE items ADD v {array_type};
