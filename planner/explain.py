@@ -18,7 +18,7 @@ def explain_tree(
     tree: Tree,
     features: Features,
     passes: Mapping[Node, Sequence[Pass]],
-    dependencies: Sequence[tuple[str, str]],
+    dependencies: Sequence[tuple[int, int]],
 ) -> str:
     nodes = list(tree.root.walk())
     spanning = [f"{features.numbers[p.slot].name} is a sum of products" for p in tree.products]
@@ -41,7 +41,9 @@ def explain_tree(
             for source in node.sources
             if source.gathered
         ],
-        "Functional dependencies": [f"{a} -> {b}" for a, b in dependencies],
+        "Functional dependencies": [
+            f"{features.coded[a].name} -> {features.coded[b].name}" for a, b in dependencies
+        ],
         "Spanning relations, kept factorised": spanning,
         "Rows are split by a hash of": [Text.join(",", key).sql for key in tree.hashed],
         "Not factorised": tree.notes or ["nothing"],

@@ -96,13 +96,12 @@ def _drift(moments: Moments) -> tuple[Floats, float]:
 
 
 def _explained(evaluations: Sequence[Evaluation], features: Features) -> str:
-    names = [feature.name for feature in features.coded]
     texts = [
         explain_tree(
             each.tree,
             features,
             each.passes,
-            [(names[d.determinant], names[d.determined]) for d in each.dependencies],
+            [(d.determinant, d.determined) for d in each.dependencies],
         )
         for each in evaluations
     ]

@@ -130,10 +130,9 @@ def _check_size(ring: Ring, tree: Tree) -> None:
 
 
 def _explained(evaluations: Sequence[Evaluation], ring: Ring) -> str:
-    names = [feature.name for feature in ring.features.coded]
     texts = []
     for each in evaluations:
-        implied = [(names[d.determinant], names[d.determined]) for d in each.dependencies]
+        implied = [(d.determinant, d.determined) for d in each.dependencies]
         tree = explain_tree(each.tree, ring.features, each.passes, implied)
         texts.append(f"{tree}\n\nMonomials\n" + "\n".join(f"  {line}" for line in each.described()))
     return of_branches(texts)

@@ -181,7 +181,7 @@ def sampled(job: Job, blocks: Blocks) -> dict[str, int]:
         return {}
     rows = sum(chunk.rows.size for chunk in blocks.chunks)
     job.notice(
-        f"the join has {blocks.rows(blocks.parts):,.0f} rows, which is over max_listed_rows:"
+        f"the join has {blocks.rows(blocks.counts):,.0f} rows, which is over max_listed_rows:"
         f" the model is fitted to a uniform sample of {rows:,}"
     )
     return {"sampled_rows": rows}

@@ -136,8 +136,8 @@ class TableModel(Model):
             if predictor.is_linear:
                 job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
             with read.blocks(job, lambda columns, _: (choose(columns), Split())) as blocks:
-                if blocks.rows(blocks.parts):
-                    return measure(predictor, blocks, blocks.parts, on)
+                if blocks.rows(blocks.counts):
+                    return measure(predictor, blocks, blocks.counts, on)
         raise DataError("there is nothing to evaluate on: the query returns no labelled rows")
 
     def to_sql(

@@ -24,7 +24,7 @@ class Blocks:
     levels: list[list[str | None]]  # of each category, in order: those that labelled rows have
     classes: list[str]  # likewise, of a label that is a class
     chunks: list[Chunk]  # in an order that timing does not change
-    parts: dict[int, float]  # the rows of the join in each, sampled or not
+    counts: dict[int, float]  # the rows of the join in each part, sampled or not
     unlabelled: float
     # The chunks of a join that is too large to list hold a uniform sample of each part, weighted
     # to stand for all of it. The join itself is then here, a tree for each branch of a union.
@@ -51,12 +51,8 @@ class Blocks:
         below = (r for chunk in self.chunks for r in chunk.rows.walk() if r is not chunk.rows)
         return list(dict.fromkeys(below))
 
-    @property
-    def counts(self) -> dict[int, float]:
-        return self.parts
-
     def rows(self, parts: Collection[int]) -> float:
-        return sum(self.parts[part] for part in parts)
+        return sum(self.counts[part] for part in parts)
 
     def of(self, parts: Collection[int]) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.part in parts]

@@ -1,6 +1,6 @@
 """A join that is not listed: a tree of relations, whose rows match in groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
+from joinfit.errors import LimitError
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,3 +107,10 @@ class Factor:
 
     def by_entry(self, values: Floats) -> Floats:
         return np.bincount(self.entry, values, self.entries).astype(float, copy=False)
+
+
+def total_rows(counts: Iterable[float]) -> float:
+    total = sum(counts)
+    if not np.isfinite(total):
+        raise LimitError("the join has too many rows to count")
+    return total

@@ -11,13 +11,12 @@ import numpy as np
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.factor import Factor, total_rows
 from joinfit.engine.normalised.factoring import Factored, Pieces, explain, read_factors
 from joinfit.engine.normalised.listing import CHUNK_ROWS, chunk_of, listed, whole
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
 from joinfit.engine.normalised.store import Store
-from joinfit.errors import LimitError
 from joinfit.graph.threads import available_cores
 
 __all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain"]
@@ -46,9 +45,7 @@ def _blocks(job: Job, factored: Factored) -> Blocks:
     for piece in (piece for pieces in factored.trees for piece in pieces):
         parts[int(piece.entry[0])] += piece.joined_rows
         store.release()
-    total = sum(parts.values())
-    if not np.isfinite(total):
-        raise LimitError("the join has too many rows to count")
+    total = total_rows(parts.values())
     roots = sum(piece.rows.size for pieces in factored.trees for piece in pieces)
     most = job.options.get("max_listed_rows", MAX_LISTED_ROWS)
     factorised: list[Factor] = []

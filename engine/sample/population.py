@@ -11,12 +11,12 @@ import numpy as np
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
-from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.factor import Factor, total_rows
 from joinfit.engine.normalised.factoring import Factored, read_factors
 from joinfit.engine.normalised.listing import chunk_of, whole
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
-from joinfit.errors import DataError, LimitError
+from joinfit.errors import DataError
 from joinfit.planner import values
 from joinfit.planner.features import Features, Target
 from joinfit.planner.split import Split
@@ -36,12 +36,9 @@ class Population:
     levels: list[list[str | None]]
     classes: list[str]
     samplers: list[Sampler]  # one for each branch of a union
+    rows: float  # of the join
     # A bigint that float8 would round is also read as levels: its name, by that copy's.
     copies: dict[str, str]
-
-    @property
-    def rows(self) -> float:
-        return sum(sampler.root.joined_rows for sampler in self.samplers)
 
     def draw(self, size: int, random: np.random.Generator) -> Iterator[Chunk]:
         """Independent rows, a chunk from each branch."""
@@ -117,8 +114,9 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         samplers = _samplers(factored)
     finally:
         factored.store.close()
+    rows = total_rows(sampler.root.joined_rows for sampler in samplers)
     return Population(
-        described, factored.features, factored.levels, factored.classes, samplers, copies
+        described, factored.features, factored.levels, factored.classes, samplers, rows, copies
     )
 
 
@@ -126,7 +124,4 @@ def _samplers(factored: Factored) -> list[Sampler]:
     if not factored.trees:
         which = "labelled rows" if factored.unlabelled else "rows"
         raise DataError(f"there is nothing to sample: the query returns no {which}")
-    roots = [whole(pieces, factored.store) for pieces in factored.trees]
-    if not np.isfinite(sum(root.joined_rows for root in roots)):
-        raise LimitError("the join has too many rows to count")
-    return [Sampler(root) for root in roots]
+    return [Sampler(whole(pieces, factored.store)) for pieces in factored.trees]

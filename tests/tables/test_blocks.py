@@ -51,7 +51,7 @@ def blocks_of(session, query, target="number", max_listed_rows=10**9, **options)
 def rows_of(blocks, parts=None):
     """As a count of tuples: the label, the numbers, the levels."""
     found = Counter()
-    for chunk in blocks.of(blocks.parts if parts is None else parts):
+    for chunk in blocks.of(blocks.counts if parts is None else parts):
         numbers, levels = {0: chunk.label}, {}
         for relation, rows in chunk.rows.reach():
             own = relation if rows is None else relation.take(rows)
@@ -95,7 +95,7 @@ def test_rows_equal_those_of_the_materialised_join(pg, session, monkeypatch, num
             assert rows_of(blocks) == expected_rows(join), case.query
             assert blocks.unlabelled == join.unlabelled
             assert [set(own) for own in blocks.levels] == list(map(set, join.categories.values()))
-            assert blocks.parts == {p: rows_of(blocks, [p]).total() for p in blocks.parts}
+            assert blocks.counts == {p: rows_of(blocks, [p]).total() for p in blocks.counts}
             if "eval_from" in options:
                 later = join.where(join.numbers[options["split_column"]] >= options["eval_from"])
                 assert rows_of(blocks, [HELD_OUT]) == expected_rows(later)
@@ -109,7 +109,7 @@ def test_a_join_past_the_limit_is_sampled_uniformly_and_stays_exact_as_factors(p
         found = rows_of(blocks)
         assert blocks.sampled
         assert found.keys() == expected.keys()
-        assert blocks.parts == {0: expected.total()}
+        assert blocks.counts == {0: expected.total()}
         assert sum(c.weights.sum() for c in blocks.chunks) == pytest.approx(expected.total())
         scale = found.total() / expected.total()
         assert (

@@ -97,7 +97,7 @@ class LinearByLoss(Solved):
     def _train(cls, job: Job, blocks: Blocks, training: list[int], held_out: list[int]) -> Record:
         penalty = job.options["l2_reg"]
         if penalty is None:
-            penalty = 1 / blocks.rows(blocks.parts)
+            penalty = 1 / blocks.rows(blocks.counts)
         with job.stage("solve"):
             task = cls.task(job, blocks, training)
             design = Design(job, blocks, training, task.width)
