@@ -1,0 +1,10 @@
+"""Stored forms that are quick to write and to read."""
+
+from joinfit.migrations.script import emit
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    emit()
