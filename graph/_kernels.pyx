@@ -5,6 +5,10 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from joinfit.graph.random cimport mix
+from joinfit.graph.search cimport prefetch
+
+cdef enum:
+    AHEAD = 24  # bags that are on their way from memory
 
 
 cdef extern from "simd.h" nogil:
@@ -50,11 +54,11 @@ def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1]
 
 def group(const int32_t[::1] keys, Py_ssize_t size):
     """A stable counting sort of keys below `size`: each key's offset, and the sorted positions."""
-    check_range(keys, size)
     cdef int64_t[::1] offsets = np.zeros(size + 2, np.int64)
     cdef int32_t[::1] order = np.empty(keys.shape[0], np.int32)
     cdef Py_ssize_t i
     with nogil:
+        check_range(keys, size)
         for i in range(keys.shape[0]):
             offsets[keys[i] + 2] += 1
         for i in range(size):
@@ -65,39 +69,51 @@ def group(const int32_t[::1] keys, Py_ssize_t size):
     return np.asarray(offsets)[: size + 1], np.asarray(order)
 
 
-def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, const int32_t[::1] chosen):
-    """The `chosen` bags: their distinct members, their offsets, and positions among the former."""
-    check_range(chosen, offsets.shape[0] - 1)
-    cdef int64_t[::1] starts = np.zeros(chosen.shape[0] + 1, np.int64)
-    cdef Py_ssize_t i, at, count = 0
+def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, Py_ssize_t size,
+                const int32_t[::1] chosen):
+    """The `chosen` bags of members below `size`: their distinct members and their offsets, and for
+    each member of a bag, its position among the former and the bag's among the chosen."""
+    cdef Py_ssize_t i, at, count = 0, bags = chosen.shape[0]
+    cdef int64_t[::1] starts = np.empty(bags + 1, np.int64), firsts = np.empty(bags, np.int64)
     with nogil:
-        for i in range(chosen.shape[0]):
-            starts[i + 1] = starts[i] + offsets[chosen[i] + 1] - offsets[chosen[i]]
-    total = starts[chosen.shape[0]]
-    cdef int32_t[::1] distinct = np.empty(total, np.int32), places = np.empty(total, np.int32)
-    cdef int32_t[::1] slots = np.full(2 << int(total).bit_length(), -1, np.int32)
+        check_range(chosen, offsets.shape[0] - 1)
+        starts[0] = 0
+        for i in range(bags):
+            if i + AHEAD < bags:
+                prefetch(&offsets[chosen[i + AHEAD]])
+            firsts[i] = offsets[chosen[i]]
+            starts[i + 1] = starts[i] + offsets[chosen[i] + 1] - firsts[i]
+    cdef Py_ssize_t total = starts[bags], most = min(total, size)
+    cdef int32_t[::1] distinct = np.empty(most, np.int32)
+    cdef int32_t[::1] places = np.empty(total, np.int32), holders = np.empty(total, np.int32)
+    cdef int32_t[::1] slots = np.empty(2 << int(most).bit_length(), np.int32)
     cdef uint64_t mask = slots.shape[0] - 1, slot
+    cdef bint hashed = size > slots.shape[0]
     with nogil:
-        for i in range(chosen.shape[0]):
-            for at in range(starts[i + 1] - starts[i]):
-                places[starts[i] + at] = members[offsets[chosen[i]] + at]
-        for i in range(places.shape[0]):
-            slot = mix(places[i]) & mask
+        slots[:] = -1
+        for i in range(bags):
+            if i + AHEAD < bags:
+                prefetch(&members[firsts[i + AHEAD]])
+            for at in range(starts[i], starts[i + 1]):
+                places[at], holders[at] = members[firsts[i] + at - starts[i]], i
+        for i in range(total):
+            slot = mix(places[i]) & mask if hashed else places[i]
             while slots[slot] >= 0 and distinct[slots[slot]] != places[i]:
                 slot = (slot + 1) & mask
             if slots[slot] < 0:
                 slots[slot], distinct[count] = count, places[i]
                 count += 1
             places[i] = slots[slot]
-    return np.asarray(distinct)[:count], np.asarray(starts), np.asarray(places)
+    return np.asarray(distinct)[:count], np.asarray(starts), np.asarray(places), np.asarray(holders)
 
 
-cdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1:
+cdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1 nogil:
     """Users' modules reach these kernels, and a stray index must not become a stray write."""
     cdef unsigned int limit = size, outside = 0
     cdef Py_ssize_t i
     for i in range(indices.shape[0]):
         outside |= <unsigned int>indices[i] >= limit
     if outside:
-        raise IndexError(f"a row number is outside 0 to {size - 1}")
+        with gil:
+            raise IndexError(f"a row number is outside 0 to {size - 1}")
     return 0

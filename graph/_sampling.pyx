@@ -11,7 +11,11 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from joinfit.graph._two_step cimport Stepper
 from joinfit.graph.random cimport below, mix, uniform
-from joinfit.graph.search cimport first_at_least
+from joinfit.graph.search cimport first_at_least, prefetch
+
+# A step of a walk waits for memory, so this many walks take their steps in turn.
+cdef enum:
+    LANES = 16
 
 
 cpdef enum Method:
@@ -65,8 +69,10 @@ cdef class Alias:
 
     cdef inline int32_t draw(self, uint64_t* state) noexcept nogil:
         cdef double point = uniform(state) * self.choices.shape[0]
-        cdef int32_t i = <int32_t>point, other = self.choices[i].other
-        return self.first + (i if point - i < self.choices[i].keep else other)
+        cdef int32_t i = <int32_t>point
+        cdef Choice choice = self.choices[i]
+        # With no branch to wait for, the next draws can already be fetched.
+        return self.first + i + (point - i >= choice.keep) * (choice.other - i)
 
 
 @cython.final
@@ -91,8 +97,11 @@ cdef class Drawer:
 
     # The batch so far.
     cdef uint64_t state
+    cdef uint64_t[LANES] states
+    cdef int[LANES] lengths
+    cdef int32_t[:, ::1] walks
     cdef Place[::1] places
-    cdef int32_t[::1] vertices, draws, members, walk, ends
+    cdef int32_t[::1] vertices, draws, members, ends
     cdef float[::1] pair_weights
     cdef Py_ssize_t vertex_count, member_count, pair_count
 
@@ -113,7 +122,7 @@ cdef class Drawer:
         self.vertices = np.empty(self.size, np.int32)
         self.draws = np.empty(self.size, np.int32)
         self.members = np.empty(self.size, np.int32)
-        self.walk = np.empty(length, np.int32)
+        self.walks = np.empty((LANES, length if self.is_walk() else 0), np.int32)
         self.ends = np.empty(2048, np.int32)
         self.pair_weights = np.empty(1024, np.float32)
 
@@ -125,11 +134,13 @@ cdef class Drawer:
     def draw(self, uint64_t seed, uint64_t first, Py_ssize_t count, given=None):
         """Subgraphs `first` onward as one batch: vertices, their draws, local pairs and weights."""
         cdef const int32_t[:, ::1] edges
-        cdef Py_ssize_t i, j, start
+        cdef Py_ssize_t i, j, start, lane
         with nogil:
             for i in range(count):
-                self.state = mix(mix(seed) + first + i)
-                start = self.pair_count
+                lane = i % LANES
+                if lane == 0:
+                    self.begin_lanes(mix(seed) + first + i, min(LANES, count - i))
+                self.state, start = self.states[lane], self.pair_count
                 if self.method == GIVEN:
                     with gil:
                         edges = given[i]
@@ -141,18 +152,28 @@ cdef class Drawer:
                 elif self.method == UNIFORM_EDGE:
                     self.draw_edges()
                 elif self.method == INDUCED_WALK:
-                    for j in range(self.take_walk()):
-                        self.add_member(self.walk[j])
+                    for j in range(self.lengths[lane]):
+                        self.add_member(self.walks[lane, j])
                     self.induce()
                 else:
-                    self.pair_window(self.take_walk())
+                    self.pair_window(&self.walks[lane, 0], self.lengths[lane])
                 self.finish_subgraph(start)
+            for i in range(self.vertex_count):
+                self.places[self.vertices[i]].in_batch = -1
         return self.hand_over()
 
+    cdef inline bint is_walk(self) noexcept nogil:
+        return self.method == SKIPGRAM_WALK or self.method == INDUCED_WALK
+
+    cdef void begin_lanes(self, uint64_t first, int count) noexcept nogil:
+        cdef int lane
+        for lane in range(count):
+            self.states[lane] = mix(first + lane)
+        if self.is_walk():
+            self.take_walks(count)
+
     cdef tuple hand_over(self):
-        cdef Py_ssize_t i, n = self.vertex_count, m = self.pair_count
-        for i in range(n):
-            self.places[self.vertices[i]].in_batch = -1
+        cdef Py_ssize_t n = self.vertex_count, m = self.pair_count
         self.vertex_count = self.pair_count = 0
         return (np.array(self.vertices[:n]), np.array(self.draws[:n]),
                 np.array(self.ends[: 2 * m]).reshape(m, 2), np.array(self.pair_weights[:m]))
@@ -216,38 +237,44 @@ cdef class Drawer:
         cdef int32_t u
         for _ in range(self.length):
             u = self.starts.draw(&self.state)
-            self.add_edge(u, self.neighbour(u), self.edge_weight)
+            self.add_edge(u, self.neighbour(u, &self.state), self.edge_weight)
         return 0
 
-    cdef int take_walk(self) noexcept nogil:
-        """Fill `walk`, and return its length, which a dead end cuts short."""
-        cdef int32_t u = self.starts.draw(&self.state)
-        cdef int i
-        self.walk[0] = u
+    cdef void take_walks(self, int count) noexcept nogil:
+        """Fill `walks` and their `lengths`, which a dead end cuts short."""
+        cdef int i, lane
+        cdef int32_t u
+        for lane in range(count):
+            self.walks[lane, 0] = self.starts.draw(&self.states[lane])
+            self.lengths[lane] = 1
         for i in range(1, self.length):
-            if self.directed and self.indptr[u] == self.indptr[u + 1]:
-                return i
-            if self.second_order and i > 1:
-                u = self.biased_neighbour(self.walk[i - 2], u)
-            else:
-                u = self.neighbour(u)
-            self.walk[i] = u
-        return self.length
+            for lane in range(count):
+                u = self.walks[lane, self.lengths[lane] - 1]
+                if self.directed and self.indptr[u] == self.indptr[u + 1]:
+                    continue
+                if self.second_order and i > 1:
+                    u = self.biased_neighbour(self.walks[lane, i - 2], u, &self.states[lane])
+                else:
+                    u = self.neighbour(u, &self.states[lane])
+                self.walks[lane, i], self.lengths[lane] = u, i + 1
+                prefetch(&self.places[u])
+                if self.stepper is None:
+                    prefetch(&self.indptr[u])
 
-    cdef int pair_window(self, int length) except -1 nogil:
+    cdef int pair_window(self, const int32_t* walk, int length) except -1 nogil:
         cdef int i, j
         for i in range(length):
             for j in range(i + 1, min(length, i + self.window + 1)):
-                self.add_edge(self.walk[i], self.walk[j], self.edge_weight)
+                self.add_edge(walk[i], walk[j], self.edge_weight)
         return 0
 
-    cdef inline int32_t neighbour(self, int32_t u) noexcept nogil:
+    cdef inline int32_t neighbour(self, int32_t u, uint64_t* state) noexcept nogil:
         if self.stepper is not None:
-            return self.stepper.neighbour(u, &self.state)
+            return self.stepper.neighbour(u, state)
         cdef int64_t low = self.indptr[u], high = self.indptr[u + 1] - 1, middle
         if not self.weighted:
-            return self.indices[low + below(&self.state, high - low + 1)]
-        cdef double point = uniform(&self.state) * self.cumulative[high]
+            return self.indices[low + below(state, high - low + 1)]
+        cdef double point = uniform(state) * self.cumulative[high]
         while low < high:
             middle = (low + high) >> 1
             if self.cumulative[middle] > point:
@@ -256,15 +283,15 @@ cdef class Drawer:
                 low = middle + 1
         return self.indices[low]
 
-    cdef int32_t biased_neighbour(self, int32_t previous, int32_t u) noexcept nogil:
+    cdef int32_t biased_neighbour(self, int32_t previous, int32_t u, uint64_t* state) noexcept nogil:
         """node2vec's step, by rejection. An extreme p or q falls back on one pass over the row."""
         cdef double ceiling = max(self.back, self.outward, 1.0), total = 0, mass
         cdef bint listed = self.stepper is None
         cdef int64_t at
         cdef int32_t v = 0, other
         for _ in range(8 + self.degrees[u]):
-            v = self.neighbour(u)
-            if uniform(&self.state) * ceiling < self.bias(previous, v):
+            v = self.neighbour(u, state)
+            if uniform(state) * ceiling < self.bias(previous, v):
                 return v
         for at in range(self.degrees[u] if listed else self.stepper.find_neighbours(u)):
             if listed:
@@ -273,7 +300,7 @@ cdef class Drawer:
                 other, mass = self.stepper.found[at], self.stepper.found_rows[at]
             mass *= self.bias(previous, other)
             total += mass
-            if uniform(&self.state) * total < mass:
+            if uniform(state) * total < mass:
                 v = other
         return v
 
@@ -302,8 +329,12 @@ cdef class Drawer:
 
     cdef int add_unigram_negatives(self) except -1 nogil:
         """A pair that is an edge is dropped, not drawn again, so a complete graph ends too."""
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, count = self.member_count * self.negative_samples
         cdef int32_t u, v
+        self.reserve(count)
+        # All are drawn before any is looked at, so that their waits for memory overlap.
+        cdef int32_t* drawn = &self.ends[2 * self.pair_count]
+        cdef int32_t* end = drawn
         for i in range(self.member_count):
             u = self.members[i]
             for _ in range(self.negative_samples):
@@ -311,8 +342,13 @@ cdef class Drawer:
                     v = self.far_noise.draw(&self.state)
                 else:
                     v = self.noise.draw(&self.state)
-                if not (self.check_negatives and self.has_edge(u, v)):
-                    self.add_edge(u, v, -1)
+                prefetch(&self.places[v])
+                end[0], end[1] = u, v
+                end += 2
+        for i in range(count):
+            u, v = drawn[2 * i], drawn[2 * i + 1]
+            if not (self.check_negatives and self.has_edge(u, v)):
+                self.add_edge(u, v, -1)
         return 0
 
     cdef int add_induced_negatives(self, Py_ssize_t count) except -1 nogil:
@@ -333,18 +369,22 @@ cdef class Drawer:
         """Add a pair, unless it is one that could not be an edge of this graph."""
         if u == v or (self.split and (u < self.split) == (v < self.split)):
             return 0
-        if self.pair_count == self.pair_weights.shape[0]:
-            with gil:
-                self.grow()
+        self.reserve(1)
         self.ends[2 * self.pair_count] = u
         self.ends[2 * self.pair_count + 1] = v
         self.pair_weights[self.pair_count] = weight
         self.pair_count += 1
         return 0
 
-    cdef int grow(self) except -1:
-        self.ends = np.resize(self.ends, 4 * self.pair_count)
-        self.pair_weights = np.resize(self.pair_weights, 2 * self.pair_count)
+    cdef inline int reserve(self, Py_ssize_t pairs) except -1 nogil:
+        if self.pair_count + pairs > self.pair_weights.shape[0]:
+            with gil:
+                self.grow(2 * (self.pair_count + pairs))
+        return 0
+
+    cdef int grow(self, Py_ssize_t pairs) except -1:
+        self.ends = np.resize(self.ends, 2 * pairs)
+        self.pair_weights = np.resize(self.pair_weights, pairs)
         return 0
 
     cdef inline int32_t local(self, int32_t v) noexcept nogil:

@@ -19,14 +19,13 @@ class CategorySums(nn.Module):
     def __init__(self, memberships: "csr_array[np.bool_]", table: Table) -> None:
         super().__init__()
         self.table = table
-        self._offsets = memberships.indptr.astype(np.int64)
-        self._members = memberships.indices.astype(np.int32)
+        offsets, members = memberships.indptr.astype(np.int64), memberships.indices.astype(np.int32)
+        self._bags = offsets, members, memberships.shape[1]
 
     def prepare(self, vertices: Tensor) -> tuple[Tensor, Bags, Bags]:
-        rows, offsets, places = _kernels.select_bags(self._offsets, self._members, vertices.numpy())
-        holders = np.repeat(np.arange(len(vertices), dtype=np.int32), np.diff(offsets))
+        rows, offsets, places, holders = _kernels.select_bags(*self._bags, vertices.numpy())
         starts, order = _kernels.group(places, len(rows))
-        return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(starts, holders[order])
+        return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(starts, holders.take(order))
 
     def forward(self, rows: Tensor, bags: Bags, inverse: Bags) -> Tensor:
         return gather(self.table(rows), bags, inverse)

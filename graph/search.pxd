@@ -1,6 +1,10 @@
 from libc.stdint cimport int32_t, int64_t
 
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch" (const void*)
+
+
 cdef inline int64_t first_at_least(
     const int32_t* values, int64_t at, int64_t stop, int32_t v
 ) noexcept nogil:
