@@ -90,9 +90,10 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
             chunk = data[start : start + _BLOCK_BYTES]
             cursor.execute(_INSERT_CHUNK, (model, name, start, dtype.str, [*array.shape], chunk))
     if record.vertices is None:
+        from joinfit.engine.scoring.sql.keyed import write_keyed
         from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
 
-        write_pages(cursor, model, record)
+        write_keyed(cursor, model, write_pages(cursor, model, record))
 
 
 def first_parts() -> list[Query]:

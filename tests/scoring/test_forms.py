@@ -13,7 +13,7 @@ from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial, Terms, factorisation_machine, linear
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql import pages, select
+from joinfit.engine.scoring.sql import keyed, pages, select
 from joinfit.errors import RegistryError
 from joinfit.planner.features import Feature, Features
 from tests.scoring.rows import assert_routes_agree, stored
@@ -46,7 +46,7 @@ def sizes(request, monkeypatch):
             "_WHOLE_NODES": 0,
             "_PAGE_NODES": 5,
         }.items():
-            monkeypatch.setattr(pages, name, value)
+            monkeypatch.setattr(pages if hasattr(pages, name) else keyed, name, value)
 
 
 def plain_rows(pg):
