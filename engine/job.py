@@ -30,6 +30,7 @@ class Job:
     notices: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # for the record's parameters
+    may_leak: bool = False  # the split cannot keep a label's copies together
     # Runs the step that stores the record, and returns its version. Of a job's several
     # processes, only one may take that step.
     publish: Callable[[Callable[[], int | None]], int | None] = field(default=lambda store: store())

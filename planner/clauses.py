@@ -58,6 +58,15 @@ class Join:
     natural: bool = False
 
 
+@dataclass
+class SetOperation:
+    kind: str  # UNION, INTERSECT or EXCEPT
+    all: bool
+    left: Text
+    right: Text
+    tail: Text  # ORDER BY and LIMIT
+
+
 def cut_with(query: Text) -> tuple[list[CommonTable], Text, Text]:
     """The tables of a query's WITH clause, that clause's text, and the rest."""
     if query.key(0) != "WITH":
@@ -90,6 +99,18 @@ def cut_union_all(query: Text) -> list[Text]:
         return [query]
     first, *rest = query.cut(unions)
     return [first, *(branch[1:] for branch in rest)]
+
+
+def cut_set_operation(query: Text) -> SetOperation | None:
+    """At the operator that is applied last."""
+    places = query.find("UNION", "EXCEPT") or query.find("INTERSECT")
+    if not places:
+        return None
+    at = places[-1]
+    start = at + 1 + (query.key(at + 1) in ("ALL", "DISTINCT"))
+    end = min(query.find("ORDER", "LIMIT", "OFFSET", "FETCH"), default=len(query))
+    every = query.key(at + 1) == "ALL"
+    return SetOperation(query.key(at), every, query[:at], query[start:end], query[end:])
 
 
 def cut_select(query: Text) -> Select | None:

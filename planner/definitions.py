@@ -38,6 +38,23 @@ class Context:
         return context.enter(body) if body.key(0) == "(" and len(body.top) == 2 else (context, body)
 
 
+@dataclass(frozen=True)
+class Inside:
+    """The query that a relation stands for."""
+
+    definitions: "Definitions"
+    text: Text
+    context: Context
+    materialized: bool = False
+    guarded: bool = False  # it may be studied, but only the view may be read
+
+    def entered(self) -> "Inside":
+        if self.materialized and self.text.key(1) == "RECURSIVE":
+            raise Unsupported("it is recursive")
+        context, body = self.context.enter(self.text)
+        return replace(self, text=body, context=context)
+
+
 class Definitions:
     """A query with the views that it reads, and theirs in turn."""
 
@@ -76,6 +93,13 @@ class Definitions:
         if view is None or not self._transparent(table, view):
             return None
         return CommonTable(table.name, list(table.columns), view.text, False), Context(view)
+
+    def inside(self, item: Item, context: Context) -> Inside | None:
+        if definition := self.of(item, context):
+            return Inside(self, definition[0].body, definition[1], definition[0].materialized)
+        table = self.table(item, context)
+        view = self._views[table.definition] if table and table.definition else None
+        return view and Inside(self, view.text, Context(view), guarded=True)
 
     def as_source(self, item: Item, context: Context) -> tuple[Text, list[str]]:
         """A FROM item up to its alias, fit to stand alone, and the names given to its columns."""
@@ -166,20 +190,21 @@ class Definitions:
 
     def _transparent(self, table: Table, view: Names) -> bool:
         """Whether this role sees the same rows in a view's definition as in the view."""
-        if (
-            table.barrier
-            or not table.readable
-            or not all(name in self.catalog.tables for name in _outside(view))
-        ):
+        if table.barrier or not table.readable or not self._nameable(view):
             return False
         return table.own_rights or all(
             each.readable and not (each.row_security or each.remote) for each in self._read_by(view)
         )
 
+    def _nameable(self, view: Names) -> bool:
+        return all(
+            table and table.nameable for table in map(self.catalog.tables.get, _outside(view))
+        )
+
     def _stability(self, table: Table) -> Stability:
         if table.definition is not None:
             view = self._views[table.definition]
-            if view is None or not all(name in self.catalog.tables for name in _outside(view)):
+            if view is None or not self._nameable(view):
                 return Stability.UNREPEATABLE
             return max([view.text.stability, *map(self._stability, self._read_by(view))])
         if table.remote:

@@ -6,35 +6,24 @@ from functools import partial
 from joinfit.planner import clauses
 from joinfit.planner.clauses import CommonTable, Item, Join, Select
 from joinfit.planner.definitions import Context, Definitions
-from joinfit.planner.identity import with_identities
 from joinfit.planner.ordering import head_and_tail
 from joinfit.planner.plainness import reorders, summarises
-from joinfit.planner.query import (
-    Query,
-    Relation,
-    Source,
-    Summary,
-    all_of,
-    enclosed,
-    from_clause,
-    marked,
-    named_origins,
-)
+from joinfit.planner.query import Query, Relation, Source, Summary, all_of, from_clause
 from joinfit.planner.scope import Columns, Scope, bind
 from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.quoting import identifier
 
 
-def flatten(select: Select, context: Context, definitions: Definitions, identified: bool) -> Query:
-    """`select` does not summarise its rows. `identified` is as for `resolve`."""
+def flatten(select: Select, context: Context, definitions: Definitions) -> Query:
     if not select.from_items:
         raise Unsupported("it reads no table")
-    flattener = _Flattener(definitions, identified)
+    flattener = _Flattener(definitions)
     scope = flattener.select(select, context, prefix="")
     query = flattener.query
     outputs = flattener.outputs(select, scope, context)
     query.outputs = [text for _, text in outputs]
-    reason = reorders(select, definitions.catalog)
+    query.summary = summarises(select, definitions.catalog)
+    reason = query.summary or reorders(select, definitions.catalog)
     if any(text.stability == Stability.VOLATILE for text in (*query.filters, *query.outputs)):
         reason = reason or "reads a volatile view for each row"
     if reason:
@@ -58,8 +47,7 @@ class _Place:
 class _Flattener:
     """Gathers the sources and filters of a SELECT, and of all that is inlined into it."""
 
-    def __init__(self, definitions: Definitions, identified: bool) -> None:
-        self._identified = identified
+    def __init__(self, definitions: Definitions) -> None:
         self.query = Query()
         self._definitions = definitions
         self._catalog = definitions.catalog
@@ -246,42 +234,13 @@ class _Flattener:
             columns = (*given, *list(table.columns)[len(given) :])
         if len(set(columns)) < len(columns):
             raise Unsupported(f"{name} has two columns of one name")
-        relation = Relation(alias, columns, None if given else table, place.nullable)
-        if definition is not None and self._identified:
-            relation, text = self._with_origins(relation, text, definition)
+        inside = definitions.inside(item, context)
+        relation = Relation(alias, columns, None if given else table, place.nullable, text, inside)
         self._seen.append(Source(text, (relation,)))
         visible = [(column, relation.column(column)) for column in columns]
-        scope = Scope(
-            {name: visible}, visible, {name} if name == alias and not relation.origins else set()
-        )
+        scope = Scope({name: visible}, visible, {name} if name == alias else set())
         summary = obstacle if isinstance(obstacle, Summary) else None
         return Source(text, (relation,), reason=reason, summary=summary), scope
-
-    def _with_origins(
-        self, relation: Relation, text: Text, definition: tuple[CommonTable, Context]
-    ) -> tuple[Relation, Text]:
-        """A sub-select that may repeat rows, written again so that it also gives their keys."""
-        table, context = definition
-        context, body = context.enter(table.body)
-        select = clauses.cut_select(body)
-        if select is None or summarises(select, self._catalog) or table.body.key(1) == "RECURSIVE":
-            return relation, text
-        try:
-            inner = flatten(select, context, self._definitions.uncounted(), identified=True)
-        except Unsupported:
-            return relation, text
-        own = next(iter(inner.relations.values()))
-        if len(inner.relations) == 1 and not (own.origins or inner.indivisible):
-            return relation, text
-        rows, origins = with_identities(inner)
-        hidden = len({place for keys in origins for key in keys for place in key})
-        prefix = "key" + "_" * max(column.count("_") + 1 for column in relation.columns)
-        names = [*relation.columns, *(f"{prefix}{i}" for i in range(hidden))]
-        if table.materialized:
-            rows = Text.of("WITH once AS MATERIALIZED (", rows, ") SELECT * FROM once")
-        alias = f"AS {identifier(relation.alias)} ({', '.join(map(identifier, names))})"
-        rewritten = marked(Text.of("(", enclosed(rows), ")", alias), text.stability)
-        return replace(relation, origins=named_origins(names, origins)), rewritten
 
     def _new_alias(self, wanted: str) -> str:
         taken = {alias for source in self._seen for alias in source.aliases}

@@ -1,60 +1,205 @@
-"""What identifies the row that a label comes from, so that its repeats are split together."""
+"""What identifies the row that a label comes from, so that its copies are split together.
 
-from joinfit.planner.query import Query, Relation, Summary
-from joinfit.planner.text import Text
+A sub-select that may repeat the row is written again, to give the row's key as more columns.
+"""
+
+from dataclasses import replace
+
+from joinfit.planner import clauses
+from joinfit.planner.definitions import Inside
+from joinfit.planner.plainness import LIMITS, calls
+from joinfit.planner.query import Query, Relation, Summary, enclosed, marked, one_relation
+from joinfit.planner.repeats import (
+    copies,
+    has_join,
+    opened,
+    place_in,
+    relation_of,
+    summed_relation,
+)
+from joinfit.planner.text import Text, Unsupported
+from joinfit.planner.values import INTEGERS, Types, hashed
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.quoting import identifier
+
+Key = list[Text]
 
 
-def row_identities(query: Query, label: Text) -> list[list[Text]]:
-    """The key of the label's relation.
+class HiddenSource(Exception):
+    """The label may be repeated, and nothing that can be read tells which rows are its copies."""
+
+
+def row_identities(query: Query, label: Text, catalog: Catalog) -> list[Key]:
+    """The key of the label's relation, which `query` is changed to give if need be.
 
     Where an outer join pads that relation and the label still has a value, a second key stands
     in, as all the padded rows are alike in the first.
     """
-    own = _relation_of(query, label)
-    keys = _identities(own, query, label)
+    return _keys(query, relation_of(query, label), label, catalog)
+
+
+def sealed(query: Query, keys: list[Key]) -> tuple[Query, list[Key]]:
+    """An indivisible query as one relation, which also gives the keys."""
+    if query.indivisible is None:
+        return query, keys
+    more, width = [text for key in keys for text in key], len(query.outputs)
+    whole = one_relation(query.select([*query.outputs, *more]), width, query.indivisible, len(more))
+    [relation] = whole.relations.values()
+    names = (f"c{i}" for i in range(width, width + len(more)))
+    return whole, [[relation.column(next(names)) for _ in key] for key in keys]
+
+
+def digest(keys: list[Key], types: Types) -> Text:
+    """The keys as one int8. An integer stays as it is, and so is split as it would be by itself."""
+    types.learn(text for key in keys for text in key)
+    own, *spare = (
+        Text.of(key[0].wrapped(), "::int8")
+        if len(key) == 1 and types[key[0]].type_name in INTEGERS
+        else hashed(key, types, 0)
+        for key in keys
+    )
+    if not spare:
+        return own
+    padded = Text.of("num_nonnulls(", Text.join(",", keys[0]), ") = 0")
+    return Text.of("CASE WHEN", padded, "THEN", spare[0], "ELSE", own, "END")
+
+
+def _keys(query: Query, own: Relation, label: Text, catalog: Catalog) -> list[Key]:
+    keys = _of_relation(query, own, label, catalog)
     if not own.nullable or label.column:
         return keys
     others = sorted((r for r in query.relations.values() if r is not own), key=lambda r: r.nullable)
-    return [keys[0], _identities(others[0], query, Text())[0]]
+    return [keys[0], _of_relation(query, others[0], Text(), catalog)[0]]
 
 
-def with_identities(query: Query) -> tuple[Text, list[list[list[int]]]]:
-    """A query as SQL with more columns, and for each output the places of its identities."""
-    places: dict[Text, int] = {}
-    origins = [
-        [
-            [places.setdefault(text, len(query.outputs) + len(places)) for text in key]
-            for key in row_identities(query, output)
-        ]
-        for output in query.outputs
-    ]
-    return query.select([*query.outputs, *places]), origins
-
-
-def may_repeat_labels(query: Query, label: Text) -> bool:
-    """Whether the label comes out of a join that the planner cannot see into."""
-    own = _relation_of(query, label)
-    [source] = (source for source in query.sources if own.alias in source.aliases)
-    if own.origins or source.reason is None or len(source.relations) > 1:
-        return False
-    if own.table is not None:
-        return "JOIN" in (own.table.definition or "")
-    joins = any(piece.key == "JOIN" for piece in source.text.pieces)
-    return joins and source.summary != Summary.GROUPS
-
-
-def _relation_of(query: Query, label: Text) -> Relation:
-    relations = list(query.relations.values())
-    return next((r for r in relations if r.alias in label.aliases), relations[0])
-
-
-def _identities(relation: Relation, query: Query, label: Text) -> list[list[Text]]:
+def _of_relation(query: Query, relation: Relation, label: Text, catalog: Catalog) -> list[Key]:
     if relation.table and relation.table.primary_key:
         return [[relation.column(name) for name in relation.table.primary_key]]
-    if relation.origins:
-        read = (name for name in relation.columns if (relation.alias, name) in label.columns)
-        keys = relation.origins[next(read, relation.columns[0])]
-        return [[relation.column(name) for name in key] for key in keys]
-    used = {column for text in query.texts for column in text.columns}
-    names = [name for name in relation.columns if (relation.alias, name) in used]
-    return [[relation.column(name) for name in names or relation.columns]]
+    read = {column for text in (*query.texts, query.tail) for column in text.columns}
+    used = [i for i, name in enumerate(relation.columns) if (relation.alias, name) in read]
+    place = place_in(relation, label)
+    if relation.inside and not relation.inside.guarded and (relation.alias, "*") not in read:
+        try:
+            if keyed := _keyed(relation.inside, place):
+                return _carried_out(query, relation, *keyed)
+        except Unsupported:
+            pass
+        else:
+            return [_columns(relation, used)]
+    if relation.inside:
+        found = copies(relation.inside, place)
+        if found.possible:
+            may_read = relation.table is None or relation.table.readable
+            if found.key and (may_read or found.key <= {*used}):
+                return [_columns(relation, sorted(found.key))]
+            used = sorted(found.shared & {*used})
+            if len(used) < 2:  # the label alone, and each of its values would be on one side
+                raise HiddenSource
+    elif relation.text.aliases:  # LATERAL, whose rows depend on those that it reads
+        outer = [query.relations[a].column(n) for a, n in sorted(relation.text.columns) if n != "*"]
+        return [outer + _columns(relation, [place] if has_join(relation.text, catalog) else used)]
+    elif has_join(relation.text, catalog):
+        raise HiddenSource
+    return [_columns(relation, used)]
+
+
+def _columns(relation: Relation, places: list[int]) -> Key:
+    return [
+        relation.column(name) for name in [relation.columns[i] for i in places] or relation.columns
+    ]
+
+
+def _carried_out(query: Query, relation: Relation, rows: Text, sizes: list[int]) -> list[Key]:
+    """Put `rows` in a relation's place. They have its columns, and then keys of these sizes."""
+    prefix = "key" + "_" * max(column.count("_") + 1 for column in relation.columns)
+    hidden = [f"{prefix}{i}" for i in range(sum(sizes))]
+    if relation.inside and relation.inside.materialized:
+        rows = Text.of("WITH once AS MATERIALIZED (", rows, ") SELECT * FROM once")
+    names = ", ".join(map(identifier, [*relation.columns, *hidden]))
+    text = Text.of("(", enclosed(rows), f") AS {identifier(relation.alias)} ({names})")
+    [source] = (source for source in query.sources if relation.alias in source.aliases)
+    source.text = _swapped(source.text, relation.text, marked(text, relation.text.stability))
+    return [[relation.column(hidden.pop(0)) for _ in range(size)] for size in sizes]
+
+
+def _swapped(text: Text, old: Text, new: Text) -> Text:
+    start = next(i for i in range(len(text)) if text[i : i + len(old)] == old)
+    return Text.of(text[:start], new, text[start + len(old) :])
+
+
+def _keyed(inside: Inside, place: int) -> tuple[Text, list[int]] | None:
+    """A query with keys after its columns, and their sizes. None if its own columns will do."""
+    inside, catalog = inside.entered(), inside.definitions.catalog
+    if clauses.cut_set_operation(inside.text):
+        return (_digested(inside, place)[0], [1]) if copies(inside, place).possible else None
+    query = opened(inside)
+    if query.summary:
+        return (_digested(inside, place)[0], [1]) if copies(inside, place).possible else None
+    [first, *others] = query.relations.values()
+    if not (others or first.inside or query.indivisible):
+        return None
+    keys = row_identities(query, query.outputs[place], catalog)
+    return query.select([*query.outputs, *(t for key in keys for t in key)]), [*map(len, keys)]
+
+
+def _digested(inside: Inside, place: int) -> tuple[Text, int]:
+    """A query with the same rows, and a digest after their columns; and how many those are.
+
+    A row that DISTINCT or GROUP BY makes of several goes with the least of their keys.
+    """
+    inside, catalog = inside.entered(), inside.definitions.catalog
+    if operation := clauses.cut_set_operation(inside.text):
+        return _of_set_operation(inside, operation, place)
+    query = opened(inside)
+    if query.summary == Summary.DISTINCT and query.tail.find(*LIMITS):
+        raise Unsupported("LIMIT applies to distinct rows")
+    if query.tail.find("ROLLUP", "CUBE", "GROUPING"):
+        raise Unsupported("there are grouping sets")
+    label = query.outputs[place]
+    summed = "aggregate" in calls(label, catalog)
+    keys = _keys(query, (summed_relation if summed else relation_of)(query, label), label, catalog)
+    key = digest(keys, Types(query, catalog))
+    if summed:
+        # An aggregate is copied where its rows are. Their mean ignores how often they all repeat.
+        key = Text.of("div(sum(hashint8extended(", key, ", 0)), count(*))::int8")
+    elif query.tail.find("GROUP", "HAVING"):
+        key = Text.of("min(", key, ")")
+    rows, width = query.select([*map(_untyped, query.outputs), key]), len(query.outputs)
+    return _merged(rows, width) if query.summary == Summary.DISTINCT else rows, width
+
+
+def _of_set_operation(
+    inside: Inside, operation: clauses.SetOperation, place: int
+) -> tuple[Text, int]:
+    if operation.tail.find(*LIMITS) or (operation.all and operation.kind != "UNION"):
+        raise Unsupported("its rows are counted")
+    left, width = _digested(replace(inside, text=operation.left), place)
+    if operation.kind == "UNION":
+        right, _ = _digested(replace(inside, text=operation.right), place)
+        rows = Text.of("(", left, ") UNION ALL (", right, ")")
+        return rows if operation.all else _merged(rows, width), width
+    # Only the left side's rows have a key, so counting keys tells which sides a row is on.
+    right = inside.definitions.expand(operation.right, inside.context, counted=False)
+    rows = Text.of(
+        f"SELECT {_names(width)}, coalesce(key, 0) FROM (",
+        left,
+        f") l ({_names(width)}, key) UNION ALL SELECT *, NULL FROM (",
+        right,
+        ") r",
+    )
+    having = "count(key) = count(*)" if operation.kind == "EXCEPT" else "count(key) < count(*)"
+    return Text.of(_merged(rows, width), f"HAVING count(key) > 0 AND {having}"), width
+
+
+def _merged(rows: Text, width: int) -> Text:
+    names = _names(width)
+    return Text.of(f"SELECT {names}, min(key) FROM (", rows, f") q ({names}, key) GROUP BY {names}")
+
+
+def _names(width: int) -> str:
+    return ", ".join(f"c{i}" for i in range(width))
+
+
+def _untyped(text: Text) -> Text:
+    """A constant without the cast that flattening gave it, to take its type from a union."""
+    return text[:1] if len(text) == 3 and text.key(1) == "::" and text.pieces[1].start < 0 else text

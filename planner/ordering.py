@@ -10,7 +10,7 @@ from joinfit.planner.text import Text
 def head_and_tail(
     select: Select, names: list[str], bound: Callable[[Text], Text]
 ) -> tuple[Text, Text]:
-    """DISTINCT ON; and WINDOW, ORDER BY and LIMIT. An output that they name becomes its number."""
+    """DISTINCT ON; and GROUP BY with what may follow. A named output becomes its number."""
 
     def sort_keys(listed: Text) -> Text:
         keys = []
@@ -23,13 +23,27 @@ def head_and_tail(
                 keys.append(bound(key))
         return Text.join(",", keys)
 
-    tail = select.tail
+    def group_key(key: Text) -> Text:
+        """Here a column's name comes before an output's."""
+        found, (first, *rest) = bound(key), key.unwrapped().pieces
+        if found == key and not (rest or found.columns) and first.is_name and first.name in names:
+            return Text.of(str(names.index(first.name) + 1))
+        # A view's constant must not be taken for an output's number.
+        return found if found.columns or found == key else Text.of("coalesce(", found, ")")
+
+    tail, grouping = select.tail, Text()
+    if tail.key(0) == "GROUP":
+        end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
+        grouping = Text.of("GROUP BY", Text.join(",", map(group_key, cut_list(tail[2:end]))))
+        tail = tail[end:]
     start = min(tail.find("ORDER"), default=len(tail))
     end = min((i for i in tail.find(*LIMITS) if i > start), default=len(tail))
     order, distinct = sort_keys(tail[start + 2 : end]), sort_keys(select.distinct_on)
     return (
         Text.of("DISTINCT ON (", distinct, ")") if distinct else Text(),
-        Text.of(bound(tail[:start]), "ORDER BY" if order else "", order, bound(tail[end:])),
+        Text.of(
+            grouping, bound(tail[:start]), "ORDER BY" if order else "", order, bound(tail[end:])
+        ),
     )
 
 

@@ -15,20 +15,20 @@ def summarises(select: Select | None, catalog: Catalog) -> str | None:
         return "is a set operation or a VALUES list"
     if select.distinct:
         return Summary.DISTINCT
-    calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
-    if select.tail.find("GROUP", "HAVING") or "aggregate" in calls:
+    kinds = calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
+    if select.tail.find("GROUP", "HAVING") or "aggregate" in kinds:
         return Summary.GROUPS
     return None
 
 
 def reorders(select: Select, catalog: Catalog) -> str | None:
     """Why the rows of a SELECT depend on more than one row of its join each."""
-    calls = _calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
+    kinds = calls(Text.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
     if select.distinct_on:
         return Summary.DISTINCT_ON
-    if "window" in calls:
+    if "window" in kinds:
         return "has a window function"
-    if "set" in calls:
+    if "set" in kinds:
         return "has a set-returning function"
     if select.tail.find(*LIMITS):
         return "has LIMIT or OFFSET"
@@ -52,14 +52,14 @@ def _volatile_per_row(text: Text, is_from_item: bool) -> bool:
     return False
 
 
-def _calls(text: Text, catalog: Catalog) -> set[str]:
+def calls(text: Text, catalog: Catalog) -> set[str]:
     """The kinds of call in `text` that act across rows, those of its subqueries left out."""
     kinds = set()
     for i in text.find("(", "[", "CASE"):
         closing = text.closing(i)
         inside = text[i + 1 : closing]
         if not inside.is_query:
-            kinds |= _calls(inside, catalog)
+            kinds |= calls(inside, catalog)
         function = catalog.functions.get(text.pieces[i - 1].name) if i else None
         if function is None or text.key(i) != "(":
             continue

@@ -1,17 +1,20 @@
 """The planner's pipeline: resolve names, factorise, measure, reduce."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from joinfit.errors import LimitError
+from joinfit.planner.definitions import Definitions
 from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value, reciprocal, weighs
-from joinfit.planner.identity import may_repeat_labels, row_identities, with_identities
+from joinfit.planner.identity import HiddenSource, Key, digest, row_identities, sealed
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes, spread_sample
 from joinfit.planner.query import Query, one_relation
 from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
+from joinfit.planner.repeats import outputs_of_table
 from joinfit.planner.resolve import resolve
 from joinfit.planner.split import Split, cell_bits
 from joinfit.planner.text import Text, Unsupported
@@ -56,7 +59,16 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
         )
     if task.split.column is not None and task.split.folds:
         task = replace(task, split=_with_validation(queries, task, catalog))
-    return [_tree(query, task, catalog) for query in queries]
+    try:
+        keys, may_leak = _identities(queries, task, catalog), False
+    except HiddenSource:
+        places = outputs_of_table(
+            task.query, task.columns, task.features.numbers[0].column, catalog
+        )
+        keys = [[[query.outputs[i] for i in places] or query.outputs] for query in queries]
+        may_leak = not places
+    trees = (_tree(*sealed(*pair), task, catalog) for pair in zip(queries, keys, strict=True))
+    return [replace(tree, may_leak=may_leak) for tree in trees]
 
 
 def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
@@ -64,12 +76,12 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
     if task.caution < Caution.VERBATIM:
         try:
             return _with_result_types(
-                resolve(task.query, len(task.columns), catalog, task.split.hashes_rows),
-                task,
-                catalog,
+                resolve(task.query, len(task.columns), catalog), task, catalog
             )
         except Unsupported as obstacle:
             reason = str(obstacle)
+    with suppress(Unsupported):
+        Definitions(task.query, catalog)  # so that the catalog knows the query's views
     # Else the filter on a weight of 0 would be pushed down, to rows that the join drops.
     fenced = f"SELECT * FROM (\n{task.query}\n) q OFFSET 0" if task.features.weight else task.query
     return [one_relation(Text.of(fenced), len(task.columns), reason)]
@@ -95,7 +107,7 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
     place = [column.name for column in task.columns].index(str(split.column))
     samples = []
     for query in queries:
-        query = _sealed(query, identified=False)
+        query, _ = sealed(query, [])
         value = query.outputs[place]
         own = [
             s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases
@@ -109,13 +121,23 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
     return replace(split, validated_from=found)
 
 
-def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
+def _identities(queries: list[Query], task: Task, catalog: Catalog) -> list[list[Key]]:
+    if not task.split.hashes_rows:
+        return [[] for _ in queries]
+    names, name = [column.name for column in task.columns], task.features.numbers[0].column
+    labels = [query.outputs[names.index(name)] if name in names else Text() for query in queries]
+    found = [row_identities(*pair, catalog) for pair in zip(queries, labels, strict=True)]
+    if len(queries) > 1 and any(query.sources[0].summary for query in queries):
+        # That branch may give a digest, and a row of the others must be split as it is there.
+        pairs = zip(queries, found, strict=True)
+        return [k if k[1:] else [[digest(k, Types(query, catalog))]] for query, k in pairs]
+    return found
+
+
+def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> Tree:
     features = task.features
     names = [column.name for column in task.columns]
-    query = _sealed(query, task.split.hashes_rows)
     outputs = dict(zip(names, query.outputs, strict=False))
-    label = outputs.get(features.numbers[0].column, Text())
-    identities = row_identities(query, label) if task.split.hashes_rows else []
     columns = dict(zip(names, task.columns, strict=True))
     types = Types(query, catalog)
     numbers = {
@@ -149,13 +171,4 @@ def _tree(query: Query, task: Task, catalog: Catalog) -> Tree:
         reduce_where_it_pays(tree.root, profiles)
         if task.execution != "client":
             reduce_by_root(tree.root, profiles, catalog)
-    may_leak = bool(identities) and may_repeat_labels(query, label)
-    return replace(tree, profiles=profiles, hashed=identities, may_leak=may_leak)
-
-
-def _sealed(query: Query, identified: bool) -> Query:
-    """An indivisible query as one relation, which may also give the keys to split it by."""
-    if query.indivisible is None:
-        return query
-    select, origins = with_identities(query) if identified else (query.select(query.outputs), [])
-    return one_relation(select, len(query.outputs), query.indivisible, origins)
+    return replace(tree, profiles=profiles, hashed=identities)

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from joinfit.planner.text import Piece, Stability, Text
 from joinfit.sql.catalog import Table
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 from joinfit.sql.shards import Member
+
+if TYPE_CHECKING:
+    from joinfit.planner.definitions import Inside
 
 
 class Summary(StrEnum):
@@ -36,8 +40,8 @@ class Relation:
     columns: tuple[str, ...]
     table: Table | None = None  # unless it is a sub-select or function, or its columns are renamed
     nullable: bool = False  # an outer join may pad it
-    # Of a sub-select: for each column, hidden ones that identify the row that it came from.
-    origins: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    text: Text = field(default_factory=Text)  # as it was first written in FROM
+    inside: "Inside | None" = None  # of a sub-select or view
 
     @property
     def title(self) -> str:
@@ -88,6 +92,7 @@ class Query:
     outputs: list[Text] = field(default_factory=list)
     # What applies to the joined rows as a whole, so that they must be taken as one relation.
     indivisible: str | None = None
+    summary: str | None = None  # why its rows are not those of its join
     head: Text = field(default_factory=Text)  # DISTINCT ON
     tail: Text = field(default_factory=Text)
 
@@ -125,22 +130,16 @@ def all_of(conditions: Iterable[Text]) -> Text:
 
 
 def one_relation(
-    select: Text, width: int, reason: str, origins: Sequence[Sequence[Sequence[int]]] = ()
+    select: Text, width: int, reason: str, hidden: int = 0, inside: "Inside | None" = None
 ) -> Query:
-    """A query that is evaluated once, as it is written. `origins` are by the columns' places."""
-    hidden = {place for keys in origins for key in keys for place in key}
-    names = tuple(f"c{i}" for i in range(width + len(hidden)))
-    relation = Relation("q", names[:width], origins=named_origins(names, origins))
+    """A query that is evaluated once, as it is written. `hidden` columns follow its outputs."""
+    names = tuple(f"c{i}" for i in range(width + hidden))
     text = Text.of("(", enclosed(select), f") q ({', '.join(names)})")
-    source = Source(marked(text, Stability.UNREPEATABLE), (relation,), reason=reason)
+    relation = Relation(
+        "q", names[:width], text=marked(text, Stability.UNREPEATABLE), inside=inside
+    )
+    source = Source(relation.text, (relation,), reason=reason)
     return Query([source], outputs=[relation.column(name) for name in relation.columns])
-
-
-def named_origins(
-    names: Sequence[str], origins: Sequence[Sequence[Sequence[int]]]
-) -> dict[str, list[list[str]]]:
-    pairs = zip(names, origins, strict=False)
-    return {name: [[names[i] for i in key] for key in keys] for name, keys in pairs}
 
 
 def enclosed(select: Text) -> Text:

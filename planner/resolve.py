@@ -1,7 +1,7 @@
 """From a query's text to flat joins whose names are bound."""
 
 from joinfit.planner import clauses
-from joinfit.planner.definitions import Context, Definitions
+from joinfit.planner.definitions import Context, Definitions, Inside
 from joinfit.planner.flatten import flatten
 from joinfit.planner.locate import locate_partitions
 from joinfit.planner.plainness import summarises
@@ -10,11 +10,10 @@ from joinfit.planner.text import Text, Unsupported
 from joinfit.sql.catalog import Catalog
 
 
-def resolve(sql: str, width: int, catalog: Catalog, identified: bool) -> list[Query]:
+def resolve(sql: str, width: int, catalog: Catalog) -> list[Query]:
     """The queries whose rows, together, are those of `sql`: one for each branch of a UNION ALL.
 
-    PostgreSQL has accepted `sql`, and found `width` columns in it. If rows are to be
-    `identified`, sub-selects that are not inlined also give the keys of the rows in them.
+    PostgreSQL has accepted `sql`, and found `width` columns in it.
     """
     definitions = Definitions(sql, catalog)
 
@@ -24,11 +23,12 @@ def resolve(sql: str, width: int, catalog: Catalog, identified: bool) -> list[Qu
             return [query for part in parts for query in branches(part, context)]
         select = clauses.cut_select(body)
         if reason := summarises(select, catalog):
-            query = one_relation(definitions.expand(body, context), width, f"the query {reason}")
+            text, inside = definitions.expand(body, context), Inside(definitions, body, context)
+            query = one_relation(text, width, f"the query {reason}", inside=inside)
             query.sources[0].summary = reason if isinstance(reason, Summary) else None
             return [query]
         assert select is not None
-        query = flatten(select, context, definitions, identified)
+        query = flatten(select, context, definitions)
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
         locate_partitions(query, catalog)

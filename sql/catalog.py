@@ -31,6 +31,7 @@ class Table:
     partitions: tuple[str, ...]
     temporary: bool
     row_security: bool
+    nameable: bool  # this role may use its schema
     readable: bool  # as a whole, which reading ctid needs
     definition: str | None  # of a view
     barrier: bool

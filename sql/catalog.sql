@@ -11,6 +11,7 @@ SELECT json_build_object(
       'partitions', files.partitions,
       'temporary', files.temporary,
       'row_security', c.relrowsecurity,
+      'nameable', has_schema_privilege(c.relnamespace, 'USAGE'),
       'readable', has_table_privilege(c.oid, 'SELECT'),
       'definition', CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END,
       'barrier', options.barrier,
@@ -33,11 +34,13 @@ SELECT json_build_object(
         WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid
           AND i.indpred IS NULL AND i.indexprs IS NULL)))
     FROM unnest({tables}::text[]) wanted (name)
+    CROSS JOIN parse_ident(wanted.name) parts
+    CROSS JOIN to_regnamespace(quote_ident(parts[cardinality(parts) - 1])) space
     -- A view may read a schema in which this role may not even look a name up.
     JOIN pg_class c ON c.oid = CASE
-      WHEN has_schema_privilege(to_regnamespace(quote_ident(
-             (parse_ident(wanted.name))[cardinality(parse_ident(wanted.name)) - 1])), 'USAGE') IS NOT false
-      THEN to_regclass(wanted.name) END,
+      WHEN has_schema_privilege(space, 'USAGE') IS NOT false THEN to_regclass(wanted.name)
+      ELSE (SELECT oid FROM pg_class
+            WHERE relnamespace = space AND relname = parts[cardinality(parts)]::name) END,
     LATERAL (
       SELECT coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_barrier'), false),
              coalesce(bool_or(option_value::bool) FILTER (WHERE option_name = 'security_invoker'), false)

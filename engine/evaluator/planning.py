@@ -24,10 +24,6 @@ T = TypeVar("T")
 # Given the query's columns: which are features, and how its rows are split.
 Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
 
-_MAY_LEAK = (
-    "the label comes out of a join whose keys the query hides. If that join repeats a label's row,"
-    " held-out metrics will be too good: select the row's key, and give it as split_by"
-)
 _SMALL = 20_000  # rows
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
 _OUT_OF_RANGE = "22003"
@@ -107,8 +103,7 @@ def _attempt(
                 for feature, count in root_levels(tree).items():
                     if count > MAX_LEVELS:
                         raise too_many_levels(features.coded[feature].column)
-                if tree.may_leak:
-                    job.notice(_MAY_LEAK)
+                job.may_leak = tree.may_leak
                 if tree.gathered and attempt.execution != "client":
                     job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]

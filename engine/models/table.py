@@ -147,6 +147,12 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
     ):
         return parts, []
     if HELD_OUT in parts and len(parts) > 1:
+        if job.may_leak:
+            raise OptionError(
+                "no rows can be held out soundly: the label comes out of a join that may repeat it,"
+                " and the key of its row is hidden. Select that key, and give it as split_by and in"
+                " id_columns; or give eval_fraction = 0"
+            )
         return [part for part in parts if part != HELD_OUT], [HELD_OUT]
     side = "every" if HELD_OUT in parts else "no"
     if by_order:

@@ -1,8 +1,10 @@
 """A label that a join repeats is split as one, even where the join is not taken apart."""
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 import joinfit
+from tests.tables.reference import Join, assert_weights
 
 JOIN = "SELECT f.length AS y, f.title, r.customer FROM films f JOIN rentals r USING (film)"
 
@@ -20,8 +22,8 @@ def rentals(pg):
         FROM generate_series(1, 6000) i""")
 
 
-def train(db, query):
-    return db.train(None, query, model_type="linear_reg", label="y")
+def train(db, query, **options):
+    return db.train(None, query, model_type="linear_reg", label="y", **options)
 
 
 @pytest.mark.parametrize(
@@ -46,10 +48,89 @@ def test_the_key_is_carried_out(db, rentals, query):
     assert not model.notices
 
 
-@pytest.mark.parametrize("query", [JOIN.replace("SELECT", "SELECT DISTINCT"), "TABLE guarded"])
-def test_a_notice_says_where_it_cannot_be(db, rentals, query):
-    db.execute(f"CREATE VIEW guarded WITH (security_barrier) AS {JOIN}")
-    assert any("split_by" in notice for notice in train(db, query).notices)
+DISTINCT = JOIN.replace("SELECT", "SELECT DISTINCT")
+FROM = "FROM films f JOIN rentals r USING (film)"
+SUMMARIES = [
+    DISTINCT,
+    f"{DISTINCT} ORDER BY title, 1",
+    f"{JOIN} GROUP BY y, 2, customer HAVING count(*) > 0 ORDER BY y LIMIT 9000",
+    f"{JOIN} GROUP BY f.film, r.customer",
+    f"SELECT y, title, customer FROM (SELECT 7 AS k, * FROM ({JOIN}) a) b GROUP BY k, 1, 2, 3",
+    f"{JOIN} WHERE rental < 4000 UNION {JOIN} WHERE rental > 2000 ORDER BY y",
+    f"{JOIN} EXCEPT {JOIN} WHERE rental < 0",
+    f"{JOIN} INTERSECT ({JOIN} UNION ALL {JOIN})",
+    f"{JOIN} WHERE rental < 4000 UNION ALL {DISTINCT} WHERE rental >= 4000",
+    f"SELECT * FROM ({JOIN} WHERE rental < 4000 UNION ALL {JOIN} WHERE rental >= 4000) t",
+    f"WITH t AS MATERIALIZED ({DISTINCT}) SELECT DISTINCT * FROM t",
+    f"SELECT t.* FROM (SELECT) one LEFT JOIN (({DISTINCT}) t CROSS JOIN (SELECT) two) ON true",
+]
+
+
+@pytest.mark.parametrize("query", SUMMARIES, ids=range(len(SUMMARIES)))
+def test_the_key_is_carried_through_a_summary(db, rentals, query):
+    test_the_key_is_carried_out(db, rentals, query)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *(SUMMARIES[i] for i in (0, 3, 5, 8)),
+        f"SELECT avg(length) AS y, title, customer {FROM} GROUP BY title, customer",
+        f"{DISTINCT} LIMIT 9000",
+        f"{JOIN} EXCEPT ALL {JOIN} WHERE rental < 0",
+        f"{JOIN} GROUP BY GROUPING SETS ((1, 2, 3))",
+        "SELECT DISTINCT length AS y, title, generate_series(1, 20) AS customer FROM films",
+        "SELECT l.*, customer FROM rentals r,"
+        " LATERAL (SELECT length AS y, title FROM films f WHERE f.film = r.film) l",
+        "SELECT length AS y, title, customer FROM (films NATURAL JOIN rentals) j",
+        "TABLE guarded",
+        "SELECT DISTINCT * FROM guarded",
+        "TABLE twice_guarded",
+    ],
+)
+def test_no_held_out_film_was_trained_on(db, pg, rentals, query):
+    pg.execute(f"""
+        ALTER TABLE films ALTER film TYPE text; ALTER TABLE rentals ALTER film TYPE text;
+        CREATE VIEW guarded WITH (security_barrier) AS {JOIN};
+        CREATE VIEW twice_guarded WITH (security_barrier) AS TABLE guarded UNION TABLE guarded""")
+    model = train(db, query, refit=False)
+    known = sum(row.feature == "title" for row in model.weights())
+    assert model.record.counts["rows"] == 6000
+    assert 300 < model.record.counts["held_out_rows"] == 20 * (300 - known) < 900
+    assert not model.notices
+
+
+@pytest.mark.parametrize("kind", ["UNION", "UNION ALL", "INTERSECT", "EXCEPT"])
+def test_a_keyed_set_operation_has_the_same_rows(db, pg, rentals, kind):
+    side = f"SELECT length % 7 AS y, {{}} AS x {FROM} WHERE rental % {{}} = 0"
+    sides = side.format("nullif(rental % 90, 0)", 2), side.format("nullif(rental % 60, 0)", 3)
+    query = f"SELECT * FROM ({side.format('NULL', 5)} UNION {f' {kind} '.join(sides)}) t"
+    model = train(db, query, l2_reg=0.1, eval_fraction=0.3)
+    assert_weights(model, Join.of(pg, query).ridge(0.1))
+    assert "t.key_0" in model.record.plan
+
+
+def test_a_view_of_a_private_schema_is_split_by_a_key_that_it_shows(dsn, pg, rentals):
+    role = f"reader_{pg.info.dbname}"
+    pg.execute(f"""
+        CREATE VIEW shown AS SELECT f.film, length AS y, customer {FROM};
+        CREATE VIEW once AS SELECT customer AS y, length {FROM};
+        CREATE SCHEMA private; ALTER TABLE films SET SCHEMA private;
+        CREATE ROLE {role} LOGIN; GRANT SELECT ON shown, once TO {role}""")
+    with joinfit.connect(make_conninfo(dsn, user=role)) as db:
+        assert '  "shown"."film"\n' in train(db, "SELECT y, customer FROM shown").record.plan
+        assert train(db, "TABLE once").record.counts["held_out_rows"]
+
+
+@pytest.mark.parametrize(
+    "query", ["TABLE guarded", "SELECT length AS y, customer FROM (films NATURAL JOIN rentals) j"]
+)
+def test_it_is_refused_where_nothing_tells_the_copies(db, pg, rentals, query):
+    pg.execute(f"CREATE VIEW guarded WITH (security_barrier) AS SELECT length y, customer {FROM}")
+    with pytest.raises(joinfit.Error, match="give it as split_by"):
+        train(db, query)
+    assert train(db, query, split_by="y").metrics["on"] == "held-out rows"
+    assert train(db, query, eval_fraction=0).metrics["on"] == "training rows"
 
 
 def test_a_recursive_query_is_a_relation_of_its_own(db, rentals):

@@ -30,7 +30,7 @@ def find_self_join(sql: str, width: int, weight: int | None, catalog: Catalog) -
 
     Otherwise this raises `Unsupported`, with the reason. `weight` is that column's position.
     """
-    query, *others = resolve(sql, width, catalog, identified=False)
+    query, *others = resolve(sql, width, catalog)
     bodies = _bodies(query)
     ends = [output.unwrapped() for output in query.outputs[:2]]
     if others or not _mirror(ends[0], ends[1], bodies):
