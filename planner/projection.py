@@ -8,7 +8,7 @@ from joinfit.planner.node import Node
 from joinfit.planner.profile import Profile
 from joinfit.planner.query import Source, all_of
 from joinfit.planner.split import DROPPED, PADDING
-from joinfit.planner.text import Stability, Text
+from joinfit.planner.text import Piece, Stability, Text
 from joinfit.planner.values import Value
 from joinfit.sql.packing import Field
 from joinfit.sql.quoting import identifier
@@ -74,13 +74,11 @@ class Projection:
         table = self.scanned.stored if self.scanned else None
         if self.scanned is None or table is None or min(count, table.longest) <= 1:
             return [self._select([], first=True)]
-        # Every partition is cut at the same pages. The last range is open, as tables grow.
-        count = min(count, table.longest)
-        ctid = f"{identifier(self.scanned.relations[0].alias)}.ctid"
-        bounds = [table.longest * i // count for i in range(count)]
-        ranges = [f"{ctid} >= '({a},0)' AND {ctid} < '({b},0)'" for a, b in pairwise(bounds)]
-        ranges.append(f"{ctid} >= '({bounds[-1]},0)'")
-        return [self._select([Text.of(each)], first=i == 0) for i, each in enumerate(ranges)]
+        ranges = page_ranges(self.scanned.relations[0].alias, table.longest, count)
+        # No SQL can hold a zero byte, so one stands for the range, and the rest is written once.
+        within = [Text([Piece("\0", "", "word")])]
+        first, other = (self._select(within, first) for first in (True, False))
+        return [(other if i else first).replace("\0", each.sql) for i, each in enumerate(ranges)]
 
     def bytewise(self, text: Text) -> Text:
         """Citus loses a cast from varchar that stands right under COLLATE, and then fails."""
@@ -138,3 +136,12 @@ def _pages(source: Source) -> int:
 
 def _chunks(slots: list[int], size: int) -> list[list[int]]:
     return [slots[i : i + size] for i in range(0, len(slots), size)]
+
+
+def page_ranges(alias: str, pages: int, count: int) -> list[Text]:
+    """Conditions that cut a table into at most `count` parts, in the order of its pages."""
+    # Every partition is cut at the same pages. The last range is open, as tables grow.
+    count, ctid = min(count, pages), f"{identifier(alias)}.ctid"
+    bounds = [pages * i // count for i in range(count)]
+    ranges = [f"{ctid} >= '({a},0)' AND {ctid} < '({b},0)'" for a, b in pairwise(bounds)]
+    return [Text.of(each) for each in (*ranges, f"{ctid} >= '({bounds[-1]},0)'")]

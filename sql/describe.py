@@ -1,9 +1,10 @@
 """Having PostgreSQL validate a query and report its columns, without running it."""
 
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from joinfit.sql.pipeline import Command
+from joinfit.sql.pipeline import Command, Row
 from joinfit.sql.snapshot import Snapshot
 
 _TYPES = "SELECT oid, typname::text, format_type(oid, -1), typcategory::text FROM pg_type WHERE "
@@ -38,8 +39,20 @@ def describe(snapshot: Snapshot, query: str, check: bool = True) -> list[Column]
     With `check`, so does one that this role may not run. Running even `no_rows` would have Citus
     gather all the rows first.
     """
-    commands: list[Command] = [(no_rows(query), None)]
-    commands += [(f"EXPLAIN (COSTS false) {no_rows(query)}", ())] * check
+    return _described(snapshot, query, [f"EXPLAIN (COSTS false) {no_rows(query)}"] * check)[0]
+
+
+def describe_and_plan(snapshot: Snapshot, query: str) -> tuple[list[Column], dict[str, Any]]:
+    """The columns of `query`, and the top step of its plan, in one round trip."""
+    explain = f"EXPLAIN (FORMAT JSON) SELECT * FROM (\n{query}\n) q"
+    columns, [[(plans,)], *_] = _described(snapshot, query, [explain])
+    return columns, plans[0]["Plan"]
+
+
+def _described(
+    snapshot: Snapshot, query: str, others: list[str]
+) -> tuple[list[Column], list[list[Row]]]:
+    commands: list[Command] = [(no_rows(query), None), *((sql, ()) for sql in others)]
     commands += [(f"{_TYPES} oid < {_FIXED_OIDS}", ())] * (first_use := not _built_in)
     columns, *rest = snapshot.ask(commands)
     if first_use:
@@ -51,7 +64,7 @@ def describe(snapshot: Snapshot, query: str, check: bool = True) -> list[Column]
     return [
         Column(name, oid, *(_built_in.get(oid) or others[oid]), table, attnum)
         for name, oid, table, attnum in columns
-    ]
+    ], rest
 
 
 def built_in_column(name: str, type_oid: int) -> Column | None:

@@ -25,7 +25,7 @@ Command = tuple[str, Sequence[bytes] | None]
 # Without blocking, libpq moves what is left of a large parameter after each part that it sends.
 LARGE = 4 << 20  # bytes
 
-_PAUSE = 0.1  # seconds between requests to cancel
+PAUSE = 0.1  # seconds between requests to cancel
 
 
 def pipelined(
@@ -44,7 +44,7 @@ def pipelined(
             if values is not None:
                 pgconn.set_single_row_mode()
             for _ in range(1 + (values is None)):
-                while (result := _next_result(pgconn)) is not None:
+                while (result := next_result(pgconn)) is not None:
                     if result.status == ExecStatus.SINGLE_TUPLE:
                         loader.set_pgresult(result)
                         yield number, loader.load_row(0, tuple)
@@ -85,16 +85,16 @@ def _column(result: PGresult, i: int) -> Row:
     return (result.fname(i) or b"").decode(), result.ftype(i), result.ftable(i), result.ftablecol(i)
 
 
-def _next_result(pgconn: PGconn) -> PGresult | None:
+def next_result(pgconn: PGconn) -> PGresult | None:
     while pgconn.is_busy():
-        _wait(pgconn)
+        wait(pgconn)
     return pgconn.get_result()
 
 
-def _wait(pgconn: PGconn) -> None:
+def wait(pgconn: PGconn) -> None:
     events = select.poll()
     events.register(pgconn.socket, select.POLLIN | select.POLLOUT * pgconn.flush())
-    events.poll(_PAUSE * 1000)
+    events.poll(PAUSE * 1000)
     pgconn.consume_input()
 
 
@@ -105,10 +105,10 @@ def _finish(connection: Connection, cancelling: bool) -> None:
         while not connection.closed:
             if pgconn.is_busy():
                 # A request to cancel is lost if it falls between two commands, so it is repeated.
-                if cancelling and time.monotonic() > asked + _PAUSE:
+                if cancelling and time.monotonic() > asked + PAUSE:
                     cancel(connection)
                     asked = time.monotonic()
-                _wait(pgconn)
+                wait(pgconn)
             elif (result := pgconn.get_result()) and result.status == ExecStatus.PIPELINE_SYNC:
                 pgconn.exit_pipeline_mode()
                 return

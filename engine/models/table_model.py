@@ -1,7 +1,6 @@
 """What every model over a join offers once it is fitted."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -22,10 +21,11 @@ from joinfit.engine.scoring.embeddings import check_unchanged
 from joinfit.engine.scoring.metrics import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
+from joinfit.engine.scoring.sql.layers import own_faults
 from joinfit.engine.scoring.sql.select import Select, select, trained_columns
 from joinfit.engine.statements import one_select
-from joinfit.errors import DataError, OptionError, QueryError
-from joinfit.planner.features import Features, bad_weight, not_finite
+from joinfit.errors import DataError, OptionError
+from joinfit.planner.features import Features
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.split import Split
 from joinfit.sql.describe import Column, describe
@@ -70,12 +70,12 @@ class TableModel(Model):
 
     def scores(self, rows: object) -> Floats:
         """What the model computes before its link function: a column for each output."""
-        predictor, score = self.predictor, self.predictor.scorer()
+        predictor = self.predictor
         if not isinstance(rows, str):
             from joinfit.engine.scoring import from_frame  # queries need no narwhals
 
             if (frame := from_frame.as_frame(rows)) is not None:
-                blocks = map(score, from_frame.relations(predictor, frame))
+                blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
                 return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
             if isinstance(rows, Iterable):
                 raise DataError(
@@ -129,7 +129,7 @@ class TableModel(Model):
 
             job.options["execution"] = "database"
             route = of_moments if predictor.is_linear else of_scores
-            with self._own_faults():
+            with own_faults(self.predictor.features):
                 if metrics := route(job, predictor, choose, on):
                     return Measured(metrics, {})
         else:
@@ -164,7 +164,7 @@ class TableModel(Model):
             "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
         }
         statement = self._select(one_select(query), id_columns, False, extras)
-        with self._own_faults(), self._session.connection() as connection:
+        with own_faults(self.predictor.features), self._session.connection() as connection:
             return into.write(connection, table, statement, mode)
 
     @property
@@ -174,17 +174,6 @@ class TableModel(Model):
     def _measured_for_report(self, query: str) -> Measured:
         labelled = "label" in self.record.options
         return self.measure(query) if labelled else super()._measured_for_report(query)
-
-    @contextmanager
-    def _own_faults(self) -> Iterator[None]:
-        """Plain SQL can only raise ours inside an error of its own."""
-        try:
-            yield
-        except QueryError as error:
-            features = self.predictor.features
-            faults = [*map(not_finite, features.numbers)]
-            faults += [bad_weight(features.weight)] if features.weight else []
-            raise next((fault for fault in faults if str(fault) in str(error)), error) from None
 
     @cached_property
     def _class_values(self) -> NDArray[Any]:

@@ -7,16 +7,18 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes
 
 NODE: np.dtype[Any]
-MASKED_LEVELS: int
 
 def descend(
     nodes: NDArray[Any],
-    roots: Codes,
-    first: Codes,
+    splits: int,
+    bits: NDArray[np.uint8],
     starts: Ints,
     members: Codes,
+    roots: Codes,
+    first: Codes,
     values: Floats,
     numbers: Floats,
+    columns: Ints,
     codes: Codes,
     scores: Floats,
 ) -> None: ...

@@ -1,58 +1,95 @@
 """A forest's scores for normalised rows."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.normalised.relation import Relation
-from joinfit.engine.scoring._descent import MASKED_LEVELS, NODE, descend
+from joinfit.engine.normalised.relation import Codes, Relation
+from joinfit.engine.scoring._descent import NODE, descend
 from joinfit.engine.scoring.forest import LEAF, Forest
 
 _VALUES = 1 << 17  # of the joined rows that are put together at a time
+_BITS_FOR_A_MEMBER = 512  # at most: a split on few of very many levels searches its members
+_NULL_GOES_RIGHT = 0b100  # the bits of every number: those from 0 say no to NULL, from 1 yes
 
 
 def scorer(forest: Forest) -> Callable[[Relation], Floats]:
-    nodes = _nodes(forest)
-    roots, first, members = (
-        np.ascontiguousarray(own, np.int32) for own in (forest.roots, forest.first, forest.members)
-    )
-    starts = np.ascontiguousarray(forest.starts, np.int64)
-    values = np.ascontiguousarray(forest.values, float)
-    # A level that no split lists goes as an unseen one does, with no search among members.
-    listed = np.full(members.max(initial=0) + 2, -1, np.int32)
-    listed[members] = members
+    slots = np.unique(forest.feature[forest.feature > 0])
+    listed = forest.listed_levels()
+    # A level's code is its place among those listed, from 1. All the others go as one.
+    coders = {}
+    for category, places in listed.items():
+        coders[category] = np.zeros(places.max(initial=0) + 2, np.int32)
+        coders[category][places] = np.arange(1, len(places) + 1)
+    kernel = _kernel(forest, slots, coders)
 
     def score(rows: Relation) -> Floats:
         below = list(rows.walk())
-        slots = 1 + max(forest.feature.max(initial=0), *(max(r.slots, default=0) for r in below))
-        categories = max(
-            -forest.feature.min(initial=0), *(max(r.categories, default=0) + 1 for r in below)
-        )
-        step = max(_VALUES // (slots + categories), 1)
+        width = 1 + max(slot for r in below for slot in (0, *r.slots))
+        categories = 1 + max(category for r in below for category in (0, *r.categories))
+        step = max(_VALUES // (width + categories), 1)
         scores = np.tile(np.asarray(forest.base, float), (rows.size, 1))
         for start in range(0, rows.size, step):
-            some = np.arange(start, min(start + step, rows.size), dtype=np.int32)
-            numbers = np.zeros((len(some), slots))
-            codes = np.zeros((len(some), categories), np.int32)
-            rows.gather(some, numbers, codes)
-            codes = listed.take(codes.clip(max=len(listed) - 1))
-            into = scores[start : start + step]
-            descend(nodes, roots, first, starts, members, values, numbers, codes, into)
+            some = slice(start, min(start + step, rows.size))
+            if rows.links:
+                own = np.arange(some.start, some.stop, dtype=np.int32)
+                numbers = np.zeros((len(own), width))
+                places = np.zeros((len(own), categories), np.int32)
+                rows.gather(own, numbers, places)
+                columns, coded = slots.tolist(), list(coders)
+            else:
+                numbers, places = rows.numbers[some], rows.codes[some]
+                columns = list(map(rows.slots.index, slots.tolist()))
+                coded = list(map(rows.categories.index, coders))
+            codes = np.empty((len(coders), len(numbers)), np.int32)
+            for row, coder, column in zip(codes, coders.values(), coded, strict=True):
+                row[:] = coder.take(places[:, column].clip(max=len(coder) - 1))
+            kernel(numbers, np.array(columns, np.int64), codes, scores[some])
         return scores
 
     return score
 
 
-def _nodes(forest: Forest) -> NDArray[Any]:
-    nodes = np.zeros(len(forest.feature), NODE)
-    itself = np.arange(len(nodes))
-    nodes["threshold"], nodes["column"] = forest.threshold, forest.feature
-    nodes["default"] = ~forest.default_left
-    nodes["children"] = np.where(forest.feature == LEAF, itself, [forest.left, forest.right]).T
-    owners, high = itself.repeat(np.diff(forest.starts)), forest.members >= MASKED_LEVELS
-    np.bitwise_or.at(nodes["mask"], owners[~high], 1 << forest.members[~high].astype(np.uint64))
-    nodes["mask"][owners[high]] = 0
-    return nodes
+def _kernel(forest: Forest, slots: Codes, coders: dict[int, Codes]) -> Callable[..., None]:
+    """`descend`, given the forest as it reads it."""
+    feature, counts, owners = forest.feature, np.diff(forest.starts), forest.owners
+    nodes, leaves = np.zeros(len(feature), NODE), feature == LEAF
+    nodes["threshold"] = np.where(feature > 0, forest.threshold, np.inf)
+    nodes["column"] = slots.searchsorted(feature)
+    nodes["bits"] = ~forest.default_left
+
+    members, widths = np.zeros(len(owners), np.int32), np.zeros(len(nodes), np.int64)
+    for column, (category, coder) in enumerate(coders.items(), len(slots)):
+        own = feature == ~category
+        nodes["column"][own], widths[own] = column, coder.max() + 1
+        members[own[owners]] = coder[forest.members[own[owners]]]
+    widths[widths > _BITS_FOR_A_MEMBER * counts] = 0
+    ends = 8 + widths.cumsum()
+    nodes["bits"] = np.select(
+        [widths > 0, feature < 0], [ends - widths, ~np.arange(len(nodes))], nodes["bits"]
+    )
+    bits = np.zeros(ends.max(initial=0) // 8 + 1, np.uint8)
+    bits[0] = _NULL_GOES_RIGHT
+    set_bits = (nodes["bits"][owners] + members)[widths[owners] > 0]
+    np.bitwise_or.at(bits, set_bits >> 3, (1 << (set_bits & 7)).astype(np.uint8))
+
+    order = leaves.argsort(kind="stable")
+    new = np.empty(len(order), np.int32)
+    new[order] = np.arange(len(order))
+    ways = np.array([forest.left, forest.right])
+    ways = np.where((feature < 0) & ~forest.default_left, ways[::-1], ways)
+    nodes["children"] = new[np.where(leaves, np.arange(len(nodes)), ways)].T
+    nodes["column"][leaves] = len(slots) + len(coders)  # which holds zeros
+    return partial(
+        descend,
+        nodes.take(order),
+        np.count_nonzero(~leaves),
+        bits,
+        np.ascontiguousarray(forest.starts, np.int64),
+        members,
+        new[forest.roots],
+        np.ascontiguousarray(forest.first, np.int32),
+        np.ascontiguousarray(forest.values[leaves], float),
+    )

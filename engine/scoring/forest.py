@@ -36,5 +36,22 @@ class Forest:
         """The number of scores of a row."""
         return len(self.base)
 
+    @property
+    def additive(self) -> bool:
+        return False
+
+    @property
+    def owners(self) -> Ints:
+        """The node of each of `members`."""
+        return np.arange(len(self.feature)).repeat(np.diff(self.starts))
+
+    def listed_levels(self) -> dict[int, Codes]:
+        """Of each category that is split on, in order. Any other level goes as an unseen one."""
+        features = self.feature[self.owners]
+        return {
+            category: np.flatnonzero(np.bincount(self.members[features == ~category])).astype("i4")
+            for category in np.unique(~self.feature[self.feature < 0]).tolist()
+        }
+
     def members_of(self, node: int) -> Codes:
         return self.members[self.starts[node] : self.starts[node + 1]]

@@ -1,6 +1,7 @@
 """Scoring a query's rows in its own order, a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -9,85 +10,89 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.levels import Finder, Levels, text_finder
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.relation import Relation
-from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.scoring.forest import Forest
+from joinfit.engine.scoring.in_order import InOrder
 from joinfit.engine.scoring.predictor import Predictor, flat
-from joinfit.engine.scoring.sql.layers import Inputs, over
+from joinfit.engine.scoring.sql.layers import Inputs, over, own_faults
 from joinfit.engine.scoring.sql.select import scored
 from joinfit.errors import QueryError
 from joinfit.planner.elements import select_elements
 from joinfit.planner.features import not_finite, number_value
-from joinfit.planner.ordering import keeping_order
 from joinfit.planner.text import Text
 from joinfit.planner.values import as_level
-from joinfit.sql.describe import Column, describe
-from joinfit.sql.packing import ROW_NUMBER, Field, Packing, Values
+from joinfit.sql.packing import Field, Values
 from joinfit.sql.snapshot import Snapshot
 
 _FEW_LEVELS = 2000  # are sent to the server sooner than its rows come back
+# Only PostgreSQL refuses a product that underflows or overflows, or a block of a gigabyte.
+_SERVER_LIMITS = ("22003", "54")
 
 
 def scores(job: Job, predictor: Predictor) -> Floats:
-    if _is_formula(predictor):
-        try:
-            return job.read(lambda snapshot: _in_server(snapshot, job.query, predictor))
-        except QueryError as error:
-            # Plain SQL can refuse NaN only by a failed cast. Reading the rows names the cause.
-            # It also has no limit of a gigabyte.
-            if not str(error.sqlstate).startswith(("22", "54")):
-                raise
-    return job.read(lambda snapshot: _in_client(snapshot, job.query, predictor))
+    def read(snapshot: Snapshot, plainly: bool) -> list[Floats]:
+        rows = InOrder(snapshot, job.query, may_cut=not plainly)
+        predictor.inputs.check(rows.columns)
+        # PostgreSQL multiplies a number by its weight in less time than it takes to send it.
+        short = predictor.form.additive and sum(map(len, predictor.levels)) <= _FEW_LEVELS
+        return (_in_server if short and not plainly else _in_client)(rows, predictor)
+
+    try:
+        with own_faults(predictor.features):
+            blocks = job.read(lambda snapshot: read(snapshot, plainly=False))
+    except QueryError as error:
+        if not str(error.sqlstate).startswith(_SERVER_LIMITS):
+            raise
+        blocks = job.read(lambda snapshot: read(snapshot, plainly=True))
+    return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
 
 
-def _is_formula(predictor: Predictor) -> bool:
-    """PostgreSQL multiplies a number by its weight in less time than it takes to send it."""
-    form = predictor.form
-    if not isinstance(form, Polynomial) or form.outputs > 1:
-        return False
-    return all(t.additive for t in form.terms) and sum(map(len, predictor.levels)) <= _FEW_LEVELS
+def _in_server(rows: InOrder, predictor: Predictor) -> list[Floats]:
+    inputs = Inputs(predictor, rows.columns)
+
+    def select(source: str) -> str:
+        layers = over(source, rows.columns, predictor, [])
+        [formula] = scored(predictor, inputs, layers, jit=False)
+        return layers.select({"score": formula})
+
+    return rows.map([Field("score", "float8")], select, lambda _, got: got["score"].data[:, None])
 
 
-def _in_server(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
-    # The fence keeps the formula's cost from making the plan parallel, which would mix the rows.
-    source = f"(SELECT * FROM (\n{keeping_order(query)}\n) q OFFSET 0)"
-    columns = _described(snapshot, query, predictor)
-    layers = over(source, columns, predictor, [])
-    [formula] = scored(predictor, Inputs(predictor, columns), layers, jit=False)
-    packing = Packing([Field("score", "float8")])
-    [(_, _, data)] = snapshot.stream(packing.select(layers.select({"score": formula})))
-    return packing.unpack(data)["score"].data[:, None]
-
-
-def _in_client(snapshot: Snapshot, query: str, predictor: Predictor) -> Floats:
-    features, score = predictor.features, predictor.scorer()
-    columns = _described(snapshot, query, predictor)
+def _in_client(rows: InOrder, predictor: Predictor) -> list[Floats]:
+    features, columns = predictor.features, rows.columns
     found = {column.name: (Text.of(f"q.c{i}"), column) for i, column in enumerate(columns)}
     values = [number_value(feature, *found[feature.column]) for feature in features.numbers[1:]]
     values += [as_level(*found[feature.column]) for feature in features.categories]
+    named = {f"v{i}": value for i, value in enumerate(values)}
+    texts = {name: value.text for name, value in named.items()}
     names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
-    finder = cache(lambda category: text_finder(predictor.levels[category]))
-    wanted = [Field(f"v{i}", value.carrier) for i, value in enumerate(values)]
-    packing = Packing([*wanted, ROW_NUMBER])
-    named = {field.name: value for field, value in zip(wanted, values, strict=True)}
-    rows = select_elements(
-        {name: value.text for name, value in named.items()},
-        named,
-        lambda items: f"SELECT {items.sql} FROM (\n{keeping_order(query)}\n) q {names}",
-    )
 
-    blocks, width = {}, predictor.form.width
-    for number, size, data in snapshot.stream(packing.select(rows, packing.block_rows)):
-        unpacked = packing.unpack(data)
-        block = blocks[number] = np.empty((size, width))
-        places = (unpacked[ROW_NUMBER.name].data - 1) % packing.block_rows
-        fields = (unpacked[field.name] for field in wanted)
-        block[places] = score(_relation(predictor, size, fields, finder))
-    return np.concatenate([np.empty((0, width)), *(blocks[number] for number in sorted(blocks))])
+    def select(source: str) -> str:
+        return select_elements(texts, named, lambda i: f"SELECT {i.sql} FROM {source} q {names}")
+
+    # A large model is laid out for scoring while the server reads the first blocks.
+    lock, scorer = threading.Lock(), cache(predictor.scorer)
+    finders = cache(lambda category: _finder(predictor, category))
+
+    def finder(category: int) -> Finder:
+        with lock:
+            return finders(category)
+
+    def score(size: int, fields: dict[str, Values]) -> Floats:
+        relation = _relation(predictor, size, (fields[name] for name in named), finder)
+        with lock:
+            scores_of = scorer()
+        return scores_of(relation)
+
+    return rows.map([Field(name, value.carrier) for name, value in named.items()], select, score)
 
 
-def _described(snapshot: Snapshot, query: str, predictor: Predictor) -> Sequence[Column]:
-    columns = describe(snapshot, query)
-    predictor.inputs.check(columns)
-    return columns
+def _finder(predictor: Predictor, category: int) -> Finder:
+    levels = predictor.levels[category]
+    if not isinstance(predictor.form, Forest):
+        return text_finder(levels)
+    listed = predictor.form.listed_levels().get(category, np.zeros(0, np.int32))
+    find, places = text_finder([levels[place] for place in listed.tolist()]), np.append(listed, -1)
+    return lambda values, rows: places.take(find(values, rows))
 
 
 def _relation(

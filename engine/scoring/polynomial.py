@@ -56,6 +56,11 @@ class Polynomial:
         """The number of scores of a row."""
         return 1 if self.squared else self.outputs
 
+    @property
+    def additive(self) -> bool:
+        """Whether it has one score, which is a sum of shares, each of one feature."""
+        return self.outputs == 1 and all(terms.additive for terms in self.terms)
+
 
 def linear(
     fills: Floats,

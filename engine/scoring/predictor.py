@@ -51,10 +51,7 @@ class Predictor:
     @property
     def is_linear(self) -> bool:
         """Whether it predicts a sum of shares, each of one feature."""
-        form = self.form
-        if self.link != "identity" or not isinstance(form, Polynomial) or form.squared:
-            return False
-        return all(terms.additive for terms in form.terms)
+        return self.link == "identity" and self.form.additive
 
     def scorer(
         self, levels: Sequence[Sequence[Level]] | None = None

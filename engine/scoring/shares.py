@@ -142,9 +142,10 @@ class _Cells:
         prefixes = np.zeros(len(cells), np.int64)
         for places in cells.T:
             radix = int(places.max()) + 1
-            known, prefixes = np.unique(prefixes * radix + places, return_inverse=True)
+            known, prefixes = _ranked(prefixes * radix + places)
             self._steps.append((radix, known))
-        self._order = np.append(np.argsort(prefixes), -1)
+        self._order = np.full(len(cells) + 1, -1)
+        self._order[prefixes] = np.arange(len(cells))
 
     def find(self, codes: list[Codes]) -> Ints:
         """-1 for a cell that is not listed."""
@@ -157,3 +158,10 @@ class _Cells:
                 found = np.searchsorted(known[:-1], keys)
                 found[known.take(found) != keys] = -1
         return self._order.take(found)
+
+
+def _ranked(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys, and each one's place among them. A linear model's are in order already."""
+    if (keys[1:] > keys[:-1]).all():
+        return keys, np.arange(len(keys))
+    return np.unique(keys, return_inverse=True)

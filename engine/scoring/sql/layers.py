@@ -1,6 +1,7 @@
 """A SELECT that is built up in layers over a query, and the features that it starts from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.expressions import look_up
+from joinfit.errors import QueryError
 from joinfit.planner.elements import whole
-from joinfit.planner.features import not_finite, number_value
+from joinfit.planner.features import Features, bad_weight, not_finite, number_value
 from joinfit.planner.text import Text
 from joinfit.planner.values import Element, as_level
 from joinfit.sql.describe import Column
@@ -110,3 +112,14 @@ class Inputs:
 
     def _column(self, name: str) -> tuple[Text, Column]:
         return Text.of(identifier(name)), self._columns[name]
+
+
+@contextmanager
+def own_faults(features: Features) -> Iterator[None]:
+    """Plain SQL can only raise ours inside an error of its own."""
+    try:
+        yield
+    except QueryError as error:
+        faults = [*map(not_finite, features.numbers)]
+        faults += [bad_weight(features.weight)] if features.weight else []
+        raise next((fault for fault in faults if str(fault) in str(error)), error) from None

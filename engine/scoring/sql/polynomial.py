@@ -18,7 +18,7 @@ def size(polynomial: Polynomial) -> int:
 def scores(polynomial: Polynomial, inputs: Inputs, layers: Layers, written: bool) -> list[str]:
     """An expression for each score, over the last of `layers`."""
     every = [terms for terms in polynomial.terms if terms.weights.size]
-    if written and polynomial.outputs == 1 and all(terms.additive for terms in every):
+    if written and polynomial.additive:
         sums = [_formula(polynomial, every, inputs)]
     else:
         where = inputs.read(layers, sorted({c for terms in every for c in terms.categories}))
