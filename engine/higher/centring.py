@@ -4,7 +4,7 @@ The first sums of all groups share one shift. They lose the digits of a number t
 within a group for its distance from that shift, as a session's timestamps do among years of them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,19 @@ from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.evaluator.blocks import missing_position, value_position
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE, LOST_DIGITS, Spread
-from joinfit.engine.higher.elimination import eliminate
+from joinfit.engine.higher.elimination import Branch, Table, eliminate
 from joinfit.engine.higher.gathering import Sums, weighed
 from joinfit.engine.higher.listing import Listing
+from joinfit.engine.higher.parting import by_group, group_codes, parted, slots_of
 from joinfit.engine.higher.pieces import OUT, Cells, Key, Total
 from joinfit.engine.higher.ring import Ring
 from joinfit.engine.job import Job
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.listing import CHUNK_ROWS, chunk_of
 from joinfit.engine.normalised.relation import Chunk
+from joinfit.planner.node import Node
 from joinfit.planner.split import HELD_OUT
 from joinfit.planner.values import INTEGERS
 
@@ -55,38 +59,95 @@ def rows_of(job: Job, choose: Choice) -> Blocks:
     return read.blocks(replace(job, options=job.options | {"execution": "client"}), choose)
 
 
-def centred(sums: Sums, ring: Ring, blocks: Blocks) -> tuple[Sums, Floats]:
-    """The sums again from rows; and each group's shifts, with the groups in order."""
-    chunks, slots = blocks.chunks, len(blocks.features.numbers)
+def centred(sums: Sums, slots: list[int], ring: Ring, blocks: Blocks) -> tuple[Sums, Floats]:
+    """The sums again, exact in these slots; and each group's shifts, with the groups in order."""
+    total = Total(ring)
+    if blocks.sampled:
+        shifts = _add_factors(total, ring, blocks.factorised, sums.shifts, slots)
+    else:
+        shifts = _add_chunks(total, ring, blocks)
+    table, tallies = weighed(total.table(), blocks.features)
+    summed, every = table[()].basis.variables, range(len(sums.shifts))
+    flags = np.array([flag * (flag in summed) for flag in map(missing_position, every)])
+    found = replace(sums, features=blocks.features, levels=blocks.levels, flags=flags)
+    return replace(found, table=table, tallies=tallies, unlabelled=blocks.unlabelled), shifts
 
+
+def _add_chunks(total: Total, ring: Ring, blocks: Blocks) -> Floats:
     def keys(chunk: Chunk) -> list[Ints]:
         return list(map(_codes(chunk).__getitem__, ring.groups))
 
-    groups = Cells(
-        list(np.vstack(blocks.map(lambda chunk: Cells(keys(chunk)).rows, chunks)).T.copy())
-    )
-    # A value that the group has, so that a constant is exactly 0. Training rows are asked first.
-    shifts = np.full((len(groups), slots), np.nan)
-    for chunk in sorted(chunks, key=lambda chunk: chunk.part == HELD_OUT):
+    groups = _merged(blocks.map(lambda chunk: Cells(keys(chunk)), blocks.chunks))
+    shifts = np.full((len(groups), len(blocks.features.numbers)), np.nan)
+    for chunk in sorted(blocks.chunks, key=lambda chunk: chunk.part == HELD_OUT):
         ring.pulse()
-        group = groups.find(keys(chunk))
-        rows = np.flatnonzero(np.isnan(shifts).any(axis=1).take(group))
-        for own, values in zip(shifts.T, _numbers(chunk, rows, slots).T, strict=True):
-            new = np.isnan(own.take(group[rows])) & ~np.isnan(values)
-            own[group[rows[new]]] = values[new]
+        _fill(shifts, groups.find(keys(chunk)), chunk)
         blocks.store.release()
-    shifts, total = np.nan_to_num(shifts), Total(ring)
+    shifts = np.nan_to_num(shifts)
 
     def add(chunk: Chunk) -> None:
         own = shifts.take(groups.find(keys(chunk)), axis=0)
-        eliminate(ring, _listing(chunk, own), [], total)
+        eliminate(ring, _listing(chunk, own, slice(None)), [], total)
 
-    blocks.map(add, chunks)
-    table, tallies = weighed(total.table(), blocks.features)
-    summed = table[()].basis.variables
-    flags = np.array([flag * (flag in summed) for flag in map(missing_position, range(slots))])
-    found = replace(sums, features=blocks.features, levels=blocks.levels, flags=flags)
-    return replace(found, table=table, tallies=tallies, unlabelled=blocks.unlabelled), shifts
+    blocks.map(add, blocks.chunks)
+    return shifts
+
+
+def _add_factors(
+    total: Total, ring: Ring, roots: list[Factor], common: Floats, slots: list[int]
+) -> Floats:
+    roots = [by_group(root, ring) for root in roots]
+    keys = [list(map(group_codes(root, ring).__getitem__, ring.groups)) for root in roots]
+    groups = _merged(list(map(Cells, keys)))
+    cells: dict[Factor, Ints] = {}  # twice a row's group, and 1 more if it is held out
+    for i, root in enumerate(roots):
+        own = 2 * groups.find(keys[i]) + (root.entry == HELD_OUT)
+        roots[i] = parted(root, own, slots, ring, cells)
+
+    shifts = np.tile(common, (len(groups), 1))
+    shifts[:, slots] = np.nan
+    for held_out in (0, 1):
+        for factor, own in cells.items():
+            for rows, chunk in _chunks(factor, np.flatnonzero(own % 2 == held_out)):
+                _fill(shifts, own.take(rows) // 2, chunk)
+    shifts = np.nan_to_num(shifts)
+
+    def add(factor: Factor, total: Total) -> Table:
+        below = [(child, entries) for child, entries in factor.children if not child.single]
+        branches = [Branch(Node([]), child.entries, add(child, Total(ring))) for child, _ in below]
+        # A factor that was not parted has only numbers whose shifts all groups share.
+        group = cells.get(factor, np.zeros(factor.rows.size, np.int64)) // 2
+        for rows, chunk in _chunks(factor, np.arange(factor.rows.size)):
+            listing = _listing(chunk, shifts.take(group.take(rows), axis=0), slots_of(factor))
+            listing.keys[OUT] = factor.entry.take(rows)
+            for branch, (_, entries) in zip(branches, below, strict=True):
+                listing.keys[branch.node] = entries.take(rows).astype(np.int64)
+            eliminate(ring, listing, branches, total)
+        return total.table()
+
+    for root in roots:
+        add(root, total)
+    return shifts
+
+
+def _chunks(factor: Factor, rows: Ints) -> Iterator[tuple[Ints, Chunk]]:
+    """Of its own rows, with their single children's. A label that it lacks is NaN."""
+    for start in range(0, len(rows), CHUNK_ROWS):
+        own = rows[start : start + CHUNK_ROWS]
+        chunk = chunk_of(factor, {factor: own.astype(np.int32)}, 0, False, np.asarray)
+        yield own, chunk if 0 in slots_of(factor) else replace(chunk, label=chunk.label + np.nan)
+
+
+def _merged(cells: list[Cells]) -> Cells:
+    return Cells(list(np.vstack([each.rows for each in cells]).T.copy()))
+
+
+def _fill(shifts: Floats, group: Ints, chunk: Chunk) -> None:
+    """With a value that the group has, so that a constant is exactly 0. Ask training rows first."""
+    rows = np.flatnonzero(np.isnan(shifts).any(axis=1).take(group))
+    for own, values in zip(shifts.T, _numbers(chunk, rows, shifts.shape[1]).T, strict=True):
+        new = np.isnan(own.take(group[rows])) & ~np.isnan(values)
+        own[group[rows[new]]] = values[new]
 
 
 def _codes(chunk: Chunk) -> dict[Key, Ints]:
@@ -98,18 +159,19 @@ def _codes(chunk: Chunk) -> dict[Key, Ints]:
 
 
 def _numbers(chunk: Chunk, rows: Ints, slots: int) -> Floats:
-    numbers = np.empty((len(rows), slots))
+    numbers = np.full((len(rows), slots), np.nan)
     numbers[:, 0] = chunk.label.take(rows)
     chunk.rows.gather(rows.astype(np.int32), numbers)
     return numbers
 
 
-def _listing(chunk: Chunk, shifts: Floats) -> Listing:
+def _listing(chunk: Chunk, shifts: Floats, held: list[int] | slice) -> Listing:
     """Without the variables that are 0 throughout, as the columns of a group's own are."""
     size, slots = shifts.shape
     values = _numbers(chunk, np.arange(size), slots) - shifts
     missing = np.isnan(values)
     values[missing] = 0
+    missing[:, np.delete(np.arange(slots), held)] = False  # other factors have those
     varied, flagged = np.flatnonzero(values.any(axis=0)), np.flatnonzero(missing.any(axis=0))
     variables = [*map(value_position, varied.tolist()), *map(missing_position, flagged.tolist())]
     columns = [values[:, varied], missing[:, flagged]]

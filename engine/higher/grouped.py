@@ -36,18 +36,12 @@ def grouped_sums(job: Job, choose: Choice) -> tuple["Grouped", str]:
         return Grouped(sums), plan
     names = ", ".join(f'"{sums.features.numbers[slot].name}"' for slot in slots)
     with rows_of(job, choose) as blocks, job.stage("aggregate again"):
-        if blocks.sampled:
-            job.notice(
-                f"the weights of {names} may be lost or inexact in groups where they vary little or"
-                " not at all, as the join has too many rows to be summed again about each group's"
-                " own values. If they do vary there, subtract each group's first value from them"
-            )
-        if blocks.sampled or not blocks.chunks:
+        if not blocks.chunks:
             return Grouped(sums), plan
         ring = Ring(_REQUEST, blocks.features, job.memory_limit, partial(job.advance, 0))
         again = f"Summed again from the rows, about each group's own values, for {names}"
-        with one_blas_thread(worth_it=True):
-            return Grouped(*centred(sums, ring, blocks)), f"{plan}\n\n{again}"
+        with one_blas_thread():
+            return Grouped(*centred(sums, slots, ring, blocks)), f"{plan}\n\n{again}"
 
 
 def explain(job: Job, choose: Choice) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
+from joinfit.engine.higher import centring
 from joinfit.engine.normalised import read
 
 AGAIN = "Summed again"
@@ -20,6 +21,8 @@ CREATE TABLE tags AS SELECT i % 12 AS session, random() AS score FROM generate_s
 ALTER TABLE sessions ADD PRIMARY KEY (session);
 ANALYZE sessions, events, tags"""
 FIT = {"model_type": "linear_reg", "label": "y", "group_by": "session", "eval_fraction": 0}
+BOTH = ["session", "tag"]
+WEIGHED, HELD = {"sample_weight": "w"}, {"group_by": BOTH, "eval_fraction": 0.2}
 
 
 @pytest.fixture
@@ -93,10 +96,36 @@ def test_numbers_that_are_known_to_be_constant_are_read_once(db, events, by):
     assert not any(row.weight for row in own if row.feature in ("area", "fixed"))
 
 
-def test_a_join_too_large_to_list_names_the_number(db, events, monkeypatch):
+@pytest.mark.parametrize(
+    ("columns", "joins", "options"),
+    [
+        ("y, session, at, score, kind", "JOIN tags USING (session)", {}),
+        ("y, name AS session, at, area, w", "NATURAL JOIN tags NATURAL JOIN sessions", WEIGHED),
+        ("score AS y, t.session, at, kind", "JOIN many t USING (session)", {}),
+        ("y, t.session, at, score, w", "LEFT JOIN many t ON t.session = e.session + 1", WEIGHED),
+        ("y, tag, session, at, since", "JOIN many USING (session)", {"group_by": BOTH}),
+        ("y, tag, session, at, since", "NATURAL JOIN many JOIN tags t USING (session)", HELD),
+    ],
+)
+def test_a_join_too_large_to_list_gives_what_its_rows_do(
+    db, pg, events, monkeypatch, columns, joins, options
+):
+    pg.execute("""
+        CREATE TABLE many AS
+        SELECT i % 12 AS session, 't' || i % 5 AS tag, random() AS score,
+            CASE WHEN i % 7 > 0 THEN 1e9 * (i % 12) + random() END AS since
+        FROM generate_series(1, 200) i""")
+    query = f"SELECT {columns} FROM events e {joins}"
+    query += f" UNION ALL {query} WHERE id < 300" * (options is HELD)
+    listed = db.train(None, query, l2_reg=0.01, **FIT | options)
     monkeypatch.setattr(read, "MAX_LISTED_ROWS", 100)
-    query = "SELECT y, session, at, score FROM events JOIN tags USING (session)"
-    assert any('weights of "at" may be' in each for each in db.train(None, query, **FIT).notices)
+    monkeypatch.setattr(centring, "_add_chunks", None)
+    model = db.train(None, query, l2_reg=0.01, **FIT | options)
+    assert AGAIN in model.record.plan
+    assert (model.notices, model.record.counts) == (listed.notices, listed.record.counts)
+    found, expected = ({(*r[:2], r[3]): r[2] for r in m.weights()} for m in (model, listed))
+    assert found == pytest.approx(expected, rel=1e-6, abs=1e-9)
+    assert model.metrics["rmse"] == pytest.approx(listed.metrics["rmse"], 1e-6)
 
 
 @pytest.mark.parametrize("execution", ["client", "database"])
