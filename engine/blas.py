@@ -13,11 +13,8 @@ def _thread_pools(with_scipy: bool) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread(worth_it: bool) -> AbstractContextManager[object]:
-    """Idle BLAS threads spin, on cores that our own threads and the server need.
-
-    Finding the libraries takes some milliseconds, which a tiny job should not pay.
-    """
+def one_blas_thread(worth_it: bool = True) -> AbstractContextManager[object]:
+    """Idle BLAS threads spin, on cores that our own threads and the server need."""
     if not worth_it:
         return nullcontext()
     pools = _thread_pools("scipy.linalg" in sys.modules)

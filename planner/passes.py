@@ -17,6 +17,7 @@ TINY = 2.0**-300
 
 _SHARED_PAGES = 400  # a smaller table is read before another connection has opened
 _MAX_BLOCK_PAGES = 16_384
+_SLICE_VALUES, _WORTH_SLICING = 1 << 18, 1 << 21
 _COMPILED_ROWS = 1_000_000
 
 
@@ -24,7 +25,7 @@ _COMPILED_ROWS = 1_000_000
 class Pass:
     """One evaluation of a node, as statements over disjoint parts of it."""
 
-    statements: list[str]
+    statements: list[Sequence[str]]  # each is one query, or one for each slice of a block
     shown: str  # the same without ranges or packing, for people
     # A statement gives rows of (result, block, count, data). There is a result for each view, and
     # a last one if it chose its own shifts. With no views, the one result is the node's rows.
@@ -39,18 +40,20 @@ class Pass:
 def read_rows(projection: Projection, connections: int) -> Pass:
     packing = Packing(list(projection.fields.values()))
     block_rows = packing.block_rows
-    count = _ranges(projection, connections)
+    count, slices = _ranges(projection, connections), 1
     if projection.is_scan:
         # A block for each range. The estimate may be far too low, so the pages are bounded too.
         blocks = max(projection.profile.rows / block_rows, projection.pages / _MAX_BLOCK_PAGES)
         count *= max(ceil(blocks / count), 1)
-    parts = projection.parts(count)
+        slices = _slices(projection, count)
+    parts = projection.parts(count * slices)
     packed = [packing.select(rows, None if projection.is_scan else block_rows) for rows in parts]
+    queries = [_numbered(0, sql) for sql in packed]
     settings = {"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {}
     if not projection.is_scan and projection.profile.rows > block_rows / 16:
         settings["work_mem"] = f"{WORK_MEM >> 20}MB"  # or the blocks are sorted on disk
     return Pass(
-        [_numbered(0, sql) for sql in packed],
+        [queries[i : i + slices] for i in range(0, len(queries), slices)],
         projection.parts(1)[0],
         [packing],
         settings=settings,
@@ -86,7 +89,7 @@ def compute_views(
             settings |= _compiled(projection.profile.rows / len(parts), view.aggregates)
         passes.append(
             Pass(
-                [_numbered(0, _packed(sql, rows)) for rows in parts],
+                [[_numbered(0, _packed(sql, rows))] for rows in parts],
                 sql.select(projection.parts(1)[0]),
                 [sql.packing],
                 [sql],
@@ -141,6 +144,15 @@ def _ranges(projection: Projection, connections: int) -> int:
     return connections if projection.portable and projection.pages >= _SHARED_PAGES else 1
 
 
+def _slices(projection: Projection, blocks: int) -> int:
+    """How many pieces each block is packed in, so that the server's buffers stay small."""
+    values = projection.profile.rows * len(projection.fields)
+    table = projection.scanned.stored if projection.scanned else None
+    if values < _WORTH_SLICING or table is None or table.partitions:  # each would be planned
+        return 1
+    return max(min(ceil(values / blocks / _SLICE_VALUES), table.longest // blocks), 1)
+
+
 def _packed(sql: ViewSql, rows: str) -> str:
     return sql.packing.select(sql.select(rows), sql.packing.block_rows)
 
@@ -163,7 +175,7 @@ def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]
     else:
         select = shown = on_workers(sql.grouping, projection)
     packed = _numbered(0, sql.packing.select(select, sql.packing.block_rows))
-    return Pass([packed], shown, [sql.packing], [sql], parameters, settings)
+    return Pass([[packed]], shown, [sql.packing], [sql], parameters, settings)
 
 
 def _one_statement(
@@ -188,7 +200,7 @@ def _one_statement(
     statement = head + "\nUNION ALL\n".join(_numbered(*each) for each in enumerate(results))
     shown = head + "\n-- and, in the same statement:\n".join(s.select("TABLE once") for s in sqls)
     packings = [*(sql.packing for sql in sqls), packing]
-    return Pass([statement], shown, packings, sqls, parameters, _settings(sqls, projection))
+    return Pass([[statement]], shown, packings, sqls, parameters, _settings(sqls, projection))
 
 
 def _settings(sqls: Sequence[ViewSql], projection: Projection) -> dict[str, str]:

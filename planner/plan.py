@@ -45,6 +45,7 @@ class Task:
     execution: str
     products: bool  # a feature that spans relations may be a sum of products
     grouping: bool  # a node that is too large to hold may be grouped in PostgreSQL
+    sums: bool  # the numbers are to be summed, and not only read
     caution: Caution
     failure: str  # of the bolder plan
 
@@ -166,7 +167,7 @@ def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> 
     if task.caution == Caution.REDUCED:
         reduce_fully(tree.root)
         tree.notes.append(f"each relation is first cut to the rows of the join ({task.failure})")
-    profiles = profile_nodes(tree.root, catalog)
+    profiles = profile_nodes(tree.root, catalog, task.sums)
     if task.caution == Caution.NONE:
         reduce_where_it_pays(tree.root, profiles)
         if task.execution != "client":

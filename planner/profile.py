@@ -1,5 +1,6 @@
 """What a small sample says of a node, measured in the server. It needs no statistics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from math import log2, prod, sqrt
 from statistics import median_low
@@ -8,12 +9,14 @@ from joinfit.planner.elements import select_elements
 from joinfit.planner.node import Node
 from joinfit.planner.shipping import Shipping, plan_shipping
 from joinfit.planner.text import Text
+from joinfit.planner.values import Value
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 
 SAMPLE_PAGES = 256
 SAMPLE_ROWS = 3000
 _SECOND_ROWS, _WORTH_A_SECOND = 30_000, 500_000  # of a second sample, and of its node
+_MEDIAN_VALUES, _MEDIAN_ROWS = 6000, 100  # that are sorted in all, and at least for each number
 _RUN = 200  # rows that are taken to share a page, where pages are not known
 _LARGE = 50_000
 _UNKNOWN_DISTINCT = 200.0
@@ -37,7 +40,8 @@ class Profile:
         return min(self.rows, prod(self.distinct.get(text, _UNKNOWN_DISTINCT) for text in texts))
 
 
-def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
+def profile_nodes(root: Node, catalog: Catalog, numbers: bool) -> dict[Node, Profile]:
+    """Without `numbers`, the samples leave them out: only sums need their centres and NULLs."""
     profiles, sampled = {}, []
     for node in root.walk():
         profile = profiles[node] = Profile(node.rows, citus=catalog.citus)
@@ -51,26 +55,31 @@ def profile_nodes(root: Node, catalog: Catalog) -> dict[Node, Profile]:
         # A large dimension with a composite key may be worth reducing by a part of that.
         elif not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
-    if tailed := _measure(sampled, root, profiles, catalog, SAMPLE_ROWS):
-        _measure(tailed, root, profiles, catalog, _SECOND_ROWS)
+    if tailed := _measure(sampled, root, profiles, catalog, SAMPLE_ROWS, numbers):
+        _measure(tailed, root, profiles, catalog, _SECOND_ROWS, numbers)
     return profiles
 
 
 def _measure(
-    nodes: list[Node], root: Node, profiles: dict[Node, Profile], catalog: Catalog, wanted: int
+    nodes: list[Node],
+    root: Node,
+    profiles: dict[Node, Profile],
+    catalog: Catalog,
+    wanted: int,
+    numbers: bool,
 ) -> list[Node]:
     """From samples of about `wanted` rows. Gives the nodes that need a larger one."""
     tailed = []
-    for node, row in zip(nodes, catalog.measure([_query(n, wanted) for n in nodes]), strict=True):
+    queries = [_query(node, wanted, node.numbers if numbers else {}) for node in nodes]
+    for node, row in zip(nodes, catalog.measure(queries), strict=True):
         size, pages, repeats, centres, nulls, counts = row
         profile, thinning = profiles[node], _thinning(node, wanted)
         whole = size < 2 * wanted and _percent(node) is None and thinning == 1
         profile.rows = max(size if whole else node.rows, size, 1)
         profile.unique = node is not root and bool(node.key) and not (repeats or node.oversized)
-        profile.centres = {
-            s: c for s, c in zip(node.numbers, centres, strict=True) if c is not None
-        }
-        profile.with_nulls = {s for s, null in zip(node.numbers, nulls, strict=True) if null}
+        slots = list(node.numbers) if numbers else []
+        profile.centres = {s: c for s, c in zip(slots, centres, strict=True) if c is not None}
+        profile.with_nulls = {s for s, null in zip(slots, nulls, strict=True) if null}
         for text, (seen, once, twice, sightings) in zip(_grouped(node), counts, strict=True):
             # Chao and Lin's estimator, for a sample that holds this share of a value's pages.
             share = (_percent(node) or 100) / 100 / (1 if sightings < size / 2 else thinning)
@@ -178,9 +187,9 @@ def _grouped(node: Node) -> list[Text]:
     return list(dict.fromkeys(v.text for v in (*node.keys.values(), *node.categories.values())))
 
 
-def _query(node: Node, wanted: int) -> str:
+def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:
     grouped = {text: f"g{i}" for i, text in enumerate(_grouped(node))}
-    numbers = {f"x{slot}": value for slot, value in node.numbers.items()}
+    numbers = {f"x{slot}": value for slot, value in by_slot.items()}
     items = {name: text for text, name in grouped.items()}
     items |= {name: value.text for name, value in numbers.items()}
     key = ", ".join(grouped[node.keys[variable].text] for variable in node.key) or "()"
@@ -189,6 +198,9 @@ def _query(node: Node, wanted: int) -> str:
         f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {x}) FILTER (WHERE abs({x}::float8) < 1e150)"
         for x in numbers
     ]
+    most = max(_MEDIAN_VALUES // max(len(numbers), 1), _MEDIAN_ROWS)
+    scattered = f"(SELECT * FROM sample ORDER BY hashint8(place) LIMIT {most}) scattered"
+    medians = f"SELECT ARRAY[{', '.join(centres)}]::float8[]" + f" FROM {scattered}" * bool(numbers)
     # Neighbouring rows are alike, so a value is counted once for each page that holds it.
     ctid = _ctid(node)
     items["page"] = Text.of(f"substr(tidsend({ctid}), 1, 4)" if ctid else "NULL")
@@ -206,9 +218,9 @@ def _query(node: Node, wanted: int) -> str:
         f"EXISTS (SELECT FROM sample GROUP BY {key} HAVING count(*) > 1)" if node.key else "true"
     )
     return (
-        f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run"
+        f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run, row_number() OVER () AS place"
         f" FROM ({rows} LIMIT {2 * wanted}) few)"
-        f" SELECT count(*), count(DISTINCT run), {repeats}, ARRAY[{', '.join(centres)}]::float8[],"
+        f" SELECT count(*), count(DISTINCT run), {repeats}, ({medians}),"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
         f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"
     )

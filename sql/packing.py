@@ -1,8 +1,7 @@
 """Reading rows as packed blocks: a few byte strings for many rows, and no object for any one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +12,13 @@ Carrier = Literal["int4", "int8", "float8", "text"]
 NULL_TEXT = b"\xff"  # no UTF-8 text holds this byte
 _BLOCK_VALUES = 1 << 20
 _SMALLEST = {"int4": -(2**31), "int8": -(2**63)}
+# By how many they hold. These types keep any value as it is given, which a box does not.
+_FLOATS = {
+    1: "float8send({})",
+    2: "point_send(point({}, {}))",
+    3: "circle_send(circle(point({}, {}), {}))",
+    4: "lseg_send(lseg(point({}, {}), point({}, {})))",
+}
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,6 @@ class Field:
     name: str
     carrier: Carrier
     nullable: bool = True
-
-
-ROW_NUMBER = Field("row_number", "int8", nullable=False)
 
 
 class Values(NamedTuple):
@@ -45,12 +48,12 @@ class Values(NamedTuple):
 class Packing:
     """The SQL that packs some fields, and its inverse.
 
-    The server's time goes on calls to send functions, so two numbers share a call where they can.
+    The server's time goes on calls to send functions, so numbers share a call where they can.
     """
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
-        self._words = [word for carrier in ("int4", "float8") for word in self._pairs(carrier)]
+        self._words = [*self._shared("int4", 2), *self._shared("float8", 4)]
         self._words += [(field,) for field in fields if field.carrier in ("int8", "text")]
         self._flagged = [f for f in fields if f.nullable and f.carrier in _SMALLEST]
 
@@ -62,8 +65,7 @@ class Packing:
     def select(self, query: str, block_rows: int | None = None) -> str:
         """Rows of (number, count, data): one row, or one for every `block_rows` of `query`.
 
-        Neither the blocks nor the rows in one are in any sure order. With `block_rows`, the field
-        ROW_NUMBER gives it.
+        With `block_rows`, neither the blocks nor the rows in one are in any sure order.
         """
         parts = [_word(*word) for word in self._words] + [_flags(f) for f in self._flagged]
         packed = f"count(*), ARRAY[{', '.join(parts)}]::bytea[]"
@@ -91,10 +93,14 @@ class Packing:
     def empty(self) -> dict[str, Values]:
         return self.unpack([None] * (len(self._words) + len(self._flagged)))
 
-    def _pairs(self, carrier: str) -> Iterator[tuple[Field, ...]]:
-        alike = [field for field in self.fields if field.carrier == carrier]
-        for first, second in zip_longest(alike[::2], alike[1::2]):
-            yield (first,) if second is None else (first, second)
+    def _shared(self, carrier: str, most: int) -> list[tuple[Field, ...]]:
+        alike = tuple(field for field in self.fields if field.carrier == carrier)
+        return [alike[i : i + most] for i in range(0, len(alike), most)]
+
+
+def end_to_end(blocks: Sequence[Sequence[bytes | None]]) -> list[bytes]:
+    """The data of several blocks, as that of one."""
+    return [b"".join(filter(None, parts)) for parts in zip(*blocks, strict=True)]
 
 
 def concatenate(blocks: Sequence[Values]) -> Values:
@@ -114,16 +120,16 @@ def _filled(field: Field) -> str:
     return field.name
 
 
-def _word(first: Field, second: Field | None = None) -> str:
+def _word(first: Field, *others: Field) -> str:
     if first.carrier == "text":
         text = f"coalesce(textsend({first.name}), decode('{NULL_TEXT.hex()}', 'hex'))"
         return f"string_agg({text}, decode('00', 'hex')) || decode('00', 'hex')"
-    if second is None:
-        send = f"{first.carrier}send({_filled(first)})"
-    elif first.carrier == "int4":
-        send = f"int8send(({_filled(first)} * 4294967296) # {_filled(second)})"
+    if first.carrier == "float8":
+        send = _FLOATS[1 + len(others)].format(*map(_filled, (first, *others)))
+    elif others:
+        send = f"int8send(({_filled(first)} * 4294967296) # {_filled(others[0])})"
     else:
-        send = f"point_send(point({_filled(first)}, {_filled(second)}))"
+        send = f"{first.carrier}send({_filled(first)})"
     return f"string_agg({send}, NULL)"
 
 

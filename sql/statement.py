@@ -12,6 +12,9 @@ __all__ = ["BEGIN", "Binary", "Reader", "Row", "Statement"]
 
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1"
+# glibc hands freed memory back to the kernel, unless it has seen half as much freed in one piece.
+# Faulting the same pages in again for each slice would be a quarter of the server's time.
+_KEEP_MEMORY = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
 
 
 class Binary(bytes):
@@ -24,10 +27,11 @@ class Statement:
     parameters: Sequence[Binary] = ()  # $1, $2, ...
     settings: Mapping[str, str] = field(default_factory=dict)  # for this statement alone
     portable: bool = False  # it gives the same rows on any connection that shares the snapshot
+    slices: Sequence[str] = ()  # further queries, whose rows follow those of `sql`
 
     @property
     def size(self) -> int:
-        return len(self.sql) + sum(map(len, self.parameters))
+        return sum(map(len, (self.sql, *self.slices, *self.parameters)))
 
 
 class Reader:
@@ -35,17 +39,25 @@ class Reader:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._keeps_memory = False
 
     def stream(self, *statements: Statement) -> Generator[tuple[int, Row | None], None, None]:
         """In one round trip: each row with its statement's number, and None as each one ends."""
         commands: list[Command] = []
+        if not self._keeps_memory and any(statement.slices for statement in statements):
+            commands, self._keeps_memory = [(_KEEP_MEMORY, ())], True
         numbers = {}
         for number, statement in enumerate(statements):
             commands += _replacing(statement.settings)
-            numbers[len(commands)] = number
-            commands += [(statement.sql, statement.parameters), *_restoring(statement.settings)]
+            for sql in (statement.sql, *statement.slices):
+                numbers[len(commands)] = number
+                commands.append((sql, statement.parameters))
+            commands += _restoring(statement.settings)
         with closing(pipelined(self.connection, commands)) as rows:
-            yield from ((numbers[command], row) for command, row in rows if command in numbers)
+            for command, row in rows:
+                ends = numbers.get(command + 1) != numbers.get(command)
+                if command in numbers and (row is not None or ends):
+                    yield numbers[command], row
 
     def cancel(self) -> None:
         cancel(self.connection)

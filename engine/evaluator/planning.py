@@ -9,6 +9,7 @@ from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.job import Job
 from joinfit.errors import QueryError
+from joinfit.planner.embeddings import fingerprints
 from joinfit.planner.explain import order_of
 from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
@@ -24,7 +25,6 @@ T = TypeVar("T")
 # Given the query's columns: which are features, and how its rows are split.
 Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
 
-_SMALL = 20_000  # rows
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
 _OUT_OF_RANGE = "22003"
 _SQL_FAULTS = ("0A", "42", "54")
@@ -35,6 +35,7 @@ class Attempt:
     execution: str
     products: bool = False  # a feature that spans relations may be a sum of products
     grouping: bool = False  # a node that is too large to hold may be grouped in PostgreSQL
+    sums: bool = True  # the numbers are to be summed, and not only read
     caution: Caution = Caution.NONE
     failure: str = ""
 
@@ -106,8 +107,10 @@ def _attempt(
                 job.may_leak = tree.may_leak
                 if tree.gathered and attempt.execution != "client":
                     job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
+            if embeddings := fingerprints(job.query, catalog):
+                job.facts["embeddings"] = embeddings
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
-            with one_blas_thread(any(n.rows > _SMALL for t in trees for n in t.root.walk())):
+            with one_blas_thread():
                 return work(trees, setting)
     except QueryError as error:
         if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):

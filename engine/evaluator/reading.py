@@ -7,7 +7,7 @@ from joinfit.engine.evaluator.levels import Levels
 from joinfit.planner.features import Features
 from joinfit.planner.passes import Pass
 from joinfit.sql.crew import Task
-from joinfit.sql.packing import Values
+from joinfit.sql.packing import Values, end_to_end
 from joinfit.sql.snapshot import Snapshot
 from joinfit.sql.statement import Binary, Row, Statement
 
@@ -28,16 +28,24 @@ class Setting:
 
 def task(
     each: Pass,
-    sql: str,
+    queries: Sequence[str],
     use: Use,
     shifts: dict[int, float],
     arrays: Sequence[Binary] = (),
     advance: Callable[[], None] = lambda: None,
 ) -> Task:
     """One of a pass's statements. Any shifts that it chooses go into `shifts`."""
+    sql, *slices = queries
+    waiting: list[Row] = []
 
     def consume(row: Row) -> None:
         result, block, count, data = row
+        if slices:
+            waiting.append(row)
+            if len(waiting) < len(queries):
+                return
+            count, data = sum(own[2] for own in waiting), end_to_end([own[3] for own in waiting])
+            waiting.clear()
         values = each.packings[result].unpack(data)
         if each.views and result == len(each.views):
             shifts.update({int(name[1:]): float(value.data[0]) for name, value in values.items()})
@@ -46,4 +54,4 @@ def task(
         if result == block == 0:
             advance()
 
-    return Statement(sql, arrays, each.settings, each.portable), consume
+    return Statement(sql, arrays, each.settings, each.portable, slices), consume

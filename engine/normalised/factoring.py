@@ -73,7 +73,7 @@ def _attempt(job: Job) -> Attempt:
             "execution = 'database' is for models that need one round of aggregates, and this one"
             " goes over the rows many times: choose 'auto' or 'client'"
         )
-    return Attempt("client")
+    return Attempt("client", sums=False)
 
 
 def _passes(tree: Tree, setting: Setting) -> dict[Projection, Pass]:
