@@ -1,18 +1,20 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from keyword import iskeyword
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
+from joinfit.engine import imports
 from joinfit.errors import Error
 
 _DSN = re.compile(r"://|password\s*=", re.IGNORECASE)
@@ -20,13 +22,14 @@ _DSN = re.compile(r"://|password\s*=", re.IGNORECASE)
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
+    atexit.register(gc.freeze)  # or Python would go over every library's objects as it ends
     signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not stop a job
     try:
         name = arguments.pop("command")
         module = "joinfit.engine.demo.tour" if name == "demo" else "joinfit.engine.commands"
-        getattr(import_module(module), f"{name}_" if iskeyword(name) else name)(**arguments)
+        getattr(imports.load(module), f"{name}_" if iskeyword(name) else name)(**arguments)
         sys.stdout.flush()
     except Error as error:
         place = f"{arguments['file']}:{error.line}: " if error.line and "file" in arguments else ""
@@ -116,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--query", help="a SELECT of the rows to evaluate the model on")
     export.add_argument("--format", dest="form", choices=("joinfit", "sql"), default="joinfit")
     export.add_argument("--query", help="for --format sql: a SELECT of the rows to score")
+    export.add_argument("--whole", action="store_true", help="with its query, aggregates and edges")
     load = add("import", "store the model in a file that `joinfit export` wrote")
     load.add_argument("archive", type=_job_file, metavar="file")
     load.add_argument("--name", help="default: the name that it had")

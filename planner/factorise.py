@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from joinfit.errors import LimitError
 from joinfit.planner import values
 from joinfit.planner.clauses import equality
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
 from joinfit.planner.join_tree import root_tree
 from joinfit.planner.locate import ALL_PRUNED
@@ -62,7 +61,7 @@ def factorise(
     """Merge only the relations that must be. `flat` is a reason to merge them all."""
     _simplify_outer_joins(query)
     types.learn(equality_sides(query))
-    groups = DisjointSet(query.sources)
+    groups = DisjointSets(query.sources)
     notes = [f"{_names([s])} is one relation, as {s.reason}" for s in query.sources if s.reason]
     builder = _Builder(request, types, catalog)
     merge = Merge(query.sources, flat) if flat and len(query.sources) > 1 else None
@@ -73,11 +72,8 @@ def factorise(
                 groups.merge(merge.sources[0], source)
             joined = [s for s in query.sources if groups.connected(s, merge.sources[0])]
             notes.append(f"{_names(joined)} are joined by PostgreSQL, as {merge.reason}")
-        members: dict[Source, list[Source]] = {}
-        for source in query.sources:
-            members.setdefault(groups[source], []).append(source)
         try:
-            tree = builder.build(JoinGraph(query, members.values(), types))
+            tree = builder.build(JoinGraph(query, groups.subsets(), types))
         except Merge as needed:
             merge = needed
         else:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Iterable
 from itertools import count
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from joinfit.planner.clauses import equality
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.node import Node
 from joinfit.planner.query import Query, Source, all_of
 from joinfit.planner.text import Text
@@ -60,14 +59,12 @@ class JoinGraph:
         return Merge((source for node in joined for source in node.sources), reason)
 
     def _add_filters(self, filters: list[Text]) -> None:
-        equal = DisjointSet()
+        equal = DisjointSets[Key]()
         for condition in filters:
             nodes = self.nodes_of(condition.aliases) or self.nodes[:1]
             if len(nodes) == 1:
                 nodes[0].filters.append(condition)
             elif keys := self._keys(condition, lambda a, b: len(a) == len(b) == 1):
-                for key in keys:
-                    equal.add(key)
                 equal.merge(*keys)
             else:
                 self.spanning.append(condition)

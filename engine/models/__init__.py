@@ -1,8 +1,8 @@
 """The model types. Each is imported when it is first asked for, so tables need no Torch."""
 
 from collections.abc import Iterable
-from pkgutil import resolve_name
 
+from joinfit.engine import imports
 from joinfit.engine.models.base import Model
 from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.errors import OptionError
@@ -27,7 +27,7 @@ MODEL_TYPES = {
 
 
 def model_class(model_type: str) -> type[Model]:
-    found: type[Model] = resolve_name(MODEL_TYPES[model_type])
+    found: type[Model] = imports.load(MODEL_TYPES[model_type])
     return found
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
+import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.blocks import Blocks
@@ -86,7 +86,7 @@ def of_tallies(
     metrics, baseline = _of_confusion(confusion, judged), _of_confusion(majority, judged)
     if predictor.link != "margin":
         metrics["log_loss"] = float(loss / confusion.sum())
-        baseline["log_loss"] = float(entr(frequencies).sum())
+        baseline["log_loss"] = float(scipy.special.entr(frequencies).sum())
     means = np.mean([*areas.values()], 0).tolist() if areas else (None, None)
     metrics["roc_auc"], metrics["pr_auc"] = means
     baseline["roc_auc"] = 0.5 if areas else None

@@ -6,7 +6,7 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import kl_div
+import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.blocks import Blocks
@@ -44,7 +44,7 @@ def measure_numbers(
         losses = []
         for guess in (predicted, mean):
             losses += [(label - guess) ** 2, abs(label - guess)]
-            losses += [2 * kl_div(label, guess)] if predictor.link == "exp" else []
+            losses += [2 * scipy.special.kl_div(label, guess)] if predictor.link == "exp" else []
         weights = chunk.weights_or_ones()
         kept = np.stack([predicted[::stride], (label - predicted)[::stride], weights[::stride]])
         return _sums(chunk, *losses), kept

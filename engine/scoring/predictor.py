@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from scipy import special
+import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
@@ -84,12 +84,12 @@ class Predictor:
         """A column for each class."""
         assert self.classes is not None
         if self.link == "softmax":
-            return special.softmax(scores, axis=1)
+            return scipy.special.softmax(scores, axis=1)
         if scores.shape[1] > 1:
             return scores
         pair = [1 - scores, scores]
         if self.link == "logistic":
-            pair = [special.expit(-scores), special.expit(scores)]
+            pair = [scipy.special.expit(-scores), scipy.special.expit(scores)]
         return np.hstack(pair[:: 1 if self.classes.positive else -1])
 
     def decide(self, scores: Floats) -> Ints:
@@ -113,7 +113,7 @@ class Predictor:
         """The threshold in the units of `evidence`, so that no exp rounds a tie two ways."""
         assert self.classes is not None
         if self.link in ("logistic", "softmax"):
-            return float(special.logit(self.classes.threshold))
+            return float(scipy.special.logit(self.classes.threshold))
         return self.classes.threshold if self.link == "probability" else 0.0
 
     def linear_weights(self) -> Weights:

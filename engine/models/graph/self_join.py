@@ -5,8 +5,6 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Set
 from dataclasses import replace
 from itertools import combinations
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from joinfit.engine.models.graph.conditions import (
     Name,
     comparison,
@@ -16,6 +14,7 @@ from joinfit.engine.models.graph.conditions import (
 )
 from joinfit.graph.loader.pairs import SelfJoin
 from joinfit.planner.clauses import equality
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.query import Query
 from joinfit.planner.resolve import resolve
 from joinfit.planner.text import Stability, Text, Unsupported
@@ -175,15 +174,15 @@ def _is_positive_constant(text: Text) -> bool:
 def _sides(query: Query, filters: list[Text], ends: list[Text]) -> tuple[set[str], set[str]]:
     """The aliases of each side. What is linked to neither goes with the first."""
     linked = _linked(query, (condition.aliases for condition in filters))
-    second = set(linked.subset(min(ends[1].aliases)))
+    second = linked.subset(min(ends[1].aliases))
     if ends[0].aliases <= second:
         raise Unsupported(_LINKED)
     return query.relations.keys() - second, second
 
 
-def _linked(query: Query, groups: Iterable[Set[str]]) -> DisjointSet:
+def _linked(query: Query, groups: Iterable[Set[str]]) -> DisjointSets[str]:
     """Its aliases, united by these groups and by what each source reads."""
-    linked = DisjointSet(query.relations)
+    linked = DisjointSets(query.relations)
     reads = [
         source.aliases.union(*(text.aliases for text in (source.text, *(source.on or ()))))
         for source in query.sources

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.frames import Rows
@@ -47,7 +47,7 @@ def tested(weights: Rows[Any], standard: Floats, freedom: Floats) -> Rows[Any]:
     columns = [*weights.columns, "std_error", "t", "p_value"]
     estimate: Any = namedtuple("Estimate", columns)  # type: ignore[misc]
     t = np.array([row.weight for row in weights]) / np.where(standard > 0, standard, np.nan)
-    tests = np.column_stack([standard, t, 2 * special.stdtr(freedom, -abs(t))]).tolist()
+    tests = np.column_stack([standard, t, 2 * scipy.special.stdtr(freedom, -abs(t))]).tolist()
     pairs = zip(weights, tests, strict=True)
     return Rows(
         (estimate(*row, *(test if test[0] else [None] * 3)) for row, test in pairs), columns

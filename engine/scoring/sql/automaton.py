@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy import sparse  # which loads `csgraph` when it is first used
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.scoring.forest import LEAF, Forest
@@ -84,7 +84,7 @@ def _depth_first(forest: Forest) -> Ints:
     top, splits = len(forest.feature), np.flatnonzero(forest.feature != LEAF)
     parents = np.concatenate([splits, splits, np.full(len(forest.roots), top)]).astype(np.int32)
     children = np.concatenate([forest.left[splits], forest.right[splits], forest.roots])
-    edges = csr_array((np.ones(len(parents)), (parents, children)), shape=(top + 1, top + 1))
+    edges = sparse.csr_array((np.ones(len(parents)), (parents, children)), shape=(top + 1, top + 1))
     return np.asarray(
-        csgraph.depth_first_order(edges, top, return_predecessors=False)[1:], np.int64
+        sparse.csgraph.depth_first_order(edges, top, return_predecessors=False)[1:], np.int64
     )
