@@ -59,8 +59,9 @@ def main() -> None:
             until(lambda: is_done(job))
 
         def cancel(job: int) -> None:
+            [process] = worker.children()  # a spare one will take its place
             pg.execute("SELECT joinfit.cancel(%s)", (job,))
-            until(lambda: not (worker.children() or pg.execute(BACKENDS).rowcount))
+            until(lambda: not (process.is_running() or pg.execute(BACKENDS).rowcount))
 
         with psutil.Popen([program, "worker", "--dsn", dsn], stderr=subprocess.PIPE) as worker:
             try:

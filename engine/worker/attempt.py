@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import psycopg
-from psycopg.conninfo import make_conninfo
 
 from joinfit.engine.display import record_text, result_text
 from joinfit.engine.job import Job
@@ -20,6 +19,7 @@ from joinfit.engine.statements.parser import Plain, Statement
 from joinfit.engine.training import Trainer, Training
 from joinfit.engine.worker.lease import Ending, Lease
 from joinfit.engine.worker.rules import is_repeatable, job_statements
+from joinfit.engine.worker.spare import Spare
 from joinfit.errors import ConnectionFailed, Error, StatementError
 from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
@@ -32,14 +32,14 @@ _MOST_OUTPUT = 100_000  # characters, between two steps
 
 def run_attempt(
     lease: Lease,
-    conninfo: str,
+    spare: Spare,
     checkpoints: Path,
     memory_limit: int | None,
     report: Callable[[str], None],
 ) -> Ending:
     """Run what is left of a job. `report` hears what it is doing."""
     journal = _Journal(lease, report)
-    session = _OneSession(make_conninfo(conninfo, application_name=lease.application_name))
+    session = spare.session(lease.application_name)
     try:
         with closing(session):
             statements = job_statements(lease.script)
@@ -61,6 +61,7 @@ def run_attempt(
 
 def _prepare(session: Session, lease: Lease) -> None:
     with session.connection() as connection:
+        lease.name(connection)
         lease.advance(connection)  # from now on the schema knows this connection as a job's
         # With this a query ends when its process does. A server on Windows lacks it.
         with suppress(psycopg.errors.InvalidParameterValue):
@@ -86,6 +87,9 @@ def _run(trainer: Trainer, journal: "_Journal", statements: list[Statement]) -> 
             with placed(statement), trainer.session.connection() as connection:
                 journal.mark_unrepeatable(connection, statement.line)
         result = run_statement(trainer, statement)
+        if isinstance(statement, Plain) and statement.tokens[0].key in ("RESET", "DISCARD"):
+            with trainer.session.connection() as connection:
+                lease.name(connection)
         if replayed:
             journal.take_output()  # the job has it from an earlier attempt
         elif not journal.recorded:
@@ -150,20 +154,6 @@ class _Journal(Progress):
         self._reported = time.monotonic()
         share = f" {self._done / self._total:.0%}" if self._total else ""
         self._report(f"{self._subject}: {self._stage}{share}")
-
-
-class _OneSession(Session):
-    """A session that is never reopened: a new connection would lack the job's settings."""
-
-    _first: Connection | None = None
-
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        with super().connection() as connection:
-            self._first = self._first or connection
-            if connection is not self._first:
-                raise ConnectionFailed("the connection to PostgreSQL was lost")
-            yield connection
 
 
 class _FencedRegistry(Registry):

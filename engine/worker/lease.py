@@ -18,11 +18,12 @@ SELECT id, key, attempts, statement, statements_done, idempotent,
 FROM joinfit.claim_job(%s, %s, %s)
 """
 _ADVANCE = "SELECT joinfit.advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer)"
-# A backend that began before this statement was opened for a lease that this statement can see.
+# A backend whose last query began before this one was named for a lease that this one can see.
 _END_STRAYS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE datname = current_database() AND usename = session_user AND backend_start < now()
-  AND backend_type = 'client backend' AND application_name ~ '^joinfit job [0-9]+ [0-9a-f]{8}$'
+WHERE datname = current_database() AND usename = session_user AND backend_type = 'client backend'
+  AND coalesce(query_start, backend_start) < now()
+  AND application_name ~ '^joinfit job [0-9]+ [0-9a-f]{8}$'
   AND application_name NOT IN (
       SELECT format('joinfit job %s %s', id, left(encode(lease, 'hex'), 8)) FROM joinfit.job
       WHERE lease IS NOT NULL AND status IN ('running', 'done'))
@@ -61,6 +62,12 @@ class Lease:
     def application_name(self) -> str:
         """What this attempt's connections are called, and no other attempt's."""
         return f"joinfit job {self.job} {hashlib.sha256(self.token).hexdigest()[:8]}"
+
+    def name(self, connection: Connection) -> None:
+        """Mark a connection that was opened before the job was known as this attempt's."""
+        connection.execute(
+            "SELECT pg_catalog.set_config('application_name', %s, false)", (self.application_name,)
+        )
 
     def renew(self, connection: Connection, progress: str) -> bool:
         """Send a heartbeat, and say whether the attempt should go on."""

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import wait
@@ -14,40 +15,50 @@ from pathlib import Path
 
 import psutil
 
-from joinfit.engine.worker.lease import Ending
+from joinfit.engine.worker.lease import Ending, Lease
 
-Work = Callable[[Callable[[str], None]], Ending]
+# Runs a job, given a function to report progress with.
+Work = Callable[[Lease, Callable[[str], None]], Ending]
+# Gets ready for one, given a function that says whether it has come.
+Prepare = Callable[[Callable[[], bool]], Work]
 
 # The worker has imported every model type, so a fork starts in milliseconds.
 _FORK = multiprocessing.get_context("fork")
 
 
 class JobProcess:
-    """Runs `work`, giving it a function to report progress with."""
+    """It runs one job, which it may be forked ahead of."""
 
-    def __init__(self, work: Work, private_files: Iterable[int]) -> None:
+    def __init__(self, prepare: Prepare, private_files: Iterable[int]) -> None:
         self.progress = "starting"
+        self.forked = time.monotonic()
         self._ending: Ending | None = None
-        self._kills_before = _kills_for_memory()
-        self._reader, writer = _FORK.Pipe(duplex=False)
+        self._kills_before = 0
+        self._pipe, theirs = _FORK.Pipe()
 
         def main() -> None:
             _detach(private_files)
-            writer.send(work(writer.send))
+            work = prepare(theirs.poll)
+            theirs.send(work(theirs.recv(), theirs.send))
 
         self._process = _FORK.Process(target=main)
         self._process.start()
-        writer.close()
+        theirs.close()
+
+    def start(self, lease: Lease) -> None:
+        self._kills_before = _kills_for_memory()
+        with suppress(OSError):  # `poll` will tell of its death
+            self._pipe.send(lease)
 
     def fileno(self) -> int:
         """Readable when there is news."""
-        return self._reader.fileno()
+        return self._pipe.fileno()
 
     def poll(self) -> Ending | None:
         """Take in the news, and say how the job ended if it has."""
         try:
-            while self._ending is None and self._reader.poll():
-                message = self._reader.recv()
+            while self._ending is None and self._pipe.poll():
+                message = self._pipe.recv()
                 if isinstance(message, Ending):
                     self._ending = message
                 else:
@@ -68,7 +79,7 @@ class JobProcess:
         self._process.kill()
         self._process.join()
         self._process.close()
-        self._reader.close()
+        self._pipe.close()
 
     def _death(self) -> Ending:
         code = self._process.exitcode or 0

@@ -85,7 +85,7 @@ class Queue:
                 if state.progress != shown:
                     shown = state.progress
                     progress.stage(f"job {job}: {shown}")
-                time.sleep(min(0.01 + waited / 10, 1))
+                time.sleep(min(0.002 + waited / 20, 1))
         if state.status == "failed":
             raise JobError(f"job {job} failed: {state.error}")
         if state.status == "cancelled":

@@ -7,11 +7,10 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -19,11 +18,13 @@ from typing import Any
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.models import MODEL_TYPES, model_class
 from joinfit.engine.registry import schema
 from joinfit.engine.worker.attempt import run_attempt
 from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
-from joinfit.engine.worker.process import JobProcess
+from joinfit.engine.worker.process import JobProcess, Work
+from joinfit.engine.worker.spare import Spare
 from joinfit.errors import ConnectionFailed, JobError, QueryError
 from joinfit.sql.connection import Connection, conninfo_of, open_connection
 from joinfit.sql.session import Session
@@ -33,10 +34,18 @@ _log = logging.getLogger("joinfit.worker")
 _BEAT = 0.5  # seconds between heartbeats
 _POLL = 1.0  # seconds between looks at the queue, when no notification comes
 _GLANCE = 0.05  # seconds between looks at a job's memory
+_SPARE_LIFE = 60.0  # seconds: a change of password, which we cannot see, tells after so long
 _CHECKPOINT_LIFE = timedelta(days=7)
 _PASSING = ("08", "40", "53", "57")  # SQLSTATE classes: a link, a conflict, a lack, an operator
 # A peer that vanishes without a word is noticed in half a minute, not in two hours.
 _KEEPALIVES = {"keepalives_idle": "15", "keepalives_interval": "5", "keepalives_count": "3"}
+_USED_LATE = (
+    "joinfit.engine.scoring.sql.keyed",
+    "joinfit.engine.scoring.sql.pages",
+    "scipy.sparse.csgraph",
+    "scipy.special",
+    "sqlglot.dialects.postgres",
+)
 _SETUP = """
 SET search_path = pg_catalog, pg_temp; SET default_transaction_isolation = 'read committed';
 SET statement_timeout = 0; SET lock_timeout = 0; SET jit = off; LISTEN joinfit_jobs
@@ -65,6 +74,7 @@ class Worker:
         self._listening: Connection | None = None
         self._notified = self._stopping = False
         self._unreported: tuple[Lease, Ending] | None = None
+        self._spare: JobProcess | None = None
         self._signals, self._signal_writer = socket.socketpair()
 
     def run(self) -> None:
@@ -107,13 +117,14 @@ class Worker:
         elif self._settings.drain and not connection.execute(_ANY_LEFT).rowcount:
             self._stopping = True
         elif not self._notified:
+            self._spare = self._process(connection)
             self._sleep(_POLL, connection)
 
     def _supervise(self, connection: Connection, lease: Lease) -> Ending:
         limit = self._settings.memory_limit
-        work = partial(run_attempt, lease, self._conninfo, self._checkpoints(lease), limit)
-        process = JobProcess(work, [connection.fileno()])
+        process, self._spare = self._process(connection), None
         try:
+            process.start(lease)
             beat, shown = time.monotonic(), process.progress
             while (ending := process.poll()) is None:
                 if self._stopping:
@@ -132,6 +143,22 @@ class Worker:
             return ending
         finally:
             process.close()
+
+    def _process(self, connection: Connection) -> JobProcess:
+        """The spare one if it is fit for a job, and else a new one."""
+        if spare := self._spare:
+            if spare.poll() is None and time.monotonic() - spare.forked < _SPARE_LIFE:
+                return spare
+            self._spare = None
+            spare.close()
+        return JobProcess(self._prepare, [connection.fileno()])
+
+    def _prepare(self, waiting: Callable[[], bool]) -> Work:
+        """This runs in the job's process."""
+        spare, limit = Spare(self._conninfo, waiting), self._settings.memory_limit
+        return lambda lease, report: run_attempt(
+            lease, spare, self._checkpoints(lease), limit, report
+        )
 
     def _report(self, connection: Connection, lease: Lease, ending: Ending) -> None:
         status = lease.release(connection, ending)
@@ -197,8 +224,9 @@ class Worker:
             signal.set_wakeup_fd(wakeup)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            for resource in (self._session, self._signals, self._signal_writer):
-                resource.close()
+            for resource in (self._spare, self._session, self._signals, self._signal_writer):
+                if resource:
+                    resource.close()
 
     def _checkpoints(self, lease: Lease) -> Path:
         return self._settings.checkpoints / f"job-{lease.key}"
@@ -215,7 +243,11 @@ def _load_models(*, lean: bool) -> None:
     """Import once what each job's process would otherwise import."""
     for model_type in MODEL_TYPES:
         model_class(model_type)
+    for name in _USED_LATE:
+        import_module(name)
     if not lean:
         with suppress(ImportError):  # a job that needs Torch will say that it is missing
             import_module("joinfit.graph.fitting")
+    with one_blas_thread():  # which finds the libraries, once
+        pass
     gc.freeze()  # or a job's first collection would copy every page that it shares with us
