@@ -112,7 +112,7 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
             raise ValueError(f"its {name} entry holds a value of the wrong type")
     json.dumps(document, ensure_ascii=False, allow_nan=False).encode()  # no NaN or half character
     # `retrain` puts the query into a job, where a semicolon would begin a second statement.
-    if one_select(document["query"]) != document["query"]:
+    if document["query"] and one_select(document["query"]) != document["query"]:
         raise ValueError("its query is not just one SELECT")
     return document
 
