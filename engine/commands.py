@@ -127,7 +127,6 @@ def export(
     output: Path | None,
     form: str,
     query: str | None,
-    whole: bool,
 ) -> None:
     if query is not None and form != "sql":
         raise OptionError("--query goes with --format sql")
@@ -141,7 +140,7 @@ def export(
             _write(f"{found.to_sql(query)};\n", output or _STANDARD)
         else:
             output = output or _file_named(model, ".joinfit")
-            db.export_model(model, output, version, whole=whole)
+            db.export_model(model, output, version)
             print(f"wrote {output}")
 
 

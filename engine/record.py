@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
+
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.texts import Texts
+
+_RUNS_TRIED = 16  # a model of many groups has very many runs of one length
 
 
 class Weight(NamedTuple):
@@ -18,35 +24,66 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True)
 class Weights(Sequence[Weight]):
-    """Weights as three columns, since making a tuple for each of a million is slow."""
+    """Weights as columns, since making a tuple for each of a million is slow."""
 
-    features: list[str]
-    categories: list[str | None]
-    values: NDArray[np.float64]
+    names: list[str]  # of the feature of each run of weights
+    counts: Ints  # of each run
+    categories: Texts
+    values: Floats
 
     @classmethod
     def of(cls, *runs: Iterable[Weight]) -> "Weights":
         """The runs, end to end."""
-        if len(runs) == 1 and isinstance(runs[0], Weights):
-            return runs[0]
-        features, categories, values = [], [], [np.empty(0)]
-        for run in runs:
-            own = run if isinstance(run, Weights) else cls._of_rows(list(run))
-            features += own.features
-            categories += own.categories
-            values.append(own.values)
-        return cls(features, categories, np.concatenate(values))
+        every = [run if isinstance(run, Weights) else cls._of_rows(list(run)) for run in runs]
+        if len(every) == 1:
+            return every[0]
+        return cls(
+            [name for run in every for name in run.names],
+            np.concatenate([np.empty(0, np.int64), *(run.counts for run in every)]),
+            Texts.joined([run.categories for run in every]),
+            np.concatenate([np.empty(0), *(run.values for run in every)]),
+        )
 
     @classmethod
     def of_feature(
-        cls, feature: str, categories: Iterable[str | None], values: NDArray[np.float64]
+        cls, feature: str, categories: Iterable[str | None], values: Floats
     ) -> "Weights":
-        return cls([feature] * len(values), list(categories), values)
+        return cls([feature], np.array([len(values)]), Texts.of(categories), values)
+
+    @classmethod
+    def checked(
+        cls, names: list[Any], counts: Ints, categories: Texts, values: Floats
+    ) -> "Weights":
+        """Of columns that may come from anyone. Runs of one feature that meet are made one."""
+        if len(names) != len(counts) or not sum(counts.tolist()) == len(categories) == len(values):
+            raise ValueError("its weights and their names differ in length")
+        if not {*map(type, names)} <= {str} or (counts < 0).any():
+            raise ValueError("its weights are not named by texts")
+        if not np.isfinite(values).all():
+            raise ValueError("its weights hold NaN or infinity")
+        firsts = [i for i, name in enumerate(names) if i == 0 or name != names[i - 1]]
+        counts = np.add.reduceat(counts, np.array(firsts, np.int64))
+        return cls([names[i] for i in firsts], counts, categories, values)
 
     @classmethod
     def _of_rows(cls, rows: list[Weight]) -> "Weights":
-        values = np.array([row[2] for row in rows], np.float64)
-        return cls([row[0] for row in rows], [row[1] for row in rows], values)
+        names, categories, values = zip(*rows, strict=True) if rows else ((), (), ())
+        counts = np.ones(len(rows), np.int64)
+        return cls(list(names), counts, Texts.of(categories), np.array(values, float))
+
+    @property
+    def features(self) -> list[str]:
+        return list(chain.from_iterable(map(repeat, self.names, self.counts.tolist())))
+
+    def span_of(self, categories: Texts, values: Floats | None = None) -> tuple[int, int] | None:
+        """The start and the stop of a run with just these categories, and these values if given."""
+        count = len(categories)
+        for stop in self.counts.cumsum()[self.counts == count][:_RUNS_TRIED].tolist():
+            span = slice(stop - count, stop)
+            alike = values is None or np.array_equal(self.values[span], values.ravel())
+            if alike and self.categories[span] == categories:
+                return span.start, stop
+        return None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,9 +96,16 @@ class Weights(Sequence[Weight]):
     @overload
     def __getitem__(self, at: slice) -> "Weights": ...
     def __getitem__(self, at: int | slice) -> "Weight | Weights":
-        if isinstance(at, slice):
-            return Weights(self.features[at], self.categories[at], self.values[at])
-        return Weight(self.features[at], self.categories[at], float(self.values[at]))
+        ends = self.counts.cumsum()
+        if not isinstance(at, slice):
+            value, run = self.values[at], ends.searchsorted(at % len(self), "right")
+            return Weight(self.names[run], self.categories[at], float(value))
+        first, stop, step = at.indices(len(self))
+        if step != 1:
+            return self._of_rows(list(self)[at])
+        counts = np.diff(ends.clip(first, max(first, stop)), prepend=first)
+        names = [self.names[run] for run in np.flatnonzero(counts).tolist()]
+        return Weights(names, counts[counts > 0], self.categories[at], self.values[at])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

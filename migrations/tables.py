@@ -31,7 +31,6 @@ model = sa.Table(
     _filled("current_version", sa.Integer, "1"),
     _filled("last_version", sa.Integer, "1"),
     _filled("shared_with", pg.ARRAY(sa.Text), "{}"),
-    _filled("shared_whole", pg.ARRAY(sa.Text), "{}"),  # those of them from whom nothing is withheld
     sa.UniqueConstraint("name", "owner"),
 )
 
@@ -56,34 +55,26 @@ model_version = sa.Table(
     sa.UniqueConstraint("model_id", "version"),
 )
 
-# A trigger moves these out of a new version's row, which more roles may read.
-model_source = sa.Table(
-    "model_source",
-    metadata,
-    sa.Column(
-        "version_id",
-        sa.ForeignKey(
-            model_version.c.id, ondelete="CASCADE", deferrable=True, initially="DEFERRED"
-        ),
-        primary_key=True,
-    ),
-    *(sa.Column(name, sa.Text, nullable=False) for name in ("query", "plan")),
-    sa.Column("options", pg.JSON, nullable=False),
-)
+# The next three can have very many rows for a version. A foreign key would be checked row by
+# row, so they have none: a trigger on model_version deletes their rows with it.
 
-# The view model_weight has a row for each of these weights.
+# The view model_weight has a row for each of these weights, which are big-endian float8s. Texts
+# are packed as in engine/texts.py. engine/registry/weights.py explains the rest.
 model_weight_block = sa.Table(
     "model_weight_block",
     metadata,
-    _version_key(),
+    sa.Column("version_id", sa.BigInteger, primary_key=True),
     sa.Column("start", sa.BigInteger, primary_key=True),
-    sa.Column("features", pg.ARRAY(sa.Text), nullable=False),
-    sa.Column("categories", pg.ARRAY(sa.Text), nullable=False),
-    sa.Column("weights", pg.ARRAY(sa.Double), nullable=False),
+    *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("features", "categories")),
+    *(sa.Column(name, sa.LargeBinary) for name in ("weights", "first")),
+    *(sa.Column(name, sa.Integer) for name in ("number", "width")),
+    sa.Column("reals", pg.ARRAY(sa.Double)),
+    sa.Index(
+        "model_weight_block_by_key",
+        *("version_id", "number", "first"),
+        postgresql_where=sa.text("number IS NOT NULL"),
+    ),
 )
-
-# The next two can have millions of rows for a version. A foreign key would be checked row by
-# row, so they have none: a trigger on model_version deletes their rows with it.
 
 model_vertex = sa.Table(
     "model_vertex",
@@ -160,7 +151,6 @@ model_scorer = sa.Table(
     *(sa.Column(name, pg.ARRAY(sa.Text), nullable=False) for name in ("columns", "kinds", "keys")),
     *(sa.Column(name, pg.ARRAY(sa.Integer), nullable=False) for name in ("lengths", "starts")),
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
-    sa.Column("embeddings", pg.JSON),  # the fingerprints of those that it was trained on
     # The rest are a polynomial's or a forest's.
     sa.Column("squared", sa.Boolean),
     *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts")),
@@ -178,8 +168,6 @@ model_page = sa.Table(
     _version_key(),
     sa.Column("page", sa.Integer, primary_key=True),
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
-    sa.Column("keys", pg.ARRAY(sa.Text)),
-    sa.Column("starts", pg.ARRAY(sa.Integer)),
     sa.Column("bounds", pg.ARRAY(sa.Double)),
     sa.Column("targets", pg.ARRAY(sa.BigInteger)),
 )

@@ -9,6 +9,9 @@ from libc.string cimport memcmp, memcpy, strlen
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void*)
 
+cdef enum:
+    AHEAD = 32  # texts whose cache misses overlap
+
 
 @cython.final
 cdef class Numbering:
@@ -24,10 +27,11 @@ cdef class Numbering:
     cdef int64_t[::1] starts  # by number: where the text lies in `letters`
     cdef uint8_t[::1] letters
 
-    def __init__(self):
-        self.slots = np.full(1024, -1, np.int32)
-        self.keys = np.empty(512, np.int64)
-        self.starts = np.zeros(513, np.int64)
+    def __init__(self, Py_ssize_t expected=0):
+        room = max(512, 1 << int(expected).bit_length())
+        self.slots = np.full(2 * room, -1, np.int32)
+        self.keys = np.empty(room, np.int64)
+        self.starts = np.zeros(room + 1, np.int64)
         self.letters = np.empty(1024, np.uint8)
 
     @property
@@ -39,6 +43,11 @@ cdef class Numbering:
 
     def texts(self):
         return bytes(self.letters[: self.starts[self.count]]).split(b"\0")[:-1]
+
+    def packed(self):
+        """The texts end to end, and where each starts and the last ends."""
+        starts = np.asarray(self.starts)[: self.count + 1]
+        return np.asarray(self.letters)[: self.starts[self.count]], starts
 
     def number_integers(self, const int64_t[::1] values, bint add=True):
         cdef int32_t[::1] numbers = np.empty(values.shape[0], np.int32)
@@ -56,13 +65,29 @@ cdef class Numbering:
 
     def number_texts(self, const uint8_t[::1] block, Py_ssize_t count, bint add=True):
         cdef int32_t[::1] numbers = np.empty(count, np.int32)
-        cdef const char* text = <const char*>&block[0]
-        cdef Py_ssize_t i, length
+        cdef const char* texts[AHEAD + 1]
+        cdef uint64_t hashes[AHEAD]
+        cdef Py_ssize_t first = 0, i, size, found
+        cdef uint64_t mask
+        texts[0] = <const char*>&block[0]
         with nogil:
-            for i in range(count):
-                length = strlen(text) + 1
-                numbers[i] = self.number(hash_bytes(text, length), text, length, add)
-                text += length
+            while first < count:
+                size, mask = min(<Py_ssize_t>AHEAD, count - first), self.slots.shape[0] - 1
+                for i in range(size):
+                    texts[i + 1] = texts[i] + strlen(texts[i]) + 1
+                    hashes[i] = hash_bytes(texts[i], texts[i + 1] - texts[i])
+                    prefetch(&self.slots[mix(hashes[i]) & mask])
+                if self.count > 16384:
+                    for i in range(size):
+                        found = max(0, self.slots[mix(hashes[i]) & mask])
+                        prefetch(&self.keys[found])
+                        prefetch(&self.starts[found])
+                for i in range(size):
+                    numbers[first + i] = self.number(
+                        hashes[i], texts[i], texts[i + 1] - texts[i], add
+                    )
+                texts[0] = texts[size]
+                first += size
         return np.asarray(numbers)
 
     cdef inline int32_t number(
@@ -107,6 +132,8 @@ cdef class Numbering:
         cdef uint64_t mask = self.slots.shape[0] - 1, slot
         cdef Py_ssize_t number
         for number in range(self.count):
+            if number + 16 < self.count:
+                prefetch(&self.slots[mix(self.keys[number + 16]) & mask])
             slot = mix(self.keys[number]) & mask
             while self.slots[slot] >= 0:
                 slot = (slot + 1) & mask

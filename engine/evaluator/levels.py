@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from joinfit.engine.arrays import Ints
+from joinfit.engine.texts import Texts
 from joinfit.errors import LimitError
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import NULL_TEXT, Values
@@ -53,37 +54,25 @@ class Levels:
     def texts(self) -> list[bytes]:
         return self._texts.texts()
 
-    def labels(self, codes: Ints) -> list[str | None]:
+    def labels(self, codes: Ints) -> Texts:
         """Each as PostgreSQL casts it to text."""
-        labels: list[str | None]
-        given = codes[codes > 0]
-        if self._integers.count:
-            show = (lambda value: ("false", "true")[value]) if self._boolean else str
-            labels = list(map(show, self._integers.integers()[given - 1].tolist()))
-        else:
-            # Made in order, they lie so in memory, and each later pass is several times faster.
-            texts = np.array(self.texts(), object)[given].tolist()
-            labels = [*b"\0".join(texts).decode().split("\0")] if texts else []
-        for place in np.flatnonzero(codes == 0).tolist():
-            labels.insert(place, None)
-        return labels
+        if not self._integers.count:
+            return Texts(*self._texts.packed()).take(codes)
+        show = (lambda value: ("false", "true")[value]) if self._boolean else str
+        shown = "\0".join(map(show, self._integers.integers().tolist()))
+        return Texts(b"%s\0%s\0" % (NULL_TEXT, shown.encode())).take(codes)
 
     def ordered(self) -> Ints:
         """The codes by their values, NULL last, whatever order the rows came in."""
         if self._integers.count:
             return np.append(np.argsort(self._integers.integers()) + 1, 0)
-        texts = self.texts()
-        return np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int64)
+        return Texts(*self._texts.packed()).order()
 
 
 def text_finder(labels: Sequence[str | None]) -> Finder:
     """A function from a block of texts to their places among `labels`, or -1."""
-    texts = [NULL_TEXT if label is None else label.encode() for label in labels]
-    known = Numbering()
-    numbers = known.number_texts(np.frombuffer(b"\0".join(texts) + b"\0", np.uint8), len(texts))
-    places = np.full(known.count + 1, -1)
-    places[numbers] = np.arange(len(texts))
-    return lambda values, rows: places.take(known.number_texts(values.data, rows, False))
+    known = Texts.of(labels)
+    return lambda values, rows: known.places(values.data, rows).astype(np.int64)
 
 
 def too_many_levels(name: str) -> LimitError:

@@ -32,7 +32,7 @@ class Moments:
 
     features: Features
     shifts: Floats
-    levels: list[list[str | None]]
+    levels: Sequence[Sequence[str | None]]
     parts: dict[int, Sigma]
     counts: dict[int, float]  # the rows of each part, whatever their weights
     unlabelled: float  # rows

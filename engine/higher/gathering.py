@@ -30,7 +30,7 @@ class Sums:
     degree: int  # of the request
     shifts: Floats
     flags: Ints  # by slot: the variable that is 1 where it is NULL, or 0 if none is summed
-    levels: list[list[str | None]]  # of each category and group, in order
+    levels: Sequence[Sequence[str | None]]  # of each category and group, in order
     table: Table
     # For a category that is in no subset: another that is, and its level for each of that one's.
     determined: dict[int, tuple[int, Ints]]

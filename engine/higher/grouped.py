@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,9 @@ class Grouped:
         return self.names(group), moments
 
     def names(self, group: int) -> tuple[str | None, ...]:
-        return tuple(map(list.__getitem__, self.group_levels, self.cells[group].tolist()))
+        return tuple(map(getitem, self.group_levels, self.cells[group].tolist()))
 
-    def levels_of(self, group: int) -> list[list[str | None]]:
+    def levels_of(self, group: int) -> Sequence[Sequence[str | None]]:
         """Of each category, those that a group's rows have."""
         return [
             [known[place] for place in cells.rows[starts[group] : starts[group + 1], 1].tolist()]
@@ -143,7 +144,7 @@ class Grouped:
     def _moments(
         self,
         shifts: Floats,
-        levels: list[list[str | None]],
+        levels: Sequence[Sequence[str | None]],
         parts: dict[int, Sigma],
         counts: dict[int, float],
     ) -> Moments:

@@ -21,7 +21,9 @@ class Blocks:
     """The snapshot that these came from has ended. A `with` block frees them."""
 
     features: Features
-    levels: list[list[str | None]]  # of each category, in order: those that labelled rows have
+    levels: Sequence[
+        Sequence[str | None]
+    ]  # of each category, in order: those that labelled rows have
     classes: list[str]  # likewise, of a label that is a class
     chunks: list[Chunk]  # in an order that timing does not change
     counts: dict[int, float]  # the rows of the join in each part, sampled or not

@@ -34,7 +34,7 @@ Pieces = list[Factor]
 @dataclass(frozen=True)
 class Factored:
     features: Features
-    levels: list[list[str | None]]
+    levels: Sequence[Sequence[str | None]]
     classes: list[str]
     trees: list[Pieces]  # of the branches of a union that have labelled rows
     unlabelled: float
@@ -143,7 +143,7 @@ class _Reader:
 
 def _finished(
     trees: list[Pieces], setting: Setting, store: Store
-) -> tuple[list[list[str | None]], list[str]]:
+) -> tuple[Sequence[Sequence[str | None]], list[str]]:
     """Refuse what cannot be used, and number in their order the levels that are left."""
     features = setting.features
     label = len(features.categories) if features.target == "class" else None
@@ -169,7 +169,7 @@ def _finished(
     return levels, [] if label is None else [str(name) for name in levels.pop(label)]
 
 
-def _numbered(levels: Levels, used: np.ndarray) -> tuple[np.ndarray, list[str | None]]:
+def _numbered(levels: Levels, used: np.ndarray) -> tuple[np.ndarray, Sequence[str | None]]:
     ordered = levels.ordered()
     ordered = ordered[used[ordered]]
     places = np.full(len(used), -1, np.int32)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from joinfit.engine.record import Record, Vertices, Weights
 from joinfit.engine.registry.store import DOCUMENTS, FORMAT, SETTINGS, TEXTS, documents
 from joinfit.engine.statements.query import one_select
+from joinfit.engine.texts import Texts
 from joinfit.errors import LimitError, QueryError, RegistryError
 
 _KIND = "joinfit model"
@@ -29,9 +30,10 @@ _SHAPE: dict[str, tuple[Any, Any]] = {
     "counts": (dict, int),
     "timings": (dict, (int, float)),
     **dict.fromkeys(("notices", "features", "arrays"), (list, str)),
-    "categories": (list, _OPTIONAL_TEXT),
     **dict.fromkeys(("vertices", "sides"), ((list, type(None)), str)),
 }
+# Format 1 names the feature and the category of each weight in the document.
+_OF_FORMAT_1 = {"categories": (list, _OPTIONAL_TEXT)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 
 
@@ -42,13 +44,14 @@ def write_archive(record: Record, path: Path) -> None:
         "format": FORMAT,
         **{name: getattr(record, name) for name in ("name", *TEXTS, *SETTINGS)},
         **dict(zip(DOCUMENTS, map(json.loads, documents(record)), strict=True)),
-        "features": weights.features,
-        "categories": weights.categories,
+        "features": weights.names,
         "vertices": vertices and vertices.ids,
         "sides": vertices and vertices.sides,
         "arrays": list(record.arrays),
     }
-    arrays = dict[str, NDArray[Any]](weights=weights.values)
+    arrays = dict[str, NDArray[Any]](
+        weights=weights.values, runs=weights.counts, categories=weights.categories.packed
+    )
     arrays |= {"vectors": vertices.vectors.astype(np.float32, copy=False)} if vertices else {}
     arrays |= {f"arrays/{i}": array for i, array in enumerate(record.arrays.values())}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -103,7 +106,9 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
         raise ValueError("it has no format number")
     if document["format"] > FORMAT:
         raise RegistryError(f"{archive.filename} was exported by a newer joinfit: upgrade")
-    for name, (kind, member_kind) in _SHAPE.items():
+    for name, (kind, member_kind) in (
+        _SHAPE | (_OF_FORMAT_1 if document["format"] < 2 else {})
+    ).items():
         value = document.get(name, ...)
         if not isinstance(value, kind):
             raise ValueError(f"its {name} entry is missing or of the wrong type")
@@ -111,21 +116,26 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
         if member_kind and not all(isinstance(member, member_kind) for member in members):
             raise ValueError(f"its {name} entry holds a value of the wrong type")
     json.dumps(document, ensure_ascii=False, allow_nan=False).encode()  # no NaN or half character
+    for name in ("features", "vertices", "sides"):
+        Texts.of(document[name] or ())  # and no zero byte
     # `retrain` puts the query into a job, where a semicolon would begin a second statement.
-    if document["query"] and one_select(document["query"]) != document["query"]:
+    if one_select(document["query"]) != document["query"]:
         raise ValueError("its query is not just one SELECT")
     return document
 
 
 def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
     record = Record(**{name: document[name] for name in ("name", *TEXTS, *SETTINGS, *DOCUMENTS)})
-    features, categories, ids, sides = map(
-        document.__getitem__, ("features", "categories", "vertices", "sides")
-    )
-    weights = _numbers(archive, "weights", np.float64, len(features), dimensions=1)
-    if len(categories) != len(features) or (sides and len(sides) != len(ids or ())):
+    features, ids, sides = document["features"], document["vertices"], document["sides"]
+    if document["format"] < 2:
+        counts, categories = np.ones(len(features), np.int64), Texts.of(document["categories"])
+    else:
+        counts = _numbers(archive, "runs", np.int64, len(features), dimensions=1)
+        categories = Texts.checked(_array(archive, "categories").tobytes())
+    weights = _numbers(archive, "weights", np.float64, len(categories), dimensions=1)
+    record.weights = Weights.checked(features, counts, categories, weights)
+    if sides and len(sides) != len(ids or ()):
         raise ValueError("its lists differ in length")
-    record.weights = Weights(features, categories, weights)
     if ids:
         vectors = _numbers(archive, "vectors", np.float32, len(ids), dimensions=2)
         record.vertices = Vertices(ids, vectors, sides or None)
@@ -135,7 +145,7 @@ def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
 
 
 def _numbers(
-    archive: zipfile.ZipFile, name: str, dtype: type[np.floating], rows: int, dimensions: int
+    archive: zipfile.ZipFile, name: str, dtype: type[np.number], rows: int, dimensions: int
 ) -> NDArray[Any]:
     array = _array(archive, name)
     if (

@@ -116,7 +116,13 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         factored.store.close()
     rows = total_rows(sampler.root.joined_rows for sampler in samplers)
     return Population(
-        described, factored.features, factored.levels, factored.classes, samplers, rows, copies
+        described,
+        factored.features,
+        list(map(list, factored.levels)),
+        factored.classes,
+        samplers,
+        rows,
+        copies,
     )
 
 

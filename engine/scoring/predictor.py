@@ -1,9 +1,10 @@
 """What a fitted table model is, whatever fitted it: plain data, and never SQL."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,12 @@ import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.normalised.relation import Codes, Link, Relation
-from joinfit.engine.record import Record, Weights
+from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring import descent, shares
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.texts import Texts
 from joinfit.planner.features import Features
 
 INTERCEPT = "(intercept)"
@@ -73,8 +75,8 @@ class Predictor:
 
     def places(self, category: int, levels: Sequence[Level]) -> Codes:
         """Of some levels among its own. An unseen one's is -1."""
-        known = self._places[category]
-        return np.array([known.get(level, -1) for level in levels], np.int32)
+        asked = Texts.of(levels)
+        return self._texts[category].places(asked.packed, len(asked))
 
     def response(self, scores: Floats) -> Floats:
         """A regression's predictions."""
@@ -123,26 +125,27 @@ class Predictor:
         constant, slopes = numbers.weights[0, 0], numbers.weights[0, 1:]
         intercepts = constant - numbers.centres[1:].astype(np.longdouble) @ slopes
         names = [INTERCEPT, *(feature.name for feature in self.features.numbers[1:])]
-        named: list[Level] = [None] * len(names)
-        for feature, levels in zip(self.features.categories, self.levels, strict=True):
-            names += [feature.column] * len(levels)
-            named += levels
-        runs = np.vstack([intercepts.astype(float), slopes, *(t.weights[:, 0] for t in categories)])
-        return Weights(names * runs.shape[1], named * runs.shape[1], runs.T.ravel())
+        runs: list[Iterable[Weight]] = []
+        for output, own in enumerate(np.vstack([intercepts.astype(float), slopes]).T.tolist()):
+            runs.append(map(Weight, names, repeat(None), own))
+            columns = (feature.column for feature in self.features.categories)
+            by_level = (terms.weights[:, 0, output] for terms in categories)
+            runs += map(Weights.of_feature, columns, self._texts, by_level)
+        return Weights.of(*runs)
 
     def record(self, **fields: Any) -> Record:
         """A record of these fields, with the predictor among its parameters and arrays."""
         from joinfit.engine.scoring.storage import encode
 
         record = Record(**fields)
-        parameters, arrays = encode(self)
+        parameters, arrays = encode(self, Weights.of(record.weights))
         return replace(
             record, parameters=record.parameters | parameters, arrays=record.arrays | arrays
         )
 
     @cached_property
-    def _places(self) -> list[dict[Level, int]]:
-        return [dict(zip(levels, range(len(levels)), strict=True)) for levels in self.levels]
+    def _texts(self) -> list[Texts]:
+        return list(map(Texts.of, self.levels))
 
 
 def flat(numbers: Floats, codes: Codes) -> Relation:

@@ -1,10 +1,13 @@
 """A predictor as a record's parameters and arrays.
 
+Levels, and their numbers, that are also a run of the record's weights are kept only there.
+
 A record may come from a file or from another role, so what is read is forced to its type, and
 every index is checked before a kernel follows it.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
 from math import prod
 from typing import Any, get_args
@@ -12,15 +15,18 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.record import Record
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import LEAF, Forest
 from joinfit.engine.scoring.polynomial import Polynomial, Terms, linear
 from joinfit.engine.scoring.predictor import Level, LinkName, Predictor
+from joinfit.engine.texts import Texts
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.planner.features import Features
 
 Arrays = dict[str, NDArray[Any]]
+Listed = Sequence[Floats | None]  # of each category: its levels' values among the weights
 
 _PREFIX = "predictor."
 _FOREST_TYPES = {field.name: "i4" for field in fields(Forest)} | {
@@ -32,19 +38,23 @@ _FOREST_TYPES = {field.name: "i4" for field in fields(Forest)} | {
 }
 
 
-def encode(predictor: Predictor) -> tuple[dict[str, Any], Arrays]:
-    form = predictor.form
+def encode(predictor: Predictor, weights: Weights) -> tuple[dict[str, Any], Arrays]:
+    form, levels = predictor.form, list(map(Texts.of, predictor.levels))
+    spans = list(map(weights.span_of, levels))
     if isinstance(form, Forest):
         shape: dict[str, Any] = {"form": "forest"}
         arrays = {name: np.asarray(getattr(form, name), to) for name, to in _FOREST_TYPES.items()}
         sound = [form.base, form.values[form.feature == LEAF]]
     else:
-        shape, arrays = _flat(form)
-        sound = [arrays["reals"]]
+        shape, arrays = _flat(form, [span and weights.values[slice(*span)] for span in spans])
+        sound = [arrays["reals"], *(terms.weights for terms in form.terms)]
     if not all(np.isfinite(array).all() for array in sound):
         raise TrainingError("the fit gave NaN or infinity: rescale the columns, or raise l2_reg")
-    # A million levels would slow every look at the parameters.
-    arrays["levels"] = np.frombuffer(json.dumps(predictor.levels).encode(), np.uint8)
+    shape["levels"] = [
+        [span and span[0], len(own)] for span, own in zip(spans, levels, strict=True)
+    ]
+    unlisted = [own for span, own in zip(spans, levels, strict=True) if not span]
+    arrays["texts"] = Texts.joined(unlisted).packed
     classes = predictor.classes and {
         "names": list(predictor.classes.names),
         "positive": int(predictor.classes.positive),
@@ -81,12 +91,15 @@ def _decode(record: Record) -> Predictor:
         return _from_weights(record, features)
     shape = record.parameters["predictor"]
     arrays = {name.removeprefix(_PREFIX): array for name, array in record.arrays.items()}
-    levels = json.loads(arrays["levels"].tobytes())
+    levels, listed = _levels(shape, arrays, Weights.of(record.weights))
     _require(len(levels) == len(categories))
-    _require(all({*map(type, own)} <= {str, type(None)} for own in levels))
     _require(shape["form"] in ("forest", "polynomial"))
-    read = _forest if shape["form"] == "forest" else _polynomial
-    form = read(shape, arrays, len(numbers), np.array([len(own) for own in levels], np.int64))
+    slots, sizes = len(numbers), np.array(list(map(len, levels)), np.int64)
+    form = (
+        _forest(arrays, slots, sizes)
+        if shape["form"] == "forest"
+        else _polynomial(shape, arrays, slots, sizes, listed)
+    )
     _require(shape["link"] in get_args(LinkName))
     if classes := shape["classes"]:
         names = tuple(map(str, classes["names"]))
@@ -95,20 +108,50 @@ def _decode(record: Record) -> Predictor:
     return Predictor(features, levels, form, shape["link"], classes)
 
 
-def _flat(polynomial: Polynomial) -> tuple[dict[str, Any], Arrays]:
+def _levels(shape: dict[str, Any], arrays: Arrays, weights: Weights) -> tuple[list[Texts], Listed]:
+    if "levels" not in shape:  # in format 1
+        levels = list(map(Texts.of, json.loads(arrays["levels"].tobytes())))
+        return levels, [None] * len(levels)
+    texts, done = Texts.checked(arrays["texts"].tobytes()), 0
+    levels, listed = [], list[Floats | None]()
+    for start, count in shape["levels"]:
+        if start is None:
+            levels.append(texts[done : done + count])
+            listed.append(None)
+            done += count
+        else:
+            levels.append(weights.categories[start : start + count])
+            listed.append(weights.values[start : start + count])
+        _require(len(levels[-1]) == count)
+    return levels, listed
+
+
+def _is_listed(terms: Terms, listed: Listed) -> bool:
+    """Whether they are just a weight for each level in turn, which the record's weights have."""
+    values = listed[terms.categories[0]] if len(terms.categories) == 1 else None
+    return (
+        values is not None
+        and np.array_equal(terms.weights, values[:, None, None])
+        and np.array_equal(terms.cells[:, 0], np.arange(len(values)))
+    )
+
+
+def _flat(polynomial: Polynomial, listed: Listed) -> tuple[dict[str, Any], Arrays]:
     """All the terms in two arrays, since the registry reads each array by itself."""
     shapes, integers, reals = [], [np.zeros(0)], [polynomial.fills]
     for terms in polynomial.terms:
         degree = max(map(len, terms.monomials), default=0)
         padded = [factor for m in terms.monomials for factor in (*m, *[0] * (degree - len(m)))]
-        integers += [terms.cells.ravel(), np.array(padded)]
-        reals += [terms.centres, terms.weights.ravel()]
+        own = slice(0 if (is_listed := _is_listed(terms, listed)) else None)
+        integers += [terms.cells[own].ravel(), np.array(padded)]
+        reals += [terms.centres, terms.weights[own].ravel()]
         shapes.append(
             {
                 "categories": list(map(int, terms.categories)),
                 "weights": list(terms.weights.shape),
                 "degree": degree,
                 "first": int(terms.first),
+                "listed": is_listed,
             }
         )
     shape = {"outputs": int(polynomial.outputs), "squared": polynomial.squared, "terms": shapes}
@@ -119,7 +162,7 @@ def _flat(polynomial: Polynomial) -> tuple[dict[str, Any], Arrays]:
 
 
 def _polynomial(
-    shape: dict[str, Any], arrays: Arrays, slots: int, levels: NDArray[np.int64]
+    shape: dict[str, Any], arrays: Arrays, slots: int, levels: Ints, listed: Listed
 ) -> Polynomial:
     rest = {"integers": arrays["integers"].astype("i4"), "reals": arrays["reals"].astype("f8")}
     _require(np.isfinite(rest["reals"]).all())
@@ -132,17 +175,25 @@ def _polynomial(
     for own in shape["terms"]:
         categories, first = tuple(map(int, own["categories"])), int(own["first"])
         count, monomials, width = map(int, own["weights"])
-        cells = take("integers", count, len(categories))
+        is_listed = own.get("listed", False)
+        cells = take("integers", 0 if is_listed else count, len(categories))
         factors = take("integers", monomials, int(own["degree"]))
         _require(_within(np.array(categories), len(levels)) and 0 <= first <= outputs - width)
         _require(_within(cells, levels[list(categories)]) and _within(factors + slots, 2 * slots))
         unpadded = tuple(tuple(filter(None, monomial)) for monomial in factors.tolist())
-        centres, weights = take("reals", slots), take("reals", count, monomials, width)
+        centres, weights = take("reals", slots), take("reals", len(cells), monomials, width)
+        if is_listed:
+            [values] = (listed[category] for category in categories)
+            _require(values is not None and (count, monomials, width) == (len(values), 1, 1))
+            cells, weights = (
+                np.arange(count, dtype="i4")[:, None],
+                np.asarray(values)[:, None, None],
+            )
         terms.append(Terms(categories, cells, unpadded, weights, centres, first))
     return Polynomial(fills, tuple(terms), outputs, bool(shape["squared"]))
 
 
-def _forest(_: dict[str, Any], arrays: Arrays, slots: int, levels: NDArray[np.int64]) -> Forest:
+def _forest(arrays: Arrays, slots: int, levels: Ints) -> Forest:
     forest = Forest(**{name: arrays[name].astype(to) for name, to in _FOREST_TYPES.items()})
     nodes, width = forest.values.shape
     by_node = forest.feature, forest.threshold, forest.left, forest.right, forest.default_left

@@ -1,20 +1,5 @@
 -- Scoring table models from any client.
 
--- The numbers that a model keeps under a key, or NULL.
-CREATE FUNCTION joinfit.paged(version bigint, pages integer, key text) RETURNS float8[]
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-    hash bytea := sha256(convert_to(key, 'UTF8'));
-    wanted integer :=
-        -1 - (get_byte(hash, 0) << 16 | (get_byte(hash, 1) << 8) | get_byte(hash, 2)) % pages;
-BEGIN
-    RETURN (
-        SELECT p.reals[p.starts[at] : p.starts[at + 1] - 1]
-        FROM joinfit.model_page p, array_position(p.keys, key COLLATE "C") at
-        WHERE p.version_id = version AND p.page = wanted);
-END
-$$;
-
 CREATE FUNCTION joinfit.polynomial_scores(m joinfit.model_scorer, numbers float8[], levels text[])
 RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
@@ -52,7 +37,9 @@ BEGIN
         END LOOP;
         at := array_position(keys, key);
         weights := CASE WHEN at IS NOT NULL THEN reals[m.starts[at] : m.starts[at + 1] - 1]
-                        WHEN m.key_pages > 0 THEN joinfit.paged(m.version_id, m.key_pages, key) END;
+                        WHEN m.key_pages > 0 THEN joinfit.paged(m.version_id, t, CASE
+                            WHEN categories[t][2] > 0 THEN substr(key, length(t::text) + 1)
+                            ELSE levels[categories[t][1]]::json #>> '{}' END) END;
         -- A statement costs more than its arithmetic, so the usual case has a loop of just one.
         IF m.outputs = 1 AND degree <= 2 THEN
             FOR e IN done + 1 .. done + coalesce(cardinality(weights), 0) LOOP
@@ -105,7 +92,7 @@ BEGIN
         key := c || levels[c];
         bins[m.numbers + c] := coalesce(
             m.reals[array_position(m.keys, key)],
-            CASE WHEN m.key_pages > 0 THEN (joinfit.paged(m.version_id, m.key_pages, key))[1] END,
+            CASE WHEN m.key_pages > 0 THEN (joinfit.paged(m.version_id, c, levels[c]::json #>> '{}'))[1] END,
             0) - m.numbers - c;
     END LOOP;
     FOR tree IN 1 .. cardinality(roots) LOOP
@@ -147,9 +134,6 @@ BEGIN
         RAISE datatype_mismatch USING
             MESSAGE = format('a model scores a whole row, not %s', pg_typeof(item)),
             HINT = 'Write joinfit.predict(''model'', t.*), where t is a table or a sub-select.';
-    END IF;
-    IF m.embeddings IS NOT NULL THEN
-        PERFORM joinfit.check_embeddings(m.embeddings);
     END IF;
     f := joinfit.features(item, m.columns, m.kinds, m.lengths, m.numbers);
     RETURN ROW(

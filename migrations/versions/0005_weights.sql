@@ -33,12 +33,3 @@ SELECT version_id, start + i - 1 AS position, weight, feature, category
 FROM joinfit.model_weight_block,
      unnest(weights, features, categories) WITH ORDINALITY AS listed (weight, feature, category, i);
 GRANT SELECT ON joinfit.model_weight TO PUBLIC;
-
-CREATE OR REPLACE FUNCTION joinfit.delete_version_parts() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    DELETE FROM joinfit.model_vertex WHERE version_id = OLD.id;
-    DELETE FROM joinfit.model_array WHERE version_id = OLD.id;
-    RETURN OLD;
-END
-$$;

@@ -7,4 +7,4 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    emit()
+    emit("0006_weights.sql", "0006_vertices.sql")

@@ -28,7 +28,7 @@ def archive(tmp_path):
 def test_every_part_of_a_record_makes_the_journey(db, new_database, tmp_path):
     db.execute("SET search_path = elsewhere; SET TimeZone = 'Asia/Tokyo'")
     stored = db.store("m'; --", Mean(awkward_record(), None)).record
-    db.export_model("m'; --", tmp_path / "file", whole=True)
+    db.export_model("m'; --", tmp_path / "file")
     with joinfit.connect(new_database()) as other:
         other.import_model(tmp_path / "file")
         assert_same(other.model("m'; --").record, stored)
@@ -45,13 +45,16 @@ def npy(array):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "newer joinfit"),
+        ({"format": 3}, "newer joinfit"),
         ({"kind": "other"}, "not a model's"),
         ({"query": "SELECT 1; DROP TABLE t"}, "one SELECT"),
         ({"query": "SELECT 1;"}, "one SELECT"),
         ({"options": []}, "options entry"),
         ({"features": [1] * 11}, "features entry"),
-        ({"categories": []}, "differ in length"),
+        ({"features": ["a\0"] * 11}, "zero byte"),
+        ({"runs.npy": npy(np.full(11, 2))}, "differ in length"),
+        ({"categories.npy": npy(np.zeros(3, np.uint8))}, "type or shape"),
+        ({"categories.npy": npy(np.frombuffer(b"\xff\xff\0" * 11, np.uint8))}, "decode"),
         ({"sides": ["a"]}, "differ in length"),
         ({"parameters": {"x": float("nan")}}, "Out of range"),
         ({"plan": "\ud800"}, "surrogates"),

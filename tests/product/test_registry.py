@@ -17,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import joinfit
 from joinfit.engine.record import Record, Vertices, Weight
-from joinfit.engine.registry import Registry, parts
+from joinfit.engine.registry import Registry, parts, weights
 from joinfit.errors import ConnectionFailed, ModelExists, RegistryError, TrainingError
 from joinfit.migrations import HEAD, tables
 from joinfit.sql.embedded import Server
@@ -67,7 +67,10 @@ def assert_same(loaded, record):
 
 
 def row_counts(connection):
-    return [connection.execute(f"SELECT count(*) FROM joinfit.{t}").fetchone()[0] for t in PARTS]
+    """Of versions' parts: the versions that have any."""
+    counted = ("*", "*", *["DISTINCT version_id"] * 3)
+    queries = map("SELECT count({}) FROM joinfit.{}".format, counted, PARTS)
+    return [connection.execute(query).fetchone()[0] for query in queries]
 
 
 @pytest.fixture
@@ -81,7 +84,8 @@ def registry(dsn):
 @pytest.mark.parametrize("small_blocks", [False, True])
 def test_a_record_comes_back_exactly(registry, pg, monkeypatch, small_blocks):
     if small_blocks:
-        monkeypatch.setattr(parts, "_BLOCK_ROWS", 5)
+        monkeypatch.setattr(weights, "_BLOCK_BYTES", 50)
+        monkeypatch.setattr(parts, "_BATCH_BYTES", 4000)
         monkeypatch.setattr(parts, "_BLOCK_BYTES", 1001)
     stored = registry.store("m'; --", awkward_record(), overwrite=False)
     for table, place in (("model_weight_block", "start"), ("model_vertex", "position")):

@@ -42,7 +42,6 @@ def sizes(request, monkeypatch):
         monkeypatch.setattr(select, "_WRITTEN_WITH_JIT", 0)
         for name, value in {
             "_OWN_KEYS": 4,
-            "_PAGE_KEYS": 3,
             "_WHOLE_NODES": 0,
             "_PAGE_NODES": 5,
         }.items():

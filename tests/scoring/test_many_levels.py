@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from joinfit.engine.record import Record, Weight, Weights
-from joinfit.engine.registry import parts
+from joinfit.engine.registry import weights as blocks
 from joinfit.engine.report.rankings import rankings
-from joinfit.engine.scoring.sql import keyed, pages
+from joinfit.engine.scoring.sql import pages
 
 # The levels hold whatever JSON, an array or a line could end at.
 LEVEL = r"""(ARRAY['', E'\n', E'\r', '"', '\', '{,}', U&'\2028', U&'\0085', 'é🚀'])[i % 9 + 1]
@@ -15,9 +15,8 @@ QUERY = f"SELECT sin(i) AS label, {LEVEL} AS item FROM generate_series(-1, 700) 
 
 
 def test_every_route_finds_each_levels_own_weight(db, pg, monkeypatch):
-    monkeypatch.setattr(parts, "_BLOCK_ROWS", 100)
-    monkeypatch.setattr(keyed, "_PAGE_KEYS", 2)  # so that some pages are empty
-    monkeypatch.setattr(keyed, "_BATCH_PAGES", 50)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(blocks, "_BATCH_BLOCKS", 50)
     db.train("items", QUERY, model_type="linear_reg", l2_reg=1 / 702, eval_fraction=0, replace=True)
     model = db.model("items")
     labels, items = zip(*pg.execute(QUERY.encode()), strict=True)

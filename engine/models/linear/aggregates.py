@@ -44,7 +44,7 @@ def encode(aggregates: Aggregates) -> Arrays:
     header = {
         "features": moments.features.stored(),
         "shifts": moments.shifts.tolist(),
-        "levels": moments.levels,
+        "levels": list(map(list, moments.levels)),
         "counts": [[int(part), moments.counts[part]] for part in moments.parts],
         "unlabelled": moments.unlabelled,
         "training": list(map(int, aggregates.training)),

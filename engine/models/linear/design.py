@@ -14,6 +14,7 @@ from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE
 from joinfit.engine.models.linear.system import System
+from joinfit.engine.texts import Texts
 
 _EXTENDED_SIZE = 100  # a system so small is formed in extended precision, at no cost to speak of
 
@@ -90,13 +91,10 @@ class Design:
         return np.flatnonzero(self.system.level_counts)
 
     @cached_property
-    def levels(self) -> list[list[str | None]]:
+    def levels(self) -> list[Texts]:
         """Those of `trained`, by category."""
-        pairs = zip(self.moments.levels, self.by_category(self.trained), strict=True)
-        return [
-            names if len(own) == len(names) else [names[i] for i in (own - start).tolist()]
-            for (names, own), start in zip(pairs, self.moments.offsets, strict=False)
-        ]
+        each = self.moments.levels, self.by_category(self.trained), self.moments.offsets
+        return [Texts.of(names).take(own - start) for names, own, start in zip(*each, strict=False)]
 
     def by_category(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Splits what has a row for each of `trained`."""

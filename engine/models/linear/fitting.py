@@ -1,6 +1,6 @@
 """One linear model from one set of moments: tested on the held-out rows, and then refitted."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class Line:
 
     features: Features
     formula: Formula
-    levels: list[list[Level]]  # of each category: those that its rows have
+    levels: Sequence[Sequence[Level]]  # of each category: those that its rows have
     level_weights: list[Floats]
     errors: Errors | None
 

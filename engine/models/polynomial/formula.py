@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def _quoted(column: str) -> str:
     return identifier(column) if re.search(r'[*^"]', column) else column
 
 
-def _levels(known: list[list[str | None]], cells: Codes) -> list[str | None]:
+def _levels(known: Sequence[Sequence[str | None]], cells: Codes) -> list[str | None]:
     if len(known) < 2:
         return [known[0][place] for place in cells[:, 0].tolist()] if known else [None]
     quoted = ([json.dumps(level, ensure_ascii=False) for level in levels] for levels in known)

@@ -1,0 +1,126 @@
+"""Weights in blocks of packed bytes, in which joinfit.predict also finds a level's numbers.
+
+A large table of a scorer is often just a run of the weights, in the order of its levels. Those
+blocks are then marked with the table's number, and nothing is stored twice. Any other table is
+sorted into blocks of its own, which start below 0.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from psycopg import RawCursor
+
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.record import Weights
+from joinfit.engine.texts import Texts
+from joinfit.sql.arrays import number_array
+
+if TYPE_CHECKING:
+    from joinfit.engine.scoring.sql.keyed import Keyed
+
+_BLOCK_BYTES = 3900  # two fit in a page of PostgreSQL's, and one is quick to search
+_BATCH_BLOCKS = 256
+_INDEXED = 512  # bytes of a block's first key: a B-tree refuses long ones
+
+# A row of $4 has a block's first place in the batch, in its features and in its categories.
+_INSERT = f"""
+INSERT INTO joinfit.model_weight_block
+    (version_id, start, features, categories, weights, number, first, width, reals)
+SELECT (SELECT joinfit.version_id($1)), $2::bigint + place, features, categories,
+       substr($7::bytea, 8 * place + 1, 8 * count), $3::int,
+       CASE WHEN $3 IS NOT NULL THEN substr(
+           categories, 1, least({_INDEXED}, position(decode('00', 'hex') IN categories) - 1)) END,
+       $8::int, ($9::float8[])[$8 * place + 1 : $8 * (place + count)]
+FROM (SELECT $4[i][1], $4[i + 1][1] - $4[i][1],
+             substr($5::bytea, $4[i][2] + 1, $4[i + 1][2] - $4[i][2]),
+             substr($6::bytea, $4[i][3] + 1, $4[i + 1][3] - $4[i][3])
+      FROM generate_series(1, array_length($4::int[], 1) - 1) i OFFSET 0
+) blocks (place, count, features, categories)
+"""
+BLOCKS = """
+SELECT start, features, categories, weights FROM joinfit.model_weight_block {} AND start >= 0
+"""
+
+
+def write_weights(
+    cursor: RawCursor[Any], model: str, weights: Weights, tables: Sequence["Keyed"]
+) -> None:
+    marked: dict[tuple[int, int], int] = {}
+    below = 0
+    for table in (table for table in tables if len(table.cells)):
+        keys, values = table.keys(), table.values
+        span = weights.span_of(keys, values)
+        if span and span not in marked and keys.rises():
+            marked[span] = table.number
+        else:
+            below, order = below - len(keys), keys.order()
+            copy = Weights.of_feature("", keys.take(order), values[order])
+            _write(cursor, model, below, copy, table.number)
+    for span in pairwise(sorted({0, len(weights)}.union(*marked))):
+        _write(cursor, model, span[0], weights[slice(*span)], marked.get(span))
+
+
+def read_weights(blocks: list[Any]) -> Weights:
+    """From the rows of BLOCKS."""
+    if not blocks:
+        return Weights.of()
+    starts, features, categories, values = zip(*sorted(blocks), strict=True)
+    sizes = np.array(list(map(len, values))) // 8
+    ends, listed = sizes.cumsum(), np.array([names.count(0) for names in features])
+    if not np.array_equal(ends - sizes, starts) or ((listed != 1) & (listed != sizes)).any():
+        raise ValueError("some of its weights, or of their names, are missing")
+    numbers = np.frombuffer(bytearray().join(values), ">f8")
+    return Weights.checked(
+        list(Texts.checked(*features)),
+        np.where(listed == 1, sizes, 1).repeat(listed),
+        Texts.checked(*categories),
+        numbers if numbers.dtype.isnative else numbers.byteswap(inplace=True).view(np.float64),
+    )
+
+
+def _write(
+    cursor: RawCursor[Any], model: str, start: int, run: Weights, number: int | None
+) -> None:
+    """Below 0, `run` has a row of values for each key. SQL reads those sooner from a float8[]."""
+    keys, width = run.categories, run.values.size // len(run)
+    cuts = _cuts(keys, width)
+    names, listed = _features(run, cuts)
+    every = np.column_stack([cuts, names.starts[listed], keys.starts[cuts]])
+    for first in range(0, len(cuts) - 1, _BATCH_BLOCKS):
+        places = every[first : first + _BATCH_BLOCKS + 1]
+        rows, features, categories = map(slice, places[0], places[-1])
+        values: Floats = run.values[rows].ravel()
+        numbers: tuple[Any, ...] = (
+            (None, width, number_array(values, "float8", [1]))
+            if start < 0
+            else (values.astype(">f8").tobytes(), None, None)
+        )
+        texts = names.packed[features].data, keys.packed[categories].data
+        within = number_array(places - places[0], "int4", [1, 1])
+        cursor.execute(_INSERT, (model, start + int(rows.start), number, within, *texts, *numbers))
+
+
+def _cuts(keys: Texts, width: int) -> Ints:
+    """Where blocks start, and the last ends. No two are alike in what is indexed of them."""
+    starts = keys.starts
+    filled = starts + np.arange(0, 8 * width * len(starts), 8 * width)
+    cuts = filled.searchsorted(np.arange(_BLOCK_BYTES, filled[-1], _BLOCK_BYTES))
+    cuts = np.unique(cuts[cuts < len(keys)])
+
+    def head(place: int) -> bytes:
+        return keys.packed[starts[place] : starts[place + 1]][:_INDEXED].tobytes()
+
+    long = cuts[starts[cuts + 1] - starts[cuts] > _INDEXED].tolist()
+    alike = [cut for cut in long if head(cut - 1) == head(cut)]
+    return np.concatenate([[0], cuts[~np.isin(cuts, alike)] if alike else cuts, [len(keys)]])
+
+
+def _features(run: Weights, cuts: Ints) -> tuple[Texts, Ints]:
+    """A block names one feature for all its weights, or one for each. Also gives the cuts."""
+    ends, sizes = run.counts.cumsum(), np.diff(cuts)
+    listed = np.where(ends[ends.searchsorted(cuts[:-1], "right")] < cuts[1:], sizes, 1)
+    firsts = np.append(0, listed.cumsum())
+    places = np.arange(firsts[-1]) + (cuts - firsts)[:-1].repeat(listed)
+    return Texts.of(run.names).take(ends.searchsorted(places, "right")), firsts
