@@ -127,6 +127,7 @@ def export(
     output: Path | None,
     form: str,
     query: str | None,
+    whole: bool,
 ) -> None:
     if query is not None and form != "sql":
         raise OptionError("--query goes with --format sql")
@@ -140,7 +141,7 @@ def export(
             _write(f"{found.to_sql(query)};\n", output or _STANDARD)
         else:
             output = output or _file_named(model, ".joinfit")
-            db.export_model(model, output, version)
+            db.export_model(model, output, version, whole=whole)
             print(f"wrote {output}")
 
 

@@ -13,6 +13,7 @@ from joinfit.engine.models.base import Model
 from joinfit.engine.progress import LoggedProgress, Progress, shown_progress
 from joinfit.engine.registry import Listing, Version
 from joinfit.engine.registry.archive import read_archive, write_archive
+from joinfit.engine.registry.withheld import for_scoring
 from joinfit.engine.script import run_script
 from joinfit.engine.training import Trainer, Training
 from joinfit.engine.worker.queue import JobState, Queue
@@ -108,18 +109,24 @@ class Database:
         """Delete all versions but the newest `keep` and the current one. Returns how many went."""
         return int(self._trainer.registry.call("prune", name, keep))
 
-    def share(self, name: str, role: str) -> None:
-        """Let a role and its members, or "public", read and use a model."""
-        self._trainer.registry.call("share", name, role)
+    def share(self, name: str, role: str, *, whole: bool = False) -> None:
+        """Let a role and its members, or "public", use a model; or read the `whole` of it."""
+        self._trainer.registry.call("share", name, role, whole)
 
     def unshare(self, name: str, role: str) -> None:
         self._trainer.registry.call("unshare", name, role)
 
     def export_model(
-        self, name: str, path: str | PathLike[str], version: int | None = None
+        self,
+        name: str,
+        path: str | PathLike[str],
+        version: int | None = None,
+        *,
+        whole: bool = False,
     ) -> None:
-        """Write a stored model to a file."""
-        write_archive(self._trainer.registry.load(name, version), Path(path))
+        """Write to a file what scoring needs of a stored model, or the `whole` of it."""
+        record = self._trainer.registry.load(name, version)
+        write_archive(record if whole else for_scoring(record), Path(path))
 
     def import_model(
         self, path: str | PathLike[str], name: str | None = None, *, replace: bool = False

@@ -21,7 +21,6 @@ from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
 from joinfit.engine.registry.store import whole
-from joinfit.engine.scoring.embeddings import fingerprints
 from joinfit.engine.statements.query import one_select
 from joinfit.errors import LimitError, OptionError, RegistryError, StatementError
 from joinfit.sql.session import Session
@@ -63,8 +62,6 @@ class Trainer:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
-            if joined := fingerprints(self.session, job.query):
-                job.facts["embeddings"] = joined
             record = model_class(training.model_type).train(job)
             record = replace(
                 record,

@@ -31,6 +31,7 @@ model = sa.Table(
     _filled("current_version", sa.Integer, "1"),
     _filled("last_version", sa.Integer, "1"),
     _filled("shared_with", pg.ARRAY(sa.Text), "{}"),
+    _filled("shared_whole", pg.ARRAY(sa.Text), "{}"),  # those of them from whom nothing is withheld
     sa.UniqueConstraint("name", "owner"),
 )
 
@@ -53,6 +54,21 @@ model_version = sa.Table(
         for name in ("options", "parameters", "metrics", "counts", "notices", "timings")
     ),
     sa.UniqueConstraint("model_id", "version"),
+)
+
+# A trigger moves these out of a new version's row, which more roles may read.
+model_source = sa.Table(
+    "model_source",
+    metadata,
+    sa.Column(
+        "version_id",
+        sa.ForeignKey(
+            model_version.c.id, ondelete="CASCADE", deferrable=True, initially="DEFERRED"
+        ),
+        primary_key=True,
+    ),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("query", "plan")),
+    sa.Column("options", pg.JSON, nullable=False),
 )
 
 # The next three can have very many rows for a version. A foreign key would be checked row by
@@ -151,6 +167,7 @@ model_scorer = sa.Table(
     *(sa.Column(name, pg.ARRAY(sa.Text), nullable=False) for name in ("columns", "kinds", "keys")),
     *(sa.Column(name, pg.ARRAY(sa.Integer), nullable=False) for name in ("lengths", "starts")),
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
+    sa.Column("embeddings", pg.JSON),  # the fingerprints of those that it was trained on
     # The rest are a polynomial's or a forest's.
     sa.Column("squared", sa.Boolean),
     *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts")),

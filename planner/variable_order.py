@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from joinfit.planner.node import Node
+from joinfit.planner.text import Text
 
 
 @dataclass
@@ -25,9 +26,14 @@ def variable_order(root: Node, features: Callable[[Node], list[str]]) -> list[Va
         depth, above = max((placed[v] for v in node.key), key=lambda p: p[0], default=(0, top))
         for variable in sorted(node.keys.keys() - placed.keys(), key=lambda v: (-sharing[v], v)):
             keys = (other.keys[variable] for other in nodes if variable in other.keys)
-            below = Variable(" = ".join((key.original or key.text).sql for key in keys))
+            below = Variable(" = ".join(_shown(key.original or key.text) for key in keys))
             above.children.append(below)
             depth, above = placed[variable] = depth + 1, below
         padded = " (LEFT JOIN)" * node.outer
         above.children.append(Variable(f"{node.name}{padded}: {', '.join(features(node)) or '-'}"))
     return top.children
+
+
+def _shown(key: Text) -> str:
+    """Without its constants, as the order goes with a shared model and the query does not."""
+    return Text(p._replace(text="'...'") if p.kind == "string" else p for p in key.pieces).sql

@@ -16,8 +16,7 @@ from joinfit.engine.models.base import Model
 from joinfit.engine.normalised import read
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
 from joinfit.engine.record import Weight
-from joinfit.engine.scoring import from_query, storage
-from joinfit.engine.scoring.embeddings import check_unchanged
+from joinfit.engine.scoring import embeddings, from_query, storage
 from joinfit.engine.scoring.metrics import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
@@ -75,6 +74,7 @@ class TableModel(Model):
             from joinfit.engine.scoring import from_frame  # queries need no narwhals
 
             if (frame := from_frame.as_frame(rows)) is not None:
+                embeddings.check_current(self._session, self._embeddings)
                 blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
                 return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
             if isinstance(rows, Iterable):
@@ -82,7 +82,7 @@ class TableModel(Model):
                     "give a query, or a data frame, whose columns have names:"
                     f" {type(rows).__name__} is neither"
                 )
-        return from_query.scores(self._job(rows), predictor)
+        return from_query.scores(self._job(rows)[0], predictor)
 
     def predict(self, query: object) -> NDArray[Any]:
         """A prediction for each row of a query or a data frame, in order. Columns bind by name."""
@@ -122,7 +122,7 @@ class TableModel(Model):
             features.check(columns)
             return features
 
-        job, predictor, on = self._job(query), self.predictor, "the query's rows"
+        (job, _), predictor, on = self._job(query), self.predictor, "the query's rows"
         if self.record.options.get("execution") == "database":
             from joinfit.engine.models.linear.evaluation import of_moments  # it imports this
             from joinfit.engine.scoring.in_database import of_scores
@@ -191,10 +191,11 @@ class TableModel(Model):
         given = self.record.options.get("id_columns") if id_columns is None else id_columns
         ids = check_option(_ID_COLUMNS, given)
         if query is None:
-            source, columns = "new_rows", trained_columns(predictor.features)
+            source = embeddings.guarded("new_rows", self._embeddings)
+            columns = trained_columns(predictor.features)
         else:
-            job = self._job(query)
-            source = f"(\n{keeping_order(job.query)}\n)"
+            job, unpinned = self._job(query)
+            source = embeddings.guarded(f"(\n{keeping_order(job.query)}\n)", unpinned)
             columns = job.read(lambda snapshot: describe(snapshot, job.query))
             predictor.inputs.check(columns)
             names = [column.name for column in columns]
@@ -207,13 +208,18 @@ class TableModel(Model):
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
         return select(predictor, source, columns, ids, outputs, jit=jit, extras=extras)
 
-    def _job(self, query: object) -> Job:
-        """It reads within the limits that training had."""
+    @property
+    def _embeddings(self) -> embeddings.Fingerprints:
+        return dict(self.record.parameters.get("embeddings", {}))
+
+    def _job(self, query: object) -> tuple[Job, embeddings.Fingerprints]:
+        """It reads within the limits that training had; and the embeddings that it cannot pin."""
         options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
         options |= {"timeout": None, "execution": "auto"}
-        select = one_select(query)
-        check_unchanged(self._session, select, self.record.parameters.get("embeddings", {}))
-        return Job(self._session, select, options, load_record=lambda _: self.record)
+        job = Job(self._session, one_select(query), options, load_record=lambda _: self.record)
+        unpinned = embeddings.pin(job, self._embeddings)
+        embeddings.check_current(self._session, unpinned)
+        return job, unpinned
 
 
 class PenalisedModel(TableModel):

@@ -119,7 +119,7 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
     for name in ("features", "vertices", "sides"):
         Texts.of(document[name] or ())  # and no zero byte
     # `retrain` puts the query into a job, where a semicolon would begin a second statement.
-    if one_select(document["query"]) != document["query"]:
+    if document["query"] and one_select(document["query"]) != document["query"]:
         raise ValueError("its query is not just one SELECT")
     return document
 

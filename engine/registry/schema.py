@@ -24,7 +24,8 @@ _ALEMBIC = threading.Lock()  # it keeps the migration under way in a global
 # or belong to a role that has the database anyway, or to one that nobody logs in as.
 _STATE = """
 SELECT current_user, current_setting('transaction_read_only')::bool,
-       has_database_privilege(d.oid, 'CREATE'), r.rolname,
+       has_database_privilege(d.oid, 'CREATE'),
+       CASE r.rolname WHEN 'pg_database_owner' THEN pg_get_userbyid(d.datdba) ELSE r.rolname END,
        r.rolname IN (current_user, session_user) OR NOT r.rolcanlogin
            OR pg_has_role(r.oid, d.datdba, 'MEMBER'),
        has_schema_privilege(n.oid, 'USAGE'), pg_has_role(r.oid, 'USAGE'),
@@ -37,6 +38,18 @@ FROM pg_catalog.pg_database d
 LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'joinfit'
 LEFT JOIN pg_catalog.pg_roles r ON r.oid = n.nspowner
 WHERE d.datname = current_database()
+"""
+# Row security stops the pg_dump of any role but the schema's owner. So a role that acts for the
+# database's owner, as a superuser does, creates it for that owner, whose backups then go on.
+_CREATE = """DO $$ BEGIN
+    IF (SELECT pg_catalog.pg_get_userbyid(datdba) <> current_user
+               AND pg_catalog.pg_has_role(datdba, 'USAGE')
+        FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()) THEN
+        CREATE SCHEMA joinfit AUTHORIZATION pg_database_owner;
+    ELSE
+        CREATE SCHEMA joinfit;
+    END IF;
+END $$;
 """
 # New objects must belong to the owner of the old ones, whoever upgrades them: a superuser's
 # SECURITY DEFINER functions have no place in another role's schema. And names in them must be
@@ -149,7 +162,7 @@ def _script(state: _State | None, revision: str | None, grantees: Iterable[str] 
 
         with _ALEMBIC:
             upgrade = upgrade_sql(revision)
-        parts = ["" if has_schema else "CREATE SCHEMA joinfit;\n", _SET_UP, upgrade, _RESTORE]
+        parts = ["" if has_schema else _CREATE, _SET_UP, upgrade, _RESTORE]
     for role in grantees:
         name = sql.Identifier("public" if role == "PUBLIC" else role).as_string()
         parts.append(f"GRANT USAGE ON SCHEMA joinfit TO {name};\n")

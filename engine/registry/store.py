@@ -56,7 +56,7 @@ WHERE m.id = (SELECT joinfit.model_id(%s)) AND v.version = coalesce(%s::bigint, 
 """
 _READ_VERSION = f"""
 SELECT v.format, m.name, v.version, {", ".join(f"{field}::text" for field in _FIELDS)}
-FROM joinfit.model m JOIN joinfit.model_version v ON v.model_id = m.id
+FROM joinfit.model m JOIN joinfit.stored_version v ON v.model_id = m.id
 WHERE v.id = (SELECT current_setting('{CHOSEN}')::bigint)
 """
 _LIST_MODELS = """
@@ -97,7 +97,7 @@ class Version(NamedTuple):
     metrics: dict[str, Any]
     counts: dict[str, int]
     timings: dict[str, float]
-    statement: str
+    statement: str | None  # None if it is withheld
 
 
 @contextmanager
@@ -215,9 +215,9 @@ class Registry:
         listed = ([*row[:4], *map(_listed, row[4:7]), row[7]] for row in rows)
         return Rows(map(Version._make, listed), Version._fields)
 
-    def call(self, function: str, name: str, argument: str | int | None = None) -> Any:
+    def call(self, function: str, name: str, *given: str | int | None) -> Any:
         """Call one of the schema's functions that take a model's name, and return its result."""
-        arguments = [name] if argument is None else [name, str(argument)]
+        arguments = [name, *(str(argument) for argument in given if argument is not None)]
         query = f"SELECT joinfit.{function}({', '.join(['%s'] * len(arguments))})"
         with self._about(name) as connection:
             if not schema.is_present(connection):

@@ -1,40 +1,71 @@
-"""The stored embeddings that a query joins. Weights mean nothing on any other version of them."""
+"""Scoring with the embeddings that a model was trained on. Weights mean nothing on any others."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 
-from joinfit.errors import DataError
-from joinfit.sql.lexer import tokens
+from joinfit.engine.job import Job
+from joinfit.errors import DataError, QueryError
+from joinfit.planner.definitions import Definitions
+from joinfit.planner.embeddings import Call, calls_in, calls_in_views
+from joinfit.planner.text import Unsupported
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.connection import translated_errors
 from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
+from joinfit.sql.snapshot import Snapshot
 
-# Of the vectors and not of a version's number, so that it survives export and import.
-_FINGERPRINT = """(SELECT sum(('x' || left(md5(array_send(embedding)), 8))::bit(32)::int8)::text
-FROM joinfit.embeddings({}))"""
+Fingerprints = Mapping[str, str]  # by the name of a graph model
+
+_CHANGED = "55000"
 
 
-def fingerprints(session: Session, query: str) -> dict[str, str]:
-    """By each name that the query gives to `joinfit.embeddings` as a plain string."""
-    if "embeddings" not in query.lower():
+def pin(job: Job, trained: Fingerprints) -> Fingerprints:
+    """Have a job's query read the trained versions. Returns those that it may still not read."""
+    if not trained:
         return {}
-    found = list(tokens(query))
-    keys = [token.key for token in found]
-    calls = (
-        i for i in range(len(keys) - 5) if keys[i : i + 4] == ["JOINFIT", ".", "EMBEDDINGS", "("]
-    )
-    texts = (found[i + 4].text for i in calls if keys[i + 5] == ")")
-    names = sorted({text[1:-1].replace("''", "'") for text in texts if text.startswith("'")})
-    if not names:
-        return {}
-    asked = ", ".join(_FINGERPRINT.format(literal(name)) for name in names)
-    with session.connection() as connection:
-        [row] = connection.execute(f"SELECT {asked}".encode())
-    return dict(zip(names, row, strict=True))
 
+    def read(snapshot: Snapshot) -> tuple[list[Call], list[Call]]:
+        catalog = Catalog(snapshot)
+        with suppress(Unsupported):
+            Definitions(job.query, catalog)
+        return calls_in(job.query, catalog), calls_in_views(catalog)
 
-def check_unchanged(session: Session, query: str, trained: Mapping[str, str]) -> None:
-    for name, fingerprint in fingerprints(session, query).items() if trained else ():
-        if trained.get(name, fingerprint) != fingerprint:
+    own, in_views = job.read(read)
+    # One graph model may stand in for another, as it does once it is imported under a new name.
+    called, wanted = {call.model for call in own + in_views}, dict(trained)
+    if len(lacking := wanted.keys() - called) == len(others := called - wanted.keys()) == 1:
+        wanted[others.pop()] = wanted.pop(lacking.pop())
+    for call in reversed(own):
+        if call.model in wanted and not call.fingerprint:
+            added = f", fingerprint => {literal(wanted[call.model])}"
+            job.query = job.query[: call.end] + added + job.query[call.end :]
+    for name, fingerprint in wanted.items():
+        read_of = {call.fingerprint for call in own + in_views if call.model == name}
+        if read_of and not read_of & {None, fingerprint}:
             raise DataError(
-                f"the embeddings of {name!r} have changed since this model was trained on them:"
-                " retrain it, or roll them back"
+                f"the query reads other embeddings of {name!r} than this model was trained on:"
+                " give joinfit.embeddings no fingerprint"
             )
+    unpinned = {call.model for call in in_views if not call.fingerprint}
+    return {name: each for name, each in wanted.items() if name in unpinned or name not in called}
+
+
+def check_current(session: Session, trained: Fingerprints) -> None:
+    """For rows whose vectors may be the graph models' current ones."""
+    if not trained:
+        return
+    try:
+        with session.connection() as connection, translated_errors():
+            connection.execute(f"SELECT {_check(trained)}".encode())
+    except QueryError as error:
+        raise DataError(str(error)) if error.sqlstate == _CHANGED else error from None
+
+
+def guarded(source: str, trained: Fingerprints) -> str:
+    """A relation or sub-select that makes the same check whenever it is read."""
+    return f"(SELECT * FROM {source} q WHERE (SELECT {_check(trained)}))" if trained else source
+
+
+def _check(trained: Fingerprints) -> str:
+    return f"joinfit.check_embeddings({literal(json.dumps(trained))})"

@@ -132,34 +132,3 @@ BEGIN
     RETURN own;
 END
 $$;
-
-CREATE FUNCTION joinfit.share(model text, role text) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    own joinfit.model := joinfit.own_model(model);
-    reader text := CASE role WHEN 'PUBLIC' THEN 'public' ELSE role END;
-BEGIN
-    IF reader IS DISTINCT FROM 'public' AND to_regrole(quote_ident(reader)) IS NULL THEN
-        RAISE undefined_object USING MESSAGE = format('there is no role %L', role);
-    END IF;
-    UPDATE joinfit.model SET shared_with = array_remove(shared_with, reader) || reader
-    WHERE id = own.id;
-END
-$$;
-
--- A misspelt role is an error, or the model would stay shared unnoticed.
-CREATE FUNCTION joinfit.unshare(model text, role text) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    own joinfit.model := joinfit.own_model(model);
-    reader text := CASE role WHEN 'PUBLIC' THEN 'public' ELSE role END;
-BEGIN
-    IF array_position(own.shared_with, reader) IS NULL THEN
-        RAISE undefined_object USING
-            MESSAGE = format('model %L is not shared with %L', model, role),
-            DETAIL = format('It is shared with: %s.', coalesce(
-                nullif(array_to_string(own.shared_with, ', '), ''), 'nobody'));
-    END IF;
-    UPDATE joinfit.model SET shared_with = array_remove(shared_with, reader) WHERE id = own.id;
-END
-$$;

@@ -135,6 +135,9 @@ BEGIN
             MESSAGE = format('a model scores a whole row, not %s', pg_typeof(item)),
             HINT = 'Write joinfit.predict(''model'', t.*), where t is a table or a sub-select.';
     END IF;
+    IF m.embeddings IS NOT NULL THEN
+        PERFORM joinfit.check_embeddings(m.embeddings);
+    END IF;
     f := joinfit.features(item, m.columns, m.kinds, m.lengths, m.numbers);
     RETURN ROW(
         CASE WHEN m.radix IS NULL THEN joinfit.polynomial_scores(m, f.numbers, f.levels)

@@ -166,32 +166,3 @@ BEGIN
         FROM (SELECT generate_series(0, length(bytes) - width, width)) s (at));
 END
 $$;
-
--- The positions of a vertex's neighbours. A graph that is a join keeps, in place of its edges,
--- the spans of `span_members` that hold them.
-CREATE FUNCTION joinfit.stored_neighbours(version bigint, vertex bigint) RETURNS SETOF bigint
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-    ends bigint[] := joinfit.stored_integers(version, 'edge_offsets', 8, vertex, vertex + 1);
-    members bytea;
-BEGIN
-    IF cardinality(ends) > 0 THEN
-        RETURN QUERY
-        SELECT unnest(joinfit.stored_integers(version, 'edge_targets', 4, ends[1], ends[2] - 1));
-        RETURN;
-    END IF;
-    ends := joinfit.stored_integers(version, 'span_offsets', 8, vertex, vertex + 1);
-    ends := joinfit.stored_integers(version, 'spans', 4, 2 * ends[1], 2 * ends[2] - 1);
-    IF cardinality(ends) < 1000 THEN
-        RETURN QUERY
-        SELECT unnest(joinfit.stored_integers(version, 'span_members', 4, ends[i], ends[i + 1] - 1))
-        FROM generate_series(1, cardinality(ends), 2) i;
-    ELSE  -- one read of all the members costs less than so many small ones
-        members := joinfit.stored_bytes(version, 'span_members');
-        RETURN QUERY
-        SELECT DISTINCT joinfit.word_at(members, 4 * at::integer)::bigint
-        FROM (SELECT generate_series(ends[i], ends[i + 1] - 1)
-              FROM generate_series(1, cardinality(ends), 2) i) s (at);
-    END IF;
-END
-$$;

@@ -1,4 +1,4 @@
-"""Privileges."""
+"""What a shared model withholds, and the embeddings that a table model was trained on."""
 
 from joinfit.migrations.script import emit
 
@@ -7,4 +7,4 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
-    emit()
+    emit("0008_sharing.sql", "0008_embeddings.sql")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joinfit.errors import DataError
+from joinfit.errors import Error
 from tests.tables.reference import Join, assert_weights, section, train
 
 SALES = """
@@ -25,19 +25,80 @@ def test_the_fit_is_that_of_the_materialised_join(db, pg, join, execution):
     assert "joined by PostgreSQL" not in section(model.record.plan, "Not factorised")
 
 
-def test_retrained_embeddings_are_refused(db, pg):
+def embed(db, where="", name="it's"):
+    edges = f"SELECT item, shop FROM sales {where}"
+    db.train(name, edges, model_type="node_embedding", dim=4, steps=5, replace=True)
+
+
+def joining(call="Joinfit.embeddings('it''s')"):
+    return f"SELECT y, embedding FROM sales JOIN {call} ON vertex = item::text ORDER BY y"
+
+
+@pytest.fixture
+def trained(db, pg):
     pg.execute(SALES)
-    graph = {"model_type": "node_embedding", "dim": 4, "steps": 5, "replace": True}
-    db.train("it's", "SELECT item, shop FROM sales WHERE y > 8", **graph)
-    query = "SELECT y, embedding FROM sales JOIN Joinfit.embeddings('it''s') ON vertex = item::text"
-    train(db, query, "m")
-    before = sorted(db.model("m").predict(query))
-    db.train("it's", "SELECT item, shop FROM sales", **graph)
-    for use in ("predict", "evaluate", "to_sql"):
-        with pytest.raises(DataError, match="have changed"):
-            getattr(db.model("m"), use)(query)
+    embed(db, "WHERE y > 8")
+    pg.execute(f"CREATE VIEW inner_view WITH (security_barrier) AS {joining()}")
+    pg.execute("CREATE VIEW new_rows AS TABLE inner_view")
+
+
+@pytest.mark.parametrize("query", [joining(), "TABLE new_rows"])
+def test_a_query_keeps_reading_the_embeddings_that_were_trained_on(db, pg, trained, query):
+    model = train(db, query, "m")
+    before, metrics = model.predict(joining()), model.evaluate(joining())
+    written = model.to_sql(joining())
+    embed(db)
+    db.execute("SET search_path = public, joinfit")
+    for call in ("joinfit.embeddings('it''s')", '"embeddings"(model => $$it\'s$$::text)'):
+        assert db.model("m").predict(joining(call)) == pytest.approx(before)
+    assert model.evaluate(joining())["rmse"] == pytest.approx(metrics["rmse"])
+    assert [row[0] for row in pg.execute(written)] == pytest.approx(before)
+    db.prune("it's")
+    for use in (model.predict, lambda _: db.execute(written)):
+        with pytest.raises(Error, match="no longer has the embeddings"):
+            use(joining())
+
+
+def test_other_embeddings_are_refused_where_rows_bring_them(db, pg, trained):
+    model, rows = train(db, "TABLE new_rows", "m"), "TABLE new_rows"
+    written = [model.to_sql(), model.to_sql(rows)]
+    uses = [
+        lambda: model.predict(rows),
+        lambda: model.predict(db.execute(rows).to_pandas()),
+        lambda: [p for (p,) in db.execute("SELECT joinfit.predict('m', r.*) FROM new_rows r")],
+        *(lambda sql=sql: [p for (p,) in db.execute(sql)] for sql in written),
+    ]
+    before = model.predict(joining())
+    embed(db)
+    for use in (*uses, lambda: model.evaluate(rows), lambda: model.predict_into("out", rows)):
+        with pytest.raises(Error, match="not those that this model was trained on"):
+            use()
     db.rollback("it's")
-    assert sorted(db.model("m").predict(query)) == before
+    for use in uses:
+        assert use() == pytest.approx(before)
+
+
+def test_embeddings_are_known_under_another_name(db, trained, tmp_path):
+    model = train(db, joining())
+    db.export_model("it's", tmp_path / "file")
+    db.import_model(tmp_path / "file", "copy")
+    embed(db, name="other")
+    assert model.predict(joining("joinfit.embeddings('copy')")) == pytest.approx(
+        model.predict(joining())
+    )
+    for call in ("joinfit.embeddings('other')", "joinfit.embeddings('it''s', 'wrong')"):
+        with pytest.raises(Error, match="trained on"):
+            model.predict(joining(call))
+
+
+def test_a_fingerprint_that_is_a_sum_still_finds_its_version(db, pg, trained):
+    model = train(db, joining())
+    before = model.predict(joining())
+    [(model.record.parameters["embeddings"]["it's"],)] = pg.execute("""
+        SELECT sum(('x' || left(md5(array_send(embedding)), 8))::bit(32)::int8)::text
+        FROM joinfit.embeddings('it''s')""")
+    embed(db)
+    assert model.predict(joining()) == pytest.approx(before)
 
 
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])

@@ -60,6 +60,11 @@ class NodeEmbedding(VectorModel):
         An id that is on both sides means the first column's, unless `side` says otherwise.
         """
         arrays, row = self.record.arrays, self._row(vertex, side, first_side_wins=True)
+        if "link_priors" not in arrays:
+            raise OptionError(
+                "recommend needs the graph's edges, which come only with a model that is shared or"
+                " exported whole"
+            )
         partners = min(self._spans.values(), key=lambda span: span.start <= row < span.stop)
         scorer = LinkScorer(self._vertices.vectors, arrays["link_priors"])
         best = scorer.best_new(row, partners, stored_neighbours(arrays, row), checked_k(k))

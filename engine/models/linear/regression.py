@@ -80,8 +80,8 @@ class LinearRegression(PenalisedModel):
         aggregates: Aggregates | None = record.in_hand or stored.decode(record.arrays)
         if aggregates is None:
             raise OptionError(
-                f"model {self.name!r} was stored without its aggregates: retune the model that"
-                " training returns, or train with keep_aggregates = true"
+                f"model {self.name!r} came without its aggregates: retune the model that training"
+                " returns, or train with keep_aggregates = true, and share or export it whole"
             )
         options = check_options(record.options | lowered(changes), COMMON_OPTIONS + self.OPTIONS)
         if searches(options) and len(aggregates.training) < 2 and not searches(record.options):

@@ -1,0 +1,59 @@
+"""Where a query reads a graph model's vectors, itself or through views."""
+
+from typing import NamedTuple
+
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.lexer import tokens
+from joinfit.sql.quoting import literal
+
+_ON_PATH = (
+    "SELECT to_regprocedure('embeddings(text)') = to_regprocedure('joinfit.embeddings(text)')"
+)
+_NOISE = {"MODEL", "FINGERPRINT", "=", ">", ":", "TEXT", ","}  # of named and cast arguments
+
+
+class Call(NamedTuple):
+    """Of `joinfit.embeddings`, with constants."""
+
+    model: str
+    fingerprint: str | None  # None reads the current version
+    end: int  # where its closing bracket is
+
+
+def calls_in(sql: str, catalog: Catalog) -> list[Call]:
+    if "embeddings" not in sql.lower():
+        return []
+    found, calls = list(tokens(sql)), []
+    keys = [token.text[1:-1].upper() if token.kind == "quoted" else token.key for token in found]
+    for i in (i for i in range(2, len(keys)) if keys[i : i + 2] == ["EMBEDDINGS", "("]):
+        end = keys.index(")", i)
+        given = [found[at] for at in range(i + 2, end) if keys[at] not in _NOISE]
+        if not given or any(token.kind != "string" for token in given):
+            continue
+        if keys[i - 2] == "JOINFIT" if keys[i - 1] == "." else catalog.measure([_ON_PATH])[0][0]:
+            model, *pinned = (_constant(token.text) for token in given)
+            calls.append(Call(model, next(iter(pinned), None), found[end].start))
+    return calls
+
+
+def calls_in_views(catalog: Catalog) -> list[Call]:
+    """In those that the catalog has been asked about."""
+    definitions = {table.definition for table in catalog.tables.values() if table.definition}
+    return [call for sql in sorted(definitions) for call in calls_in(sql, catalog)]
+
+
+def fingerprints(sql: str, catalog: Catalog) -> dict[str, str]:
+    """By model, of the vectors that a planned query reads."""
+    calls = calls_in(sql, catalog) + calls_in_views(catalog)
+    found = {call.model: call.fingerprint for call in calls if call.fingerprint}
+    if current := sorted({call.model for call in calls if not call.fingerprint}):
+        asked = (f"joinfit.fingerprint(joinfit.graph_version({literal(name)}))" for name in current)
+        found |= zip(current, *catalog.measure([f"SELECT {', '.join(asked)}"]), strict=True)
+    return found
+
+
+def _constant(text: str) -> str:
+    if text[0] == "$":
+        tag = text.index("$", 1) + 1
+        return text[tag:-tag]
+    return text.lstrip("eE")[1:-1].replace("''", "'")
