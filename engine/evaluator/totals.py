@@ -74,19 +74,17 @@ class Totals:
 
     def sigma(self, cell: int, head: int, places: Mapping[int, Ints], size: int) -> Sigma:
         """Take out a cell's sums. `places` gives each category's levels theirs, among `size`."""
-        numbers, cross, levels = [], [], []
         short = {category: own.astype(np.int32) for category, own in places.items()}
+        short[NUMBERS] = np.arange(head, dtype=np.int32)
+        # By how many of the two sides are levels.
+        kinds: list[list[tuple[Places, Places, Entries]]] = [[], [], []]
         for key in [key for key in self._pieces if key[0] == cell]:
             _, first, second = key
-            rows, columns, values = _joined(self._pieces.pop(key))
-            if first == NUMBERS:
-                numbers.append((rows, columns, values))
-            elif second == NUMBERS:
-                cross.append((short[first].take(rows), columns, values))
-            else:
-                levels.append((short[first].take(rows), short[second].take(columns), values))
-        half = _matrix(numbers, (head, head)).toarray()
-        return Sigma(half + half.T, _matrix(cross, (size, head)), _matrix(levels, (size, size)))
+            own = kinds[(first != NUMBERS) + (second != NUMBERS)]
+            own += [(short[first], short[second], piece) for piece in self._pieces.pop(key)]
+        numbers, cross, levels = map(_matrix, kinds, [(head, head), (size, head), (size, size)])
+        half = numbers.toarray()
+        return Sigma(half + half.T, cross, levels)
 
     def _add(self, key: tuple[int, int, int], entries: Entries) -> None:
         with self._lock:
@@ -120,9 +118,14 @@ def _joined(pieces: list[Entries]) -> Entries:
     return rows, columns, values
 
 
-def _matrix(pieces: list[Entries], shape: tuple[int, int]) -> csr_array:
-    if not pieces:
-        return csr_array(shape)
-    rows, columns, values = _joined(pieces)
-    pieces.clear()
+def _matrix(pieces: list[tuple[Places, Places, Entries]], shape: tuple[int, int]) -> csr_array:
+    """Each piece comes with the places of its rows and its columns, and is freed once copied."""
+    count = sum(len(values) for _, _, (_, _, values) in pieces)
+    (rows, columns), values, end = np.empty((2, count), np.int32), np.empty(count), 0
+    pieces.reverse()
+    while pieces:
+        of_rows, of_columns, piece = pieces.pop()
+        span = slice(end, end := end + len(piece[2]))
+        rows[span], columns[span] = of_rows.take(piece[0]), of_columns.take(piece[1])
+        values[span] = piece[2]
     return csr_array((values, (rows, columns)), shape=shape)

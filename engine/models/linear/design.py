@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
-from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE
 from joinfit.engine.models.linear.system import System
 from joinfit.engine.texts import Texts
@@ -115,10 +114,11 @@ class Design:
             row[CONSTANT] = -self._means[slot] if self._intercept else moments.shifts[slot]
             row[[value_position(slot), missing_position(slot)]] = 1, self._means[slot]
             row /= self.scales[slot]
-        sums = moments.over(parts).with_numbers(change)
+        sums = moments.over(parts)
+        label = change[-1]
         return System(
-            Sigma(sums.numbers[:-1, :-1], sums.cross[:, :-1], sums.half),
-            np.append(sums.numbers[-1, :-1], sums.cross[:, [len(change) - 1]].toarray()),
+            sums.with_numbers(change[:-1]),
+            np.append(change[:-1] @ (sums.numbers @ label), sums.cross @ label),
             self._intercept,
             moments.offsets,
             moments.expansion,

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse import csr_array, diags_array, hstack
+from scipy.sparse import csr_array, hstack
 from scipy.sparse.linalg import LinearOperator, cg
 
 from joinfit.engine.arrays import Floats
@@ -197,36 +197,39 @@ class _Elimination:
 
     def __init__(self, system: System) -> None:
         bounds = system.categories
-        largest = max(map(np.arange, bounds[:-1], bounds[1:]), key=len)
-        others = np.r_[: largest[0], largest[-1] + 1 : bounds[-1]]
+        at = np.diff(bounds).argmax()
+        first, stop = bounds[at : at + 2].tolist()
+        others = np.r_[:first, stop : bounds[-1]]
         common = others[np.argsort(-system.level_counts[others], kind="stable")[:_DENSE_CORE]]
-        cross = system.expansion[common] @ system.sigma.cross
-        among = system.between(common, common).toarray()
-        self._dense = np.block(
-            [[system.sigma.numbers, cross.T.toarray()], [cross.toarray(), among]]
-        )
-        coupling = [system.expansion[largest] @ system.sigma.cross, system.between(largest, common)]
-        self._coupling = csr_array(hstack(coupling))
+        cross, among = system.cross_of(common).toarray(), system.between(common, common).toarray()
+        self._dense = np.block([[system.sigma.numbers, cross.T], [cross, among]])
+        coupling = system.cross_of(slice(first, stop))
+        if len(common):
+            coupling = csr_array(hstack([coupling, system.between(np.arange(first, stop), common)]))
+        filled = coupling.nnz * 3 > (stop - first) * len(self._dense)
+        self._coupling = coupling.toarray() if filled else coupling
         self._core = np.append(np.arange(system.numbers), system.numbers + common)
-        self._largest = system.numbers + largest
+        self._largest = slice(system.numbers + first, system.numbers + stop)
 
     def preconditioner(self, ridge: Floats, scale: Floats) -> Solve | None:
         """For A + `ridge`, scaled on both sides to a unit diagonal."""
         core, largest = self._core, self._largest
         if not len(core):
             return None
-        coupling = diags_array(scale[largest]) @ self._coupling @ diags_array(scale[core])
-        cross = coupling.toarray() if coupling.nnz * 3 > len(largest) * len(core) else coupling
-        dense = (self._dense + np.diag(ridge[core])) * scale[core] * scale[core, None]
+        cross = self._coupling * scale[largest, None]
+        cross = cross if isinstance(cross, np.ndarray) else csr_array(cross)
+        dense = self._dense + np.diag(ridge[core]) - cross.T @ cross
+        dense *= scale[core] * scale[core, None]
         try:
-            factor = linalg.cho_factor(dense - cross.T @ cross + 1e-13 * np.eye(len(core)))
+            factor = linalg.cho_factor(dense + 1e-13 * np.eye(len(core)))
         except linalg.LinAlgError:
             raise ill_conditioned() from None
 
         def apply(residual: Floats) -> Floats:
             result = residual.copy()
-            result[core] = linalg.cho_solve(factor, residual[core] - cross.T @ residual[largest])
-            result[largest] -= np.asarray(cross @ result[core])
+            reduced = residual[core] - scale[core] * (cross.T @ residual[largest])
+            result[core] = linalg.cho_solve(factor, reduced)
+            result[largest] -= cross @ (scale[core] * result[core])
             return result
 
         return apply

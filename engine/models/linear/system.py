@@ -34,7 +34,8 @@ class System:
 
     @cached_property
     def level_counts(self) -> Floats:
-        return np.asarray(self.expansion @ self.sigma.level_counts)
+        counts = self.sigma.level_counts
+        return counts if self._is_explicit else np.asarray(self.expansion @ counts)
 
     @cached_property
     def free_levels(self) -> Ints:
@@ -77,8 +78,16 @@ class System:
         numbers, levels = np.split(weights, [self.numbers])
         return self._expanded(self.sigma.dot(np.append(numbers, self.expansion.T @ levels)))
 
+    def cross_of(self, levels: Ints | slice) -> csr_array:
+        """The part of A for some levels and the numbers."""
+        if not self._is_explicit:
+            return csr_array(self.expansion[levels] @ self.sigma.cross)
+        return self.sigma.cross[levels]
+
     def between(self, left: Ints, right: Ints) -> csr_array:
         """The part of A for two sets of levels, of which `right` is the smaller."""
+        if not len(right):
+            return csr_array((len(left), 0))
         first, second, half = self.expansion[left], self.expansion[right], self.sigma.half
         return csr_array(first @ (half @ second.T + (second @ half).T))
 
@@ -99,5 +108,7 @@ class System:
         return bool(rows == columns == self.expansion.nnz == (self.expansion.diagonal() == 1).sum())
 
     def _expanded(self, vector: Floats) -> Floats:
+        if self._is_explicit:
+            return vector
         numbers, levels = np.split(vector, [self.numbers])
         return np.append(numbers, self.expansion @ levels)
