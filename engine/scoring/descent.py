@@ -17,13 +17,11 @@ _NULL_GOES_RIGHT = 0b100  # the bits of every number: those from 0 say no to NUL
 
 def scorer(forest: Forest) -> Callable[[Relation], Floats]:
     slots = np.unique(forest.feature[forest.feature > 0])
-    listed = forest.listed_levels()
-    # A level's code is its place among those listed, from 1. All the others go as one.
     coders = {}
-    for category, places in listed.items():
+    for category, places in forest.listed_levels.items():
         coders[category] = np.zeros(places.max(initial=0) + 2, np.int32)
         coders[category][places] = np.arange(1, len(places) + 1)
-    kernel = _kernel(forest, slots, coders)
+    kernel = _kernel(forest, slots)
 
     def score(rows: Relation) -> Floats:
         below = list(rows.walk())
@@ -52,7 +50,7 @@ def scorer(forest: Forest) -> Callable[[Relation], Floats]:
     return score
 
 
-def _kernel(forest: Forest, slots: Codes, coders: dict[int, Codes]) -> Callable[..., None]:
+def _kernel(forest: Forest, slots: Codes) -> Callable[..., None]:
     """`descend`, given the forest as it reads it."""
     feature, counts, owners = forest.feature, np.diff(forest.starts), forest.owners
     nodes, leaves = np.zeros(len(feature), NODE), feature == LEAF
@@ -60,11 +58,10 @@ def _kernel(forest: Forest, slots: Codes, coders: dict[int, Codes]) -> Callable[
     nodes["column"] = slots.searchsorted(feature)
     nodes["bits"] = ~forest.default_left
 
-    members, widths = np.zeros(len(owners), np.int32), np.zeros(len(nodes), np.int64)
-    for column, (category, coder) in enumerate(coders.items(), len(slots)):
+    members, widths = forest.member_codes, np.zeros(len(nodes), np.int64)
+    for column, (category, places) in enumerate(forest.listed_levels.items(), len(slots)):
         own = feature == ~category
-        nodes["column"][own], widths[own] = column, coder.max() + 1
-        members[own[owners]] = coder[forest.members[own[owners]]]
+        nodes["column"][own], widths[own] = column, len(places) + 1
     widths[widths > _BITS_FOR_A_MEMBER * counts] = 0
     ends = 8 + widths.cumsum()
     nodes["bits"] = np.select(
@@ -78,10 +75,8 @@ def _kernel(forest: Forest, slots: Codes, coders: dict[int, Codes]) -> Callable[
     order = leaves.argsort(kind="stable")
     new = np.empty(len(order), np.int32)
     new[order] = np.arange(len(order))
-    ways = np.array([forest.left, forest.right])
-    ways = np.where((feature < 0) & ~forest.default_left, ways[::-1], ways)
-    nodes["children"] = new[np.where(leaves, np.arange(len(nodes)), ways)].T
-    nodes["column"][leaves] = len(slots) + len(coders)  # which holds zeros
+    nodes["children"] = new[forest.ways()]
+    nodes["column"][leaves] = len(slots) + len(forest.listed_levels)  # which holds zeros
     return partial(
         descend,
         nodes.take(order),

@@ -1,6 +1,7 @@
 """Decision trees whose leaves add up, with one output or several."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,11 +41,12 @@ class Forest:
     def additive(self) -> bool:
         return False
 
-    @property
+    @cached_property
     def owners(self) -> Ints:
         """The node of each of `members`."""
         return np.arange(len(self.feature)).repeat(np.diff(self.starts))
 
+    @cached_property
     def listed_levels(self) -> dict[int, Codes]:
         """Of each category that is split on, in order. Any other level goes as an unseen one."""
         features = self.feature[self.owners]
@@ -53,5 +55,28 @@ class Forest:
             for category in np.unique(~self.feature[self.feature < 0]).tolist()
         }
 
-    def members_of(self, node: int) -> Codes:
-        return self.members[self.starts[node] : self.starts[node + 1]]
+    @cached_property
+    def member_codes(self) -> Codes:
+        """A level's code is its place among `listed_levels`, from 1. Any other's is 0."""
+        features, codes = self.feature[self.owners], np.zeros(len(self.members), np.int32)
+        for category, places in self.listed_levels.items():
+            own = features == ~category
+            codes[own] = places.searchsorted(self.members[own]) + 1
+        return codes
+
+    @cached_property
+    def tiers(self) -> list[Codes]:
+        """The nodes at each depth."""
+        tiers = [self.roots]
+        while len(splits := tiers[-1][self.feature[tiers[-1]] != LEAF]):
+            tiers.append(np.append(self.left[splits], self.right[splits]))
+        return tiers
+
+    def ways(self) -> Ints:
+        """Each node's child for no and for yes: is it over the threshold, or among the members?
+
+        A leaf leads to itself.
+        """
+        ways = np.array([self.left, self.right])
+        ways = np.where((self.feature < 0) & ~self.default_left, ways[::-1], ways)
+        return np.where(self.feature == LEAF, np.arange(len(self.feature)), ways).T

@@ -90,7 +90,7 @@ def _finder(predictor: Predictor, category: int) -> Finder:
     levels = predictor.levels[category]
     if not isinstance(predictor.form, Forest):
         return text_finder(levels)
-    listed = predictor.form.listed_levels().get(category, np.zeros(0, np.int32))
+    listed = predictor.form.listed_levels.get(category, np.zeros(0, np.int32))
     find, places = text_finder([levels[place] for place in listed.tolist()]), np.append(listed, -1)
     return lambda values, rows: places.take(find(values, rows))
 

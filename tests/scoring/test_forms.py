@@ -13,7 +13,7 @@ from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial, Terms, factorisation_machine, linear
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql import keyed, pages, select
+from joinfit.engine.scoring.sql import answers, keyed, pages, select
 from joinfit.errors import RegistryError
 from joinfit.planner.features import Feature, Features
 from tests.scoring.rows import assert_routes_agree, stored
@@ -35,10 +35,12 @@ FROM sale JOIN shop USING (shop) WHERE id <= 80"""
 QUERY = f"{JOIN} ORDER BY id"
 
 
-@pytest.fixture(params=["whole", "in parts"])
+@pytest.fixture(params=["whole", "in parts", "looped"])
 def sizes(request, monkeypatch):
     """Small models take the ways that large ones do."""
-    if request.param == "in parts":
+    if request.param == "looped":
+        monkeypatch.setattr(answers, "_MOST_DEPTH", 0)
+    if request.param != "whole":
         monkeypatch.setattr(select, "_WRITTEN_WITH_JIT", 0)
         for name, value in {
             "_OWN_KEYS": 4,
@@ -122,7 +124,7 @@ def forest_of_row(form, numbers, places):
         while feature := form.feature[node]:
             left = form.default_left[node]
             if feature < 0:
-                left ^= places[~feature] in form.members_of(node)
+                left ^= places[~feature] in form.members[form.starts[node] : form.starts[node + 1]]
             elif numbers[feature] is not None:
                 left = numbers[feature] <= form.threshold[node]
             node = form.left[node] if left else form.right[node]

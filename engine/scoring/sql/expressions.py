@@ -27,10 +27,13 @@ def constant(value: float | int) -> str:
 
 
 def array(values: NDArray[Any], low: int = 1) -> str:
-    """Its subscripts start at `low`."""
-    bounds = "" if low == 1 else f"[{low}:{low + values.size - 1}]="
+    """Of one dimension or two, whose subscripts start at `low`."""
+    bounds = "".join(f"[{low}:{low + size - 1}]" for size in values.shape) + "="
     kind = "float8" if values.dtype.kind == "f" else "int8" if values.itemsize == 8 else "int4"
-    return f"('{bounds}{{{','.join(map(repr, values.ravel().tolist()))}}}'::{kind}[])"
+    cells = list(map(repr, values.ravel().tolist()))
+    if values.ndim == 2 and cells:
+        cells = ["{" + "},{".join(map(",".join, zip(*[iter(cells)] * values.shape[1]))) + "}"]  # noqa: B905
+    return f"('{bounds if cells and low != 1 else ''}{{{','.join(cells)}}}'::{kind}[])"
 
 
 def flushed(weights: NDArray[np.float64]) -> NDArray[np.float64]:

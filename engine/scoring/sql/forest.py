@@ -1,16 +1,17 @@
-"""A forest's scores in SQL: nested CASEs, or a walk through arrays where those are too long."""
+"""A forest's scores in SQL: nested CASEs, steps through a row's answers, or a recursive query."""
 
 import numpy as np
 
 from joinfit.engine.scoring.forest import LEAF, Forest
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql.automaton import automaton
+from joinfit.engine.scoring.sql import answers, steps
 from joinfit.engine.scoring.sql.expressions import array, constant
 from joinfit.engine.scoring.sql.layers import Inputs, Layers
 
 # Deeper expressions could run out of PostgreSQL's stack. A sum cannot be regrouped to be shallow,
 # since it would then round otherwise than in NumPy.
 _MOST_DEPTH, _MOST_TREES = 100, 1000
+_IN_CACHE = 8000  # tests: more CASEs than these are slower than `answers`
 
 
 def size(forest: Forest) -> int:
@@ -22,61 +23,85 @@ def scores(predictor: Predictor, inputs: Inputs, layers: Layers, written: bool) 
     """An expression for each score, over the last of `layers`."""
     forest = predictor.form
     assert isinstance(forest, Forest)
-    categories = np.unique(~forest.feature[forest.feature < 0]).tolist()
-    where = inputs.read(layers, categories)
+    codes = {
+        category: inputs.look_up(category, places, np.arange(1, len(places) + 1, dtype="i4"), 0)
+        for category, places in forest.listed_levels.items()
+    }
+    where = inputs.read(layers, codes)
+    if not (written and size(forest) <= _IN_CACHE) and answers.fits(forest):
+        sums = _sums(forest, answers.leaves(forest, layers, where))
+        return layers.add({f"s{k}": sql for k, sql in enumerate(sums)})
     if written and _is_shallow(forest):
-        return layers.add({f"s{k}": sql for k, sql in enumerate(_written(forest))}, where)
-
-    slots, width = len(predictor.features.numbers), forest.values.shape[1]
-    table = automaton(forest, slots, [len(own) for own in predictor.levels])
-    # Each bin is less its feature, which the state that it is added to holds.
-    bins = [
-        f"coalesce(width_bucket(x{slot}, {array(cuts)}) + 1, 0) - {slot}" if len(cuts) else "0"
-        for slot, cuts in enumerate(table.cuts[1:], 1)
-    ] + [
-        f"p{c} + 1 - {slots + c}" if c in categories else "0" for c in range(len(predictor.levels))
-    ]
-    layers.add({"bins": f"ARRAY[{', '.join(bins)}]::int4[]"}, where)
-    feature, key = f"state % {table.radix}", f"(state + bins[state % {table.radix}])::float8"
-    layers.add(
-        {
-            "sums": f"""ARRAY(
-  WITH RECURSIVE walk (state, first, tree) AS (
-    SELECT * FROM unnest({array(table.roots)}, {array(table.first)}) WITH ORDINALITY
-    UNION ALL
-    SELECT {array(table.targets)}[width_bucket({key}, {array(table.bounds)})], first, tree
-    FROM walk WHERE {feature} > 0)
-  SELECT sum({array(table.values)}[state / {table.radix} * {width} + k] ORDER BY tree)
-  FROM walk, generate_series(1, {width}) k WHERE {feature} = 0
-  GROUP BY first + k ORDER BY first + k)"""
-        }
-    )
-    return [f"sums[{k + 1}]" for k in range(forest.width)]
+        sums = _sums(forest, _written(forest))
+        return layers.add({f"s{k}": sql for k, sql in enumerate(sums)}, where)
+    known = [f"p{c}" if c in codes else "0" for c in range(len(predictor.levels))]
+    return _looped(forest, len(predictor.features.numbers), known, layers, where)
 
 
 def _is_shallow(forest: Forest) -> bool:
-    nodes = forest.roots
-    for _ in range(_MOST_DEPTH):
-        nodes = nodes[forest.feature[nodes] != LEAF]
-        nodes = np.append(forest.left[nodes], forest.right[nodes])
-    return not len(nodes) and np.bincount(forest.first).max(initial=0) <= _MOST_TREES
+    trees = np.bincount(forest.first).max(initial=0)
+    return len(forest.tiers) <= _MOST_DEPTH and bool(trees <= _MOST_TREES)
 
 
-def _written(forest: Forest) -> list[str]:
+def _sums(forest: Forest, leaves: list[list[str]]) -> list[str]:
+    sums = [[constant(float(value))] for value in forest.base]
+    for outputs, first in zip(leaves, forest.first.tolist(), strict=True):
+        for k, leaf in enumerate(outputs):
+            sums[first + k].append(leaf)
+    return ["\n  + ".join(terms) for terms in sums]
+
+
+def _written(forest: Forest) -> list[list[str]]:
+    """In quotes, a number is read as a float8 straight away, which halves the time to plan."""
+    features, defaults = forest.feature.tolist(), forest.default_left.tolist()
+    lefts, rights, codes = forest.left.tolist(), forest.right.tolist(), forest.member_codes
+    thresholds, values = forest.threshold.tolist(), forest.values.tolist()
+
     def tree(node: int, k: int) -> str:
-        feature, default_left = int(forest.feature[node]), forest.default_left[node]
+        feature, default_left = features[node], defaults[node]
         if feature == LEAF:
-            return constant(float(forest.values[node, k]))
+            return f"'{values[node][k]!r}'::float8"
         # A NULL fails either test, and so takes the default way.
         if feature > 0:
-            test = f"x{feature} {'>' if default_left else '<='} {constant(forest.threshold[node])}"
+            test = f"x{feature} {'>' if default_left else '<='} '{thresholds[node]!r}'"
         else:
-            test = f"p{~feature} = ANY {array(forest.members_of(node).astype(np.int32))}"
-        ways = tree(forest.left[node], k), tree(forest.right[node], k)
-        return f"CASE WHEN {test} THEN {ways[int(default_left)]} ELSE {ways[not default_left]} END"
+            test = (
+                f"p{~feature} = ANY {array(codes[forest.starts[node] : forest.starts[node + 1]])}"
+            )
+        ways = tree(lefts[node], k), tree(rights[node], k)
+        return f"CASE WHEN {test} THEN {ways[default_left]} ELSE {ways[not default_left]} END"
 
-    sums = [[constant(float(value))] for value in forest.base]
-    for root, first in zip(forest.roots.tolist(), forest.first.tolist(), strict=True):
-        for k in range(forest.values.shape[1]):
-            sums[first + k].append(tree(root, k))
-    return ["\n  + ".join(terms) for terms in sums]
+    outputs = range(forest.values.shape[1])
+    return [[tree(root, k) for k in outputs] for root in forest.roots.tolist()]
+
+
+def _looped(forest: Forest, slots: int, codes: list[str], layers: Layers, where: str) -> list[str]:
+    """steps.py explains the arrays."""
+    page, numbers = steps.whole(forest, slots), [f"x{slot}" for slot in range(1, slots)]
+    layers.add(
+        {
+            "x": f"ARRAY[{', '.join(numbers * 2)}]::float8[]",
+            "codes": f"ARRAY[{', '.join(codes)}]::float8[]",
+            "features": array(page.features),
+            "tests": array(page.tests),
+        },
+        where,
+    )
+    roots, outputs = page.roots[: len(forest.roots)], np.arange(forest.width, dtype=np.int32)
+    sums = f"""ARRAY(
+  WITH RECURSIVE walk (s, first, tree) AS (
+    SELECT * FROM unnest({array(roots)}, {array(forest.first)}) WITH ORDINALITY
+    UNION ALL
+    SELECT {array(page.children)}[s][1 + coalesce(
+      (x[features[s]] > tests[s])::int,
+      width_bucket(tests[s] + codes[features[s] - {2 * len(numbers)}], {array(page.edges)}) & 1,
+      (features[s] > {len(numbers)})::int)], first, tree
+    FROM walk WHERE s > 0)
+  SELECT sum(value ORDER BY tree) FROM (
+    SELECT *, 0 FROM unnest({array(outputs)}, {array(forest.base)})
+    UNION ALL
+    SELECT first + k, {array(page.leaves, 0)}[-s][k], tree
+    FROM walk, generate_series(0, {forest.values.shape[1] - 1}) k WHERE s <= 0
+  ) leaves (output, value, tree) GROUP BY output ORDER BY output)"""
+    layers.add({"sums": sums})
+    return [f"sums[{k + 1}]" for k in range(forest.width)]

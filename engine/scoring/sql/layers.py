@@ -102,10 +102,10 @@ class Inputs:
         ]
         return "CASE " + "\n    ".join(arms) + " END::float8" if arms else None
 
-    def read(self, layers: Layers, categories: Sequence[int]) -> str:
-        """Add a layer of numbers x1... and places p0...; gives the next layer's WHERE clause."""
+    def read(self, layers: Layers, codes: Mapping[int, str]) -> str:
+        """Add a layer of numbers x1... and `codes` p0...; gives the next layer's WHERE clause."""
         numbers = {f"x{slot}": sql for slot, sql in self.numbers.items()}
-        layers.add(numbers | {f"p{category}": self.place(category) for category in categories})
+        layers.add(numbers | {f"p{category}": sql for category, sql in codes.items()})
         # In a column, the check would be skipped for a number that the model happens not to use.
         fault = self.fault({slot: f"x{slot}" for slot in self.numbers})
         return f"\nWHERE coalesce({fault}, 0) <> 1" if fault else ""

@@ -21,7 +21,8 @@ def scores(polynomial: Polynomial, inputs: Inputs, layers: Layers, written: bool
     if written and polynomial.additive:
         sums = [_formula(polynomial, every, inputs)]
     else:
-        where = inputs.read(layers, sorted({c for terms in every for c in terms.categories}))
+        categories = sorted({c for terms in every for c in terms.categories})
+        where = inputs.read(layers, {category: inputs.place(category) for category in categories})
         factors = {(f, t.centres[max(f, 0)]) for t in every for m in t.monomials for f in m}
         fits = len(factors) + len(every) + len(layers.ids) <= _MOST_COLUMNS
         sums = (_written if written and fits else _looped)(polynomial, every, layers, where)
