@@ -47,6 +47,8 @@ class Tree:
     profiles: dict[Node, Profile] = field(default_factory=dict)
     hashed: list[list[Text]] = field(default_factory=list)  # the keys that rows are split by
     may_leak: bool = False  # those may differ between the repeats of one label
+    query: Query = field(default_factory=Query)
+    cell_bits: Sequence[Text] = ()
 
     @property
     def gathered(self) -> str | None:

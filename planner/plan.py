@@ -16,12 +16,12 @@ from joinfit.planner.query import Query, one_relation
 from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
 from joinfit.planner.repeats import outputs_of_table
 from joinfit.planner.resolve import resolve
-from joinfit.planner.split import Split, cell_bits
+from joinfit.planner.split import Split, cell_bits, is_held_out
 from joinfit.planner.text import Text, Unsupported
 from joinfit.planner.values import Types, result_columns
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
-from joinfit.sql.quoting import literal
+from joinfit.sql.quoting import identifier, literal
 
 MAX_RELATIONS = 100
 
@@ -70,6 +70,22 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
         may_leak = not places
     trees = (_tree(*sealed(*pair), task, catalog) for pair in zip(queries, keys, strict=True))
     return [replace(tree, may_leak=may_leak) for tree in trees]
+
+
+def held_out_rows(trees: list[Tree], columns: Sequence[Column]) -> str:
+    """A SELECT of the rows that a plan holds out."""
+    names = ", ".join(identifier(column.name) for column in columns)
+    selects = []
+    for tree in trees:
+        outputs = [f"c{i}" for i in range(len(columns))]
+        bits = [f"bits{i}" for i in range(len(tree.cell_bits))]
+        rows = tree.query.select([*tree.query.outputs, *tree.cell_bits]).sql
+        # OFFSET keeps the condition from running on rows that the join drops.
+        selects.append(
+            f"SELECT {', '.join(outputs)} FROM ({rows} OFFSET 0) q ({', '.join(outputs + bits)})"
+            f" WHERE {is_held_out(bits)}"
+        )
+    return f"SELECT * FROM ({' UNION ALL '.join(selects)}) q ({names})"
 
 
 def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
@@ -172,4 +188,6 @@ def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> 
         reduce_where_it_pays(tree.root, profiles)
         if task.execution != "client":
             reduce_by_root(tree.root, profiles, catalog)
-    return replace(tree, profiles=profiles, hashed=identities)
+    return replace(
+        tree, profiles=profiles, hashed=identities, query=query, cell_bits=request.cell_bits
+    )

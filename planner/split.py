@@ -67,6 +67,13 @@ def cell_bits(
     ]
 
 
+def is_held_out(bits: list[str]) -> str:
+    """A condition on the values of `cell_bits`."""
+    own, *spare = bits
+    padded = (f" OR {own} = {_PADDED} AND {each} = {HELD_OUT * _SPARE_PART}" for each in spare)
+    return f"{own} = {HELD_OUT * _PART}{''.join(padded)}"
+
+
 def _part(hash_value: Text, split: Split) -> Text:
     kept = 1 - split.fraction
     shares = [kept * (i + 1) / FOLDS if split.folds else kept for i in range(FOLDS)]

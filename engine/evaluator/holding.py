@@ -20,7 +20,7 @@ def hold(passes: Mapping[Projection, Pass], decoder: Decoder, setting: Setting) 
 
     def keep(node: Node, blocks: Blocks, _: int, values: dict[str, Values], count: int) -> None:
         blocks.append((values, count))
-        sizes.append(count * len(values) * BYTES_PER_VALUE)
+        sizes.append(sum(max(count * BYTES_PER_VALUE, v.data.nbytes) for v in values.values()))
         if sum(sizes) > setting.memory_limit:
             raise LimitError(
                 f"{node.name} and the other relations below the root do not fit in memory_limit:"

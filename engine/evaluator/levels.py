@@ -12,16 +12,38 @@ from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import NULL_TEXT, Values
 
 MAX_LEVELS = 5_000_000
+_TEXT_COPIES = 4  # as they are numbered, sorted, decoded, and split into strings
+_FEW_BYTES = 1 << 23  # always allowed
 
 Finder = Callable[[Values, int], Ints]
+
+
+class Room:
+    """The memory that the texts of a query's categories share."""
+
+    def __init__(self, memory_limit: int) -> None:
+        self._most = max(memory_limit // _TEXT_COPIES, _FEW_BYTES)
+        self._taken: dict[str, int] = {}
+
+    def take(self, name: str, size: int) -> None:
+        self._taken[name] = size
+        taken = self._taken.copy()  # other threads add to it
+        if sum(taken.values()) > self._most:
+            raise LimitError(
+                f'the distinct texts of column "{max(taken, key=taken.__getitem__)}" do not fit in'
+                " memory_limit: raise it, or leave the column out, or select a key in its place"
+            )
 
 
 class Levels:
     """Code 0 is NULL. Other values get their codes as they are first seen."""
 
-    def __init__(self, name: str | None = None, boolean: bool = False) -> None:
-        """A category has a `name`, and a limit on its levels."""
+    def __init__(
+        self, name: str | None = None, boolean: bool = False, room: "Room | None" = None
+    ) -> None:
+        """A category has a `name`, a limit on its levels, and `room` for their texts."""
         self._name = name
+        self._room = room
         self._boolean = boolean
         self._integers = Numbering()
         self._texts = Numbering()
@@ -45,6 +67,8 @@ class Levels:
                 )
         if self._name is not None and self.count > MAX_LEVELS:
             raise too_many_levels(self._name)
+        if self._name is not None and self._room is not None:
+            self._room.take(self._name, self._texts.nbytes)
         return codes
 
     def known_codes(self, values: Values, rows: int) -> Ints:

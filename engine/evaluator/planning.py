@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, too_many_levels
+from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, Room, too_many_levels
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.job import Job
 from joinfit.errors import QueryError
@@ -94,7 +94,8 @@ def _attempt(
     columns = catalog.describe(job.query)
     features, split = choose(columns, catalog)
     task = Task(job.query, columns, features, split, job.memory_limit, **asdict(attempt))
-    levels = [Levels(f.column, f.kind == "boolean") for f in features.coded]
+    room = Room(job.memory_limit)
+    levels = [Levels(f.column, f.kind == "boolean", room) for f in features.coded]
     setting = Setting(snapshot, features, levels, attempt.execution, job.memory_limit)
     try:
         with translated_errors():

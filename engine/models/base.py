@@ -8,7 +8,7 @@ from joinfit.engine import report
 from joinfit.engine.job import Job
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
-from joinfit.errors import MissingDependency, OptionError
+from joinfit.errors import MissingDependency, NoSuchMethod, OptionError
 from joinfit.sql.session import Session
 
 if TYPE_CHECKING:
@@ -37,6 +37,15 @@ class Model(ABC):
     def __repr__(self) -> str:
         stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"
         return f"<{self.record.model_type} model, {stored}>"
+
+    if not TYPE_CHECKING:  # or every misspelt name would pass mypy
+
+        def __getattr__(self, name):
+            if name.startswith("_") or name == "record" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # to raise its own error
+            own = set(dir(type(self))) - set(dir(Model))
+            listed = ", ".join(each for each in sorted(own) if each[0].islower())
+            raise NoSuchMethod(f"a {self.record.model_type} model has no {name}: it has {listed}")
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -50,7 +50,9 @@ def choose_classes(job: Job, label: Feature, names: Sequence[str]) -> Classes:
         )
     return Classes(
         tuple(names),
-        1 if positive is None else _place("positive_class", positive, label, names),
+        _later(label, names)
+        if positive is None
+        else _place("positive_class", positive, label, names),
         0.5 if threshold is None else threshold,
     )
 
@@ -80,6 +82,14 @@ def class_weights(job: Job, label: Feature, classes: Classes, totals: Floats) ->
         for name, weight in given.items():
             weights[_place("class_weight", name, label, classes.names)] = weight
     return weights
+
+
+def _later(label: Feature, names: Sequence[str]) -> int:
+    """Of two classes. All but integers are listed by their text, which puts 10 before 2."""
+    with suppress(InvalidOperation):
+        if label.kind in ("number", "duration") and len(names) == 2:
+            return int(Decimal(names[1]) > Decimal(names[0]))
+    return 1
 
 
 def _place(option: str, given: str, label: Feature, names: Sequence[str]) -> int:

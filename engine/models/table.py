@@ -82,6 +82,11 @@ def _choose(
             "eval_from chooses the held-out rows: leave out split_by and eval_fraction"
         )
     column = named("split_column", options["split_column"], names)
+    if any(feature.column == column for feature in (*features.numbers[1:], *features.categories)):
+        job.notice(
+            f'the split_column "{column}" is also a feature, whose held-out values are all past'
+            " those trained on: list it in id_columns, unless the model is to follow its trend"
+        )
     return features, replace(split, fraction=0, column=column, held_from=str(options["eval_from"]))
 
 

@@ -70,18 +70,11 @@ class TableModel(Model):
     def scores(self, rows: object) -> Floats:
         """What the model computes before its link function: a column for each output."""
         predictor = self.predictor
-        if not isinstance(rows, str):
-            from joinfit.engine.scoring import from_frame  # queries need no narwhals
+        if (frame := self._frame(rows)) is not None:
+            from joinfit.engine.scoring import from_frame
 
-            if (frame := from_frame.as_frame(rows)) is not None:
-                embeddings.check_current(self._session, self._embeddings)
-                blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
-                return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
-            if isinstance(rows, Iterable):
-                raise DataError(
-                    "give a query, or a data frame, whose columns have names:"
-                    f" {type(rows).__name__} is neither"
-                )
+            blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
+            return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
         return from_query.scores(self._job(rows)[0], predictor)
 
     def predict(self, query: object) -> NDArray[Any]:
@@ -103,7 +96,7 @@ class TableModel(Model):
         return self.predictor.probabilities(self.scores(query))
 
     def evaluate(self, query: object) -> dict[str, Any]:
-        """The metrics on the labelled rows of `query`, whose join is factorised as in training."""
+        """The metrics on the labelled rows of a data frame, or of a query, which is factorised."""
         return self.measure(query).metrics
 
     def measure(self, query: object) -> Measured:
@@ -111,6 +104,10 @@ class TableModel(Model):
         trained = self.predictor.features
         if trained.target == "none":
             raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
+        if (frame := self._frame(query)) is not None:
+            from joinfit.engine.scoring.frame_metrics import of_frame
+
+            return of_frame(self.predictor, frame)
 
         def choose(columns: Sequence[Column]) -> Features:
             weighted = trained.weight and any(c.name == trained.weight.column for c in columns)
@@ -207,6 +204,21 @@ class TableModel(Model):
             ids = [name for name in dict.fromkeys(ids) if name in names]
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
         return select(predictor, source, columns, ids, outputs, jit=jit, extras=extras)
+
+    def _frame(self, rows: object) -> Any:
+        """None if the rows are a query."""
+        if isinstance(rows, str):
+            return None
+        from joinfit.engine.scoring.from_frame import as_frame  # queries need no narwhals
+
+        if (frame := as_frame(rows)) is not None:
+            embeddings.check_current(self._session, self._embeddings)
+        elif isinstance(rows, Iterable):
+            raise DataError(
+                "give a query, or a data frame, whose columns have names:"
+                f" {type(rows).__name__} is neither"
+            )
+        return frame
 
     @property
     def _embeddings(self) -> embeddings.Fingerprints:

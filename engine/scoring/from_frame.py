@@ -1,11 +1,11 @@
 """A data frame's columns as a model's features, read as PostgreSQL's would be."""
 
 import datetime
-import numbers
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -22,7 +22,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _READERS: tuple[Any, ...] = Decimal, datetime.datetime.fromisoformat, datetime.time.fromisoformat
 _KINDS: dict[str, Any] = {  # the first that fits
     "boolean": bool | np.bool_,
-    "number": float | int | numbers.Real | Decimal,
+    "number": float | int | Real | Decimal,
     "instant": datetime.date,
     "duration": datetime.timedelta | datetime.time,
     "array": list | tuple | np.ndarray,
@@ -48,14 +48,14 @@ def relations(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[Relati
             raise DataError(
                 f'the data frame has no column "{feature.column}", which the model needs'
             )
-    coders = [_Coder(predictor, category) for category in range(len(categories))]
+    coders = [Coder(predictor, category) for category in range(len(categories))]
     step = _BLOCK_VALUES // (len(features) + len(categories) + 1)
     for start in range(0, len(frame), step):
         block = frame[start : start + step]
         values = np.empty((len(features), len(block)))
         for slot, feature in enumerate(features):
             if feature.element <= 1:  # an array's first element brings the others
-                own = _numbers(feature, block.get_column(feature.column))
+                own = numbers(feature, block.get_column(feature.column))
                 values[slot : slot + len(own)] = own
         codes = np.empty((len(categories), len(block)), np.int32)
         for category, (feature, coder) in enumerate(zip(categories, coders, strict=True)):
@@ -63,7 +63,7 @@ def relations(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[Relati
         yield flat(values, codes)
 
 
-def _numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
+def numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
     """A row for each element. pandas has no NULL but NaN, so there a NaN is one."""
     present, dtype = ~series.is_null().to_numpy(), series.dtype
     series = series if present.all() else series.drop_nulls()
@@ -89,7 +89,7 @@ def _numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
     return values
 
 
-class _Coder:
+class Coder:
     """Numbers and times are matched with levels by value, since Python writes them its own way."""
 
     def __init__(self, predictor: Predictor, category: int) -> None:

@@ -28,6 +28,10 @@ class OptionError(Error):
     """An option is unknown, missing, or has a value that it cannot take."""
 
 
+class NoSuchMethod(Error, AttributeError):
+    """A model was asked for what only models of another type have."""
+
+
 class DataError(Error):
     """The rows admit no model: there are none, or they hold NaN, infinity or a bad weight."""
 

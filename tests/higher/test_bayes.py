@@ -76,10 +76,31 @@ def test_held_out_rows(db, join, route):
     for refit, expected in ((False, tested), (True, probabilities(join))):
         model = train(db, refit=refit, **split)
         np.testing.assert_allclose(model.predict_proba("TABLE joined"), expected, atol=1e-9)
-    if route == "client":
+    if route != "sampled":
         loss = log_loss(join.categories["class"][later].astype(str), tested[later])
         assert model.metrics["log_loss"] == pytest.approx(loss, 1e-8)
-    assert any("no metrics" in notice for notice in model.notices) == (route == "database")
+
+
+@pytest.mark.parametrize("fraction", [0, 0.3])
+@pytest.mark.parametrize(
+    "query",
+    [
+        QUERY,
+        "SELECT coalesce(stars, 0) > 2 AS class, qty FROM sales LEFT JOIN reviews USING (item)",
+        "SELECT y > 5 AS class, qty FROM sales UNION ALL SELECT DISTINCT stars > 2, qty"
+        " FROM reviews JOIN sales USING (item)",
+    ],
+    ids=range(3),
+)
+def test_the_database_measures_the_rows_that_the_client_does(db, join, query, fraction):
+    found, expected = (
+        train(db, query, execution=execution, eval_fraction=fraction).metrics
+        for execution in ("database", "client")
+    )
+    for name in ("on", "rows", "accuracy", "log_loss"):
+        assert found[name] == pytest.approx(expected[name])
+    unlisted = train(db, query, execution="database", max_listed_rows=10)
+    assert any("no metrics" in notice for notice in unlisted.notices)
 
 
 def test_class_weights_change_the_priors(db, pg, join):

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from examples.torch_over_a_join import fit
 from joinfit.engine.demo import flights
-from joinfit.errors import DataError, OptionError, QueryError
+from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from tests.tables.test_blocks import MEALS, ORDERS
 
 COLUMNS = "SELECT y, price, customer, item"
@@ -204,3 +204,13 @@ def test_columns_need_no_torch(dsn):
         "print(len(next(iter(joinfit.connect(sys.argv[1]).sample('TABLE dish')))['item']))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, dsn]).strip() == b"1024"
+
+
+@pytest.mark.parametrize("source", ["notes", "notes JOIN generate_series(1, 90000) i USING (i)"])
+def test_distinct_texts_stay_within_memory_limit(db, pg, source):
+    pg.execute("""CREATE TABLE notes AS
+        SELECT i, repeat(md5(i::text), 16) AS note FROM generate_series(1, 30000) i""")
+    with pytest.raises(LimitError, match="memory_limit"):
+        db.sample(f"SELECT note FROM {source}", memory_limit="12MB")
+    assert db.sample(f"SELECT left(note, 2) FROM {source}", memory_limit="12MB").rows == 30000
+    assert db.sample(f"SELECT note FROM {source}", memory_limit="200MB").rows == 30000

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.higher.centring import rows_of
 from joinfit.engine.job import Job
@@ -20,17 +21,21 @@ from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.scoring.in_database import of_scores
 from joinfit.engine.scoring.metrics import measure
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
+from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
+from joinfit.planner.plan import held_out_rows
+from joinfit.sql.describe import describe
 
 _REQUEST = higher.Request(1, interactions=False)
 _NEVER = -1e100  # the log of the prior of a class that only held-out rows have
 _RESOLVED = 1e-10  # of the square of its distance from the shift: a variance has five digits left
 _NO_METRICS = (
-    "there are no metrics, as they need rows and execution is 'database': use evaluate, or train"
-    " with execution 'auto'"
+    "there are no metrics, as PostgreSQL would have to list over max_listed_rows rows of the join:"
+    " raise that, or train with execution 'auto', which samples them"
 )
 
 
@@ -58,21 +63,39 @@ class NaiveBayes(TableModel):
 
 
 def _from_sums(job: Job) -> Record:
-    sums, plan = higher.sums(job, table.choice(job, "class"), _REQUEST)
+    trees: list[Tree] = []
+
+    def note(_: higher.Size, planned: list[Tree], __: Setting) -> None:
+        trees[:] = planned
+
+    sums, plan = higher.sums_unless(job, table.choice(job, "class"), _REQUEST, note)
     with job.stage("solve"):
         training, held_out = table.training_parts(job, sums)
-        training = training + held_out * job.options["refit"]
         *levels, names = sums.levels
         classes = choose_classes(job, sums.features.numbers[0], list(map(str, names)))
-        counted = tallies.of_sums(sums, training)
-        fit = _Fit(job, sums.features, levels, classes, counted, sums.count(training))
-    if fit.blurred:  # these sums have one shift for all the classes
+        final = training + held_out * job.options["refit"]
+        tested, fit = (
+            _Fit(job, sums.features, levels, classes, tallies.of_sums(sums, own), sums.count(own))
+            for own in (training, final)
+        )
+    if tested.blurred or fit.blurred:  # these sums have one shift for all the classes
         job.notice(
             "the rows were read, as PostgreSQL's sums left a class's variance too few digits"
         )
         return _from_rows(job)
-    job.notice(_NO_METRICS)
-    return replace(fit.record(job, sums, training, held_out), plan=plan)
+    record = replace(fit.record(job, sums, final, held_out), plan=plan)
+    if sums.count(sums.counts) > job.options["max_listed_rows"]:
+        job.notice(_NO_METRICS)
+        return record
+    with job.stage("measure"):
+        query = job.query
+        if held_out:
+            query = held_out_rows(trees, job.read(lambda snapshot: describe(snapshot, job.query)))
+        on = table.measured_on(held_out)
+        metrics = of_scores(
+            replace(job, query=query), tested.predictor, lambda _: sums.features, on
+        )
+    return replace(record, metrics=metrics or {})
 
 
 def _from_rows(job: Job) -> Record:
