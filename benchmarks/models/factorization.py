@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.models.glm import FLAT, ModelProblem, export, parser, run, solved, train
+from benchmarks.models.glm import FLAT, export, solved
+from benchmarks.models.harness import ModelProblem, loaded, parser, time_route, train, warmed
 from benchmarks.tables.workloads import L2_REG, WORKLOADS
 
 RANK = 8
@@ -27,7 +28,7 @@ def defaults(problem: ModelProblem, **options: Any) -> str:
 
 
 def ridge(problem: ModelProblem, **options: Any) -> str:
-    metrics = train(replace(problem, model_type="linear_reg"), **options).metrics
+    metrics = train(problem, model_type="linear_reg", **options).metrics
     return f"RMSE {metrics['rmse']:.4f} on {metrics['on']}"
 
 
@@ -96,7 +97,7 @@ ROUTES["xlearn"] = (FLAT, "scipy.sparse", "xlearn")
 
 
 def main() -> None:
-    own = parser(__doc__, list(ROUTES), ["joinfit", "defaults", "ridge_in_database"])
+    own = parser(__doc__, ROUTES, ["joinfit", "defaults", "ridge_in_database"])
     own.add_argument("--ratings", action="store_true", help="of movielens: only user and film")
     own.add_argument("--where", help="a condition that leaves fewer rows, for a peer's sake")
     arguments = own.parse_args()
@@ -106,7 +107,10 @@ def main() -> None:
         workload = replace(workload, query=query, categorical=("userid", "movieid"))
     if arguments.where:
         workload = replace(workload, query=f"{workload.query} WHERE {arguments.where}")
-    run("factorization", ROUTES, arguments, workload, "factorization_machine")
+    with loaded(arguments.dsn, workload) as dsn:
+        problem = warmed(dsn, workload, model_type="factorization_machine")
+        for route in arguments.routes:
+            time_route("factorization", route, problem, arguments.budget, ROUTES[route])
 
 
 if __name__ == "__main__":

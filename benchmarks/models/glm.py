@@ -3,45 +3,32 @@
 Each route prints the objective that it reached. A peer's is worked out after its clock has stopped.
 """
 
-import argparse
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
-from benchmarks.tables.measure import Measurement, in_new_process, measure
-from benchmarks.tables.problem import Problem, scan
-from benchmarks.tables.server import benchmark_server
-from benchmarks.tables.workloads import L2_REG, WORKLOADS, Workload
+from benchmarks.models.harness import (
+    ModelProblem,
+    loaded,
+    parser,
+    stages,
+    time_route,
+    train,
+    warmed,
+)
+from benchmarks.tables.problem import Problem
+from benchmarks.tables.workloads import L2_REG, WORKLOADS
 
 # What a label is above, in about half of the rows.
 MEDIANS = {"inventoryunits": 189, "arr_delay": -5, "rating": 3.5, "inducted": 0}
 
 
-@dataclass(frozen=True)
-class ModelProblem(Problem):
-    model_type: str = ""
-
-
-def train(problem: ModelProblem, **options: Any) -> Any:
-    import joinfit
-    from joinfit.engine.progress import Progress
-
-    workload = problem.workload
-    options |= {"label": workload.label, "categorical": workload.categorical}
-    with joinfit.connect(problem.dsn, progress=Progress()) as db:
-        return db.train(None, workload.query, model_type=problem.model_type, **options)
-
-
 def solved(model: Any) -> str:
-    stages = ", ".join(f"{name} {seconds:.2f}" for name, seconds in model.record.timings.items())
     steps = f"{model.record.parameters['iterations']} steps{'' if model.converged else ', stopped'}"
-    return f"objective {model.objective:.10f}; {steps}; {stages}"
+    return f"objective {model.objective:.10f}; {steps}; {stages(model)}"
 
 
 def defaults(problem: ModelProblem, **options: Any) -> str:
@@ -100,39 +87,8 @@ ROUTES = dict.fromkeys(("joinfit", "defaults", "exponential"), OUR_MODULES) | di
 )
 
 
-def _measure(route: str, modules: Sequence[str], problem: Problem, budget: float) -> Measurement:
-    for module in modules:
-        resolve_name(module)
-    found: Any = measure(route, problem, budget)
-    return replace(found, answer=found.answer() if callable(found.answer) else found.answer)
-
-
-def parser(description: str, routes: Sequence[str], default: list[str]) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(description=description)
-    made.add_argument("workload", nargs="?", default="retailer", choices=WORKLOADS)
-    made.add_argument("--dsn", help="a server to use in place of the embedded one")
-    made.add_argument("--routes", nargs="+", default=default, choices=routes)
-    made.add_argument("--budget", type=float, default=10, help="seconds to repeat a route for")
-    return made
-
-
-def run(
-    module: str, routes: dict[str, Any], arguments: Any, workload: Workload, model_type: str
-) -> None:
-    with benchmark_server(arguments.dsn) as server:
-        in_new_process(ensure_loaded, server, workload.dataset)
-        problem = ModelProblem.describe(dataset_dsn(server, workload.dataset), workload)
-        problem = replace(problem, model_type=model_type)
-        scan(problem)
-        for route in arguments.routes:
-            name = f"benchmarks.models.{module}:{route}"
-            found = in_new_process(_measure, name, routes[route], problem, arguments.budget)
-            figures = f"{found.seconds:8.2f} s{found.megabytes:7.0f} MB"
-            print(f"{route:17}{figures}  {found.answer}", flush=True)
-
-
 def main() -> None:
-    own = parser(__doc__, list(ROUTES), ["joinfit", "defaults", "newton_cholesky"])
+    own = parser(__doc__, ROUTES, ["joinfit", "defaults", "newton_cholesky"])
     own.add_argument(
         "--model", default="logistic_reg", choices=("logistic_reg", "svm", "poisson_reg")
     )
@@ -145,7 +101,10 @@ def main() -> None:
         value = first.removeprefix("SELECT ").removesuffix(f" AS {label}")
         query = f"SELECT ({value} > {MEDIANS[label]})::int AS {label},{rest}"
         workload = replace(workload, query=query)
-    run("glm", ROUTES, arguments, workload, arguments.model)
+    with loaded(arguments.dsn, workload) as dsn:
+        problem = warmed(dsn, workload, model_type=arguments.model)
+        for route in arguments.routes:
+            time_route("glm", route, problem, arguments.budget, ROUTES[route])
 
 
 if __name__ == "__main__":

@@ -3,20 +3,16 @@
 Each route's objective or spectrum is compared with joinfit's, and a difference is a failure.
 """
 
-import argparse
 import sys
-from dataclasses import dataclass, replace
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
-from benchmarks.tables.measure import Measurement, in_new_process, measure
-from benchmarks.tables.problem import INTERCEPT, Answer, Problem, answer_in_own_units, scan
-from benchmarks.tables.server import benchmark_server
+from benchmarks.models.harness import ModelProblem, loaded, parser, time_route, train, warmed
+from benchmarks.tables.measure import in_new_process
+from benchmarks.tables.problem import INTERCEPT, Answer, Problem, answer_in_own_units
 from benchmarks.tables.workloads import L2_REG, WORKLOADS
 
 COMPONENTS = 10
@@ -24,40 +20,26 @@ AGREEMENT = 1e-6
 _CONVERGED = {"tol": 1e-8, "max_iter": 100_000}
 
 
-@dataclass(frozen=True)
-class LinearProblem(Problem):
-    l1_reg: float = 0.0
-
-
-def _train(problem: Problem, query: str | None = None, **options: Any) -> Any:
-    import joinfit
-    from joinfit.engine.progress import Progress
-
-    options |= {"categorical": problem.workload.categorical, "eval_fraction": 0}
-    with joinfit.connect(problem.dsn, progress=Progress()) as db:
-        return db.train(None, query or problem.workload.query, **options)
-
-
 def _regression(problem: Problem, **penalty: float) -> Answer:
-    model = _train(problem, model_type="linear_reg", label=problem.workload.label, **penalty)
+    model = train(problem, model_type="linear_reg", eval_fraction=0, **penalty)
     return Answer({(feature, level): weight for feature, level, weight in model.weights()})
 
 
 our_ridge = partial(_regression, l2_reg=L2_REG)
 
 
-def our_lasso(problem: LinearProblem) -> Answer:
+def our_lasso(problem: ModelProblem) -> Answer:
     return _regression(problem, l1_reg=problem.l1_reg)
 
 
 def our_pca(problem: Problem) -> Any:
     """Of the rows and columns that the peers' routes read."""
-    options = {"id_columns": problem.workload.label, "components": COMPONENTS}
-    model = _train(problem, f"SELECT * {problem.rows}", model_type="pca", **options)
+    options = {"components": COMPONENTS, "eval_fraction": 0}
+    model = train(problem, f"SELECT * {problem.rows}", model_type="pca", **options)
     return model.explained_variance_ratio
 
 
-def exported_lasso(problem: LinearProblem) -> Answer:
+def exported_lasso(problem: ModelProblem) -> Answer:
     from sklearn.linear_model import Lasso
 
     from benchmarks.tables.routes import flat
@@ -100,7 +82,7 @@ class _Covariance:
         return (scaled @ self.matrix @ scaled + bias**2) / 2 + l1_reg * abs(scaled[:-1]).sum()
 
 
-def duckdb_lasso(problem: LinearProblem) -> Answer:
+def duckdb_lasso(problem: ModelProblem) -> Answer:
     """scikit-learn is given the Gram matrix, and stand-ins for the rows."""
     from sklearn.linear_model import lasso_path
 
@@ -134,13 +116,7 @@ ROUTES = {
 }
 
 
-def _measure(route: str, problem: LinearProblem, budget: float) -> Measurement:
-    for module in ROUTES[route]:
-        resolve_name(module)
-    return measure(f"{__name__}:{route}", problem, budget)
-
-
-def _differences(problem: LinearProblem, answers: dict[str, Any]) -> dict[str, float]:
+def _differences(problem: ModelProblem, answers: dict[str, Any]) -> dict[str, float]:
     """How far joinfit's objective is above each peer's, or its spectrum from each peer's."""
     found, covariance = {}, None
     for route, theirs in answers.items():
@@ -157,23 +133,16 @@ def _differences(problem: LinearProblem, answers: dict[str, Any]) -> dict[str, f
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", default="retailer", choices=WORKLOADS)
-    parser.add_argument("--dsn", help="a server to use in place of the embedded one")
-    parser.add_argument("--routes", nargs="+", default=list(ROUTES), choices=ROUTES)
-    parser.add_argument("--l1-reg", type=float, default=1e-3)
-    parser.add_argument("--budget", type=float, default=10, help="seconds to repeat a route for")
-    arguments = parser.parse_args()
-    workload, answers = WORKLOADS[arguments.workload], {}
-    with benchmark_server(arguments.dsn) as server:
-        in_new_process(ensure_loaded, server, workload.dataset)
-        problem = LinearProblem.describe(dataset_dsn(server, workload.dataset), workload)
-        problem = replace(problem, l1_reg=arguments.l1_reg)
-        scan(problem)
-        for route in arguments.routes:
-            found = in_new_process(_measure, route, problem, arguments.budget)
-            answers[route] = found.answer
-            print(f"{route:15}{found.seconds:8.2f} s{found.megabytes:7.0f} MB", flush=True)
+    own = parser(__doc__, ROUTES, list(ROUTES))
+    own.add_argument("--l1-reg", type=float, default=1e-3)
+    arguments = own.parse_args()
+    workload = WORKLOADS[arguments.workload]
+    with loaded(arguments.dsn, workload) as dsn:
+        problem = warmed(dsn, workload, l1_reg=arguments.l1_reg)
+        answers = {
+            route: time_route("linear", route, problem, arguments.budget, ROUTES[route])
+            for route in arguments.routes
+        }
         differences = in_new_process(_differences, problem, answers)
     for route, difference in differences.items():
         print(f"joinfit differs from {route} by {difference:.1e}")

@@ -3,7 +3,6 @@
 Each route prints a figure of its fit, which is the same for all routes that fit the same model.
 """
 
-import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,19 +14,9 @@ from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-import joinfit
-import joinfit.engine.database  # all are imported on first use, and no route's imports are timed
-import joinfit.engine.models.bayes
-import joinfit.engine.models.linear
-import joinfit.engine.models.linear.stacked
-import joinfit.engine.models.polynomial
-from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
-from benchmarks.tables.measure import in_new_process, measure
-from benchmarks.tables.problem import Problem, scan
+from benchmarks.models.harness import ModelProblem, loaded, parser, time_route, train, warmed
 from benchmarks.tables.routes.flat import exported
-from benchmarks.tables.server import benchmark_server
 from benchmarks.tables.workloads import L2_REG, WORKLOADS, Workload
-from joinfit.engine.progress import Progress
 
 GROUP = "locn"
 
@@ -35,20 +24,12 @@ _CHUNK_ROWS = 10_000
 _DENSE_COLUMNS = 5000  # past this, a sparse matrix and conjugate gradients are the faster way
 
 
-def _train(problem: Problem, **options: Any) -> Any:
-    workload = problem.workload
-    with joinfit.connect(problem.dsn, progress=Progress()) as db:
-        return db.train(
-            None, workload.query, label=workload.label, categorical=workload.categorical, **options
-        )
-
-
 def _objective(error: float, weights: Any) -> str:
     return f"objective {(error + L2_REG * weights @ weights) / 2:.9g}"
 
 
-def polynomial(problem: Problem, **options: Any) -> str:
-    model = _train(problem, model_type="polynomial_reg", l2_reg=L2_REG, eval_fraction=0, **options)
+def polynomial(problem: ModelProblem, **options: Any) -> str:
+    model = train(problem, model_type="polynomial_reg", l2_reg=L2_REG, eval_fraction=0, **options)
     scales, numbers = model.record.parameters["deviations"], model.predictor.features.numbers
     weights = [
         terms.weights[:, place, 0] * np.prod([scales[numbers[slot].name] for slot in monomial])
@@ -58,19 +39,19 @@ def polynomial(problem: Problem, **options: Any) -> str:
     return _objective(model.metrics["rmse"] ** 2, np.concatenate(weights[1:]))
 
 
-def polynomial_with_defaults(problem: Problem) -> str:
-    return f"held-out R² {_train(problem, model_type='polynomial_reg').metrics['r2']:.4f}"
+def polynomial_with_defaults(problem: ModelProblem) -> str:
+    return f"held-out R² {train(problem, model_type='polynomial_reg').metrics['r2']:.4f}"
 
 
-def ridge_in_database(problem: Problem) -> str:
+def ridge_in_database(problem: ModelProblem) -> str:
     options = {"l2_reg": L2_REG, "eval_fraction": 0, "execution": "database"}
-    return f"R² {_train(problem, model_type='linear_reg', **options).metrics['r2']:.4f}"
+    return f"R² {train(problem, model_type='linear_reg', **options).metrics['r2']:.4f}"
 
 
 class _Expansion:
     """PolynomialFeatures, without a level's square and the pairs of levels that no row has."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ModelProblem) -> None:
         flat = exported(problem)
         self.y, x, codes = flat.y, flat.numbers, flat.codes
         rows = np.arange(len(x) + 1)
@@ -96,7 +77,7 @@ class _Expansion:
             yield rows, self._features.transform(self._x[rows])[:, self.kept].toarray()
 
 
-def polynomial_by_export(problem: Problem) -> str:
+def polynomial_by_export(problem: ModelProblem) -> str:
     expansion = _Expansion(problem)
     h, y = expansion.whole(), expansion.y
     solver = "sparse_cg" if sparse.issparse(h) else "cholesky"
@@ -105,7 +86,7 @@ def polynomial_by_export(problem: Problem) -> str:
     return _objective(residuals.var(), ridge.coef_)
 
 
-def polynomial_in_chunks(problem: Problem) -> str:
+def polynomial_in_chunks(problem: ModelProblem) -> str:
     """Ridge's own equations, added up a chunk at a time: for monomials that outgrow memory."""
     expansion = _Expansion(problem)
     y, size = expansion.y - expansion.y.mean(), len(expansion.kept)
@@ -119,13 +100,13 @@ def polynomial_in_chunks(problem: Problem) -> str:
     return _objective(y.var() - 2 * weights @ target + weights @ gram @ weights, weights)
 
 
-def bayes(problem: Problem, **options: Any) -> str:
-    model = _train(problem, model_type="naive_bayes", **options)
+def bayes(problem: ModelProblem, **options: Any) -> str:
+    model = train(problem, model_type="naive_bayes", **options)
     variances = [row.weight for row in model.weights() if row.category == "variance"]
     return f"mean log variance {np.log(variances).mean():.6f}"
 
 
-def bayes_by_export(problem: Problem) -> str:
+def bayes_by_export(problem: ModelProblem) -> str:
     flat = exported(problem)
     gaussian = GaussianNB().fit(flat.numbers, flat.y)
     CategoricalNB().fit(np.column_stack(list(flat.codes.values())), flat.y)
@@ -133,13 +114,13 @@ def bayes_by_export(problem: Problem) -> str:
     return f"mean log variance {np.log(gaussian.var_ * variances).mean():.6f}"
 
 
-def groups(problem: Problem, **options: Any) -> str:
+def groups(problem: ModelProblem, **options: Any) -> str:
     fixed = {"l2_reg": L2_REG, "eval_fraction": 0, "group_by": GROUP}
-    model = _train(problem, model_type="linear_reg", **fixed | options)
+    model = train(problem, model_type="linear_reg", **fixed | options)
     return f"RMSE {model.metrics['rmse']:.6f} over {model.record.counts['groups']} groups"
 
 
-def groups_by_export(problem: Problem) -> str:
+def groups_by_export(problem: ModelProblem) -> str:
     flat = exported(problem)
     y, x, codes = flat.y, flat.numbers, flat.codes
     group = codes.pop(GROUP)
@@ -164,6 +145,8 @@ ROUTES = (
     *("bayes", "bayes_in_database", "bayes_by_export"),
     *("groups", "groups_in_database", "groups_with_defaults", "groups_by_export"),
 )
+_MODULES = ("database", "models.bayes", "models.linear.stacked", "models.polynomial")
+_IMPORTS = tuple(f"joinfit.engine.{name}" for name in _MODULES)
 
 
 def _for_route(route: str, workload: Workload) -> Workload:
@@ -182,31 +165,19 @@ def _for_route(route: str, workload: Workload) -> Workload:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", default="retailer_1m", choices=WORKLOADS)
-    parser.add_argument("--dsn", help="a server to use in place of the embedded one")
-    parser.add_argument("--routes", nargs="+", default=ROUTES[:4], choices=ROUTES)
-    parser.add_argument("--where", help="a condition that leaves fewer rows, for a peer's sake")
-    parser.add_argument("--budget", type=float, default=10, help="seconds to repeat a route for")
-    arguments = parser.parse_args()
+    own = parser(__doc__, ROUTES, ROUTES[:4], "retailer_1m")
+    own.add_argument("--where", help="a condition that leaves fewer rows, for a peer's sake")
+    arguments = own.parse_args()
     workload = WORKLOADS[arguments.workload]
     on_retailer = any(route.startswith(("bayes", "groups")) for route in arguments.routes)
     if on_retailer and not workload.dataset.startswith("retailer"):
-        parser.error("the routes for naive Bayes and groups need a retailer workload")
-    with benchmark_server(arguments.dsn) as server:
-        in_new_process(ensure_loaded, server, workload.dataset)
-        dsn = dataset_dsn(server, workload.dataset)
-        scan(Problem.describe(dsn, workload))
+        own.error("the routes for naive Bayes and groups need a retailer workload")
+    with loaded(arguments.dsn, workload) as dsn:
         for route in arguments.routes:
-            own = _for_route(route, workload)
+            task = _for_route(route, workload)
             if arguments.where:
-                own = replace(own, query=f"{own.query} WHERE {arguments.where}")
-            name = f"benchmarks.models.polynomial:{route}"
-            found = in_new_process(measure, name, Problem.describe(dsn, own), arguments.budget)
-            print(
-                f"{route:25}{found.seconds:8.2f} s{found.megabytes:7.0f} MB  {found.answer}",
-                flush=True,
-            )
+                task = replace(task, query=f"{task.query} WHERE {arguments.where}")
+            time_route("polynomial", route, warmed(dsn, task), arguments.budget, _IMPORTS)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,23 @@
 """Tree models beside exporting the join to LightGBM or scikit-learn, at equal settings."""
 
-import argparse
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import psycopg
 
-from benchmarks.tables.datasets import dataset_dsn, ensure_loaded
-from benchmarks.tables.measure import Measurement, in_new_process, measure
-from benchmarks.tables.problem import Problem, scan
-from benchmarks.tables.server import benchmark_server
+from benchmarks.models.harness import (
+    ModelProblem,
+    loaded,
+    parser,
+    stages,
+    time_route,
+    train,
+    warmed,
+)
+from benchmarks.tables.problem import Problem
 from benchmarks.tables.workloads import WORKLOADS
 
 OURS: dict[str, dict[str, Any]] = {
@@ -33,30 +37,12 @@ LIGHTGBM: dict[str, dict[str, Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class TreeProblem(Problem):
-    model_type: str = ""
+def defaults(problem: ModelProblem, **options: Any) -> str:
+    model = train(problem, **OURS[problem.model_type], **options)
+    return f"RMSE {model.metrics['rmse']:.4f} on {model.metrics['on']}; {stages(model)}"
 
 
-def with_joinfit(problem: TreeProblem, **options: Any) -> str:
-    import joinfit
-    from joinfit.engine.progress import Progress
-
-    workload = problem.workload
-    with joinfit.connect(problem.dsn, progress=Progress()) as db:
-        options |= {"label": workload.label, "categorical": workload.categorical}
-        model = db.train(
-            None,
-            workload.query,
-            model_type=problem.model_type,
-            **OURS[problem.model_type],
-            **options,
-        )
-    stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in model.record.timings.items())
-    return f"RMSE {model.metrics['rmse']:.4f} on {model.metrics['on']}; {stages}"
-
-
-def with_lightgbm(problem: TreeProblem, **choices: Any) -> str:
+def with_lightgbm(problem: ModelProblem, **choices: Any) -> str:
     import lightgbm
     import pyarrow as pa
 
@@ -79,7 +65,7 @@ def with_lightgbm(problem: TreeProblem, **choices: Any) -> str:
     return _outcome(error, start, exported)
 
 
-def with_scikit_learn(problem: TreeProblem) -> str:
+def sklearn(problem: ModelProblem) -> str:
     """Its trees have no categoricals, so it splits on the levels' codes."""
     from sklearn.ensemble import RandomForestRegressor
     from sklearn.tree import DecisionTreeRegressor
@@ -105,51 +91,36 @@ def _export(problem: Problem) -> tuple[Any, Any]:
 
 
 def _outcome(error: float, start: float, exported: float) -> str:
-    stages = f"export {exported - start:.1f} s, fit {time.perf_counter() - exported:.1f} s"
-    return f"RMSE {error:.4f} on training rows; {stages}"
+    times = f"export {exported - start:.1f} s, fit {time.perf_counter() - exported:.1f} s"
+    return f"RMSE {error:.4f} on training rows; {times}"
 
 
-joinfit_on_all_rows = partial(with_joinfit, eval_fraction=0)
-lightgbm_by_row = partial(with_lightgbm, force_row_wise=True)
-lightgbm_by_column = partial(with_lightgbm, force_col_wise=True)
+joinfit = partial(defaults, eval_fraction=0)
+lightgbm_rows = partial(with_lightgbm, force_row_wise=True)
+lightgbm_columns = partial(with_lightgbm, force_col_wise=True)
 
-# A function of this module, and what it imports. No route's imports are timed.
 _OUR_MODULES = ("joinfit.engine.database", "joinfit.engine.models.trees")
 _ARROW = "benchmarks.tables.routes.arrow"
-ROUTES = {
-    "joinfit": ("joinfit_on_all_rows", _OUR_MODULES),
-    "defaults": ("with_joinfit", _OUR_MODULES),
-    "lightgbm_rows": ("lightgbm_by_row", (_ARROW, "lightgbm")),
-    "lightgbm_columns": ("lightgbm_by_column", (_ARROW, "lightgbm")),
-    "sklearn": ("with_scikit_learn", (_ARROW, "sklearn.ensemble")),
+ROUTES = {  # and what each imports
+    "joinfit": _OUR_MODULES,
+    "defaults": _OUR_MODULES,
+    "lightgbm_rows": (_ARROW, "lightgbm"),
+    "lightgbm_columns": (_ARROW, "lightgbm"),
+    "sklearn": (_ARROW, "sklearn.ensemble"),
 }
-
-
 _ORDERS = {"ordered": "", "shuffled": "ORDER BY random()"}
 
 
-def _measure(route: str, problem: TreeProblem, budget: float) -> Measurement:
-    function, modules = ROUTES[route]
-    for module in modules:
-        resolve_name(module)
-    return measure(f"{__name__}:{function}", problem, budget)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", default="retailer", choices=WORKLOADS)
-    parser.add_argument("--dsn", help="a server to use in place of the embedded one")
-    parser.add_argument("--model", default="boosted_trees", choices=OURS)
-    parser.add_argument("--routes", nargs="+", default=list(ROUTES)[:4], choices=ROUTES)
-    parser.add_argument("--flat", choices=_ORDERS, help="store the join as one table first")
-    parser.add_argument("--budget", type=float, default=20, help="seconds to repeat a route for")
-    arguments = parser.parse_args()
+    own = parser(__doc__, ROUTES, list(ROUTES)[:4])
+    own.add_argument("--model", default="boosted_trees", choices=OURS)
+    own.add_argument("--flat", choices=_ORDERS, help="store the join as one table first")
+    own.set_defaults(budget=20)
+    arguments = own.parse_args()
     if "sklearn" in arguments.routes and arguments.model == "boosted_trees":
-        parser.error("the sklearn route is for decision_tree and random_forest")
+        own.error("the sklearn route is for decision_tree and random_forest")
     workload = WORKLOADS[arguments.workload]
-    with benchmark_server(arguments.dsn) as server:
-        in_new_process(ensure_loaded, server, workload.dataset)
-        dsn = dataset_dsn(server, workload.dataset)
+    with loaded(arguments.dsn, workload) as dsn:
         if arguments.flat:
             flat = f"bench_flat.{arguments.workload}_{arguments.flat}"
             rows = f"{workload.query} {_ORDERS[arguments.flat]}"
@@ -158,14 +129,9 @@ def main() -> None:
                 connection.execute(f"CREATE TABLE IF NOT EXISTS {flat} AS {rows}")
                 connection.execute(f"VACUUM ANALYZE {flat}")
             workload = replace(workload, query=f"SELECT * FROM {flat}", tables=(flat,))
-        problem = replace(TreeProblem.describe(dsn, workload), model_type=arguments.model)
-        scan(problem)
+        problem = warmed(dsn, workload, model_type=arguments.model)
         for route in arguments.routes:
-            found = in_new_process(_measure, route, problem, arguments.budget)
-            print(
-                f"{route:17}{found.seconds:8.2f} s{found.megabytes:7.0f} MB  {found.answer}",
-                flush=True,
-            )
+            time_route("trees", route, problem, arguments.budget, ROUTES[route])
 
 
 if __name__ == "__main__":
