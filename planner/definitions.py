@@ -99,7 +99,7 @@ class Definitions:
             return Inside(self, definition[0].body, definition[1], definition[0].materialized)
         table = self.table(item, context)
         view = self._views[table.definition] if table and table.definition else None
-        return view and Inside(self, view.text, Context(view), guarded=True)
+        return Inside(self, view.text, Context(view), guarded=True) if view else None
 
     def as_source(self, item: Item, context: Context) -> tuple[Text, list[str]]:
         """A FROM item up to its alias, fit to stand alone, and the names given to its columns."""

@@ -9,14 +9,14 @@ from joinfit.planner.projection import Projection
 from joinfit.planner.shard_sql import on_partitions, on_workers
 from joinfit.planner.view_sql import Parameter, ViewSql
 from joinfit.planner.views import Block, Port, Problem, View
-from joinfit.sql.packing import Field, Packing
+from joinfit.sql.packing import BLOCK_TEXT, Field, Packing
 
 # PostgreSQL refuses a product that underflows. No value is closer to this shift than 2^-353,
 # and to any value that is not itself tiny the shift makes no difference.
 TINY = 2.0**-300
 
 _SHARED_PAGES = 400  # a smaller table is read before another connection has opened
-_MAX_BLOCK_PAGES = 16_384
+_MAX_BLOCK_PAGES, _PAGE_BYTES = 16_384, 8192
 _SLICE_VALUES, _WORTH_SLICING = 1 << 18, 1 << 21
 _COMPILED_ROWS = 1_000_000
 
@@ -41,13 +41,18 @@ def read_rows(projection: Projection, connections: int) -> Pass:
     packing = Packing(list(projection.fields.values()))
     block_rows = packing.block_rows
     count, slices = _ranges(projection, connections), 1
+    text_bytes = _text_bytes(projection)
     if projection.is_scan:
         # A block for each range. The estimate may be far too low, so the pages are bounded too.
         blocks = max(projection.profile.rows / block_rows, projection.pages / _MAX_BLOCK_PAGES)
+        blocks = max(blocks, projection.profile.rows * (text_bytes or 0) / BLOCK_TEXT)
         count *= max(ceil(blocks / count), 1)
         slices = _slices(projection, count)
     parts = projection.parts(count * slices)
-    packed = [packing.select(rows, None if projection.is_scan else block_rows) for rows in parts]
+    long = text_bytes is None or text_bytes * block_rows > BLOCK_TEXT
+    packed = [
+        packing.select(rows, None if projection.is_scan else block_rows, long) for rows in parts
+    ]
     queries = [_numbered(0, sql) for sql in packed]
     settings = {"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {}
     if not projection.is_scan and projection.profile.rows > block_rows / 16:
@@ -138,6 +143,16 @@ def root_problem(
     cells = projection.node.cells
     blocks += below
     return Problem(profile.rows, ranges, distinct, clustered, cells, ports, blocks, sharded)
+
+
+def _text_bytes(projection: Projection) -> float | None:
+    """In a row, if that is known. A table that was not sampled is taken to be all text."""
+    profile = projection.profile
+    if all(field.carrier != "text" for field in projection.fields.values()):
+        return 0
+    if profile.text_bytes is None and projection.is_scan:
+        return projection.pages * _PAGE_BYTES / max(profile.rows, 1)
+    return profile.text_bytes
 
 
 def _ranges(projection: Projection, connections: int) -> int:

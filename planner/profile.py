@@ -32,6 +32,7 @@ class Profile:
     clustered: set[Text] = field(default_factory=set)  # a page holds only a value or two
     with_nulls: set[int] = field(default_factory=set)  # slots
     centres: dict[int, float] = field(default_factory=dict)  # by slot
+    text_bytes: float | None = None  # in a row, on average
     shipping: Shipping | None = None
     citus: bool = False  # plans its statements
     pruned: list[str] = field(default_factory=list)  # partitions
@@ -72,8 +73,9 @@ def _measure(
     tailed = []
     queries = [_query(node, wanted, node.numbers if numbers else {}) for node in nodes]
     for node, row in zip(nodes, catalog.measure(queries), strict=True):
-        size, pages, repeats, centres, nulls, counts = row
+        size, pages, repeats, centres, nulls, counts, text_bytes = row
         profile, thinning = profiles[node], _thinning(node, wanted)
+        profile.text_bytes = text_bytes
         whole = size < 2 * wanted and _percent(node) is None and thinning == 1
         profile.rows = max(size if whole else node.rows, size, 1)
         profile.unique = node is not root and bool(node.key) and not (repeats or node.oversized)
@@ -217,10 +219,15 @@ def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:
     repeats = (
         f"EXISTS (SELECT FROM sample GROUP BY {key} HAVING count(*) > 1)" if node.key else "true"
     )
+    texts = {value.text for value in node.values if value.carrier == "text"}
+    sizes = (
+        f"coalesce(octet_length({name}::text), 0)" for t, name in grouped.items() if t in texts
+    )
+    lengths = " + ".join(sizes) or "0"
     return (
         f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run, row_number() OVER () AS place"
         f" FROM ({rows} LIMIT {2 * wanted}) few)"
         f" SELECT count(*), count(DISTINCT run), {repeats}, ({medians}),"
         f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
-        f" ARRAY[{', '.join(counts)}]::int8[] FROM sample"
+        f" ARRAY[{', '.join(counts)}]::int8[], avg({lengths})::float8 FROM sample"
     )

@@ -11,6 +11,7 @@ Carrier = Literal["int4", "int8", "float8", "text"]
 
 NULL_TEXT = b"\xff"  # no UTF-8 text holds this byte
 _BLOCK_VALUES = 1 << 20
+BLOCK_TEXT = 1 << 23  # bytes
 _SMALLEST = {"int4": -(2**31), "int8": -(2**63)}
 # By how many they hold. These types keep any value as it is given, which a box does not.
 _FLOATS = {
@@ -62,16 +63,22 @@ class Packing:
         """So many rows make a block of a few megabytes."""
         return max(_BLOCK_VALUES // max(len(self.fields), 4), 1024)
 
-    def select(self, query: str, block_rows: int | None = None) -> str:
+    def select(self, query: str, block_rows: int | None = None, long: bool = False) -> str:
         """Rows of (number, count, data): one row, or one for every `block_rows` of `query`.
 
-        With `block_rows`, neither the blocks nor the rows in one are in any sure order.
+        With `block_rows`, neither the blocks nor the rows in one are in any sure order. If
+        texts may be `long`, a row counts for as many as its share of BLOCK_TEXT.
         """
         parts = [_word(*word) for word in self._words] + [_flags(f) for f in self._flagged]
         packed = f"count(*), ARRAY[{', '.join(parts)}]::bytea[]"
         if block_rows is None:
             return f"SELECT 0::int8, {packed} FROM ({query}) packed"
-        numbered = f"SELECT *, row_number() OVER () AS row_number FROM ({query}) numbered"
+        place = "row_number() OVER ()"
+        if long and (texts := [field.name for field in self.fields if field.carrier == "text"]):
+            size = " + ".join(f"coalesce(octet_length({name}), 0)" for name in texts)
+            share = max(BLOCK_TEXT // block_rows, 1)
+            place = f"sum(1 + ({size}) / {share}) OVER (ROWS UNBOUNDED PRECEDING)"
+        numbered = f"SELECT *, {place} AS row_number FROM ({query}) numbered"
         return (
             f"SELECT (row_number - 1) / {block_rows}, {packed} FROM ({numbered}) packed GROUP BY 1"
         )

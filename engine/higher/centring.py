@@ -104,7 +104,7 @@ def _add_factors(
         own = 2 * groups.find(keys[i]) + (root.entry == HELD_OUT)
         roots[i] = parted(root, own, slots, ring, cells)
 
-    shifts = np.tile(common, (len(groups), 1))
+    shifts: Floats = np.tile(common, (len(groups), 1))
     shifts[:, slots] = np.nan
     for held_out in (0, 1):
         for factor, own in cells.items():

@@ -12,6 +12,7 @@ from joinfit.engine.arrays import Ints
 from joinfit.engine.higher.pieces import Cells, spans
 from joinfit.engine.higher.ring import Ring
 from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.relation import Codes
 
 
 def by_group(factor: Factor, ring: Ring) -> Factor:
@@ -70,7 +71,7 @@ def slots_of(factor: Factor) -> list[int]:
     return [*[0] * (factor.label is not None), *factor.rows.slots, *below]
 
 
-def _repeated(factor: Factor, starts: Ints, runs: Ints, ring: Ring) -> tuple[Ints, Ints]:
+def _repeated(factor: Factor, starts: Ints, runs: Ints | Codes, ring: Ring) -> tuple[Ints, Ints]:
     width = len(factor.rows.slots) + len(factor.rows.categories) + len(factor.children) + 2
     ring.check(float(np.diff(starts).take(runs).sum()) * width / 3)
     return spans(starts, runs.astype(np.int64))

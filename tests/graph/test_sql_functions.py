@@ -223,7 +223,7 @@ def test_a_model_is_private_until_it_is_shared(dsn, pg, db):
         with pytest.raises(errors.UndefinedObject):
             pg.execute(f"SELECT * FROM joinfit.{call}")
     assert pg.execute("SELECT joinfit.stored_bytes(1, 'edge_targets')").fetchone() == (None,)
-    db.execute("SELECT joinfit.share('m', 'pg_signal_backend')")
+    db.execute("SELECT joinfit.share('m', 'pg_signal_backend', whole => true)")
     assert_same(search(pg, "recommend", "m", 1), model.recommend(1))
 
 

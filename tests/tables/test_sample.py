@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from examples.torch_over_a_join import fit
 from joinfit.engine.demo import flights
+from joinfit.engine.evaluator.levels import Levels
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from tests.tables.test_blocks import MEALS, ORDERS
 
@@ -214,3 +215,18 @@ def test_distinct_texts_stay_within_memory_limit(db, pg, source):
         db.sample(f"SELECT note FROM {source}", memory_limit="12MB")
     assert db.sample(f"SELECT left(note, 2) FROM {source}", memory_limit="12MB").rows == 30000
     assert db.sample(f"SELECT note FROM {source}", memory_limit="200MB").rows == 30000
+
+
+@pytest.mark.parametrize("source", ["notes", "(SELECT * FROM notes OFFSET 0) q"])
+def test_long_texts_come_in_blocks_of_a_few_megabytes(db, pg, monkeypatch, source):
+    pg.execute("""CREATE TABLE notes AS
+        SELECT repeat(md5((i % 9)::text), 100) AS note FROM generate_series(1, 10000) i""")
+    sizes, codes = [], Levels.codes
+
+    def measured(levels, values, rows):
+        sizes.append(values.data.nbytes)
+        return codes(levels, values, rows)
+
+    monkeypatch.setattr(Levels, "codes", measured)
+    assert db.sample(f"SELECT note FROM {source}").rows == 10000
+    assert max(sizes) < 10e6 < sum(sizes) / 3
