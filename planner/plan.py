@@ -80,9 +80,11 @@ def held_out_rows(trees: list[Tree], columns: Sequence[Column]) -> str:
         outputs = [f"c{i}" for i in range(len(columns))]
         bits = [f"bits{i}" for i in range(len(tree.cell_bits))]
         rows = tree.query.select([*tree.query.outputs, *tree.cell_bits]).sql
-        # OFFSET keeps the condition from running on rows that the join drops.
+        # Only a split by plain columns may be pushed down, to rows that the join drops.
+        computed = (text.sql for text in tree.query.outputs if not text.column)
+        fence = " OFFSET 0" * any(sql in bit.sql for sql in computed for bit in tree.cell_bits)
         selects.append(
-            f"SELECT {', '.join(outputs)} FROM ({rows} OFFSET 0) q ({', '.join(outputs + bits)})"
+            f"SELECT {', '.join(outputs)} FROM ({rows}{fence}) q ({', '.join(outputs + bits)})"
             f" WHERE {is_held_out(bits)}"
         )
     return f"SELECT * FROM ({' UNION ALL '.join(selects)}) q ({names})"

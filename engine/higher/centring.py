@@ -90,7 +90,7 @@ def _add_chunks(total: Total, ring: Ring, blocks: Blocks) -> Floats:
         eliminate(ring, _listing(chunk, own, slice(None)), [], total)
 
     blocks.map(add, blocks.chunks)
-    return shifts
+    return np.asarray(shifts)
 
 
 def _add_factors(
