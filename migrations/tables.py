@@ -170,10 +170,10 @@ model_scorer = sa.Table(
     sa.Column("embeddings", pg.JSON),  # the fingerprints of those that it was trained on
     # The rest are a polynomial's or a forest's.
     sa.Column("squared", sa.Boolean),
-    *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts")),
+    *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts", "base")),
     *(
         sa.Column(name, pg.ARRAY(sa.Integer))
-        for name in ("term_categories", "term_ends", "targets", "factors", "cut_ends")
+        for name in ("term_categories", "term_ends", "targets", "factors", "cut_ends", "top_pages")
     ),
     *(sa.Column(name, sa.BigInteger) for name in ("radix", "page_states")),
     sa.Column("roots", pg.ARRAY(sa.BigInteger)),
@@ -187,4 +187,7 @@ model_page = sa.Table(
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
     sa.Column("bounds", pg.ARRAY(sa.Double)),
     sa.Column("targets", pg.ARRAY(sa.BigInteger)),
+    sa.Column("tree", sa.Integer),
+    *(sa.Column(name, pg.ARRAY(sa.Integer)) for name in ("roots", "features", "children")),
+    sa.Column("tests", pg.ARRAY(sa.Double)),
 )

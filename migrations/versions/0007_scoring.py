@@ -7,4 +7,4 @@ down_revision = "0006"
 
 
 def upgrade() -> None:
-    emit()
+    emit("0007_features.sql", "0007_forests.sql", "0007_scoring.sql")

@@ -13,7 +13,7 @@ from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial, Terms, factorisation_machine, linear
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql import answers, keyed, pages, select
+from joinfit.engine.scoring.sql import answers, keyed, pages, select, steps
 from joinfit.errors import RegistryError
 from joinfit.planner.features import Feature, Features
 from tests.scoring.rows import assert_routes_agree, stored
@@ -42,12 +42,10 @@ def sizes(request, monkeypatch):
         monkeypatch.setattr(answers, "_MOST_DEPTH", 0)
     if request.param != "whole":
         monkeypatch.setattr(select, "_WRITTEN_WITH_JIT", 0)
-        for name, value in {
-            "_OWN_KEYS": 4,
-            "_WHOLE_NODES": 0,
-            "_PAGE_NODES": 5,
-        }.items():
-            monkeypatch.setattr(pages if hasattr(pages, name) else keyed, name, value)
+        monkeypatch.setattr(keyed, "_OWN_KEYS", 4)
+        monkeypatch.setattr(steps, "_SUBTREE_BYTES", 150)
+        monkeypatch.setattr(steps, "_TOP_BYTES", 200)
+        monkeypatch.setattr(pages, "_BATCH_PAGES", 7)
 
 
 def plain_rows(pg):

@@ -6,7 +6,6 @@ import pytest
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.registry import weights as blocks
 from joinfit.engine.report.rankings import rankings
-from joinfit.engine.scoring.sql import pages
 
 # The levels hold whatever JSON, an array or a line could end at.
 LEVEL = r"""(ARRAY['', E'\n', E'\r', '"', '\', '{,}', U&'\2028', U&'\0085', 'é🚀'])[i % 9 + 1]
@@ -57,8 +56,7 @@ def test_a_ranking_has_the_largest_levels_and_the_first_of_equals():
     assert ([bar.weight for bar in of_levels.bars], of_levels.total) == (expected, 500)
 
 
-def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg, monkeypatch):
-    monkeypatch.setattr(pages, "_WHOLE_NODES", 200)
+def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg):
     query = "SELECT sin(i % 600) AS label, 'n' || i % 600 AS item FROM generate_series(1, 30000) i"
     model = db.train("wide", query, model_type="decision_tree", max_depth=6, replace=True)
     assert len(model.predictor.form.feature) < 200

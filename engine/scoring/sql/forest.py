@@ -87,10 +87,10 @@ def _looped(forest: Forest, slots: int, codes: list[str], layers: Layers, where:
         },
         where,
     )
-    roots, outputs = page.roots[: len(forest.roots)], np.arange(forest.width, dtype=np.int32)
+    outputs = np.arange(forest.width, dtype=np.int32)
     sums = f"""ARRAY(
   WITH RECURSIVE walk (s, first, tree) AS (
-    SELECT * FROM unnest({array(roots)}, {array(forest.first)}) WITH ORDINALITY
+    SELECT * FROM unnest({array(page.roots)}, {array(forest.first)}) WITH ORDINALITY
     UNION ALL
     SELECT {array(page.children)}[s][1 + coalesce(
       (x[features[s]] > tests[s])::int,
@@ -100,8 +100,8 @@ def _looped(forest: Forest, slots: int, codes: list[str], layers: Layers, where:
   SELECT sum(value ORDER BY tree) FROM (
     SELECT *, 0 FROM unnest({array(outputs)}, {array(forest.base)})
     UNION ALL
-    SELECT first + k, {array(page.leaves, 0)}[-s][k], tree
-    FROM walk, generate_series(0, {forest.values.shape[1] - 1}) k WHERE s <= 0
+    SELECT first + k - 1, {array(page.leaves)}[-s][k], tree
+    FROM walk, generate_series(1, {forest.values.shape[1]}) k WHERE s < 0
   ) leaves (output, value, tree) GROUP BY output ORDER BY output)"""
     layers.add({"sums": sums})
     return [f"sums[{k + 1}]" for k in range(forest.width)]

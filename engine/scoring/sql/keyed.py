@@ -1,7 +1,7 @@
 """What joinfit.predict looks up by a row's levels.
 
 For a polynomial, a table is a `Terms`, and holds a weight for each of its entries. For a forest
-it is a category, and holds a bin.
+it is a category, and holds a code.
 """
 
 import json

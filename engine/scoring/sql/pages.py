@@ -5,7 +5,7 @@ pages: a forest's nodes in `model_page`, and large tables of levels where keyed.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,21 +15,31 @@ from joinfit.engine.record import Record
 from joinfit.engine.scoring import storage
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial
-from joinfit.engine.scoring.predictor import Level, Predictor
-from joinfit.engine.scoring.sql.automaton import automaton
+from joinfit.engine.scoring.predictor import Level
+from joinfit.engine.scoring.sql import steps
 from joinfit.engine.scoring.sql.expressions import flushed
 from joinfit.engine.scoring.sql.keyed import Keyed, divided
+from joinfit.sql.arrays import number_array
+from joinfit.sql.statement import Binary
 
 Fields = dict[str, Any]
 
-_WHOLE_NODES, _PAGE_NODES = 20_000, 128  # a forest so small is one page
-_NODE_BOUNDS = 4  # on average; a split on levels may have hundreds, and then counts as many nodes
-_BATCH_BYTES = 1 << 22
+_BATCH_PAGES = 10_000
 
-_INSERT = """
-INSERT INTO joinfit.{0} (version_id, {1})
-SELECT (SELECT joinfit.version_id($1)), {1}
-FROM json_populate_recordset(NULL::joinfit.{0}, $2::json)
+_INSERT_SCORER = """
+INSERT INTO joinfit.model_scorer (version_id, {0})
+SELECT joinfit.version_id($1), {0} FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
+"""
+# Each page is slices of the same arrays, from where it starts to where the next does.
+_INSERT_PAGES = """
+INSERT INTO joinfit.model_page
+    (version_id, page, tree, roots, features, tests, children, bounds, reals)
+SELECT (SELECT joinfit.version_id($1)), $2::int + i - 1, tree,
+       ($5::int[])[($4::int[])[i][1] + 1 : $4[i + 1][1]],
+       ($6::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($7::float8[])[$4[i][2] + 1 : $4[i + 1][2]],
+       ($8::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($9::float8[])[$4[i][3] + 1 : $4[i + 1][3]],
+       ($10::float8[])[$4[i][4] + 1 : $4[i + 1][4]]
+FROM unnest($3::int[]) WITH ORDINALITY AS pages (tree, i)
 """
 
 
@@ -40,22 +50,16 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keye
     """
     if not storage.has_predictor(record):
         return []
-    scorer, pages, keyed = _compiled(storage.decode(record))
-    for table, rows in (("model_scorer", [scorer]), ("model_page", pages)):
-        columns = ", ".join(dict.fromkeys(name for row in rows for name in row))
-        for batch in _batches(rows):
-            cursor.execute(_INSERT.format(table, columns).encode(), (model, batch))
-    return keyed
-
-
-def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields], list[Keyed]]:
+    predictor = storage.decode(record)
     numbers, form = predictor.features.numbers[1:], predictor.form
     features = (*numbers, *predictor.features.categories)
-    pages: list[Fields] = []
     if isinstance(form, Polynomial):
         scorer, keyed = _polynomial(form, predictor.levels)
     else:
-        scorer, keyed, pages = _forest(form, len(numbers) + 1, predictor.levels)
+        pages = steps.paged(form, len(numbers) + 1)
+        scorer, keyed = _forest(form, pages, predictor.levels)
+        for first in range(0, len(pages.trees), _BATCH_PAGES):
+            cursor.execute(_INSERT_PAGES, (model, first, *_arrays(pages, first)))
     if classes := predictor.classes:
         scorer |= {"classes": classes.names, "positive": classes.positive + 1, "cut": predictor.cut}
 
@@ -67,7 +71,9 @@ def _compiled(predictor: Predictor) -> tuple[Fields, list[Fields], list[Keyed]]:
         "kinds": [feature.kind for feature in features],
         "lengths": [feature.length for feature in features],
     }
-    return scorer, pages, paged
+    row = json.dumps(scorer, ensure_ascii=False, default=np.ndarray.tolist)
+    cursor.execute(_INSERT_SCORER.format(", ".join(scorer)).encode(), (model, row))
+    return paged
 
 
 def _polynomial(form: Polynomial, levels: Sequence[Sequence[Level]]) -> tuple[Fields, list[Keyed]]:
@@ -97,45 +103,26 @@ def _polynomial(form: Polynomial, levels: Sequence[Sequence[Level]]) -> tuple[Fi
 
 
 def _forest(
-    form: Forest, slots: int, levels: Sequence[Sequence[Level]]
-) -> tuple[Fields, list[Keyed], list[Fields]]:
-    table = automaton(form, slots, list(map(len, levels)))
-    owners = form.feature.repeat(np.diff(form.starts))
-    keyed: list[Keyed] = []
-    for category, own in enumerate(levels):
-        # A level that no split lists goes as an unseen one does.
-        places = np.unique(form.members[owners == ~category])
-        keyed.append(Keyed(category + 1, [own], places[:, None], places[:, None] + 1.0))
-    nodes = len(table.values)
-    size = max(nodes, len(table.bounds) // _NODE_BOUNDS)
-    step = nodes if size <= _WHOLE_NODES else max(_PAGE_NODES * nodes // size, 1)
-    edges = table.bounds.searchsorted(np.arange(0, nodes + step, step) * table.radix)
-    pages = [
-        {
-            "page": page,
-            "reals": table.values[start : start + step],
-            "bounds": table.bounds[edges[page] : edges[page + 1]].astype(np.int64),
-            "targets": table.targets[edges[page] : edges[page + 1]],
-        }
-        for page, start in enumerate(range(0, nodes, step))
+    form: Forest, pages: steps.Pages, levels: Sequence[Sequence[Level]]
+) -> tuple[Fields, list[Keyed]]:
+    keyed = [
+        Keyed(c + 1, [levels[c]], places[:, None], np.arange(1.0, len(places) + 1)[:, None])
+        for c, places in form.listed_levels.items()
+        if len(places)
     ]
-    scorer = {
+    return {
         "outputs": form.width,
-        "radix": table.radix,
-        "page_states": step * table.radix,
-        "roots": table.roots,
-        "targets": table.first,
-        "cuts": np.concatenate(table.cuts).astype(str),  # JSON has no infinity
-        "cut_ends": np.cumsum(list(map(len, table.cuts))),
-    }
-    return scorer, keyed, pages
+        "base": form.base,
+        "targets": form.first,
+        "top_pages": list(range(pages.top)) or None,
+    }, keyed
 
 
-def _batches(rows: Sequence[Fields]) -> Iterator[str]:
-    batch, size = [], 0
-    for number, row in enumerate(rows, 1):
-        batch.append(json.dumps(row, ensure_ascii=False, default=np.ndarray.tolist))
-        size += len(batch[-1])
-        if size > _BATCH_BYTES or number == len(rows):
-            yield f"[{','.join(batch)}]"
-            batch, size = [], 0
+def _arrays(pages: steps.Pages, first: int) -> list[Binary]:
+    """Of a batch of pages."""
+    starts = pages.starts[first : first + _BATCH_PAGES + 1]
+    roots, splits, edges, leaves = map(slice, starts[0], starts[-1])
+    arrays = [pages.trees[first : first + _BATCH_PAGES], starts - starts[0], pages.roots[roots]]
+    arrays += [pages.features[splits], pages.tests[splits], pages.children[splits]]
+    arrays += [pages.edges[edges], pages.leaves[leaves]]
+    return [number_array(a, "float8" if a.dtype == float else "int4", [1] * a.ndim) for a in arrays]

@@ -3,11 +3,9 @@
 A step from split `s` of a page is to `children[s][answer]`, and `features[s]` says what is asked.
 With n numbers, 1 to n ask whether a number is over `tests[s]`, and NULL is not; n + 1 to 2n ask
 the same, and NULL is. The rest are categories: does `tests[s]` plus the level's code reach an odd
-count of `edges`? A state of 0 or less is the leaf at −state, and past −LINK it names another page.
+count of `edges`? A state below 0 is the leaf at −state, and from −LINK down it names another page.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,22 +21,26 @@ _SPLIT_BYTES, _REAL_BYTES = 20, 8
 _SUBTREE_BYTES, _TOP_BYTES = 2000, 7600  # a table's row of up to 8 kB is read where it lies
 
 
-class Page(NamedTuple):
-    roots: Codes  # the states that it is entered at: one for each tree of a top page
+class Pages(NamedTuple):
+    """Their arrays, end to end."""
+
+    trees: Codes  # by page: that of its first root
+    roots: Codes  # the states that a page is entered at: one for each tree of a top page
     features: Codes
     tests: Floats
     children: Codes
     edges: Floats
     leaves: Floats  # a row for each
+    starts: Ints  # a row for each page, and one after: of its roots, splits, edges and leaves
+    top: int  # so many pages come first, and have the trees' roots in order
 
 
-def whole(forest: Forest, slots: int) -> Page:
-    [page] = _pages(forest, slots, np.zeros(len(forest.feature), np.int64), 1)
-    return page
+def whole(forest: Forest, slots: int) -> Pages:
+    """As one page."""
+    return _pages(forest, slots, np.zeros(len(forest.feature), np.int64), 1, np.zeros(0, np.int64))
 
 
-def paged(forest: Forest, slots: int) -> tuple[int, Iterator[Page]]:
-    """The number of top pages, which come first and have the trees' roots in order; and all."""
+def paged(forest: Forest, slots: int) -> Pages:
     splits = forest.feature != LEAF
     tiers = [tier[splits[tier]] for tier in forest.tiers]
     sizes = np.where(splits, _SPLIT_BYTES, _REAL_BYTES * forest.values.shape[1])
@@ -55,13 +57,18 @@ def paged(forest: Forest, slots: int) -> tuple[int, Iterator[Page]]:
             top, room = top + 1, _TOP_BYTES
         page_of[root], room = top, room - size - _REAL_BYTES
     page_of[entered] = top + 1 + np.arange(entered.sum())
+    tree_of = np.zeros(len(sizes), np.int64)
+    tree_of[forest.roots] = np.arange(len(forest.roots))
     for tier in tiers:
         for below in (forest.left[tier], forest.right[tier]):
             page_of[below] = np.where(entered[below], page_of[below], page_of[tier])
-    return top + 1, _pages(forest, slots, page_of, top + 1 + int(entered.sum()))
+            tree_of[below] = tree_of[tier]
+    return _pages(forest, slots, page_of, top + 1, tree_of[entered])
 
 
-def _pages(forest: Forest, slots: int, page_of: Ints, count: int) -> Iterator[Page]:
+def _pages(forest: Forest, slots: int, page_of: Ints, top: int, trees_below: Ints) -> Pages:
+    count = top + len(trees_below)
+
     def dealt(nodes: Ints) -> tuple[Ints, Ints]:
         """These by page, and where each page's start."""
         nodes = nodes[page_of[nodes].argsort(kind="stable")]
@@ -72,7 +79,7 @@ def _pages(forest: Forest, slots: int, page_of: Ints, count: int) -> Iterator[Pa
     leaves, leaf_starts = dealt(reached[forest.feature[reached] == LEAF])
     states = np.zeros(len(page_of), np.int32)
     states[splits] = 1 + np.arange(len(splits)) - split_starts[page_of[splits]]
-    states[leaves] = leaf_starts[page_of[leaves]] - np.arange(len(leaves))
+    states[leaves] = leaf_starts[page_of[leaves]] - np.arange(len(leaves)) - 1
 
     ways, own = forest.ways()[splits], forest.feature[splits]
     away = page_of[ways] != page_of[splits, None]
@@ -89,16 +96,17 @@ def _pages(forest: Forest, slots: int, page_of: Ints, count: int) -> Iterator[Pa
     edge_starts = edges.searchsorted(split_starts * stride)
     tests = np.where(own < 0, offsets[splits], forest.threshold[splits])
 
-    root_starts = page_of[forest.roots].searchsorted(np.arange(count + 1))
-    roots, values = states[forest.roots], forest.values[leaves]
-    starts = np.array([root_starts, split_starts, edge_starts, leaf_starts]).T.tolist()
-    for start, end in pairwise(starts):
-        of_roots, of_splits, of_edges, of_leaves = map(slice, start, end)
-        yield Page(
-            roots[of_roots] if start[0] < end[0] else np.ones(1, np.int32),
-            features[of_splits].astype(np.int32),
-            tests[of_splits],
-            children[of_splits],
-            edges[of_edges].astype(float),
-            values[of_leaves],
-        )
+    roots = np.append(states[forest.roots], np.ones(len(trees_below), np.int32))
+    root_pages = np.append(page_of[forest.roots], np.arange(top, count))
+    root_starts = root_pages.searchsorted(np.arange(count + 1))
+    return Pages(
+        np.append(root_starts[:top], trees_below).astype(np.int32),
+        roots,
+        features.astype(np.int32),
+        tests,
+        children,
+        edges.astype(float),
+        forest.values[leaves],
+        np.array([root_starts, split_starts, edge_starts, leaf_starts]).T,
+        top,
+    )

@@ -1,0 +1,94 @@
+-- A row's numbers, and each of its levels as JSON. Names and values come from its JSON form. That
+-- does not tell a real from a float8, so the types come from its binary form.
+CREATE OR REPLACE FUNCTION joinfit.features(
+    item anyelement, columns text[], kinds text[], lengths integer[], count integer,
+    OUT numbers float8[], OUT levels text[]
+) LANGUAGE plpgsql STABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$
+DECLARE
+    -- Each column is its type, its length (-1 for NULL), and its bytes.
+    packed bytea := record_send(item);
+    float8_head CONSTANT bytea := E'\\x000002bd00000008';
+    at integer := 4;
+    names text[] COLLATE "C";
+    texts text[];
+    type integer;
+    c integer := 1;  -- the column
+    i integer := 0;  -- its feature
+    run integer;
+    bound integer := 0;  -- features that have had a value
+    own float8[];
+BEGIN
+    SELECT array_agg(key), array_agg(value) INTO names, texts
+    FROM json_each_text(row_to_json(item));
+    numbers := array_fill('NaN'::float8, ARRAY[count]);
+    levels := array_fill(NULL::text, ARRAY[cardinality(columns) - count]);
+    WHILE c <= cardinality(names) LOOP
+        type := get_byte(packed, at) << 24 | (get_byte(packed, at + 1) << 16)
+            | (get_byte(packed, at + 2) << 8) | get_byte(packed, at + 3);
+        i := CASE WHEN columns[i + 1] = names[c] AND lengths[i + 1] = 0 THEN i + 1
+                  ELSE array_position(columns, names[c]) END;
+        -- A statement costs more than its arithmetic, so float8s in the model's order have a loop.
+        IF type = 701 AND texts[c] IS NOT NULL AND i <= count AND kinds[i] = 'number' THEN
+            FOR k IN 0 .. count - i LOOP
+                numbers[i + k] := texts[c + k]::float8;
+                IF (substr(packed, at + 16 * k + 17, 8) = float8_head AND i + k < count
+                        AND names[c + k + 1] = columns[i + k + 1] AND kinds[i + k + 1] = 'number'
+                   ) IS NOT TRUE THEN
+                    run := k + 1;
+                    EXIT;
+                END IF;
+            END LOOP;
+            at := at + 16 * run;
+            c := c + run;
+            i := i + run - 1;
+            bound := bound + run;
+            CONTINUE;
+        END IF;
+
+        at := at + 8 + greatest(0, get_byte(packed, at + 4) << 24 | (get_byte(packed, at + 5) << 16)
+                                   | (get_byte(packed, at + 6) << 8) | get_byte(packed, at + 7));
+        -- The first two branches are shortcuts for the built-in numbers, and for usual levels.
+        IF type IN (701, 23, 700, 1700, 20, 21) AND i <= count AND kinds[i] = 'number' THEN
+            numbers[i] := CASE type WHEN 700 THEN texts[c]::real ELSE texts[c]::float8 END;
+        ELSIF i > count AND (type IN (25, 1043, 23, 20, 2950) AND kinds[i] IN ('text', 'number')
+                             OR type = 16 AND kinds[i] = 'boolean') THEN
+            levels[i - count] := coalesce(to_json(texts[c])::text, 'null');
+        ELSIF i IS NULL THEN
+            bound := bound - 1;
+        ELSIF i > count THEN
+            levels[i - count] := coalesce(to_json(joinfit.as_level(
+                names[c], texts[c], joinfit.checked_type(names[c], type, kinds[i], 'text')
+            ))::text, 'null');
+        ELSIF lengths[i] = 0 THEN
+            numbers[i] := joinfit.as_number(
+                texts[c], joinfit.checked_type(names[c], type, kinds[i], 'boolean'));
+        ELSE
+            own := CASE joinfit.checked_type(names[c], type, kinds[i], 'boolean')
+                WHEN 'real[]' THEN translate(texts[c], '[]', '{}')::real[]::float8[]
+                ELSE translate(texts[c], '[]', '{}')::float8[] END;
+            IF array_ndims(own) > 1 OR cardinality(own) <> lengths[i] THEN
+                RAISE data_exception USING MESSAGE = format(
+                    'column "%s" holds an array that is not a list of %s', names[c], lengths[i]);
+            END IF;
+            numbers[i : i + lengths[i] - 1] :=
+                coalesce(own, array_fill(NULL::float8, ARRAY[lengths[i]]));
+            bound := bound + lengths[i] - 1;
+        END IF;
+        bound := bound + 1;
+        c := c + 1;
+    END LOOP;
+
+    IF bound <> cardinality(columns) OR array_position(levels, NULL) IS NOT NULL
+            OR 'Infinity' <= ANY (numbers) OR '-Infinity' = ANY (numbers) THEN
+        RAISE data_exception USING MESSAGE = (
+            SELECT format(CASE
+                WHEN times = 0 THEN 'the row has no column "%s", which the model needs'
+                WHEN times > 1 THEN 'the row has several columns called "%s": name them apart'
+                ELSE 'column "%s" holds NaN or infinity: filter the row out, or make it NULL'
+                END, name)
+            FROM unnest(columns, numbers) AS features (name, number),
+                 coalesce(cardinality(array_positions(names, name)), 0) times
+            WHERE times <> 1 OR abs(number) >= 'Infinity' LIMIT 1);
+    END IF;
+END
+$$;
