@@ -1,6 +1,7 @@
 """A logistic head on vertices' vectors, and its scores."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from scipy.sparse import csr_array
 from joinfit.graph.adjacency import Floats
 
 Flags = NDArray[np.bool_]
+
+_CHUNK_CELLS = 2**24
 
 
 class Head(NamedTuple):
@@ -28,6 +31,32 @@ class Head(NamedTuple):
         chosen = probabilities >= self.threshold
         chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
         return chosen
+
+
+def predicted(
+    arrays: Mapping[str, NDArray[Any]],
+    parameters: Mapping[str, Any],
+    vectors: Floats,
+    rows: NDArray[np.integer],
+    *,
+    all_labels: bool = False,
+) -> list[NDArray[Any]]:
+    """What a stored classifier gives some rows, as columns: a place in `rows`, a label, a chance.
+
+    A row's likeliest label is first. A row of -1 gets the labels' frequencies.
+    """
+    weights, biases = arrays["head_weights"], arrays["head_biases"]
+    head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])
+    chunk, found = max(1, _CHUNK_CELLS // max(weights.shape)), []
+    for first in range(0, max(len(rows), 1), chunk):
+        part = rows[first : first + chunk]
+        probabilities = head.probabilities(vectors[part])
+        probabilities[part < 0] = arrays["label_rates"]
+        at, label = np.nonzero(head.decide(probabilities) | all_labels)
+        chances = probabilities[at, label]
+        order = np.lexsort((-chances, at))
+        found.append((first + at[order], label[order], chances[order]))
+    return list(map(np.concatenate, zip(*found, strict=True)))
 
 
 def is_exclusive(labels: "csr_array[np.bool_]") -> bool:

@@ -100,6 +100,10 @@ model_vertex = sa.Table(
     sa.Column("vertex", sa.Text, nullable=False),
     sa.Column("side", sa.Text),
     sa.Column("embedding", pg.ARRAY(sa.REAL), nullable=False),
+    sa.Column("length", sa.Double),
+    # A node_classifier's, for a vertex that had none: places among its labels, from 1.
+    sa.Column("labels", pg.ARRAY(sa.Integer)),
+    sa.Column("chances", pg.ARRAY(sa.REAL)),
     sa.Index("model_vertex_by_id", "vertex", postgresql_using="hash"),
 )
 

@@ -4,8 +4,6 @@ PostgreSQL refuses COPY into a table under row-level security, so a block of row
 parameter for each column, and an INSERT takes them apart.
 """
 
-import json
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
 from math import prod
@@ -17,26 +15,17 @@ from numpy.typing import NDArray
 from psycopg import RawCursor, pq
 from psycopg.adapt import Dumper
 
-from joinfit.engine.record import Record, Vertices, Weights
+from joinfit.engine.record import Record, Weights
+from joinfit.engine.registry.vertices import as_arrays, take_vertices, write_vertices
 from joinfit.engine.registry.weights import BLOCKS, read_weights, write_weights
-from joinfit.engine.texts import Texts
 from joinfit.errors import RegistryError, TrainingError
-from joinfit.sql.arrays import number_array
 from joinfit.sql.connection import Connection
 from joinfit.sql.statement import Binary
 from joinfit.sql.transactions import Query
 
 _BLOCK_BYTES = 2**18
 _BATCH_BYTES = 2**26  # of arrays, in a round trip
-_IDS, _SIDES, _VECTORS = "vertices.ids", "vertices.sides", "vertices.vectors"
 
-_INSERT_VERTICES = """
-INSERT INTO joinfit.model_vertex (version_id, position, vertex, side, embedding)
-SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, vertex, side,
-       ($5::real[])[(i - 1) * $6 + 1 : i * $6]
-FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json))
-     WITH ORDINALITY AS block (vertex, side, i)
-"""
 _INSERT_CHUNK = """
 INSERT INTO joinfit.model_array (version_id, name, start, dtype, shape, chunk)
 VALUES (joinfit.version_id($1), $2, $3, $4, $5, $6)
@@ -63,10 +52,9 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
     weights, arrays, tables = Weights.of(record.weights), record.arrays, []
     _check_finite(weights.values)
     if vertices := record.vertices:
-        vectors = vertices.vectors.astype(np.float32, copy=False)
-        _write_vertices(cursor, model, vertices, vectors)
-        arrays = arrays | {_IDS: Texts.of(vertices.ids).packed, _VECTORS: vectors}
-        arrays |= {_SIDES: Texts.of(vertices.sides).packed} if vertices.sides else {}
+        _check_finite(vertices.vectors.astype(np.float32, copy=False))
+        write_vertices(cursor, model, record, vertices)
+        arrays = arrays | as_arrays(vertices)
     else:
         from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
 
@@ -90,26 +78,7 @@ def read_parts(connection: Connection, record: Record, first: Sequence[list[Any]
     record.weights = read_weights(blocks)
     for name, own in groupby(sorted(chunks), itemgetter(0)):
         record.arrays[name] = _array(connection, name, list(own))
-    if _VECTORS in record.arrays:
-        record.vertices = _vertices(record.arrays)
-
-
-def _write_vertices(
-    cursor: RawCursor[Any], model: str, vertices: Vertices, vectors: NDArray[np.float32]
-) -> None:
-    """A row for each, for SQL. Python reads packed arrays, which the server sends far faster."""
-    dim = vectors.shape[1]
-    step = max(1, 2 * _BLOCK_BYTES // dim)
-    for start in range(0, len(vertices.ids), step):
-        rows = slice(start, start + step)
-        _check_finite(vectors[rows])
-        sides = _texts(vertices.sides[rows] if vertices.sides else [])
-        block = (
-            _texts(vertices.ids[rows]),
-            sides,
-            number_array(vectors[rows].ravel(), "float4", [1]),
-        )
-        cursor.execute(_INSERT_VERTICES, (model, start, *block, dim))
+    record.vertices = take_vertices(record.arrays)
 
 
 def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
@@ -127,22 +96,6 @@ def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
         for start, chunk in found:
             data[start : start + len(chunk)] = chunk
     return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder())
-
-
-def _vertices(arrays: dict[str, NDArray[Any]]) -> Vertices:
-    vectors = arrays.pop(_VECTORS)
-    ids, sides = (list[Any](Texts.checked(bytes(arrays.pop(n, b"")))) for n in (_IDS, _SIDES))
-    count, _ = vectors.shape
-    if vectors.dtype != np.float32 or len(ids) != count or len(sides) not in (0, count):
-        raise ValueError("its vertices and their vectors do not match")
-    if None in ids:
-        raise ValueError("a vertex has no id")
-    return Vertices(ids, vectors, list(map(sys.intern, sides)) or None)
-
-
-def _texts(values: Sequence[str | None]) -> str:
-    """As JSON, which C writes and reads: the driver would build a text[] in a Python loop."""
-    return json.dumps(values, ensure_ascii=False)
 
 
 def _number_type(name: str, dtype: str) -> np.dtype[Any]:

@@ -170,7 +170,8 @@ class Registry:
                 with writing_at_once(connection):
                     connection.execute(claim.encode(), (name,))
                     inserted = connection.execute(_INSERT_VERSION.encode(), (*values, name))
-                    write_parts(connection, name, record)
+                    with whole(name):
+                        write_parts(connection, name, record)
             except UniqueViolation as error:
                 if error.diag.table_name != "model":
                     raise

@@ -7,4 +7,4 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    emit("0006_weights.sql", "0006_vertices.sql")
+    emit("0006_weights.sql", "0006_vertices.sql", "0006_search.sql")

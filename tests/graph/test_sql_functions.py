@@ -61,7 +61,6 @@ def search(pg, function, *arguments):
 
 
 def store(dsn, name, vectors, ids=None):
-    """As the first release stored a model: with no array of lengths."""
     ids = ids or list(map(str, range(len(vectors))))
     vertices = Vertices(ids, np.asarray(vectors, np.float32))
     parameters = {"split": 0, "id_types": ["text"]}
@@ -92,6 +91,24 @@ def test_searches_agree_with_python(stored, function, name, side):
         assert_same(search(pg, function, name, vertex, 6, side), method(vertex, 6, side))
     everyone = {row[0] for row in search(pg, function, name, "7", 9999, side)}
     assert everyone == {str(match.vertex) for match in method(7, 9999, side)}
+
+
+@pytest.mark.parametrize("noise", [0, 0.3, 1, 30])
+def test_a_scan_passes_over_no_vertex_that_is_among_the_nearest(stored, noise):
+    db, pg = stored
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(8, 24))[rng.integers(8, size=1500)]
+    vectors = (vectors + noise * rng.normal(size=vectors.shape)) * rng.lognormal(0, 3, (1500, 1))
+    vectors[3] = 0
+    store(pg.info.dsn, "groups", vectors)
+    for vertex in "01234":
+        if vertex == "4":  # as the first release stored a model
+            pg.execute(
+                "UPDATE joinfit.model_vertex SET length = NULL WHERE cardinality(embedding) = 24"
+            )
+        found = search(pg, "nearest", "groups", vertex, 5, None, True)
+        wanted = [match.score for match in db.model("groups").nearest(vertex, 5)]
+        assert [row[1] for row in found] == pytest.approx(wanted, abs=1e-5)
 
 
 def test_recommend_takes_an_id_on_both_sides_for_the_first(stored):

@@ -17,12 +17,18 @@ from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.errors import DataError
 from joinfit.graph.adjacency import Floats, Ints
-from joinfit.graph.labels import Head, baseline_metrics, fit_head, is_exclusive, label_metrics
+from joinfit.graph.labels import (
+    Head,
+    baseline_metrics,
+    fit_head,
+    is_exclusive,
+    label_metrics,
+    predicted,
+)
 from joinfit.graph.memory import check_memory
 
 _MIN_TO_HOLD_OUT = 500  # labelled vertices, below which none is held out by default
 _MANY_LABELLED = 100_000  # from here on, BLAS threads repay their waiting
-_CHUNK_CELLS = 2**24
 
 
 class Prediction(NamedTuple):
@@ -132,20 +138,12 @@ class NodeClassifier(VectorModel):
                 np.int64,
             )
 
-        weights, biases = arrays["head_weights"], arrays["head_biases"]
-        head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])
-        classes, predictions = self.classes, []
-        chunk = max(1, _CHUNK_CELLS // max(weights.shape))
-        for first in range(0, len(rows), chunk):
-            part = rows[first : first + chunk]
-            probabilities = head.probabilities(self._vertices.vectors[part])
-            probabilities[part < 0] = arrays["label_rates"]
-            at, label = np.nonzero(head.decide(probabilities) | all_labels)
-            chances = probabilities[at, label]
-            predictions += [
-                Prediction(names[first + at[i]], classes[label[i]], float(chances[i]))
-                for i in np.lexsort((-chances, at)).tolist()
-            ]
+        classes = self.classes
+        found = predicted(arrays, parameters, self._vertices.vectors, rows, all_labels=all_labels)
+        predictions = (
+            Prediction(names[at], classes[label], chance)
+            for at, label, chance in zip(*(column.tolist() for column in found), strict=True)
+        )
         return Rows(predictions, Prediction._fields)
 
 

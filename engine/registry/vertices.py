@@ -1,0 +1,89 @@
+"""A graph model's vertices: a row of each for SQL, and packed arrays of them all for Python.
+
+The server takes ten times as long to send a real[] as to send its bytes.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import RawCursor
+
+from joinfit.engine.record import Record, Vertices
+from joinfit.engine.texts import Texts
+from joinfit.sql.arrays import number_array
+
+Arrays = dict[str, NDArray[Any]]
+
+_BATCH_VALUES = 2**19
+_IDS, _SIDES, _VECTORS = "vertices.ids", "vertices.sides", "vertices.vectors"
+
+_INSERT = """
+INSERT INTO joinfit.model_vertex
+    (version_id, position, vertex, side, embedding, labels, chances, length)
+SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, vertex, side,
+       ($6::real[])[(i - 1) * $5 + 1 : i * $5],
+       nullif(($8::int[])[($7::int[])[i] + 1 : $7[i + 1]], '{}'),
+       nullif(($9::real[])[$7[i] + 1 : $7[i + 1]], '{}'), ($10::float8[])[i]
+FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json))
+     WITH ORDINALITY AS block (vertex, side, i)
+"""
+
+
+def write_vertices(cursor: RawCursor[Any], model: str, record: Record, vertices: Vertices) -> None:
+    count, dim = vertices.vectors.shape
+    owners, labels, chances = _predicted(record, vertices)
+    step = max(1, _BATCH_VALUES // dim)
+    for start in range(0, count, step):
+        rows = slice(start, min(start + step, count))
+        cuts = owners.searchsorted(np.arange(rows.start, rows.stop + 1))
+        own = slice(cuts[0], cuts[-1])
+        vectors = vertices.vectors[rows].astype(np.float32, copy=False)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+        numbers = (
+            number_array(vectors.ravel(), "float4", [1]),
+            number_array(cuts - cuts[0], "int4", [1]),
+            number_array(labels[own] + 1, "int4", [1]),
+            number_array(chances[own], "float4", [1]),
+            number_array(lengths.clip(1e-18), "float8", [1]),
+        )
+        texts = _json(vertices.ids[rows]), _json(vertices.sides[rows] if vertices.sides else [])
+        cursor.execute(_INSERT, (model, start, *texts, dim, *numbers))
+
+
+def as_arrays(vertices: Vertices) -> Arrays:
+    vectors = vertices.vectors.astype(np.float32, copy=False)
+    sides = {_SIDES: Texts.of(vertices.sides).packed} if vertices.sides else {}
+    return {_IDS: Texts.of(vertices.ids).packed, _VECTORS: vectors, **sides}
+
+
+def take_vertices(arrays: Arrays) -> Vertices | None:
+    """Remove what `as_arrays` gave."""
+    if (vectors := arrays.pop(_VECTORS, None)) is None:
+        return None
+    ids, sides = (list[Any](Texts.checked(bytes(arrays.pop(n, b"")))) for n in (_IDS, _SIDES))
+    count, _ = vectors.shape
+    if vectors.dtype != np.float32 or len(ids) != count or len(sides) not in (0, count):
+        raise ValueError("its vertices and their vectors do not match")
+    if None in ids:
+        raise ValueError("a vertex has no id")
+    return Vertices(ids, vectors, list(map(sys.intern, sides)) or None)
+
+
+def _predicted(record: Record, vertices: Vertices) -> list[NDArray[Any]]:
+    """A classifier's rows that had no label, in order, and their labels and chances."""
+    if "unlabelled" not in record.arrays:
+        return [np.empty(0, np.int64)] * 3
+    from joinfit.graph.labels import predicted  # SciPy is slow to import
+
+    rows = np.unique(record.arrays["unlabelled"])
+    places, *found = predicted(record.arrays, record.parameters, vertices.vectors, rows)
+    return [rows[places], *found]
+
+
+def _json(values: Sequence[str]) -> str:
+    """C writes and reads it, where the driver would build a text[] in a Python loop."""
+    return json.dumps(values, ensure_ascii=False)
