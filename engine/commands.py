@@ -13,11 +13,11 @@ from joinfit.engine.display import result_text
 from joinfit.engine.listings import jobs_text, json_text, models_text
 from joinfit.engine.options import Option, check_option
 from joinfit.engine.progress import shown_progress
-from joinfit.engine.registry.archive import replacing
 from joinfit.engine.registry.schema import migration_sql
 from joinfit.engine.script import explain_script, run_script
 from joinfit.engine.training import Trainer
 from joinfit.errors import OptionError, StatementError
+from joinfit.files import replacing
 from joinfit.migrations import HEAD
 from joinfit.sql.lexer import statements
 from joinfit.sql.session import Session

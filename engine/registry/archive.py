@@ -1,13 +1,10 @@
 """A model in a file: a ZIP of one JSON document and NumPy arrays, with no pickle and no code."""
 
 import json
-import os
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import psutil
@@ -18,6 +15,7 @@ from joinfit.engine.registry.store import DOCUMENTS, FORMAT, SETTINGS, TEXTS, do
 from joinfit.engine.statements.query import one_select
 from joinfit.engine.texts import Texts
 from joinfit.errors import LimitError, QueryError, RegistryError
+from joinfit.files import replacing
 
 _KIND = "joinfit model"
 _DOCUMENT = "model.json"
@@ -74,28 +72,6 @@ def read_archive(path: Path) -> Record:
     except (*_DAMAGE, KeyError, MemoryError, QueryError) as error:
         reason = error.args[0] if isinstance(error, KeyError) else error
         raise RegistryError(f"{path} is not a whole joinfit model: {reason}") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
-    target = path.resolve()
-    partial = target.parent / f".{target.name}.{os.getpid()}.partial"
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        try:
-            with partial.open("xb") as file:
-                if target.exists():
-                    os.fchmod(file.fileno(), target.stat().st_mode)
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise RegistryError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
