@@ -1,5 +1,6 @@
 """Scoring edges that a model has not seen: holding them out, ranking them, and the metrics."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from joinfit.graph.adjacency import Adjacency, Floats, Graph, Ints
 
 _MAX_PAIRS = 200_000  # held-out edges that the AUC is taken on
 _MAX_RANKED = 1_000  # vertices that recall is taken on; each is scored against a whole side
+_BLOCK_SCORES = 1 << 22
 
 
 class LinkScorer(NamedTuple):
@@ -29,14 +31,21 @@ class LinkScorer(NamedTuple):
         return dots
 
     def best_new(
-        self, vertex: int, partners: slice, neighbours: Ints, k: int
-    ) -> tuple[NDArray[np.intp], Floats]:
-        """The `k` likeliest of `partners` that `vertex` has no edge to, and their scores."""
-        scores = np.full(len(self.vectors), -np.inf, np.float32)
-        scores[partners] = self.vectors[partners] @ self.vectors[vertex] + self.priors[partners]
-        scores[neighbours] = scores[vertex] = -np.inf
-        best = top_k(scores, k)
-        return best, scores[best] + self.priors[vertex]
+        self, vertices: Sequence[int], partners: slice, neighbours: Callable[[int], Ints], k: int
+    ) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        """For each vertex, the `k` likeliest of `partners` that it has no edge to, and scores."""
+        first, others = partners.start, self.vectors[partners]
+        step = max(1, _BLOCK_SCORES // len(others))
+        for start in range(0, len(vertices), step):
+            some = list(vertices[start : start + step])
+            block = self.vectors[some] @ others.T
+            block += self.priors[partners]
+            for vertex, scores in zip(some, block, strict=True):
+                scores[neighbours(vertex) - first] = -np.inf
+                if first <= vertex < partners.stop:
+                    scores[vertex - first] = -np.inf
+                best = top_k(scores, k)
+                yield best + first, scores[best] + self.priors[vertex]
 
 
 def link_priors(graph: Adjacency, power: float) -> Floats:
@@ -101,10 +110,11 @@ def link_metrics(
         wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
         vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
         for name, each in scorers.items():
-            recalls = []
-            for v in vertices:
-                best, _ = each.best_new(v, whole.partners_of(v), trained_on.neighbours(v), k)
-                recalls.append(np.isin(wanted.neighbours(v), best).mean())
+            found = each.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
+            recalls = [
+                np.isin(wanted.neighbours(vertex), best).mean()
+                for vertex, (best, _) in zip(vertices, found, strict=True)
+            ]
             metrics[f"{name}recall_at_k"] = float(np.mean(recalls))
         metrics["k"] = k
     return metrics

@@ -1,6 +1,11 @@
 """`node_embedding`: a vector for each vertex."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
@@ -14,6 +19,12 @@ from joinfit.graph.adjacency import Floats, stored_neighbours
 from joinfit.graph.links import LinkScorer, link_priors
 from joinfit.graph.loader.attributes import read_features
 from joinfit.sql.snapshot import Snapshot
+
+
+class Recommendation(NamedTuple):
+    source: Any
+    vertex: Any
+    score: float
 
 
 class NodeEmbedding(VectorModel):
@@ -59,13 +70,28 @@ class NodeEmbedding(VectorModel):
 
         An id that is on both sides means the first column's, unless `side` says otherwise.
         """
-        arrays, row = self.record.arrays, self._row(vertex, side, first_side_wins=True)
+        [best] = self._best_new([self._row(vertex, side, first_side_wins=True)], k)
+        return self._matches(*best)
+
+    def recommend_all(self, k: int = 10, side: str | None = None) -> Rows[Recommendation]:
+        """`recommend` for every vertex of a side, which by default is the first column's."""
+        span = next(iter(self._spans.values())) if side is None else self._span(side)
+        rows, ids = range(span.start, span.stop), self._values
+        found = (
+            Recommendation(ids[row], ids[other], score)
+            for row, (best, scores) in zip(rows, self._best_new(rows, k), strict=True)
+            for other, score in zip(best.tolist(), scores.tolist(), strict=True)
+        )
+        return Rows(found, Recommendation._fields)
+
+    def _best_new(self, rows: Sequence[int], k: int) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        """The rows are of one side."""
+        arrays = self.record.arrays
         if "link_priors" not in arrays:
             raise OptionError(
                 "recommend needs the graph's edges, which come only with a model that is shared or"
                 " exported whole"
             )
-        partners = min(self._spans.values(), key=lambda span: span.start <= row < span.stop)
+        partners = min(self._spans.values(), key=lambda span: span.start <= rows[0] < span.stop)
         scorer = LinkScorer(self._vertices.vectors, arrays["link_priors"])
-        best = scorer.best_new(row, partners, stored_neighbours(arrays, row), checked_k(k))
-        return self._matches(*best)
+        return scorer.best_new(rows, partners, partial(stored_neighbours, arrays), checked_k(k))
