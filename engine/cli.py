@@ -63,8 +63,23 @@ class _Parser(argparse.ArgumentParser):
         super().error(message)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"joinfit {version('joinfit')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="joinfit", description="Train models on joins and graphs in PostgreSQL.")
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="print joinfit's version",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, summary: str) -> argparse.ArgumentParser:
@@ -119,7 +134,12 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--query", help="a SELECT of the rows to evaluate the model on")
     export.add_argument("--format", dest="form", choices=("joinfit", "sql"), default="joinfit")
     export.add_argument("--query", help="for --format sql: a SELECT of the rows to score")
-    export.add_argument("--whole", action="store_true", help="with its query, aggregates and edges")
+    export.add_argument(
+        "--for-scoring",
+        dest="whole",
+        action="store_false",
+        help="leave out its query, plan, aggregates and edges",
+    )
     load = add("import", "store the model in a file that `joinfit export` wrote")
     load.add_argument("archive", type=_job_file, metavar="file")
     load.add_argument("--name", help="default: the name that it had")

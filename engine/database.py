@@ -122,9 +122,9 @@ class Database:
         path: str | PathLike[str],
         version: int | None = None,
         *,
-        whole: bool = False,
+        whole: bool = True,
     ) -> None:
-        """Write to a file what scoring needs of a stored model, or the `whole` of it."""
+        """Write a stored model to a file: the `whole` of it, or else what scoring needs."""
         record = self._trainer.registry.load(name, version)
         write_archive(record if whole else for_scoring(record), Path(path))
 

@@ -28,7 +28,7 @@ def archive(tmp_path):
 def test_every_part_of_a_record_makes_the_journey(db, new_database, tmp_path):
     db.execute("SET search_path = elsewhere; SET TimeZone = 'Asia/Tokyo'")
     stored = db.store("m'; --", Mean(awkward_record(), None)).record
-    db.export_model("m'; --", tmp_path / "file", whole=True)
+    db.export_model("m'; --", tmp_path / "file")
     with joinfit.connect(new_database()) as other:
         other.import_model(tmp_path / "file")
         assert_same(other.model("m'; --").record, stored)

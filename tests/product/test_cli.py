@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import pytest
 
@@ -154,3 +155,8 @@ def test_progress_is_a_bar_only_on_a_terminal(capsys, monkeypatch, terminal):
         assert "notice: x is constant\n" in errors
     else:
         assert errors == "training ...\ntraining ... 25%\nnotice: x is constant\n"
+
+
+def test_the_version_is_printed():
+    command = [sys.executable, "-c", "from joinfit.engine.cli import main; main(['--version'])"]
+    assert subprocess.check_output(command, text=True) == f"joinfit {version('joinfit')}\n"

@@ -49,7 +49,7 @@ def test_a_reader_and_a_file_get_only_what_scoring_needs(db, cli, new_role, tmp_
     assert SECRET in own.record.plan
     for name in names:
         db.share(name, role)
-        db.export_model(name, tmp_path / name)
+        db.export_model(name, tmp_path / name, whole=False)
     with joinfit.connect(dsn) as reader:
         assert_withheld(reader)
         assert reader.model("pay").predict(frame) == pytest.approx(own.predict(frame))
@@ -70,7 +70,9 @@ def test_a_reader_and_a_file_get_only_what_scoring_needs(db, cli, new_role, tmp_
         assert_withheld(reader)
         with pytest.raises(joinfit.Error, match="came without its query"):
             reader.retrain("pay")
-        assert cli("export", "pay", "--whole", "-o", tmp_path / "all")[0] == 0
+        assert cli("export", "pay", "--for-scoring", "-o", tmp_path / "less")[0] == 0
+        assert reader.import_model(tmp_path / "less", "less").record.query == ""
+        assert cli("export", "pay", "-o", tmp_path / "all")[0] == 0
         assert reader.import_model(tmp_path / "all", "all").retune(l2_reg=1).record.query == ROWS
 
 
