@@ -38,8 +38,12 @@ class Formula:
         numbers[CONSTANT] = signed @ moments.shifts - self.intercept
         numbers[VALUES] = signed
         numbers[MISSING] = signed * (self.means - moments.shifts)
-        residual = np.append(numbers, moments.expansion.T @ -self.level_weights)
-        return max(sum(float(residual @ moments.parts[part].dot(residual)) for part in parts), 0)
+        levels = moments.expansion.T @ self.level_weights
+        squares = (
+            numbers @ own.numbers @ numbers + levels @ (own.half @ levels - own.cross @ numbers) * 2
+            for own in map(moments.parts.__getitem__, parts)
+        )
+        return max(float(sum(squares)), 0)
 
 
 class Design:

@@ -122,22 +122,32 @@ class Ridge:
 
     def _iterative(self, weight: float, rough: bool) -> Floats:
         system = self._system
+        eliminated = self._elimination.solver(weight)
+        if eliminated and self._elimination.is_whole and self._identities is None:
+            self._last = eliminated(system.target)  # all that is left is to check it
+            if rough:
+                return self._last
         ridge = weight * system.penalised
         # Balanced, so that the tolerance means the same for a rare level as for a timestamp.
         scale = 1 / np.sqrt(system.diagonal + ridge)
+
+        def multiply(balanced: Floats) -> Floats:
+            weights = scale * balanced
+            return scale * (system.dot(weights) + ridge * weights)
+
         self._last = scale * self._conjugate_gradients(
-            lambda x: scale * (system.dot(scale * x) + ridge * scale * x),
+            multiply,
             scale * system.target,
             rough,
             None if self._last is None else self._last / scale,
-            self._preconditioner(weight, scale),
+            self._preconditioner(weight, scale, eliminated),
         )
         return self._last
 
-    def _preconditioner(self, weight: float, scale: Floats) -> Solve | None:
+    def _preconditioner(self, weight: float, scale: Floats, solve: Solve | None) -> Solve | None:
         """Only the penalty acts along an identity, so each gets a long step of its own."""
         system = self._system
-        rest = self._elimination.preconditioner(weight * system.penalised, scale)
+        rest = None if solve is None else lambda residual: solve(residual / scale) / scale
         if self._identities is None:
             return rest
         rows, levels = self._identities(), slice(system.numbers, None)
@@ -207,32 +217,36 @@ class _Elimination:
         if len(common):
             coupling = csr_array(hstack([coupling, system.between(np.arange(first, stop), common)]))
         filled = coupling.nnz * 3 > (stop - first) * len(self._dense)
-        self._coupling = coupling.toarray() if filled else coupling
+        self._coupling = coupling.toarray(order="F") if filled else coupling
+        self._system, self.is_whole = system, len(common) == len(others)
         self._core = np.append(np.arange(system.numbers), system.numbers + common)
-        self._largest = slice(system.numbers + first, system.numbers + stop)
+        self._largest = slice(first, stop)  # among the levels
 
-    def preconditioner(self, ridge: Floats, scale: Floats) -> Solve | None:
-        """For A + `ridge`, scaled on both sides to a unit diagonal."""
-        core, largest = self._core, self._largest
+    def solver(self, weight: float) -> Solve | None:
+        """For A with this penalty. The levels that are left out count only by their diagonal."""
+        core, largest, cross = self._core, self._largest, self._coupling
         if not len(core):
             return None
-        cross = self._coupling * scale[largest, None]
-        cross = cross if isinstance(cross, np.ndarray) else csr_array(cross)
-        dense = self._dense + np.diag(ridge[core]) - cross.T @ cross
-        dense *= scale[core] * scale[core, None]
+        ridge = weight * self._system.penalised[core]
+        inverse = 1 / (self._system.diagonal[self._system.numbers :] + weight)
+        divided = cross * inverse[largest, None]
+        divided = divided if isinstance(divided, np.ndarray) else csr_array(divided)
+        scale = 1 / np.sqrt(self._dense.diagonal() + ridge)
+        dense = (self._dense + np.diag(ridge) - cross.T @ divided) * scale * scale[:, None]
         try:
             factor = linalg.cho_factor(dense + 1e-13 * np.eye(len(core)))
         except linalg.LinAlgError:
             raise ill_conditioned() from None
 
-        def apply(residual: Floats) -> Floats:
-            result = residual.copy()
-            reduced = residual[core] - scale[core] * (cross.T @ residual[largest])
-            result[core] = linalg.cho_solve(factor, reduced)
-            result[largest] -= cross @ (scale[core] * result[core])
+        def solve(target: Floats) -> Floats:
+            result, numbers = np.empty(len(target)), self._system.numbers
+            np.multiply(target[numbers:], inverse, out=result[numbers:])
+            reduced = target[core] - divided.T @ target[numbers:][largest]
+            result[core] = scale * linalg.cho_solve(factor, scale * reduced)
+            result[numbers:][largest] -= divided @ result[core]
             return result
 
-        return apply
+        return solve
 
 
 def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Floats], Floats]:

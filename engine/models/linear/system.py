@@ -82,7 +82,8 @@ class System:
         """The part of A for some levels and the numbers."""
         if not self._is_explicit:
             return csr_array(self.expansion[levels] @ self.sigma.cross)
-        return self.sigma.cross[levels]
+        whole = isinstance(levels, slice) and levels == slice(0, self.sigma.cross.shape[0])
+        return self.sigma.cross if whole else self.sigma.cross[levels]
 
     def between(self, left: Ints, right: Ints) -> csr_array:
         """The part of A for two sets of levels, of which `right` is the smaller."""
