@@ -127,6 +127,9 @@ def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     monkeypatch.setattr(passes, "FEW_ROWS", 0)
     monkeypatch.setattr(grower, "_FEW_BINS", 0)
     assert np.array_equal(alone, trained())
+    for every in (True, False):
+        monkeypatch.setattr(layout, "_to_dissolve", lambda b, _: {*b.dimensions * every})  # noqa: B023
+        assert np.array_equal(alone, trained())
     # Nor does it matter that rows are streamed, nodes taken singly, and keys given no cells.
     monkeypatch.setattr(factoring, "Store", lambda _: Store(0))
     monkeypatch.setattr(grower, "_BATCH_BYTES", 0)

@@ -1,6 +1,8 @@
 """The loops that turn numbers into bins."""
 
-from libc.stdint cimport int32_t, uint16_t
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint16_t
 
 cdef enum:
     BLOCK = 128  # rows that are searched side by side, so that none waits for its last load
@@ -16,6 +18,36 @@ def widen_ranges(const double[:, ::1] numbers, double[::1] lowest, double[::1] h
                     lowest[j] = numbers[i, j]
                 if numbers[i, j] > highest[j]:
                     highest[j] = numbers[i, j]
+
+
+def last_of_each_bin(const double[::1] values, int most):
+    """Cut sorted values into about `most` equal shares. Gives where each ends, but the last."""
+    cdef int64_t[::1] ends = np.empty(values.shape[0] + 1, np.int64)  # of each run of equals
+    cdef Py_ssize_t i, runs = 0, cuts = 0, share, before = 0
+    cdef double mass, total = values.shape[0], heaviest = 0, reached = 0
+    with nogil:
+        ends[0] = -1
+        for i in range(values.shape[0]):
+            ends[runs + 1] = i
+            runs += i + 1 == values.shape[0] or values[i] != values[i + 1]
+        for i in range(runs):
+            heaviest = max(heaviest, ends[i + 1] - ends[i])
+        # A value that fills a bin by itself counts as one bin, which leaves more for the rest.
+        for _ in range(20 if runs > most else 0):
+            if heaviest <= 1.01 * (total / most):
+                break
+            heaviest, total = total / most, 0
+            for i in range(runs):
+                total += min(ends[i + 1] - ends[i], heaviest)
+        for i in range(runs):
+            mass = min(ends[i + 1] - ends[i], heaviest)
+            reached += mass
+            share = <Py_ssize_t>((reached - mass / 2) * (most / total)) if runs > most else i
+            if i and share != before:
+                ends[cuts] = ends[i]
+                cuts += 1
+            before = share
+    return np.asarray(ends[:cuts])
 
 
 def bin_numbers(const double[:, ::1] numbers, const double[::1] edges, const int32_t[::1] starts,

@@ -28,7 +28,8 @@ cdef extern from *:
     int64_t second_of(pair) nogil
 
 cdef enum:
-    AHEAD = 12  # rows whose bins are on their way from memory
+    AHEAD = 16  # rows whose bins are on their way from memory
+    COLUMNS = 8  # at a time, so that their histograms stay in the first cache
 
 ctypedef struct Narrow:  # rows and one gradient, where every hessian is 1
     pair a
@@ -136,18 +137,20 @@ cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) 
     cdef const double* classes = NULL if rows.classes is None else <double*>&rows.classes[0]
     cdef const int32_t* own
     cdef int64_t g, h, first = plane == 0
+    cdef const Table* table = &rows.binned.table
+    cdef Py_ssize_t begun = min(table.width, COLUMNS) if Cell is Narrow else 0
     while start < stop:
         own, count = &rows.order[start], min(stop - start, BLOCK)
         prefetch_next(gradients, 8, own, stop - start)
         if hessians:
             prefetch_next(hessians, 8, own, stop - start)
-        for i in range(rows.binned.table.link_count):
-            prefetch_next(rows.binned.table.links[i].rows, 4, own, stop - start)
-        for i in range(count):
-            g = <int64_t>(gradients[own[i]] * per_gradient)
-            if Cell is Narrow:
-                cells[i].a = pair_of(1, g)
-            else:
+        for i in range(table.link_count):
+            prefetch_next(table.links[i].rows, 4, own, stop - start)
+        if Cell is Narrow:
+            _add_columns(table, 0, begun, own, cells, count, into, gradients, per_gradient)
+        else:
+            for i in range(count):
+                g = <int64_t>(gradients[own[i]] * per_gradient)
                 h = <int64_t>((hessians[own[i]] if hessians else 1) * per_hessian)
                 if classes:
                     lane = 2 + <Py_ssize_t>classes[own[i]] - 4 * plane
@@ -155,7 +158,7 @@ cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) 
                     cells[i].b = pair_of(g * (lane == 2), g * (lane == 3))
                 else:
                     cells[i].a, cells[i].b = pair_of(1, h), pair_of(g, 0)
-        _spread(&rows.binned.table, own, cells, count, into, &self.keyed[0])
+        _spread(table, own, cells, count, into, &self.keyed[0], begun)
         start += count
 
 
@@ -177,35 +180,23 @@ cdef void _empty_keys(Histograms self, Cell* into) noexcept nogil:
                 held |= cells[count].b
             count += (first_of(held) | second_of(held)) != 0
             if count == BLOCK or (count and key == table.size - 1):
-                _spread(table, rows, cells, count, into, &self.keyed[0])
+                _spread(table, rows, cells, count, into, &self.keyed[0], 0)
                 count = 0
 
 
 cdef void _spread(const Table* table, const int32_t* rows, Cell* cells, Py_ssize_t count,
-                  Cell* into, const int64_t* keyed) noexcept nogil:
-    """Add each cell to the bins of its row, in this relation and in all those below it."""
+                  Cell* into, const int64_t* keyed, Py_ssize_t first) noexcept nogil:
+    """Add each cell to the bins of its row, from column `first` on, and in the relations below."""
     cdef Cell merged[BLOCK]
     cdef int32_t keys[BLOCK]
     cdef Py_ssize_t i, j, width = table.width
-    cdef const int32_t* offsets = table.offsets
-    cdef const uint16_t* by_row = table.by_row
-    cdef const uint16_t* bins
     cdef Cell* by_key
-    cdef Cell cell
     cdef Link link
-    for i in range(count if width else 0):
-        if i + AHEAD < count:
-            bins = by_row + rows[i + AHEAD] * width
-            __builtin_prefetch(bins)
-            __builtin_prefetch(bins + width - 1)
-        bins, cell = by_row + rows[i] * width, cells[i]
-        for j in range(0, width - 3, 4):
-            _add(into + offsets[j] + bins[j], cell)
-            _add(into + offsets[j + 1] + bins[j + 1], cell)
-            _add(into + offsets[j + 2] + bins[j + 2], cell)
-            _add(into + offsets[j + 3] + bins[j + 3], cell)
-        for j in range(width & ~3, width):
-            _add(into + offsets[j] + bins[j], cell)
+    while first + COLUMNS <= width:
+        _add_columns(table, first, COLUMNS, rows, cells, count, into, NULL, 0)
+        first += COLUMNS
+    if first < width:
+        _add_columns(table, first, width - first, rows, cells, count, into, NULL, 0)
     for j in range(table.link_count):
         link = table.links[j]
         if link.table.number >= 0 and keyed[link.table.number] >= 0:
@@ -214,7 +205,29 @@ cdef void _spread(const Table* table, const int32_t* rows, Cell* cells, Py_ssize
                 _add(by_key + link.rows[rows[i]], cells[i])
         else:
             i = _merge(link.rows, rows, cells, count, keys, merged)
-            _spread(link.table, keys, &merged[0], i, into, keyed)
+            _spread(link.table, keys, &merged[0], i, into, keyed, 0)
+
+
+cdef inline void _add_columns(const Table* table, Py_ssize_t first, Py_ssize_t columns,
+                              const int32_t* rows, Cell* cells, Py_ssize_t count, Cell* into,
+                              const double* gradients, double per_gradient) noexcept nogil:
+    """With `gradients` it also makes the narrow cells, in time that the additions spend waiting."""
+    cdef Cell* histograms[COLUMNS]
+    cdef Py_ssize_t i, j, width = table.width
+    cdef const uint16_t* by_row = table.by_row + first
+    cdef const uint16_t* bins
+    cdef Cell cell
+    for j in range(COLUMNS):
+        histograms[j] = into + (table.offsets[first + j] if j < columns else 0)
+    for i in range(count):
+        if i + AHEAD < count:
+            __builtin_prefetch(by_row + rows[i + AHEAD] * width + columns - 1)
+        if Cell is Narrow and gradients:
+            cells[i].a = pair_of(1, <int64_t>(gradients[rows[i]] * per_gradient))
+        bins, cell = by_row + rows[i] * width, cells[i]
+        for j in range(COLUMNS):  # with a fixed bound, the compiler unrolls it
+            if j < columns:
+                _add(histograms[j] + bins[j], cell)
 
 
 cdef inline Py_ssize_t _merge(const int32_t* link, const int32_t* rows, Cell* cells,

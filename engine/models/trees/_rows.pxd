@@ -13,6 +13,8 @@ cdef inline void prefetch_next(const void* array, Py_ssize_t item, const int32_t
                                Py_ssize_t count) noexcept nogil:
     """Send for the next block's items. Rows have gaps that defeat the processor's own guess."""
     cdef Py_ssize_t i
+    if count > BLOCK and 0 < (rows[BLOCK] - rows[0]) * item < 16 * BLOCK:
+        return  # these have hardly any
     for i in range(BLOCK, min(count, 2 * BLOCK), 4):
         __builtin_prefetch(<const char*>array + rows[i] * item)
 
@@ -45,6 +47,4 @@ cdef class Rows:
     cdef int32_t[:, :, ::1] runs  # by slot and group (in the bag, out of it): start and stop
     cdef const double[::1] gradients, hessians, classes
 
-    cdef void follow(
-        self, Tree tree, Step step, int group, uint8_t* sides, int32_t* spare
-    ) noexcept nogil
+    cdef void follow(self, Tree tree, Step step, int group, int32_t* spare) noexcept nogil

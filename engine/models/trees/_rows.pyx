@@ -60,13 +60,13 @@ cdef class Rows:
         self.runs[0, 1, 0], self.runs[0, 1, 1] = bag, size
         self.bag = bag
 
-    def route(self, Tree tree, uint8_t[::1] sides, int32_t[::1] spare):
-        """Take the tree's latest steps. The arrays are scratch space, as long as the chunk."""
+    def route(self, Tree tree, int32_t[::1] spare):
+        """Take the tree's latest steps. `spare` is scratch space, as long as the chunk."""
         cdef int i, group
         with nogil:
             for i in range(tree.step_count):
                 for group in range(2):
-                    self.follow(tree, tree.steps[i], group, &sides[0], &spare[0])
+                    self.follow(tree, tree.steps[i], group, &spare[0])
 
     def sum_leaves(self, double[:, ::1] sums):
         """Add the bag's hessians, and then its gradients, to the row of `sums` of each's leaf."""
@@ -79,57 +79,57 @@ cdef class Rows:
                 sums[leaf, 0] += 1 if unit else self.hessians[row]
                 sums[leaf, 1 if single else 1 + <int>self.classes[row]] += self.gradients[row]
 
-    cdef void follow(
-        self, Tree tree, Step step, int group, uint8_t* sides, int32_t* spare
-    ) noexcept nogil:
+    cdef void follow(self, Tree tree, Step step, int group, int32_t* spare) noexcept nogil:
         cdef int32_t start = self.runs[step.slot, group, 0], stop = self.runs[step.slot, group, 1]
         cdef int32_t feature = tree.nodes[step.node].feature
         cdef int32_t right = tree.nodes[step.node].left + 1
+        cdef const uint8_t* goes_left = &tree.goes_left[step.slot, 0]
         cdef int32_t* rows = &self.order[start]
         cdef int32_t* leaves = &self.leaves[0]
-        cdef Py_ssize_t i, row, side, lefts = 0, count = stop - start
+        cdef int32_t keys[BLOCK]
+        cdef const int32_t* at
+        cdef const uint16_t* bins
+        cdef Py_ssize_t i, row, side, size, done = 0, lefts = 0, count = stop - start
         if feature < 0:
             for i in range(count):
                 leaves[rows[i]] = step.node
             return
-        _decide(&self.binned.table, feature, &tree.goes_left[step.slot, 0], rows, count, sides)
+        while done < count:
+            at, size = rows + done, min(count - done, BLOCK)
+            bins = _column(&self.binned.table, feature, &at, count - done, keys)
+            if step.slots[0] < 0:
+                for i in range(size):
+                    leaves[rows[done + i]] = right - goes_left[bins[at[i]]]
+            else:
+                for i in range(size):  # stable, so rows that share a key stay together
+                    row, side = rows[done + i], goes_left[bins[at[i]]]
+                    rows[lefts] = spare[done + i - lefts] = row
+                    lefts += side
+            done += size
         if step.slots[0] < 0:
-            for i in range(count):
-                leaves[rows[i]] = right - sides[i]
             return
-        for i in range(count):  # stable, so rows that share a key stay together
-            row, side = rows[i], sides[i]
-            rows[lefts] = spare[i - lefts] = row
-            lefts += side
         memcpy(rows + lefts, spare, (count - lefts) * sizeof(int32_t))
         self.runs[step.slots[0], group, 0], self.runs[step.slots[1], group, 1] = start, stop
         self.runs[step.slots[0], group, 1] = self.runs[step.slots[1], group, 0] = start + lefts
 
 
-cdef void _decide(const Table* root, int feature, const uint8_t* goes_left,
-                  const int32_t* rows, Py_ssize_t count, uint8_t* sides) noexcept nogil:
-    """Follow the links to the feature's relation, each for a block of rows at a time."""
-    cdef int32_t keys[BLOCK]
-    cdef const int32_t* at
-    cdef const uint16_t* bins
-    cdef const Table* table
-    cdef Py_ssize_t i, size
+cdef inline const uint16_t* _column(const Table* table, int feature, const int32_t** rows,
+                                    Py_ssize_t count, int32_t* keys) noexcept nogil:
+    """A feature's bins. The first block of `rows` becomes their rows in its relation."""
+    cdef const int32_t* at = rows[0]
+    cdef Py_ssize_t i
     cdef Link link
-    while count:
-        table, at, size = root, rows, min(count, BLOCK)
-        if root.places[feature] < 0:
-            prefetch_next(root.links[~root.places[feature]].rows, 4, rows, count)
-        else:
-            prefetch_next(root.by_column + root.places[feature] * root.size, 2, rows, count)
-        while table.places[feature] < 0:
-            link = table.links[~table.places[feature]]
-            for i in range(size):
-                keys[i] = link.rows[at[i]]
-            table, at = link.table, keys
-        bins = table.by_column + table.places[feature] * table.size
-        for i in range(size):
-            sides[i] = goes_left[bins[at[i]]]
-        rows, sides, count = rows + size, sides + size, count - size
+    if table.places[feature] < 0:
+        prefetch_next(table.links[~table.places[feature]].rows, 4, at, count)
+    else:
+        prefetch_next(table.by_column + table.places[feature] * table.size, 2, at, count)
+    while table.places[feature] < 0:
+        link = table.links[~table.places[feature]]
+        for i in range(min(count, BLOCK)):
+            keys[i] = link.rows[at[i]]
+        table, at = link.table, keys
+    rows[0] = at
+    return table.by_column + table.places[feature] * table.size
 
 
 def add_leaves(double[::1] scores, const int32_t[::1] leaves, const double[::1] values):

@@ -23,7 +23,9 @@ cdef class Tree:
     cdef readonly uint64_t key
     cdef readonly int64_t small_rows
     cdef object stored
-    cdef list open, free, level_sets
+    cdef list open, free
+    cdef int32_t[:, ::1] left_bins  # each with a node that splits a category
+    cdef Py_ssize_t left_bin_count
     cdef Node[::1] nodes
     cdef int64_t[:, ::1] sums
     cdef const uint8_t[::1] categorical
@@ -35,4 +37,5 @@ cdef class Tree:
 
     cdef int add_node(self, int depth, uint64_t key) except -1
     cdef void divide(self, Step* step) except *
+    cdef void note_left_bins(self, int node) except *
     cdef bint may_split(self, int node) noexcept nogil

@@ -29,12 +29,13 @@ cdef class Tree:
         self.small = np.zeros((self.batch, 2), np.int32)
         self.nodes = self.stored = np.zeros(128, _NODE)
         self.sums = np.zeros((128, self.lanes), np.int64)
+        self.left_bins = np.zeros((128, 2), np.int32)
 
     def start(self, uint64_t key, int64_t rows):
         """Begin again from a root, whose rows are the first to be summed."""
         self.key, self.size, self.step_count = key, 0, 0
         self.open, self.free = [self.add_node(0, key)], list(range(self.slots - 1, 0, -1))
-        self.level_sets = []
+        self.left_bin_count = 0
         self.small[0, 0], self.small[0, 1] = 0, -1
         self.small_count, self.small_rows = 1, rows
 
@@ -54,8 +55,8 @@ cdef class Tree:
 
     def finish(self):
         """Its nodes, their sums, and the bins that go left at each split of a category."""
-        size = self.size
-        return self.stored[:size].copy(), np.array(self.sums[:size]), self.level_sets
+        size, left_bins = self.size, self.left_bins[: self.left_bin_count]
+        return self.stored[:size].copy(), np.array(self.sums[:size]), np.array(left_bins)
 
     cdef int add_node(self, int depth, uint64_t key) except -1:
         if self.size == self.nodes.shape[0]:
@@ -67,7 +68,7 @@ cdef class Tree:
 
     cdef void divide(self, Step* step) except *:
         cdef Node parent = self.nodes[step.node]
-        cdef int lane, left, smaller, bins
+        cdef int lane, left, smaller
         step.slot, step.slots[0], step.slots[1] = parent.slot, -1, -1
         if parent.feature < 0:
             return
@@ -78,9 +79,7 @@ cdef class Tree:
             self.sums[left, lane] = self.left_sums[parent.slot, lane]
             self.sums[left + 1, lane] = self.sums[step.node, lane] - self.sums[left, lane]
         if self.categorical[parent.feature]:
-            bins = self.offsets[parent.feature + 1] - self.offsets[parent.feature]
-            chosen = [b for b in range(bins) if self.goes_left[parent.slot, b]]
-            self.level_sets.append((step.node, chosen))
+            self.note_left_bins(step.node)
         if not (self.may_split(left) or self.may_split(left + 1)):
             return
         # The larger child's histogram is its parent's, less the smaller's.
@@ -92,6 +91,15 @@ cdef class Tree:
         self.small_count += 1
         self.small_rows += self.sums[left + smaller, 0]
         self.open += [left, left + 1]
+
+    cdef void note_left_bins(self, int node) except *:
+        cdef int b, feature = self.nodes[node].feature, slot = self.nodes[node].slot
+        cdef int bins = self.offsets[feature + 1] - self.offsets[feature]
+        while self.left_bin_count + bins > self.left_bins.shape[0]:
+            self.left_bins = np.concatenate([self.left_bins, self.left_bins])
+        for b in range(bins):
+            self.left_bins[self.left_bin_count, 0], self.left_bins[self.left_bin_count, 1] = node, b
+            self.left_bin_count += self.goes_left[slot, b]
 
     cdef bint may_split(self, int node) noexcept nogil:
         return self.nodes[node].depth < self.max_depth and self.sums[node, 0] // 2 >= self.min_rows

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.models.trees._bins import bin_numbers, widen_ranges
+from joinfit.engine.models.trees._bins import bin_numbers, last_of_each_bin, widen_ranges
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 
@@ -16,6 +16,7 @@ MAX_BINS = 2**16 - 1  # of one feature, beside its last
 MIN_LEVEL_ROWS = 10
 _SAMPLE_ROWS, _SAMPLE_VALUES = 200_000, 20_000_000
 _RANGE_ROWS = 1 << 16  # are copied at a time
+_GATHERED_ROWS = 2048  # at a time, which keeps them in the cache
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Bins:
         return np.concatenate([[], *(np.append(own, np.nan) for own in self.edges)])
 
     @cached_property
+    def all_levels(self) -> Codes:
+        """Likewise."""
+        numbers = np.full(self.offsets[len(self.edges)], -1)
+        return np.concatenate([numbers, *(np.append(own, -1) for own in self.levels)], dtype=np.int32)
+
+    @cached_property
     def categorical(self) -> NDArray[np.bool_]:
         return np.arange(len(self.offsets) - 1) >= len(self.edges)
 
@@ -59,10 +66,12 @@ class Bins:
 def choose_bins(passes: Passes, chunks: Sequence[Chunk], most: int) -> Bins:
     """Bins that hold about equal numbers of these rows. Held-out rows must have no say."""
     uses, by_level = _counts(passes, chunks)
-    edges = []
-    for values in _sample(passes, chunks, uses):
-        edges.append(_edges(values, most))
-        passes.pulse()
+    sample, edges = _sample(passes, chunks, uses), {}
+    passes.share(
+        lambda _, i: edges.update({i: _edges(sample[i], most)}),
+        range(len(sample)),
+        passes.threads_for(chunks),
+    )
     levels, level_bins = [], []
     for counts in by_level:
         kept = np.flatnonzero(counts)
@@ -73,7 +82,7 @@ def choose_bins(passes: Passes, chunks: Sequence[Chunk], most: int) -> Bins:
         bins[kept] = np.arange(len(kept))
         levels.append(kept)
         level_bins.append(bins)
-    return Bins(edges, levels, level_bins)
+    return Bins([edges[i] for i in range(len(sample))], levels, level_bins)
 
 
 def _counts(passes: Passes, chunks: Sequence[Chunk]) -> tuple[dict[Relation, Ints], list[Ints]]:
@@ -104,12 +113,17 @@ def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints])
     sizes = [min(chunk.rows.size, int(chunk.rows.size * share) + 1) for chunk in chunks]
     starts = dict(zip(chunks, np.cumsum([0, *sizes]).tolist(), strict=False))
     wanted = dict(zip(chunks, sizes, strict=True))
-    sample = np.full((width, sum(sizes) + 2), np.nan)
+    sample = np.empty((width, sum(sizes) + 2))
+    sample[:, -2:] = np.nan
 
     def draw(chunk: Chunk) -> None:
         start, size = starts[chunk], wanted[chunk]
-        drawn = np.random.default_rng(start).choice(chunk.rows.size, size, replace=False)
-        chunk.rows.gather(np.sort(drawn).astype(np.int32), sample[:, start : start + size].T)
+        drawn = np.arange(size)
+        if size < chunk.rows.size:
+            drawn = np.sort(np.random.default_rng(start).choice(chunk.rows.size, size, False))
+        for at in range(0, size, _GATHERED_ROWS):
+            some = drawn[at : at + _GATHERED_ROWS].astype(np.int32)
+            chunk.rows.gather(some, sample[:, start + at :][:, : len(some)].T)
 
     passes.map(draw, chunks)
     if share < 1:  # a flag that is seldom set must still have a bin
@@ -132,17 +146,10 @@ def _ranges(relation: Relation, uses: Ints | None, slots: int) -> Floats:
 
 
 def _edges(sample: Floats, most: int) -> Floats:
-    values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
-    cuts = np.arange(len(values) - 1)
-    if len(values) > most:
-        # A value that fills a bin by itself counts as one bin, which leaves more for the rest.
-        mass = counts.astype(float)
-        for _ in range(20):
-            if mass.max() <= 1.01 * (full := mass.sum() / most):
-                break
-            mass = np.minimum(mass, full)
-        centres = np.cumsum(mass) - mass / 2
-        cuts = np.flatnonzero(np.diff((centres * (most / mass.sum())).astype(int)))
-    below, above = values[cuts], values[cuts + 1]
+    """This sorts `sample`."""
+    sample.sort()
+    values = sample[: np.searchsorted(sample, np.nan)]
+    lasts = last_of_each_bin(values, most)
+    below, above = values[lasts], values[lasts + 1]
     middle = below / 2 + above / 2
     return np.append(np.where(middle < above, middle, below), np.finfo(float).max)

@@ -68,14 +68,10 @@ class Ensemble:
         last_left = bins.offsets[split[is_number]] + nodes["threshold"][is_number]
         threshold[is_number] = bins.all_edges[last_left]
 
-        level_sets = sorted(
-            (root + node, chosen)
-            for root, tree in zip(roots.tolist(), self.trees, strict=True)
-            for node, chosen in tree.level_sets
-        )
-        members = [bins.levels[split[node] - numbers][chosen] for node, chosen in level_sets]
-        counts = np.zeros(len(nodes) + 1, np.int64)
-        counts[1:][is_category] = [*map(len, members)]
+        places, chosen = np.concatenate([tree.left_bins for tree in self.trees]).T
+        places = places + np.repeat(roots, [len(tree.left_bins) for tree in self.trees])
+        members = bins.all_levels[bins.offsets[split[places]] + chosen]
+        counts = np.bincount(places + 1, minlength=len(nodes) + 1)
         return Forest(
             base=self.method.base,
             roots=roots,
@@ -86,7 +82,7 @@ class Ensemble:
             right=left + (split >= 0),
             default_left=nodes["null_left"].astype(bool),
             starts=np.cumsum(counts),
-            members=np.concatenate([np.empty(0, np.int32), *members], dtype=np.int32),
+            members=members[np.argsort(places, kind="stable")],
             values=np.concatenate(self.values) * (split < 0)[:, None] / (self.method.divisor or 1),
         )
 

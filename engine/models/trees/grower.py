@@ -1,7 +1,5 @@
 """Growing one tree after another on the same rows, to whatever targets they are given."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +14,11 @@ from joinfit.engine.models.trees._tree import Tree
 from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
 from joinfit.engine.models.trees.layout import Layout
 from joinfit.engine.models.trees.passes import Passes
-from joinfit.engine.normalised.relation import Chunk, Codes, Relation
+from joinfit.engine.normalised.relation import Chunk, Codes
 
 _BATCH_BYTES = 8 << 20  # of the histograms that one pass fills
 _KEY_BYTES = 32 << 20  # of each thread's cells for dimensions' keys
 _FEW_BINS = 20_000  # are searched before another thread has woken
-_PROBED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Targets(NamedTuple):
 
 class Grown(NamedTuple):
     nodes: NDArray[Any]  # records of feature, threshold, left, null_left and gain
-    level_sets: list[tuple[int, list[int]]]  # nodes that split a category, and their left bins
+    left_bins: Codes  # rows of a node that splits a category, and a bin that goes left there
     hessians: Floats  # a column, by node; 0 but in leaves
     gradients: Floats  # likewise, with a column for each output
 
@@ -60,7 +57,7 @@ class Grower:
     ) -> None:
         self._passes, self._shape, self._outputs = passes, shape, outputs
         blocks, store = passes.blocks, passes.blocks.store
-        layout = Layout(bins, store)
+        layout = Layout(bins, blocks)
         for relation in blocks.dimensions:
             layout.add_dimension(relation)
             passes.pulse()
@@ -70,11 +67,10 @@ class Grower:
         self._tree = tree = Tree(
             bins.offsets, bins.categorical, outputs, shape.max_depth, shape.min_leaf_rows, batch
         )
-        runs = _runs_of_keys(blocks.chunks)
         self._histograms = Histograms(
             tree,
-            [layout.dimensions[relation].binned for relation in blocks.dimensions],
-            np.array([runs[relation] for relation in blocks.dimensions], np.int64),
+            [subtree.binned for subtree in layout.dimensions.values()],
+            np.array([layout.runs[relation] for relation in layout.dimensions], np.int64),
             unit_hessians and outputs == 1,
             blocks.threads,
             _KEY_BYTES,
@@ -92,9 +88,7 @@ class Grower:
             for _ in range(blocks.threads)
         ]
         longest = max(chunk.rows.size for chunk in blocks.chunks)
-        self._scratch = [
-            (np.empty(longest, np.uint8), np.empty(longest, np.int32)) for _ in self._splitters
-        ]
+        self._scratch = [np.empty(longest, np.int32) for _ in self._splitters]
         self.leaves: dict[Chunk, Codes] = {
             chunk: store.zeros(chunk.rows.size, np.int32) for chunk in blocks.chunks
         }
@@ -133,7 +127,7 @@ class Grower:
 
         def descend(thread: int, chunk: Chunk) -> None:
             rows = self._rows[chunk]
-            rows.route(tree, *self._scratch[thread])
+            rows.route(tree, self._scratch[thread])
             if chunk in fitted:
                 histograms.add(thread, rows)
 
@@ -142,7 +136,7 @@ class Grower:
             histograms.plan()
             self._search(self._passes.run(work, self._passes.blocks.chunks))
             work = descend
-        nodes, sums, level_sets = tree.finish()
+        nodes, sums, left_bins = tree.finish()
         sums[nodes["feature"] >= 0] = 0
         hessians: Floats = sums[:, 1:2].astype(float) * histograms.hessian_unit
         gradients: Floats = sums[:, 2:].astype(float) * histograms.gradient_unit
@@ -151,7 +145,7 @@ class Grower:
             for chunk in filter(fitted.__contains__, self._rows):
                 self._rows[chunk].sum_leaves(own)
             hessians, gradients = own[:, :1], own[:, 1:]
-        return Grown(nodes, level_sets, hessians, gradients)
+        return Grown(nodes, left_bins, hessians, gradients)
 
     def leaf_sums(self, chunk: Chunk, targets: Targets, nodes: int) -> Floats:
         """For each leaf of the last tree: the hessian and gradients of this chunk's bag there."""
@@ -168,15 +162,3 @@ class Grower:
             range(count),
             count,
         )
-
-
-def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[Relation]:
-    """For each dimension, about how often a row reaches another of its rows than the last did."""
-    runs: Counter[Relation] = Counter()
-    for chunk in chunks:
-        probed = np.arange(min(chunk.rows.size, _PROBED_ROWS), dtype=np.int32)
-        for relation, reached in chunk.rows.reach(probed):
-            assert reached is not None
-            changes = int(np.count_nonzero(np.diff(reached)))
-            runs[relation] += 1 + changes * chunk.rows.size // len(probed)
-    return runs

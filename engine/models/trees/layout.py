@@ -1,5 +1,7 @@
 """Binned relations as the kernels read them."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +9,13 @@ from numpy.typing import NDArray
 
 from joinfit.engine.models.trees._rows import Binned
 from joinfit.engine.models.trees.binning import Bins
-from joinfit.engine.normalised.relation import Codes, Relation
-from joinfit.engine.normalised.store import Store
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 
 _LINK_COST = 5  # of following a link, in additions to a histogram
-_PROBED_ROWS = 2000
+_ROWS_PER_KEY = 80  # with fewer, the nodes of a tree's lower levels meet each key about once
+_CACHED_KEYS = 4096
+_FIRST_ROWS, _PROBED_ROWS = 1000, 2000
 _TRANSPOSED_ROWS = 1024  # at a time, which keeps them in the cache
 
 
@@ -20,22 +24,44 @@ class Subtree(NamedTuple):
     features: list[int]  # its own, and all those below it
 
 
+class _Columns(NamedTuple):
+    bins: NDArray[np.uint16]
+    features: NDArray[np.int64]
+    links: list[tuple[Subtree, Codes]]
+
+
 class Layout:
-    def __init__(self, bins: Bins, store: Store) -> None:
-        self._bins, self._store = bins, store
-        self.dimensions: dict[Relation, Subtree] = {}
+    """A narrow dimension is dissolved: its parent takes its bins, which is cheaper than a link."""
+
+    def __init__(self, bins: Bins, blocks: Blocks) -> None:
+        self._bins, self._store = bins, blocks.store
+        self.runs = _runs_of_keys(blocks.chunks)
+        self.dimensions: dict[Relation, Subtree] = {}  # those that are not dissolved
+        self._dissolving = _to_dissolve(blocks, self.runs)
+        self._dissolved: dict[Relation, _Columns] = {}
 
     def add_dimension(self, relation: Relation) -> None:
         """Children come first."""
-        self.dimensions[relation] = self._relation(relation, len(self.dimensions))
+        if relation in self._dissolving:
+            self._dissolved[relation] = self._columns(relation)
+        else:
+            self.dimensions[relation] = self._table(*self._columns(relation), len(self.dimensions))
 
     def root(self, relation: Relation) -> Binned:
-        return self._relation(relation, -1).binned
+        return self._table(*self._columns(relation), -1).binned
 
-    def _relation(self, relation: Relation, number: int) -> Subtree:
-        links = [(self.dimensions[below], rows) for below, rows in relation.links]
-        features = np.array(self._bins.features(relation), int)
-        return self._table(self._bins.of(relation), features, links, number)
+    def _columns(self, relation: Relation) -> _Columns:
+        bins, features, links = [self._bins.of(relation)], self._bins.features(relation), []
+        for below, rows in relation.links:
+            if below in self.dimensions:
+                links.append((self.dimensions[below], rows))
+                continue
+            own = self._dissolved[below]
+            bins.append(own.bins.take(rows, axis=0))
+            features += own.features.tolist()
+            links += [(each, self._store.keep(further.take(rows))) for each, further in own.links]
+        joined = np.hstack(bins) if len(bins) > 1 else bins[0]
+        return _Columns(joined, np.array(features, int), links)
 
     def _table(
         self,
@@ -68,6 +94,38 @@ class Layout:
             Binned(by_row, by_column, self._bins.offsets[features], places, linked, number),
             [*features.tolist(), *(feature for below, _ in links for feature in below.features)],
         )
+
+
+def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[Relation]:
+    """For each dimension, about how often a row reaches another of its rows than the last did."""
+    runs: Counter[Relation] = Counter()
+    for chunk in chunks:
+        probed = np.arange(min(chunk.rows.size, _FIRST_ROWS), dtype=np.int32)
+        for relation, reached in chunk.rows.reach(probed):
+            assert reached is not None
+            changes = int(np.count_nonzero(np.diff(reached)))
+            runs[relation] += 1 + changes * chunk.rows.size // len(probed)
+    return runs
+
+
+def _to_dissolve(blocks: Blocks, runs: Counter[Relation]) -> set[Relation]:
+    rows, dissolved = sum(chunk.rows.size for chunk in blocks.chunks), set()
+    below_kept: set[Relation] = set()
+    for relation in reversed(blocks.dimensions):  # each before those below it
+        width = len(relation.slots) + len(relation.categories)
+        if relation in below_kept:
+            widest = _LINK_COST - 1
+        elif 2 * runs[relation] < rows:  # its rows are read once for each run
+            widest = -1
+        elif relation.size * _ROWS_PER_KEY > rows:
+            widest = _LINK_COST - 1
+        else:  # its keys get cells, so that all its subtree costs one addition
+            widest = 2 if relation.size > _CACHED_KEYS or not relation.links else -1
+        if width <= widest and len(relation.links) <= 1:
+            dissolved.add(relation)
+        if relation in below_kept or relation not in dissolved:
+            below_kept.update(link.relation for link in relation.links)
+    return dissolved
 
 
 def _steady_columns(bins: NDArray[np.uint16]) -> NDArray[np.bool_]:

@@ -181,7 +181,10 @@ class SquaredBoost(GradientBoost):
         return (chunk.label - self._residuals[chunk])[None]  # type: ignore[no-any-return]
 
     def loss(self, chunk: Chunk) -> float:
-        return self._total(chunk, np.square(self._residuals[chunk]))
+        residuals = self._residuals[chunk]
+        if self.weights[chunk] is None:
+            return float(np.einsum("i,i", residuals, residuals))
+        return self._total(chunk, np.square(residuals))
 
 
 class LogisticBoost(GradientBoost):

@@ -25,8 +25,10 @@ class Passes:
 
     def run(self, work: Callable[[int, Chunk], object], chunks: Sequence[Chunk]) -> int:
         """Give `work` its thread's number too, and say how many threads there were."""
-        few = sum(chunk.rows.size for chunk in chunks) <= FEW_ROWS
-        return self.share(work, chunks, 1 if few else self.blocks.threads)
+        return self.share(work, chunks, self.threads_for(chunks))
+
+    def threads_for(self, chunks: Sequence[Chunk]) -> int:
+        return self.blocks.threads if sum(chunk.rows.size for chunk in chunks) > FEW_ROWS else 1
 
     def share(self, work: Callable[[int, T], object], items: Sequence[T], threads: int) -> int:
         left, threads = deque(items), min(threads, len(items))
