@@ -124,8 +124,8 @@ class Ridge:
         system = self._system
         eliminated = self._elimination.solver(weight)
         if eliminated and self._elimination.is_whole and self._identities is None:
-            self._last = eliminated(system.target)  # all that is left is to check it
-            if rough:
+            self._last = eliminated(system.target)
+            if rough or self._solves(self._last, weight):
                 return self._last
         ridge = weight * system.penalised
         # Balanced, so that the tolerance means the same for a rare level as for a timestamp.
@@ -143,6 +143,15 @@ class Ridge:
             self._preconditioner(weight, scale, eliminated),
         )
         return self._last
+
+    def _solves(self, weights: Floats, weight: float) -> bool:
+        """By the test of the conjugate gradients, which hold many more vectors."""
+        system = self._system
+        residual = system.dot(weights) - system.target
+        residual += weight * system.penalised * weights
+        scale = (system.diagonal + weight * system.penalised) ** -0.5
+        left, whole = (np.linalg.norm(scale * own) for own in (residual, system.target))
+        return bool(left <= self._tolerance * whole)
 
     def _preconditioner(self, weight: float, scale: Floats, solve: Solve | None) -> Solve | None:
         """Only the penalty acts along an identity, so each gets a long step of its own."""
@@ -229,10 +238,9 @@ class _Elimination:
             return None
         ridge = weight * self._system.penalised[core]
         inverse = 1 / (self._system.diagonal[self._system.numbers :] + weight)
-        divided = cross * inverse[largest, None]
-        divided = divided if isinstance(divided, np.ndarray) else csr_array(divided)
         scale = 1 / np.sqrt(self._dense.diagonal() + ridge)
-        dense = (self._dense + np.diag(ridge) - cross.T @ divided) * scale * scale[:, None]
+        dense = self._dense + np.diag(ridge) - cross.T @ (cross * inverse[largest, None])
+        dense *= scale * scale[:, None]
         try:
             factor = linalg.cho_factor(dense + 1e-13 * np.eye(len(core)))
         except linalg.LinAlgError:
@@ -241,9 +249,9 @@ class _Elimination:
         def solve(target: Floats) -> Floats:
             result, numbers = np.empty(len(target)), self._system.numbers
             np.multiply(target[numbers:], inverse, out=result[numbers:])
-            reduced = target[core] - divided.T @ target[numbers:][largest]
+            reduced = target[core] - cross.T @ result[numbers:][largest]
             result[core] = scale * linalg.cho_solve(factor, scale * reduced)
-            result[numbers:][largest] -= divided @ result[core]
+            result[numbers:][largest] -= inverse[largest] * (cross @ result[core])
             return result
 
         return solve
