@@ -4,11 +4,14 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from psycopg import RawCursor, pq
+from psycopg.adapt import Dumper
+
 from joinfit.sql.connection import Connection
 from joinfit.sql.pipeline import Command, Row, cancel, pipelined
 from joinfit.sql.quoting import literal
 
-__all__ = ["BEGIN", "Binary", "Reader", "Row", "Statement"]
+__all__ = ["BEGIN", "Binary", "Reader", "Row", "Statement", "binary_cursor"]
 
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1"
@@ -19,6 +22,20 @@ _KEEP_MEMORY = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
 
 class Binary(bytes):
     """A parameter in PostgreSQL's binary form. A cast in the statement gives its type."""
+
+
+class _BinaryDumper(Dumper):
+    format = pq.Format.BINARY
+
+    def dump(self, value: Binary) -> bytes:
+        return value
+
+
+def binary_cursor(connection: Connection) -> RawCursor[Row]:
+    """Its parameters are $1, $2, ..., and may be `Binary`."""
+    cursor = RawCursor(connection)
+    cursor.adapters.register_dumper(Binary, _BinaryDumper)
+    return cursor
 
 
 @dataclass(frozen=True)

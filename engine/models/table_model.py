@@ -160,7 +160,7 @@ class TableModel(Model):
             "model_name": "NULL::text" if self.name is None else f"{literal(self.name)}::text",
             "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
         }
-        statement = self._select(one_select(query), id_columns, False, extras)
+        statement = self._select(one_select(query), id_columns, False, extras, parameterised=True)
         with own_faults(self.predictor.features), self._session.connection() as connection:
             return into.write(connection, table, statement, mode)
 
@@ -183,6 +183,7 @@ class TableModel(Model):
         id_columns: Sequence[str] | None,
         jit: bool,
         extras: dict[str, str] | None = None,
+        parameterised: bool = False,
     ) -> Select:
         predictor = self.predictor
         given = self.record.options.get("id_columns") if id_columns is None else id_columns
@@ -203,7 +204,16 @@ class TableModel(Model):
                 )
             ids = [name for name in dict.fromkeys(ids) if name in names]
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
-        return select(predictor, source, columns, ids, outputs, jit=jit, extras=extras)
+        return select(
+            predictor,
+            source,
+            columns,
+            ids,
+            outputs,
+            jit=jit,
+            extras=extras,
+            parameterised=parameterised,
+        )
 
     def _frame(self, rows: object) -> Any:
         """None if the rows are a query."""

@@ -12,15 +12,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from psycopg import RawCursor, pq
-from psycopg.adapt import Dumper
 
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.registry.vertices import as_arrays, take_vertices, write_vertices
 from joinfit.engine.registry.weights import BLOCKS, read_weights, write_weights
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.sql.connection import Connection
-from joinfit.sql.statement import Binary
+from joinfit.sql.statement import binary_cursor
 from joinfit.sql.transactions import Query
 
 _BLOCK_BYTES = 2**18
@@ -47,8 +45,7 @@ AND name = %s AND start >= %s AND start < %s
 
 def write_parts(connection: Connection, model: str, record: Record) -> None:
     """Give a model's current version its parts. No result is awaited, so this can be pipelined."""
-    cursor = RawCursor(connection)
-    cursor.adapters.register_dumper(Binary, _BinaryDumper)
+    cursor = binary_cursor(connection)
     weights, arrays, tables = Weights.of(record.weights), record.arrays, []
     _check_finite(weights.values)
     if vertices := record.vertices:
@@ -107,12 +104,3 @@ def _number_type(name: str, dtype: str) -> np.dtype[Any]:
 def _check_finite(values: NDArray[np.floating]) -> None:
     if not np.isfinite(values).all():
         raise TrainingError("the model holds NaN or infinity, so it was not stored")
-
-
-class _BinaryDumper(Dumper):
-    """It names no type, and so leaves that to a cast in the statement."""
-
-    format = pq.Format.BINARY
-
-    def dump(self, value: Binary) -> bytes:
-        return value

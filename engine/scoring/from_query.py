@@ -15,6 +15,7 @@ from joinfit.engine.scoring.in_order import InOrder
 from joinfit.engine.scoring.predictor import Predictor, flat
 from joinfit.engine.scoring.sql.layers import Inputs, over, own_faults
 from joinfit.engine.scoring.sql.select import scored
+from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
 from joinfit.planner.elements import select_elements
 from joinfit.planner.features import not_finite, number_value
@@ -91,7 +92,7 @@ def _finder(predictor: Predictor, category: int) -> Finder:
     if not isinstance(predictor.form, Forest):
         return text_finder(levels)
     listed = predictor.form.listed_levels.get(category, np.zeros(0, np.int32))
-    find, places = text_finder([levels[place] for place in listed.tolist()]), np.append(listed, -1)
+    find, places = text_finder(Texts.of(levels).take(listed)), np.append(listed, -1)
     return lambda values, rows: places.take(find(values, rows))
 
 

@@ -6,6 +6,7 @@ import pytest
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.registry import weights as blocks
 from joinfit.engine.report.rankings import rankings
+from joinfit.engine.scoring.sql import expressions
 
 # The levels hold whatever JSON, an array or a line could end at.
 LEVEL = r"""(ARRAY['', E'\n', E'\r', '"', '\', '{,}', U&'\2028', U&'\0085', 'é🚀'])[i % 9 + 1]
@@ -68,3 +69,26 @@ def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg):
     rows = f"{query} ORDER BY i LIMIT 600"
     scores = pg.execute(f"SELECT joinfit.predict('wide', q.*) FROM ({rows}) q".encode())
     assert [score for (score,) in scores] == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize("model_type", ["linear_reg", "naive_bayes", "boosted_trees"])
+def test_predict_into_sends_many_levels_as_parameters(db, monkeypatch, model_type):
+    monkeypatch.setattr(expressions, "_MANY_LEVELS", 10)
+    label = "sin(i) > 0" if model_type == "naive_bayes" else "sin(i)"
+    columns = f"i AS id, {LEVEL} || '%d $1' AS item, i % 40 AS near, i % 40 * 100000 AS far"
+    rows = f"SELECT {label} AS label, {columns} FROM generate_series(-1, 60) i"
+    model = db.train(
+        None,
+        f"{rows}, generate_series(1, 20) copies",
+        model_type=model_type,
+        id_columns=["id"],
+        categorical=["near", "far"],
+    )
+    rows = rows.replace("60", "70") + " ORDER BY i"
+    assert model.predict_into("many", rows, "replace") == 72
+    for mode in ("append", "replace"):
+        model.predict_into("many", rows, mode)
+    found = [row[0] for row in db.execute("SELECT prediction FROM many ORDER BY id")]
+    db.execute("DROP TABLE many")
+    assert found == pytest.approx(model.predict(rows).tolist(), abs=1e-12)
+    assert len(set(found)) > 1

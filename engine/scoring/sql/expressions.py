@@ -1,22 +1,25 @@
 """Constants, sums and look-ups in SQL, that stay quick and shallow however large they are."""
 
-import json
 import math
 import re
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.scoring.predictor import Level
-from joinfit.sql.packing import Carrier
+from joinfit.engine.texts import Texts
+from joinfit.sql.arrays import number_array
+from joinfit.sql.packing import NULL_TEXT, Carrier
 from joinfit.sql.quoting import literal
+from joinfit.sql.statement import Binary
 
 _FEW_LEVELS = 8  # are tried in turn
+_MANY_LEVELS = 20_000  # are slow to write out and to parse
 _LONGEST_CHAIN = 64  # of additions: PostgreSQL's stack grows with an expression's depth
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_SPECIAL = re.compile(rb'[\x01-\x1f"\\%]')  # in JSON, or in a format
 _TINY = 1e-200
 
 
@@ -29,8 +32,7 @@ def constant(value: float | int) -> str:
 def array(values: NDArray[Any], low: int = 1) -> str:
     """Of one dimension or two, whose subscripts start at `low`."""
     bounds = "".join(f"[{low}:{low + size - 1}]" for size in values.shape) + "="
-    kind = "float8" if values.dtype.kind == "f" else "int8" if values.itemsize == 8 else "int4"
-    cells = list(map(repr, values.ravel().tolist()))
+    kind, cells = _type_of(values), list(map(repr, values.ravel().tolist()))
     if values.ndim == 2 and cells:
         cells = ["{" + "},{".join(map(",".join, zip(*[iter(cells)] * values.shape[1]))) + "}"]  # noqa: B905
     return f"('{bounds if cells and low != 1 else ''}{{{','.join(cells)}}}'::{kind}[])"
@@ -49,49 +51,88 @@ def total(terms: Sequence[str]) -> str:
 
 
 def look_up(
-    value: str, carrier: Carrier, levels: Sequence[Level], results: NDArray[Any], unseen: float
+    value: str,
+    carrier: Carrier,
+    levels: Sequence[Level],
+    results: NDArray[Any],
+    unseen: float,
+    parameters: list[Binary] | None = None,
 ) -> str:
-    """The result at the place of `value` among `levels`. Unlike a join, it keeps the order."""
-    missing = constant(results.dtype.type(unseen))
-    known = [level for level in levels if level is not None]
-    own = results if len(known) == len(levels) else results[[each is not None for each in levels]]
+    """The result at the place of `value` among `levels`. Unlike a join, it keeps the order.
+
+    Large tables are added to `parameters`, if the statement can have any.
+    """
+    missing, levels = constant(results.dtype.type(unseen)), Texts.of(levels)
+    nulls = levels.packed[levels.starts[:-1]] == NULL_TEXT[0]
+    usable = ~nulls
     if carrier != "text":
-        integral = [bool(_INTEGER.fullmatch(level)) for level in known]
-        known, own = list(compress(known, integral)), own[np.array(integral, bool)]
+        usable = np.array([bool(_INTEGER.fullmatch(level or "")) for level in levels], bool)
+    known, own = levels.take(np.flatnonzero(usable)), results[usable]
     if not known:
         found = missing
     elif len(known) <= _FEW_LEVELS:
         write = literal if carrier == "text" else str
-        pairs = zip(known, own, strict=True)
+        pairs = zip(map(str, known), own, strict=True)
         arms = (f"WHEN {write(level)} THEN {constant(result)}" for level, result in pairs)
         bytewise = ' COLLATE "C"' * (carrier == "text")
         found = f"CASE {value}{bytewise} {' '.join(arms)} ELSE {missing} END"
     else:
-        found = f"coalesce({_search(value, carrier, known, own, unseen)}, {missing})"
-    if None not in levels:
+        sent = parameters if len(known) > _MANY_LEVELS else None
+        found = f"coalesce({_search(value, carrier, known, own, unseen, sent)}, {missing})"
+    if not nulls.any():
         return found
-    return (
-        f"CASE WHEN {value} IS NULL THEN {constant(results[levels.index(None)])} ELSE {found} END"
-    )
+    return f"CASE WHEN {value} IS NULL THEN {constant(results[nulls.argmax()])} ELSE {found} END"
 
 
 def _search(
-    value: str, carrier: Carrier, levels: list[str], results: NDArray[Any], unseen: float
+    value: str,
+    carrier: Carrier,
+    levels: Texts,
+    results: NDArray[Any],
+    unseen: float,
+    parameters: list[Binary] | None,
 ) -> str:
     """By subscript for integers that lie close, and otherwise by a jsonb's binary search."""
+
+    def table(values: NDArray[Any], low: int) -> str:
+        if parameters is None:
+            return array(values, low)
+        kind = _type_of(values)
+        return _parameter(parameters, number_array(values, kind, [low]), f"{kind}[]")
+
     if carrier != "text":
-        integers = list(map(int, levels))
+        integers = [int(str(level)) for level in levels]
         low, high = min(integers), max(integers)
         if high - low < 4 * len(levels) + 1000 and max(-low, high) < 2**30:
-            table = np.full(high - low + 1, unseen, results.dtype)
-            table[np.array(integers) - low] = results
+            spread = np.full(high - low + 1, unseen, results.dtype)
+            spread[np.array(integers) - low] = results
             if carrier == "int8":
                 value = f"CASE WHEN {value} BETWEEN {low} AND {high} THEN {value} END"
-            return f"{array(table, low)}[{value}]"
-    direct = results.dtype.kind == "i"
-    # As json.dumps would write a dict of them, which is slow to build.
-    numbers = results.tolist() if direct else range(1, len(levels) + 1)
-    entries = map("{}:{}".format, map(json.encoder.encode_basestring, levels), numbers)
-    document = "{" + ",".join(entries) + "}"
-    entry = f"({literal(document)}::jsonb -> {value}::text)::int4"
-    return entry if direct else f"{array(results)}[{entry}]"
+            return f"{table(spread, low)}[{value}]"
+    # A jsonb keeps the shortest keys first, and is quicker to read if they come so.
+    order = np.diff(levels.starts).argsort(kind="stable")
+    direct, results = results.dtype.kind == "i", results[order]
+    text = _object(levels.take(order), results.tolist() if direct else range(1, len(order) + 1))
+    if parameters is None:
+        document = f"{literal(text.decode())}::jsonb"
+    else:
+        document = _parameter(parameters, Binary(b"\x01" + text), "jsonb")
+    entry = f"({document} -> {value}::text)::int4"
+    return entry if direct else f"{table(results, 1)}[{entry}]"
+
+
+def _object(keys: Texts, numbers: Iterable[int]) -> bytes:
+    """As JSON, with no string made for any key."""
+    escaped = _SPECIAL.sub(lambda found: b"\\u%04x" % ord(found[0]), keys.packed.tobytes())
+    return b'{"%s}' % (escaped.replace(b"\0", b'":%d,"') % (*numbers,))[:-2]
+
+
+def _parameter(parameters: list[Binary], value: Binary, kind: str) -> str:
+    """Parallel workers get a plan's constants as text, but a sub-select that only the leader may
+    run is sent to them as its bytes."""
+    parameters.append(value)
+    return f"(SELECT ${len(parameters)}::{kind} WHERE pg_backend_pid() > 0)"
+
+
+def _type_of(values: NDArray[Any]) -> str:
+    return "float8" if values.dtype.kind == "f" else "int8" if values.itemsize == 8 else "int4"

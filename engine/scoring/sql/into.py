@@ -6,6 +6,7 @@ from joinfit.engine.scoring.sql.select import Select
 from joinfit.errors import QueryError
 from joinfit.sql.connection import Connection
 from joinfit.sql.quoting import identifier, literal
+from joinfit.sql.statement import binary_cursor
 
 MODES = ("create", "append", "replace")
 
@@ -36,7 +37,7 @@ def write(connection: Connection, table: str, select: Select, mode: str) -> int:
         name = ".".join(map(identifier, parts))
         found = connection.execute(_IS_BARE, (name,)).fetchone()
         if found is None:
-            return _run(connection, f"CREATE TABLE {name} AS\n{select.sql}")
+            return _score(connection, f"CREATE TABLE {name} AS", select)
         if mode == "create":
             raise QueryError(f"table {table} exists: give mode='append' or mode='replace'", "42P07")
         schema, own_name, bare = found
@@ -44,11 +45,11 @@ def write(connection: Connection, table: str, select: Select, mode: str) -> int:
         if mode == "append" or not bare:
             _check_columns(connection, name, select)
         if mode == "append":
-            return _run(connection, f"{insert}\n{select.sql}")
+            return _score(connection, insert, select)
 
         # The old rows stay readable while the new are scored, by the query itself too.
         staged = f"{schema if bare else 'pg_temp'}.joinfit_{secrets.token_hex(8)}"
-        rows = _run(connection, f"CREATE TABLE {staged} AS\n{select.sql}")
+        rows = _score(connection, f"CREATE TABLE {staged} AS", select)
         _run(connection, f"TRUNCATE {name}")
         if bare and connection.execute(_IS_BARE, (name,)).fetchall()[0][2]:
             _run(connection, f"DROP TABLE {name}")
@@ -73,5 +74,10 @@ def _check_columns(connection: Connection, name: str, select: Select) -> None:
             raise QueryError(f'column "{column}" of {name} is an integer, and would round scores')
 
 
-def _run(connection: Connection, statement: str) -> int:
-    return connection.execute(statement.encode()).rowcount
+def _score(connection: Connection, into: str, select: Select) -> int:
+    statement = f"{into}\n{select.sql}".encode()
+    return binary_cursor(connection).execute(statement, select.parameters).rowcount
+
+
+def _run(connection: Connection, statement: str) -> None:
+    connection.execute(statement.encode())

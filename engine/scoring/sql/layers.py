@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.normalised.relation import Codes
-from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.engine.scoring.sql.expressions import look_up
+from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
 from joinfit.planner.elements import whole
 from joinfit.planner.features import Features, bad_weight, not_finite, number_value
@@ -18,6 +19,7 @@ from joinfit.planner.text import Text
 from joinfit.planner.values import Element, as_level
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
+from joinfit.sql.statement import Binary
 
 _ALWAYS_FINITE = ("int2", "int4", "int8", "bool", "money", "time", "timetz")
 
@@ -66,8 +68,13 @@ def over(
 class Inputs:
     """Expressions for a predictor's features in a query with these columns."""
 
-    def __init__(self, predictor: Predictor, columns: Sequence[Column]) -> None:
-        self._predictor = predictor
+    def __init__(
+        self,
+        predictor: Predictor,
+        columns: Sequence[Column],
+        parameters: list[Binary] | None = None,
+    ) -> None:
+        self._predictor, self._parameters = predictor, parameters
         self._columns = {column.name: column for column in columns}
         self.numbers = {}  # by slot
         for slot, feature in enumerate(predictor.features.numbers[1:], 1):
@@ -79,10 +86,12 @@ class Inputs:
         """`results` has one for each of the levels at these places."""
         column = self._predictor.features.categories[category].column
         value, every = as_level(*self._column(column)), self._predictor.levels[category]
-        levels = [every[place] for place in places.tolist()]
+        levels: Sequence[Level] = Texts.of(every).take(places)
         if self._columns[column].type_name == "bool":
             levels = [level and {"false": "0", "true": "1"}.get(level, "") for level in levels]
-        return look_up(value.text.wrapped().sql, value.carrier, levels, results, unseen)
+        return look_up(
+            value.text.wrapped().sql, value.carrier, levels, results, unseen, self._parameters
+        )
 
     def place(self, category: int) -> str:
         """Of a row's level, or -1."""

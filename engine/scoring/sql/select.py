@@ -13,6 +13,7 @@ from joinfit.planner.features import Features
 from joinfit.planner.values import NUMBERS
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
+from joinfit.sql.statement import Binary
 
 # A model up to this size is written out in full, which runs ten times as fast as a loop. But JIT,
 # which one SELECT cannot turn off, takes about 2 ms over each unit, and the planner some memory.
@@ -35,6 +36,7 @@ class Select:
     columns: list[str]
     reals: list[str]  # those that hold predicted numbers
     short: bool
+    parameters: Sequence[Binary]
 
 
 def select(
@@ -46,13 +48,16 @@ def select(
     *,
     jit: bool,
     extras: Mapping[str, str] | None = None,
+    parameterised: bool = False,
 ) -> Select:
     """The ids, then a regression's `outputs` or a classifier's columns, and then `extras`.
 
     `source` is a relation or a sub-select, with these `columns`.
     """
     layers = over(source, columns, predictor, ids)
-    scores = scored(predictor, Inputs(predictor, columns), layers, jit=jit)
+    parameters: list[Binary] = []
+    inputs = Inputs(predictor, columns, parameters if parameterised else None)
+    scores = scored(predictor, inputs, layers, jit=jit)
     if predictor.classes is not None:
         results = _class_columns(predictor, layers, scores)
     else:
@@ -64,7 +69,7 @@ def select(
         raise OptionError(f'the id column "{clash.pop()}" has the name of a result: rename it')
     items = dict(zip(ids, layers.ids, strict=True)) | results
     sql = layers.select({identifier(name): item for name, item in items.items()})
-    return Select(sql, list(items), reals, _size(predictor) <= _SHORT)
+    return Select(sql, list(items), reals, _size(predictor) <= _SHORT, parameters)
 
 
 def scored(predictor: Predictor, inputs: Inputs, layers: Layers, *, jit: bool) -> list[str]:
