@@ -15,6 +15,7 @@ DECLARE
     c integer := 1;  -- the column
     i integer := 0;  -- its feature
     run integer;
+    in_order boolean := true;
     bound integer := 0;  -- features that have had a value
     own float8[];
 BEGIN
@@ -27,17 +28,19 @@ BEGIN
             | (get_byte(packed, at + 2) << 8) | get_byte(packed, at + 3);
         i := CASE WHEN columns[i + 1] = names[c] AND lengths[i + 1] = 0 THEN i + 1
                   ELSE array_position(columns, names[c]) END;
-        -- A statement costs more than its arithmetic, so float8s in the model's order have a loop.
-        IF type = 701 AND texts[c] IS NOT NULL AND i <= count AND kinds[i] = 'number' THEN
-            FOR k IN 0 .. count - i LOOP
-                numbers[i + k] := texts[c + k]::float8;
-                IF (substr(packed, at + 16 * k + 17, 8) = float8_head AND i + k < count
-                        AND names[c + k + 1] = columns[i + k + 1] AND kinds[i + k + 1] = 'number'
-                   ) IS NOT TRUE THEN
-                    run := k + 1;
+        -- A statement costs more than its arithmetic, so float8s in the model's order go together.
+        IF type = 701 AND in_order AND i < count AND columns[i + 1] = names[c + 1]
+                AND texts[c] IS NOT NULL THEN
+            FOR k IN 1 .. count - i + 1 LOOP
+                IF substr(packed, at + 16 * k + 1, 8) <> float8_head OR k > count - i THEN
+                    run := k;
                     EXIT;
                 END IF;
             END LOOP;
+            in_order := names[c : c + run - 1] = columns[i : i + run - 1]
+                AND 'number' = ALL (kinds[i : i + run - 1]);
+            CONTINUE WHEN NOT in_order;
+            numbers[i : i + run - 1] := texts[c : c + run - 1]::float8[];
             at := at + 16 * run;
             c := c + run;
             i := i + run - 1;

@@ -18,7 +18,7 @@ LINK = 1 << 30
 
 _SPLIT_BYTES, _REAL_BYTES = 20, 8
 # A row enters a subtree's page to use little of it, but uses something of each tree in a top page.
-_SUBTREE_BYTES, _TOP_BYTES = 2000, 7600  # a table's row of up to 8 kB is read where it lies
+_SUBTREE_BYTES, _TOP_BYTES = 3000, 7600  # a table's row of up to 8 kB is read where it lies
 
 
 class Pages(NamedTuple):
