@@ -1,11 +1,12 @@
 """Working on a query's rows in their own order, a block at a time, while the server reads on."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from math import ceil
 from typing import Any, TypeVar
 
@@ -26,9 +27,9 @@ from joinfit.sql.statement import Row, Statement
 T = TypeVar("T")
 
 _WORTH_CUTTING = 3000  # in the planner's units: a scan of some 20 MB
-_MOST_PAGES, _MOST_VALUES = 1024, 1 << 24  # in a range
+_MOST_PAGES, _MOST_VALUES = 512, 1 << 23  # in a range
 _PAGE_ROWS = 291  # at most
-_SERIAL = {"max_parallel_workers_per_gather": "0"}
+_SLICES = 4  # ranges that a connection takes at a time
 
 
 class InOrder:
@@ -68,16 +69,21 @@ class InOrder:
             if failures:
                 raise failures[0]
 
-        def packed(number: int, row: Row) -> None:
+        def packed(numbers: Iterator[int], row: Row) -> None:
             _, rows, data = row
             if rows:
-                submit(number, partial(packing.unpack, data), rows)
+                submit(next(numbers), partial(packing.unpack, data), rows)
 
         with ThreadPoolExecutor(threads, "joinfit-score") as pool:
             if parts := self._cut and _parts(self._snapshot, self._query, self.columns, fields):
-                packs = (packing.select(select(f"({part})")) for part in parts)
-                statements = (Statement(sql, (), _SERIAL, portable=True) for sql in packs)
-                self._snapshot.run([(s, partial(packed, i)) for i, s in enumerate(statements)])
+                before, after = packing.select(select("\0")).split("\0")  # it is slow to write
+                packs = [f"{before}({part}){after}" for part in parts]
+                self._snapshot.run(
+                    [
+                        (_statement(packs[first : first + _SLICES]), partial(packed, count(first)))
+                        for first in range(0, len(packs), _SLICES)
+                    ]
+                )
             else:
                 # The fence keeps our cost from making the plan parallel, which would mix the rows.
                 whole = select(f"(SELECT * FROM (\n{keeping_order(self._query)}\n) q OFFSET 0)")
@@ -85,6 +91,11 @@ class InOrder:
                     for number, (rows, data) in enumerate(blocks):
                         submit(number, partial(copying.unpack, fields, rows, data), rows)
         return [results[number].result() for number in sorted(results)]
+
+
+def _statement(slices: list[str]) -> Statement:
+    serial = {"max_parallel_workers_per_gather": "0"}
+    return Statement(slices[0], settings=serial, portable=True, slices=slices[1:])
 
 
 def _is_long_scan(plan: dict[str, Any]) -> bool:

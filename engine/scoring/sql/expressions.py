@@ -67,7 +67,7 @@ def look_up(
     usable = ~nulls
     if carrier != "text":
         usable = np.array([bool(_INTEGER.fullmatch(level or "")) for level in levels], bool)
-    known, own = levels.take(np.flatnonzero(usable)), results[usable]
+    known, own = levels if usable.all() else levels.take(np.flatnonzero(usable)), results[usable]
     if not known:
         found = missing
     elif len(known) <= _FEW_LEVELS:
@@ -110,7 +110,7 @@ def _search(
                 value = f"CASE WHEN {value} BETWEEN {low} AND {high} THEN {value} END"
             return f"{table(spread, low)}[{value}]"
     # A jsonb keeps the shortest keys first, and is quicker to read if they come so.
-    order = np.diff(levels.starts).argsort(kind="stable")
+    order = np.diff(levels.starts).clip(max=255).astype(np.uint8).argsort(kind="stable")
     direct, results = results.dtype.kind == "i", results[order]
     text = _object(levels.take(order), results.tolist() if direct else range(1, len(order) + 1))
     if parameters is None:
@@ -128,10 +128,8 @@ def _object(keys: Texts, numbers: Iterable[int]) -> bytes:
 
 
 def _parameter(parameters: list[Binary], value: Binary, kind: str) -> str:
-    """Parallel workers get a plan's constants as text, but a sub-select that only the leader may
-    run is sent to them as its bytes."""
     parameters.append(value)
-    return f"(SELECT ${len(parameters)}::{kind} WHERE pg_backend_pid() > 0)"
+    return f"(${len(parameters)}::{kind})"
 
 
 def _type_of(values: NDArray[Any]) -> str:
