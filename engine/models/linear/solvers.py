@@ -70,7 +70,7 @@ class Ridge:
         return Solution(self._iterative(weight, rough))
 
     @cached_property
-    def _reduced(self) -> tuple[Floats, Floats, Floats]:
+    def _reduced(self) -> tuple[Floats, Floats]:
         """Where a category determines others, only γ = Eᵀθ matters to the loss.
 
         So γ is solved for, with the penalty γᵀ(EᵀE)⁻¹γ, and then θ = E(EᵀE)⁻¹γ.
@@ -81,25 +81,31 @@ class Ridge:
             expansion, sigma = system.expansion[:, free], sigma.of_levels(free)
             if expansion.nnz > len(free):
                 inverse = linalg.solve((expansion.T @ expansion).toarray(), inverse, assume_a="pos")
-        metric = linalg.block_diag(np.diag(system.penalised[: system.numbers]), inverse)
-        return sigma.toarray(), metric, inverse
+        return sigma.toarray(), inverse
 
     def _direct(self, weight: float, rough: bool) -> Solution:
         system, free = self._system, self._system.free_levels
-        sums, metric, inverse = self._reduced
-        matrix = np.multiply(metric, weight, dtype=sums.dtype)
-        matrix += sums
+        (sums, inverse), first = self._reduced, system.numbers
+        penalised = system.penalised[:first]
+
+        def metric(solutions: Floats) -> Floats:
+            return np.concatenate(
+                [(penalised * solutions[:first].T).T, inverse @ solutions[first:]]
+            )
+
+        balanced = sums.astype(np.float64, order="C")
+        balanced[np.diag_indices(first)] += weight * penalised
+        balanced[first:, first:] += weight * inverse
         target = system.reduced_target[np.append(np.arange(system.numbers), system.numbers + free)]
-        scale = 1 / np.sqrt(matrix.diagonal().astype(np.float64))
+        scale = 1 / np.sqrt(balanced.diagonal())
         noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
-        balanced = np.multiply(matrix, scale, dtype=np.float64)
+        balanced *= scale
         balanced *= scale[:, None]
         solve, root, null = _factorised(balanced.T, noise)  # symmetric, and so in LAPACK's order
         reduced = np.zeros_like(target)
-        for _ in range(
-            1 if rough else 3
-        ):  # refinement, in the precision that the system was formed in
-            reduced += scale * solve(scale * (target - matrix @ reduced).astype(np.float64))
+        for _ in range(1 if rough else 3):  # refinement, in the precision of the sums
+            residual = target - sums @ reduced - weight * metric(reduced)
+            reduced += scale * solve(scale * residual.astype(np.float64))
         collinear = np.abs(null[: system.numbers]).max(axis=1, initial=0) > 1e-4
         if null.size:
             null = linalg.orth(null * scale[:, None], rcond=0)
@@ -107,8 +113,8 @@ class Ridge:
         def least(solutions: Floats) -> Floats:
             """Of all θ that have the loss of each solution, the one of least norm."""
             if null.size:
-                along = (null.T @ metric @ solutions).astype(float)
-                solutions = solutions - null @ linalg.solve(null.T @ metric @ null, along)
+                along = (null.T @ metric(solutions)).astype(float)
+                solutions = solutions - null @ linalg.solve(null.T @ metric(null), along)
             numbers, levels = np.split(solutions, [system.numbers])
             placed = np.zeros((system.expansion.shape[1], *levels.shape[1:]), levels.dtype)
             placed[free] = inverse @ levels
@@ -258,9 +264,12 @@ class _Elimination:
 
 
 def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Floats], Floats]:
-    """For a matrix with a unit diagonal: a solver, a root of its inverse, and its null space."""
-    factor, failed = linalg.lapack.dpotrf(matrix)
-    norm = linalg.norm(matrix, 1, check_finite=False)
+    """For a matrix with a unit diagonal: a solver, a root of its inverse, and its null space.
+
+    Its upper triangle is overwritten.
+    """
+    norm, diagonal = linalg.norm(matrix, 1, check_finite=False), matrix.diagonal().copy()
+    factor, failed = linalg.lapack.dpotrf(matrix, clean=False, overwrite_a=True)
     # The reciprocal condition, times the norm, is at most the least eigenvalue.
     if not failed and linalg.lapack.dpocon(factor, norm)[0] > noise * max(_TRUSTED / norm, 1):
         return (
@@ -268,7 +277,8 @@ def _factorised(matrix: Floats, noise: float) -> tuple[Solve, Callable[[], Float
             lambda: linalg.solve_triangular(factor, np.eye(len(matrix))),
             np.empty((len(matrix), 0)),
         )
-    values, vectors = linalg.eigh(matrix)
+    np.fill_diagonal(matrix, diagonal)
+    values, vectors = linalg.eigh(matrix, lower=True)
     kept = values > noise * values[-1]
     if values[kept][0] < _TRUSTED * noise:
         raise ill_conditioned()
