@@ -45,16 +45,16 @@ def _by_halves(
     halves = ring.halves(powers, degree)
     first, second = halves.left, halves.right
     # Few enough to stay in the cache, but enough to repay adding up their products.
-    step = max(_CHUNK // 16 // len(first.codes), 256, min(len(second.codes), 2048))
-    sums = np.zeros(len(halves.picks))
+    step = max(_CHUNK // 16 // len(first.codes), 256, min(len(second.codes), 512))
+    sums = np.zeros(halves.size)
     for start in range(0, len(rows), step):
         ring.pulse()
         own = rows[start : start + step]
         left = right = list_powers(data, own, roots, first.parents, first.factors)
         if degree % 2:
             right = list_powers(data, own, roots, second.parents, second.factors)
-        sums += (left.T @ right).take(halves.picks)
-    return sums
+        halves.add(sums, left, right)
+    return sums.take(halves.picks)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from functools import cache
 from itertools import combinations
 from math import comb, prod
 
-import numpy as np
-
 from joinfit.engine.evaluator.blocks import missing_position, value_position
 from joinfit.engine.higher.basis import Powers, Product, count_monomials
+from joinfit.engine.higher.halves import Halves
 from joinfit.errors import LimitError
 from joinfit.planner.features import Features
 
@@ -104,21 +103,5 @@ class Ring:
         self.check(self.widths(variables)[-1])
         return Powers.of({v: self.degree_of(v) for v in variables}, self.degree)
 
-    def _halves(self, powers: Powers, degree: int) -> "Halves":
+    def _halves(self, powers: Powers, degree: int) -> Halves:
         return Halves(powers, degree, self.degree_of)
-
-
-class Halves:
-    """Two short lists of monomials, among whose products are all those up to a degree."""
-
-    def __init__(self, powers: Powers, degree: int, degree_of: Callable[[int], int]) -> None:
-        self.left, self.right = (
-            Powers.of({v: min(degree_of(v), half) for v in powers.variables}, half)
-            for half in ((degree + 1) // 2, degree // 2)
-        )
-        picks, width = np.empty(len(powers.codes) + 1, np.int64), len(self.right.codes)
-        for row, code in enumerate(self.left.codes):
-            # Of equal lists, only one triangle of the products is needed.
-            own = self.right.codes[: width if degree % 2 else row + 1]
-            picks[powers.find(code + own)] = np.arange(row * width, row * width + len(own))
-        self.picks = picks[: powers.ends[degree]]  # a product that gives each monomial

@@ -11,14 +11,16 @@ from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.evaluator.blocks import CONSTANT, value_position
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.engine.higher._kernels import add_symmetric
-from joinfit.engine.higher.basis import Powers, count_monomials
+from joinfit.engine.higher.basis import Codes, Powers, count_monomials
 from joinfit.engine.higher.gathering import Sums
+from joinfit.engine.higher.pieces import Piece
 from joinfit.engine.higher.ring import LABEL, Subset
 from joinfit.engine.models.linear.system import System
 from joinfit.engine.models.polynomial import terms
 from joinfit.errors import DataError
 
 _NOISE = 1e-13  # a term's sum of squares is 0 if it is this share of what cancelled to give it
+_CACHED = 1 << 17  # sums that are looked up at a time
 _LEAST_POWER = -190  # of ten, that a number's highest power may be
 
 
@@ -161,11 +163,10 @@ class Design:
         level_bounds = np.zeros(self._size)
         for u, v, piece in pairs:
             left, right = changes[u], changes[v]
-            codes = self._raw.codes[: left.shape[1], None] + self._raw.codes[: right.shape[1]]
-            raw = piece.columns(codes)
-            block = _times(left, _times(right, raw.T).swapaxes(0, 1))
+            firsts, seconds = (self._raw.codes[: own.shape[1]] for own in (left, right))
+            block = _times(left, _half_changed(piece, firsts, seconds, right))
             if u == v:
-                bounds[u] = (abs(left) @ np.sqrt(abs(raw.diagonal(0, 1, 2))).T) ** 2
+                bounds[u] = (abs(left) @ np.sqrt(abs(piece.columns(firsts + firsts))).T) ** 2
             if not v:
                 numbers = block[:, :, 0]
                 continue
@@ -215,6 +216,16 @@ def _times(change: csr_array, values: Floats) -> Floats:
     """Along the first axis."""
     product = change @ values.reshape(len(values), -1)
     return np.asarray(product).reshape(change.shape[0], *values.shape[1:])
+
+
+def _half_changed(piece: Piece, firsts: Codes, seconds: Codes, change: csr_array) -> Floats:
+    """For each of `firsts`, each row of `change` over `seconds`, and each key: their product."""
+    found = np.empty((len(firsts), change.shape[0], piece.size))
+    step = max(_CACHED // max(len(seconds) * piece.size, 1), 1)
+    for at in range(0, len(firsts), step):
+        raw = piece.columns(firsts[at : at + step, None] + seconds)
+        found[at : at + step] = _times(change, raw.T).swapaxes(0, 1)
+    return found
 
 
 def _without_noise(sigma: Sigma, number_bounds: Floats, level_bounds: Floats) -> Sigma:

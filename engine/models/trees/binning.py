@@ -43,7 +43,9 @@ class Bins:
     def all_levels(self) -> Codes:
         """Likewise."""
         numbers = np.full(self.offsets[len(self.edges)], -1)
-        return np.concatenate([numbers, *(np.append(own, -1) for own in self.levels)], dtype=np.int32)
+        return np.concatenate(
+            [numbers, *(np.append(own, -1) for own in self.levels)], dtype=np.int32
+        )
 
     @cached_property
     def categorical(self) -> NDArray[np.bool_]:
