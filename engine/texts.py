@@ -20,7 +20,7 @@ _NULL = NULL_TEXT.decode(errors="surrogateescape")
 class Texts(Sequence[str | None]):
     """`packed` is as texts cross the wire: UTF-8 or NULL_TEXT, and a zero byte after each."""
 
-    def __init__(self, packed: bytes | Letters, starts: Ints | None = None) -> None:
+    def __init__(self, packed: bytes | bytearray | Letters, starts: Ints | None = None) -> None:
         self.packed: Letters = np.frombuffer(packed, np.uint8)
         if starts is None:
             self._count = len(self.packed) - int(np.count_nonzero(self.packed))
@@ -42,15 +42,17 @@ class Texts(Sequence[str | None]):
         return runs[0] if len(runs) == 1 else cls(b"".join([run.packed.data for run in runs]))
 
     @classmethod
-    def checked(cls, *pieces: bytes) -> "Texts":
+    def checked(cls, pieces: Iterable[bytes]) -> "Texts":
         """Of bytes that may come from anyone. Each piece holds whole texts."""
+        packed = bytearray()
         for piece in pieces:
             if piece[-1:] not in (b"", b"\0"):
                 raise ValueError("its texts are cut short")
             if not piece.isascii():
                 null = b"\0" + NULL_TEXT + b"\0"  # twice, as two in a row share a zero
                 (b"\0" + piece).replace(null, b"\0\0").replace(null, b"\0\0").decode()
-        return cls(b"".join(pieces))
+            packed += piece
+        return cls(packed)
 
     @cached_property
     def starts(self) -> Ints:

@@ -45,8 +45,10 @@ def writing_at_once(connection: Connection) -> Iterator[None]:
 
 
 @contextmanager
-def reading(connection: Connection, queries: Sequence[Query]) -> Iterator[list[list[Any]]]:
-    """The rows of each query, in one round trip, and in a transaction that lasts for the block."""
+def reading(
+    connection: Connection, queries: Sequence[Query]
+) -> Iterator[list[psycopg.Cursor[Any]]]:
+    """A cursor on each query, in one round trip, and in a transaction that lasts for the block."""
     begin, end = (
         ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", "ROLLBACK")
         if is_idle(connection)
@@ -56,7 +58,7 @@ def reading(connection: Connection, queries: Sequence[Query]) -> Iterator[list[l
         with _pipeline(connection):
             connection.execute(begin.encode())
             cursors = [connection.execute(q.encode(), values, binary=True) for q, values in queries]
-        yield [cursor.fetchall() for cursor in cursors]
+        yield cursors
     finally:
         with suppress(psycopg.Error):
             connection.execute(end.encode())

@@ -107,7 +107,7 @@ def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
         counts, categories = np.ones(len(features), np.int64), Texts.of(document["categories"])
     else:
         counts = _numbers(archive, "runs", np.int64, len(features), dimensions=1)
-        categories = Texts.checked(_array(archive, "categories").tobytes())
+        categories = Texts.checked([_array(archive, "categories").tobytes()])
     weights = _numbers(archive, "weights", np.float64, len(categories), dimensions=1)
     record.weights = Weights.checked(features, counts, categories, weights)
     if sides and len(sides) != len(ids or ()):

@@ -4,7 +4,8 @@ PostgreSQL refuses COPY into a table under row-level security, so a block of row
 parameter for each column, and an INSERT takes them apart.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from math import prod
 from operator import itemgetter
@@ -12,8 +13,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import Cursor
 
 from joinfit.engine.record import Record, Weights
+from joinfit.engine.registry.chosen import VERSION_ID
 from joinfit.engine.registry.vertices import as_arrays, take_vertices, write_vertices
 from joinfit.engine.registry.weights import BLOCKS, read_weights, write_weights
 from joinfit.errors import RegistryError, TrainingError
@@ -24,58 +27,72 @@ from joinfit.sql.transactions import Query
 _BLOCK_BYTES = 2**18
 _BATCH_BYTES = 2**26  # of arrays, in a round trip
 
-_INSERT_CHUNK = """
+# Each chunk is `size` bytes of $2, from `at`.
+_INSERT_CHUNKS = f"""
 INSERT INTO joinfit.model_array (version_id, name, start, dtype, shape, chunk)
-VALUES (joinfit.version_id($1), $2, $3, $4, $5, $6)
+SELECT {VERSION_ID}, name, start, dtype, shape, substr($2::bytea, at + 1, size)
+FROM json_to_recordset($1::json)
+     AS chunks (name text, start bigint, dtype text, shape bigint[], at integer, size integer)
 """
-
-# The reader chooses a version once, and leaves its id in this setting for the transaction.
-CHOSEN = "joinfit.chosen_version"
-_OF_VERSION = f"WHERE version_id = (SELECT current_setting('{CHOSEN}')::bigint)"
 # The head of each array comes with the index, and the rest in round trips of its own.
 _ARRAYS = f"""
 SELECT name, start, dtype, shape, length(chunk), CASE WHEN start < %s THEN chunk END
-FROM joinfit.model_array {_OF_VERSION}
+FROM joinfit.model_array WHERE version_id = {VERSION_ID}
 """
 _CHUNKS = f"""
-SELECT start, chunk FROM joinfit.model_array {_OF_VERSION}
+SELECT start, chunk FROM joinfit.model_array WHERE version_id = {VERSION_ID}
 AND name = %s AND start >= %s AND start < %s
 """
 
 
 def write_parts(connection: Connection, model: str, record: Record) -> None:
-    """Give a model's current version its parts. No result is awaited, so this can be pipelined."""
+    """Give the chosen version its parts. No result is awaited, so this can be pipelined."""
     cursor = binary_cursor(connection)
     weights, arrays, tables = Weights.of(record.weights), record.arrays, []
     _check_finite(weights.values)
     if vertices := record.vertices:
         _check_finite(vertices.vectors.astype(np.float32, copy=False))
-        write_vertices(cursor, model, record, vertices)
+        write_vertices(cursor, record, vertices)
         arrays = arrays | as_arrays(vertices)
     else:
         from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
 
         tables = write_pages(cursor, model, record)
-    write_weights(cursor, model, weights, tables)
-    for name, array in arrays.items():
-        dtype = _number_type(name, array.dtype.newbyteorder("<").str)
-        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
-        for start in range(0, max(len(data), 1), _BLOCK_BYTES):
-            chunk = data[start : start + _BLOCK_BYTES]
-            cursor.execute(_INSERT_CHUNK, (model, name, start, dtype.str, [*array.shape], chunk))
+    write_weights(cursor, weights, tables)
+    for chunks, data in _batches(arrays):
+        cursor.execute(_INSERT_CHUNKS, (json.dumps(chunks), data))
 
 
 def first_parts() -> list[Query]:
     """The queries whose rows `read_parts` starts from. They hold all of most models."""
-    return [(BLOCKS.format(_OF_VERSION), ()), (_ARRAYS, (_BATCH_BYTES,))]
+    return [(BLOCKS, ()), (_ARRAYS, (_BATCH_BYTES,))]
 
 
-def read_parts(connection: Connection, record: Record, first: Sequence[list[Any]]) -> None:
+def read_parts(connection: Connection, record: Record, first: Sequence[Cursor[Any]]) -> None:
     blocks, chunks = first
     record.weights = read_weights(blocks)
-    for name, own in groupby(sorted(chunks), itemgetter(0)):
+    for name, own in groupby(sorted(chunks.fetchall()), itemgetter(0)):
         record.arrays[name] = _array(connection, name, list(own))
     record.vertices = take_vertices(record.arrays)
+
+
+def _batches(arrays: dict[str, NDArray[Any]]) -> Iterator[tuple[list[dict[str, Any]], bytearray]]:
+    """Small arrays share a statement, which costs more than their bytes do."""
+    chunks: list[dict[str, Any]] = []
+    batch = bytearray()
+    for name, array in arrays.items():
+        dtype = _number_type(name, array.dtype.newbyteorder("<").str)
+        data = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
+        fields = {"name": name, "dtype": dtype.str, "shape": array.shape}
+        for start in range(0, max(len(data), 1), _BLOCK_BYTES):
+            chunk = data[start : start + _BLOCK_BYTES]
+            chunks.append(fields | {"start": start, "at": len(batch), "size": len(chunk)})
+            batch += chunk
+            if len(batch) >= _BLOCK_BYTES:
+                yield chunks, batch
+                chunks, batch = [], bytearray()
+    if chunks:
+        yield chunks, batch
 
 
 def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:

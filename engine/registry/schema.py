@@ -170,7 +170,7 @@ def _script(state: _State | None, revision: str | None, grantees: Iterable[str] 
 
 
 def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
-    """What `build` makes of each query's rows, or None if there is no registry.
+    """What `build` makes of each query's cursor, or None if there is no registry.
 
     The queries and any that `build` runs share a snapshot, so a model is read whole even if it is
     dropped meanwhile. They travel with the check of the revision, which nearly always passes.
@@ -181,7 +181,7 @@ def read(connection: Connection, queries: Sequence[Query], build: Callable[..., 
         suppress(psycopg.ProgrammingError),
         reading(connection, [(_REVISION.format(""), ()), *queries]) as (revision, *answers),
     ):
-        if revision == [(HEAD,)]:
+        if revision.fetchall() == [(HEAD,)]:
             return build(*answers)
     if not is_present(connection):
         return None

@@ -8,13 +8,15 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
+from psycopg import Cursor
 from psycopg.errors import UniqueViolation
 
 from joinfit.engine.frames import Rows
 from joinfit.engine.options import suggestion
 from joinfit.engine.record import Record
 from joinfit.engine.registry import schema
-from joinfit.engine.registry.parts import CHOSEN, first_parts, read_parts, write_parts
+from joinfit.engine.registry.chosen import CHOSEN, VERSION_ID
+from joinfit.engine.registry.parts import first_parts, read_parts, write_parts
 from joinfit.errors import ModelExists, QueryError, RegistryError, TrainingError
 from joinfit.sql.connection import Connection, translated_errors
 from joinfit.sql.quoting import literal
@@ -47,7 +49,7 @@ SELECT id, current_version, {FORMAT},
        coalesce(%s, current_setting('search_path')), coalesce(%s, current_setting('TimeZone')),
        {", ".join(["%s"] * len(TEXTS + DOCUMENTS))}
 FROM joinfit.model WHERE name = %s AND owner = current_user::text
-RETURNING version, search_path, time_zone
+RETURNING version, search_path, time_zone, set_config('{CHOSEN}', id::text, true)
 """
 _CHOOSE_VERSION = f"""
 SELECT set_config('{CHOSEN}', coalesce(max(v.id), 0)::text, true)
@@ -57,7 +59,7 @@ WHERE m.id = (SELECT joinfit.model_id(%s)) AND v.version = coalesce(%s::bigint, 
 _READ_VERSION = f"""
 SELECT v.format, m.name, v.version, {", ".join(f"{field}::text" for field in _FIELDS)}
 FROM joinfit.model m JOIN joinfit.stored_version v ON v.model_id = m.id
-WHERE v.id = (SELECT current_setting('{CHOSEN}')::bigint)
+WHERE v.id = {VERSION_ID}
 """
 _LIST_MODELS = """
 SELECT name, owner, version, model_type, created_at, metrics::text
@@ -176,14 +178,14 @@ class Registry:
                 if error.diag.table_name != "model":
                     raise
                 raise _exists(name) from None
-            [(version, path, zone)] = inserted
+            [(version, path, zone, _)] = inserted
         return replace(record, name=name, version=version, search_path=path, time_zone=zone)
 
     def load(self, name: str, version: int | None = None) -> Record:
         """A version, by default the current one, of the model that a name means."""
 
-        def build(_chosen: object, found: list[Any], *parts: list[Any]) -> Record:
-            if not found:
+        def build(_chosen: object, found: Cursor[Any], *parts: Cursor[Any]) -> Record:
+            if not found.rowcount:
                 raise RegistryError(f"model {name!r} has no version {version}")
             [(stored_format, *values)] = found
             if stored_format > FORMAT:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from psycopg import RawCursor
 
 from joinfit.engine.record import Record, Vertices
+from joinfit.engine.registry.chosen import VERSION_ID
 from joinfit.engine.texts import Texts
 from joinfit.sql.arrays import number_array
 
@@ -21,19 +22,19 @@ Arrays = dict[str, NDArray[Any]]
 _BATCH_VALUES = 2**19
 _IDS, _SIDES, _VECTORS = "vertices.ids", "vertices.sides", "vertices.vectors"
 
-_INSERT = """
+_INSERT = f"""
 INSERT INTO joinfit.model_vertex
     (version_id, position, vertex, side, embedding, labels, chances, length)
-SELECT (SELECT joinfit.version_id($1)), $2::bigint + i - 1, vertex, side,
-       ($6::real[])[(i - 1) * $5 + 1 : i * $5],
-       nullif(($8::int[])[($7::int[])[i] + 1 : $7[i + 1]], '{}'),
-       nullif(($9::real[])[$7[i] + 1 : $7[i + 1]], '{}'), ($10::float8[])[i]
-FROM ROWS FROM (json_array_elements_text($3::json), json_array_elements_text($4::json))
+SELECT {VERSION_ID}, $1::bigint + i - 1, vertex, side,
+       ($5::real[])[(i - 1) * $4 + 1 : i * $4],
+       nullif(($7::int[])[($6::int[])[i] + 1 : $6[i + 1]], '{{}}'),
+       nullif(($8::real[])[$6[i] + 1 : $6[i + 1]], '{{}}'), ($9::float8[])[i]
+FROM ROWS FROM (json_array_elements_text($2::json), json_array_elements_text($3::json))
      WITH ORDINALITY AS block (vertex, side, i)
 """
 
 
-def write_vertices(cursor: RawCursor[Any], model: str, record: Record, vertices: Vertices) -> None:
+def write_vertices(cursor: RawCursor[Any], record: Record, vertices: Vertices) -> None:
     count, dim = vertices.vectors.shape
     owners, labels, chances = _predicted(record, vertices)
     step = max(1, _BATCH_VALUES // dim)
@@ -51,7 +52,7 @@ def write_vertices(cursor: RawCursor[Any], model: str, record: Record, vertices:
             number_array(lengths.clip(1e-18), "float8", [1]),
         )
         texts = _json(vertices.ids[rows]), _json(vertices.sides[rows] if vertices.sides else [])
-        cursor.execute(_INSERT, (model, start, *texts, dim, *numbers))
+        cursor.execute(_INSERT, (start, *texts, dim, *numbers))
 
 
 def as_arrays(vertices: Vertices) -> Arrays:
@@ -64,7 +65,7 @@ def take_vertices(arrays: Arrays) -> Vertices | None:
     """Remove what `as_arrays` gave."""
     if (vectors := arrays.pop(_VECTORS, None)) is None:
         return None
-    ids, sides = (list[Any](Texts.checked(bytes(arrays.pop(n, b"")))) for n in (_IDS, _SIDES))
+    ids, sides = (list[Any](Texts.checked([bytes(arrays.pop(n, b""))])) for n in (_IDS, _SIDES))
     count, _ = vectors.shape
     if vectors.dtype != np.float32 or len(ids) != count or len(sides) not in (0, count):
         raise ValueError("its vertices and their vectors do not match")

@@ -5,15 +5,16 @@ blocks are then marked with the table's number, and nothing is stored twice. Any
 sorted into blocks of its own, which start below 0.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from psycopg import RawCursor
+from psycopg import Cursor, RawCursor
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.record import Weights
+from joinfit.engine.registry.chosen import VERSION_ID
 from joinfit.engine.texts import Texts
 from joinfit.sql.arrays import number_array
 
@@ -24,29 +25,28 @@ _BLOCK_BYTES = 3900  # two fit in a page of PostgreSQL's, and one is quick to se
 _BATCH_BLOCKS = 256
 _INDEXED = 512  # bytes of a block's first key: a B-tree refuses long ones
 
-# A row of $4 has a block's first place in the batch, in its features and in its categories.
+# A row of $3 has a block's first place in the batch, in its features and in its categories.
 _INSERT = f"""
 INSERT INTO joinfit.model_weight_block
     (version_id, start, features, categories, weights, number, first, width, reals)
-SELECT (SELECT joinfit.version_id($1)), $2::bigint + place, features, categories,
-       substr($7::bytea, 8 * place + 1, 8 * count), $3::int,
-       CASE WHEN $3 IS NOT NULL THEN substr(
+SELECT {VERSION_ID}, $1::bigint + place, features, categories,
+       substr($6::bytea, 8 * place + 1, 8 * count), $2::int,
+       CASE WHEN $2 IS NOT NULL THEN substr(
            categories, 1, least({_INDEXED}, position(decode('00', 'hex') IN categories) - 1)) END,
-       $8::int, ($9::float8[])[$8 * place + 1 : $8 * (place + count)]
-FROM (SELECT $4[i][1], $4[i + 1][1] - $4[i][1],
-             substr($5::bytea, $4[i][2] + 1, $4[i + 1][2] - $4[i][2]),
-             substr($6::bytea, $4[i][3] + 1, $4[i + 1][3] - $4[i][3])
-      FROM generate_series(1, array_length($4::int[], 1) - 1) i OFFSET 0
+       $7::int, ($8::float8[])[$7 * place + 1 : $7 * (place + count)]
+FROM (SELECT $3[i][1], $3[i + 1][1] - $3[i][1],
+             substr($4::bytea, $3[i][2] + 1, $3[i + 1][2] - $3[i][2]),
+             substr($5::bytea, $3[i][3] + 1, $3[i + 1][3] - $3[i][3])
+      FROM generate_series(1, array_length($3::int[], 1) - 1) i OFFSET 0
 ) blocks (place, count, features, categories)
 """
-BLOCKS = """
-SELECT start, features, categories, weights FROM joinfit.model_weight_block {} AND start >= 0
+BLOCKS = f"""
+SELECT start, features, categories, weights FROM joinfit.model_weight_block
+WHERE version_id = {VERSION_ID} AND start >= 0
 """
 
 
-def write_weights(
-    cursor: RawCursor[Any], model: str, weights: Weights, tables: Sequence["Keyed"]
-) -> None:
+def write_weights(cursor: RawCursor[Any], weights: Weights, tables: Sequence["Keyed"]) -> None:
     marked: dict[tuple[int, int], int] = {}
     below = 0
     for table in (table for table in tables if len(table.cells)):
@@ -57,32 +57,35 @@ def write_weights(
         else:
             below, order = below - len(keys), keys.order()
             copy = Weights.of_feature("", keys.take(order), values[order])
-            _write(cursor, model, below, copy, table.number)
+            _write(cursor, below, copy, table.number)
     for span in pairwise(sorted({0, len(weights)}.union(*marked))):
-        _write(cursor, model, span[0], weights[slice(*span)], marked.get(span))
+        _write(cursor, span[0], weights[slice(*span)], marked.get(span))
 
 
-def read_weights(blocks: list[Any]) -> Weights:
-    """From the rows of BLOCKS."""
-    if not blocks:
-        return Weights.of()
-    starts, features, categories, values = zip(*sorted(blocks), strict=True)
-    sizes = np.array(list(map(len, values))) // 8
-    ends, listed = sizes.cumsum(), np.array([names.count(0) for names in features])
-    if not np.array_equal(ends - sizes, starts) or ((listed != 1) & (listed != sizes)).any():
+def read_weights(blocks: Cursor[Any]) -> Weights:
+    """From the result of BLOCKS. Its values are taken one at a time, since fresh memory is dear."""
+    assert blocks.pgresult
+    value: Callable[[int, int], Any] = blocks.pgresult.get_value
+    starts = np.frombuffer(b"".join(value(row, 0) for row in range(blocks.rowcount)), ">i8")
+    rows = starts.argsort().tolist()
+    values, ends = bytearray(), [0]
+    for row in rows:
+        values += value(row, 3)
+        ends.append(len(values) // 8)
+    features = [value(row, 1) for row in rows]
+    sizes, listed = np.diff(ends), np.array([names.count(0) for names in features], np.int64)
+    if not np.array_equal(ends[:-1], starts[rows]) or ((listed != 1) & (listed != sizes)).any():
         raise ValueError("some of its weights, or of their names, are missing")
-    numbers = np.frombuffer(bytearray().join(values), ">f8")
+    numbers = np.frombuffer(values, ">f8")
     return Weights.checked(
-        list(Texts.checked(*features)),
+        list(Texts.checked(features)),
         np.where(listed == 1, sizes, 1).repeat(listed),
-        Texts.checked(*categories),
+        Texts.checked(value(row, 2) for row in rows),
         numbers if numbers.dtype.isnative else numbers.byteswap(inplace=True).view(np.float64),
     )
 
 
-def _write(
-    cursor: RawCursor[Any], model: str, start: int, run: Weights, number: int | None
-) -> None:
+def _write(cursor: RawCursor[Any], start: int, run: Weights, number: int | None) -> None:
     """Below 0, `run` has a row of values for each key. SQL reads those sooner from a float8[]."""
     keys, width = run.categories, run.values.size // len(run)
     cuts = _cuts(keys, width)
@@ -99,7 +102,7 @@ def _write(
         )
         texts = names.packed[features].data, keys.packed[categories].data
         within = number_array(places - places[0], "int4", [1, 1])
-        cursor.execute(_INSERT, (model, start + int(rows.start), number, within, *texts, *numbers))
+        cursor.execute(_INSERT, (start + int(rows.start), number, within, *texts, *numbers))
 
 
 def _cuts(keys: Texts, width: int) -> Ints:

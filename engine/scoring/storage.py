@@ -112,7 +112,7 @@ def _levels(shape: dict[str, Any], arrays: Arrays, weights: Weights) -> tuple[li
     if "levels" not in shape:  # in format 1
         levels = list(map(Texts.of, json.loads(arrays["levels"].tobytes())))
         return levels, [None] * len(levels)
-    texts, done = Texts.checked(arrays["texts"].tobytes()), 0
+    texts, done = Texts.checked([arrays["texts"].tobytes()]), 0
     levels, listed = [], list[Floats | None]()
     for start, count in shape["levels"]:
         if start is None:

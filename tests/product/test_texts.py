@@ -23,7 +23,7 @@ def drawn(seed):
 def test_texts_behave_as_a_list(seed):
     texts, rng = Texts.of(plain := drawn(seed)), random.Random(seed)
     assert (list(texts), len(texts)) == (plain, len(plain))
-    assert Texts.checked(texts[:7].packed.tobytes(), texts[7:].packed.tobytes()) == texts
+    assert Texts.checked(own.packed.tobytes() for own in (texts[:7], texts[7:])) == texts
     for _ in range(20):
         span = slice(*(rng.randrange(-3100, 3100) for _ in "ab"), rng.choice([1, 1, -3]))
         assert list(texts[span]) == plain[span]
@@ -47,4 +47,4 @@ def test_texts_that_each_begin_the_next_are_sorted():
 @pytest.mark.parametrize("packed", [b"a", b"a\xff\0", b"\xff\xff\0", b"\xc3\0", b"\xed\xa0\x80\0"])
 def test_other_bytes_are_refused(packed):
     with pytest.raises(ValueError, match=r"cut short|decode"):
-        Texts.checked(b"\xff\0\xff\0\xff\0", packed)
+        Texts.checked([b"\xff\0\xff\0\xff\0", packed])
