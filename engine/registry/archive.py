@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from joinfit.engine.record import Record, Vertices, Weights
@@ -53,10 +54,13 @@ def write_archive(record: Record, path: Path) -> None:
     arrays |= {"vectors": vertices.vectors.astype(np.float32, copy=False)} if vertices else {}
     arrays |= {f"arrays/{i}": array for i, array in enumerate(record.arrays.values())}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_DOCUMENT, json.dumps(document), zipfile.ZIP_DEFLATED, 1)
+        archive.writestr(_DOCUMENT, json.dumps(document))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                # NumPy's own writer would copy it, to write to anything but a plain file.
+                own = np.asarray(array, order="C")
+                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(own))
+                member.write(own.reshape(-1).view(np.uint8).data)
 
 
 def read_archive(path: Path) -> Record:
@@ -138,7 +142,7 @@ def _numbers(
 
 def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     with archive.open(f"{name}.npy") as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
+        array = npy.read_array(member, allow_pickle=False)
         if member.read(1) or array.dtype.kind not in "biuf":  # reading to the end checks the CRC
             raise ValueError(f"{name}.npy is not an array of numbers")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
