@@ -50,9 +50,9 @@ def describe_and_plan(snapshot: Snapshot, query: str) -> tuple[list[Column], dic
 
 
 def _described(
-    snapshot: Snapshot, query: str, others: list[str]
+    snapshot: Snapshot, query: str, also: list[str]
 ) -> tuple[list[Column], list[list[Row]]]:
-    commands: list[Command] = [(no_rows(query), None), *((sql, ()) for sql in others)]
+    commands: list[Command] = [(no_rows(query), None), *((sql, ()) for sql in also)]
     commands += [(f"{_TYPES} oid < {_FIXED_OIDS}", ())] * (first_use := not _built_in)
     columns, *rest = snapshot.ask(commands)
     if first_use:

@@ -80,7 +80,7 @@ def _kernel(forest: Forest, slots: Codes) -> Callable[..., None]:
     return partial(
         descend,
         nodes.take(order),
-        np.count_nonzero(~leaves),
+        int(np.count_nonzero(~leaves)),
         bits,
         np.ascontiguousarray(forest.starts, np.int64),
         members,

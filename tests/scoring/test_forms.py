@@ -241,3 +241,8 @@ def test_cells_of_more_combinations_than_a_bigint_counts(dsn, db, pg):
     query = f"SELECT unnest(ARRAY[999, 0, 1, 1000]) AS a, {others}"
     assert db.model("cells").predict(query).tolist() == [2, 3, 0, 0]
     assert_routes_agree(pg, db.model("cells"), query)
+
+
+def test_a_forest_of_no_trees(checked, sizes):
+    forest = random_forest(np.random.default_rng(0), 1, 1)
+    checked(replace(forest, roots=forest.roots[:0], first=forest.first[:0]), forest_of_row)

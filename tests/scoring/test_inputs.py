@@ -132,3 +132,27 @@ def test_a_frames_levels_are_matched_by_value(db):
 def test_misuse_of_the_functions(pg, name, call, words):
     with pytest.raises(psycopg.Error, match=words):
         pg.execute(f"SELECT joinfit.{call} FROM ({row()}) t".encode())
+
+
+def test_the_functions_bind_float8s_by_name_in_any_order(db, pg):
+    """Those in the model's order are read together."""
+    values = {name: f"sin({k} * i)" for k, name in enumerate("abcde", 1)}
+    values["c"] = "CASE WHEN i % 3 > 0 THEN cos(i) END"
+    label = "sin(i) - 2 * sin(2 * i) + 3 * cos(i) + 4 * sin(4 * i) - 5 * sin(5 * i)"
+    values |= {"label": label, "other": "i::float8"}
+
+    def rows(*names):
+        listed = ", ".join(f"{values[name]} AS {name}" for name in names)
+        return f"SELECT {listed} FROM generate_series(1, 30) i"
+
+    model = db.train("runs", rows("label", *"abcde"), model_type="linear_reg", l2_reg=1e-6)
+    call = "SELECT joinfit.predict('runs', t.*) FROM ({}) t"
+    for names in ("a b c d e", "a b d c e", "e d c b a", "c d e a b other", "a b label c d e"):
+        found = [score for (score,) in pg.execute(call.format(rows(*names.split())).encode())]
+        assert found == pytest.approx(model.predict(rows(*"abcde")).tolist(), abs=1e-12)
+    for names, words in (("abcd", 'no column "e"'), ("abcdeab", 'several columns called "a"')):
+        with pytest.raises(psycopg.Error, match=words):
+            pg.execute(call.format(rows(*names)).encode())
+    values["d"] = "'NaN'::float8"
+    with pytest.raises(psycopg.Error, match='column "d" holds NaN'):
+        pg.execute(call.format(rows(*"abcde")).encode())

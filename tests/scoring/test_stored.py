@@ -12,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit import migrations
+from joinfit.engine.scoring.sql import steps
 from joinfit.sql.embedded import Server
 from tests.scoring.rows import assert_routes_agree
 
@@ -87,3 +88,18 @@ def test_a_model_of_the_first_revision_scores_after_the_upgrade(new_database):
         model = db.model("old")
         assert model.predict(query).tolist() == [1115, 219, 1]
         assert_routes_agree(pg, model, query)
+
+
+def test_a_shared_forest_of_many_pages_scores_in_a_read_only_transaction(db, pg, dsn, monkeypatch):
+    monkeypatch.setattr(steps, "_SUBTREE_BYTES", 200)
+    query = "SELECT noise AS label, price, x1, slot::text FROM sale"
+    model = db.train("grove", query, model_type="random_forest", trees=4)
+    role = f"analyst_{uuid4().hex}"
+    pg.execute(f"CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA joinfit TO {role}".encode())
+    pg.execute("SELECT joinfit.share('grove', %s)", (role,))
+    rows = """SELECT i / 20.0 AS price, nullif(i, 7) / 20.0 AS x1, (i - 3)::text AS slot
+        FROM generate_series(0, 20) i"""
+    with psycopg.connect(make_conninfo(dsn, user=role)) as other:
+        other.read_only = True
+        found = other.execute(f"SELECT joinfit.predict('grove', t.*) FROM ({rows}) t".encode())
+        assert [score for (score,) in found] == model.predict(rows).tolist()

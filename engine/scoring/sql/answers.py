@@ -14,22 +14,18 @@ from joinfit.engine.scoring.sql.expressions import array, constant
 from joinfit.engine.scoring.sql.layers import Layers
 
 _MOST_DEPTH = 32  # every row takes as many steps as the deepest leaf needs
-_MOST_STEPS = 8000  # JIT compiles each
+_MOST_STEPS_WITH_JIT, _MOST_STEPS_WITHOUT_JIT = 4000, 40_000  # it takes 4 ms to compile each
 _MOST_TREES = 1000  # each is a column
 _MOST_BITS = 1 << 27
 
 
-def fits(forest: Forest) -> bool:
+def fits(forest: Forest, jit: bool) -> bool:
     depth, trees = len(forest.tiers) - 1, len(forest.roots)
     listed = forest.listed_levels.items()
-    bits = sum((len(own) + 1) * np.count_nonzero(forest.feature == ~c) for c, own in listed)
+    bits = sum((len(own) + 1) * int((forest.feature == ~c).sum()) for c, own in listed)
     steps = trees * (depth + forest.values.shape[1])
-    return (
-        0 < depth <= _MOST_DEPTH
-        and trees <= _MOST_TREES
-        and steps <= _MOST_STEPS
-        and bits <= _MOST_BITS
-    )
+    short = steps <= (_MOST_STEPS_WITH_JIT if jit else _MOST_STEPS_WITHOUT_JIT)
+    return short and 0 < depth <= _MOST_DEPTH and trees <= _MOST_TREES and bits <= _MOST_BITS
 
 
 def leaves(forest: Forest, layers: Layers, where: str) -> list[list[str]]:

@@ -19,7 +19,9 @@ def size(forest: Forest) -> int:
     return int(np.count_nonzero(forest.feature) + len(forest.roots)) * int(forest.values.shape[1])
 
 
-def scores(predictor: Predictor, inputs: Inputs, layers: Layers, written: bool) -> list[str]:
+def scores(
+    predictor: Predictor, inputs: Inputs, layers: Layers, written: bool, jit: bool
+) -> list[str]:
     """An expression for each score, over the last of `layers`."""
     forest = predictor.form
     assert isinstance(forest, Forest)
@@ -28,7 +30,7 @@ def scores(predictor: Predictor, inputs: Inputs, layers: Layers, written: bool) 
         for category, places in forest.listed_levels.items()
     }
     where = inputs.read(layers, codes)
-    if not (written and size(forest) <= _IN_CACHE) and answers.fits(forest):
+    if not (written and size(forest) <= _IN_CACHE) and answers.fits(forest, jit):
         sums = _sums(forest, answers.leaves(forest, layers, where))
         return layers.add({f"s{k}": sql for k, sql in enumerate(sums)})
     if written and _is_shallow(forest):

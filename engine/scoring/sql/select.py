@@ -76,7 +76,7 @@ def scored(predictor: Predictor, inputs: Inputs, layers: Layers, *, jit: bool) -
     """An expression for each score, over the layers that this adds."""
     written = _size(predictor) <= (_WRITTEN_WITH_JIT if jit else _WRITTEN_WITHOUT_JIT)
     if isinstance(predictor.form, Forest):
-        return forest.scores(predictor, inputs, layers, written)
+        return forest.scores(predictor, inputs, layers, written, jit)
     return polynomial.scores(predictor.form, inputs, layers, written)
 
 
