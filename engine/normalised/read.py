@@ -8,6 +8,7 @@ from math import ceil
 
 import numpy as np
 
+from joinfit.cores import available_cores
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.job import Job
 from joinfit.engine.normalised.blocks import Blocks
@@ -17,7 +18,6 @@ from joinfit.engine.normalised.listing import CHUNK_ROWS, chunk_of, listed, whol
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
 from joinfit.engine.normalised.store import Store
-from joinfit.graph.threads import available_cores
 
 __all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain"]
 

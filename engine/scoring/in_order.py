@@ -10,7 +10,7 @@ from itertools import count
 from math import ceil
 from typing import Any, TypeVar
 
-from joinfit.graph.threads import available_cores
+from joinfit.cores import available_cores
 from joinfit.planner.ordering import keeping_order
 from joinfit.planner.projection import page_ranges
 from joinfit.planner.resolve import resolve
