@@ -19,6 +19,7 @@ _READ_VALUE, _READ_TEXT, _NUMBERING, _PAIR = 35, 65, 60, 3
 
 # On shards.
 _OBJECT_LOOKUP = 250
+_SUBSCRIPT, _FETCHED_ELEMENT = 20, 0.5  # each factor of each aggregate fetches its whole array
 _SIDE_BY_SIDE = 8  # so many are taken to work at once
 _AS_TEXT = 400  # for each value that one server sends to another
 _COPIED_BYTES = 256 << 20  # a shard copies a message for each use of it, and may hold so many
@@ -72,6 +73,8 @@ def cost_of(view: View, problem: Problem) -> float:
         per_row += _GROUPING + _GROUP_COLUMN * columns + _SPILL * (state > 2 * WORK_MEM)
         per_row += _misses(state, view.fields, problem, 200 + 8 * aggregates)
     per_row += _SUM * aggregates + _PRODUCT * (aggregates - len(view.sums)) * bool(view.products)
+    if problem.sharded and problem.longest_array:
+        per_row += 2 * aggregates * (_SUBSCRIPT + _FETCHED_ELEMENT * problem.longest_array)
     results = groups * (_GROUP + _RESULT_VALUE * (aggregates + columns))
     # A view with nearly a group for each row is those rows in all but name.
     results *= 1 + 8 * groups * problem.ranges / max(problem.rows, _FEW_ROWS)

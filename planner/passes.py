@@ -7,6 +7,7 @@ from math import ceil
 from joinfit.planner.cost import WORK_MEM
 from joinfit.planner.projection import Projection
 from joinfit.planner.shard_sql import on_partitions, on_workers
+from joinfit.planner.values import Element
 from joinfit.planner.view_sql import Parameter, ViewSql
 from joinfit.planner.views import Block, Port, Problem, View
 from joinfit.sql.packing import BLOCK_TEXT, Field, Packing
@@ -142,7 +143,10 @@ def root_problem(
     clustered = frozenset(n for n, text in projection.texts.items() if text in profile.clustered)
     cells = projection.node.cells
     blocks += below
-    return Problem(profile.rows, ranges, distinct, clustered, cells, ports, blocks, sharded)
+    longest = max((v.length for v in projection.node.values if isinstance(v, Element)), default=0)
+    return Problem(
+        profile.rows, ranges, distinct, clustered, cells, ports, blocks, sharded, longest
+    )
 
 
 def _text_bytes(projection: Projection) -> float | None:

@@ -9,7 +9,7 @@ from joinfit.planner.elements import select_elements
 from joinfit.planner.node import Node
 from joinfit.planner.shipping import Shipping, plan_shipping
 from joinfit.planner.text import Text
-from joinfit.planner.values import Value
+from joinfit.planner.values import Element, Value
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 
@@ -50,7 +50,7 @@ def profile_nodes(root: Node, catalog: Catalog, numbers: bool) -> dict[Node, Pro
         profile.pruned = _pruned(node, catalog)
         profile.shipping = plan_shipping(node, catalog)
         if profile.shipping is not None:
-            _profile_partitions(node, profile, profile.shipping, catalog)
+            _profile_partitions(node, profile, profile.shipping, catalog, _numbers(node, numbers))
         elif any(source.partitions for source in node.sources):
             continue  # a sample would gather all its rows
         # A large dimension with a composite key may be worth reducing by a part of that.
@@ -71,7 +71,7 @@ def _measure(
 ) -> list[Node]:
     """From samples of about `wanted` rows. Gives the nodes that need a larger one."""
     tailed = []
-    queries = [_query(node, wanted, node.numbers if numbers else {}) for node in nodes]
+    queries = [_query(node, wanted, _numbers(node, numbers)) for node in nodes]
     for node, row in zip(nodes, catalog.measure(queries), strict=True):
         size, pages, repeats, centres, nulls, counts, text_bytes = row
         profile, thinning = profiles[node], _thinning(node, wanted)
@@ -79,7 +79,7 @@ def _measure(
         whole = size < 2 * wanted and _percent(node) is None and thinning == 1
         profile.rows = max(size if whole else node.rows, size, 1)
         profile.unique = node is not root and bool(node.key) and not (repeats or node.oversized)
-        slots = list(node.numbers) if numbers else []
+        slots = list(_numbers(node, numbers))
         profile.centres = {s: c for s, c in zip(slots, centres, strict=True) if c is not None}
         profile.with_nulls = {s for s, null in zip(slots, nulls, strict=True) if null}
         for text, (seen, once, twice, sightings) in zip(_grouped(node), counts, strict=True):
@@ -116,7 +116,9 @@ def _pruned(node: Node, catalog: Catalog) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in scanned]
 
 
-def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalog: Catalog) -> None:
+def _profile_partitions(
+    node: Node, profile: Profile, shipping: Shipping, catalog: Catalog, numbers: Mapping[int, Value]
+) -> None:
     """From aggregates alone. A count of distinct values is of the partition that has the most."""
     sent, members = shipping.sent, shipping.partitions.members
     thinning = max(shipping.partitions.rows // (2 * SAMPLE_ROWS * len(members)), 1)
@@ -125,7 +127,7 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
     conditions += shipping.those_sent(node.conditions)
     grouped = {v.text: each for v in node.values if (each := shipping.countable(v))}
     grouped = {text: grouped[text] for text in _grouped(node) if text in grouped}
-    slots = [slot for slot, value in node.numbers.items() if value.text in sent]
+    slots = [slot for slot, value in numbers.items() if value.text in sent]
     items = [Text.of("count(*)")]
     for text in grouped.values():
         count = Text.of("count(DISTINCT", text, ")")
@@ -161,6 +163,12 @@ def _profile_partitions(node: Node, profile: Profile, shipping: Shipping, catalo
             profile.centres[slot] = float(median_low(known))
         if sum(present) < sum(sizes):
             profile.with_nulls.add(slot)
+
+
+def _numbers(node: Node, wanted: bool) -> dict[int, Value]:
+    """Those to measure. A shard would fetch a long array again for each of its elements."""
+    own = node.numbers.items() if wanted else ()
+    return {slot: value for slot, value in own if not (node.shards and isinstance(value, Element))}
 
 
 def _ctid(node: Node) -> str | None:
@@ -206,8 +214,7 @@ def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:
     # Neighbouring rows are alike, so a value is counted once for each page that holds it.
     ctid = _ctid(node)
     items["page"] = Text.of(f"substr(tidsend({ctid}), 1, 4)" if ctid else "NULL")
-    elements = {} if node.shards else numbers  # a fence would gather all its rows
-    rows = select_elements(items, elements, lambda listed: spread_sample(node, listed, wanted))
+    rows = select_elements(items, numbers, lambda listed: spread_sample(node, listed, wanted))
     page = "page" if ctid else f"row_number() OVER () / {_RUN}"
     counts = [
         "(SELECT ARRAY[count(*), count(*) FILTER (WHERE n = 1), count(*) FILTER (WHERE n = 2),"

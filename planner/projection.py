@@ -108,9 +108,7 @@ class Projection:
         return f"{rows}\nUNION ALL\n{padding}"
 
     def _rows(self, rows: Node, mark: int, *conditions: Text) -> str:
-        # A fence would keep the shards from summing.
-        values = {} if self.node.shards else self.node.numbers
-        named = {self.numbers[slot]: value for slot, value in values.items()}
+        named = {self.numbers[slot]: value for slot, value in self.node.numbers.items()}
         return select_elements(self._items(mark), named, lambda i: rows.select(i, *conditions).sql)
 
     def _items(self, mark: int) -> dict[str, Text]:

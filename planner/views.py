@@ -66,6 +66,7 @@ class Problem:
     ports: Sequence[Port]
     blocks: Sequence[Block]
     sharded: bool = False  # each range is a shard, which computes a value anew for each use
+    longest_array: int = 0  # of the long ones among its numbers
 
 
 @dataclass(frozen=True)
