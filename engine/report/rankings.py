@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from heapq import nlargest
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.predictor import INTERCEPT
+from joinfit.sql.packing import NULL_TEXT
 
 _BARS, _BARS_OF_A_RUN, _RUNS = 15, 8, 4
 
@@ -60,11 +60,13 @@ class _Bars:
     """Of all weights but the intercept. There may be millions, so only the largest are made."""
 
     def __init__(self, rows: Weights, categories: set[str], scales: Mapping[str, float]) -> None:
-        features = np.array(rows.features, object)
-        self._rows, self._drawn = rows, features != INTERCEPT
-        self._is_level = np.fromiter(map(categories.__contains__, rows.features), bool)
-        self._is_level |= np.array([level is not None for level in rows.categories], bool)
-        self._sizes = rows.values * np.fromiter(map(scales.get, rows.features, repeat(1)), float)
+        self._rows = rows
+        self._drawn = np.array([name != INTERCEPT for name in rows.names], bool).repeat(rows.counts)
+        self._is_level = np.array([name in categories for name in rows.names], bool).repeat(
+            rows.counts
+        )
+        self._is_level |= rows.categories.packed[rows.categories.starts[:-1]] != NULL_TEXT[0]
+        self._sizes = rows.values * np.repeat([scales.get(n, 1) for n in rows.names], rows.counts)
 
     def largest(self, title: str, note: str, count: int, levels: bool | None = None) -> Ranking:
         """Of the levels' bars, of the numbers', or of all."""

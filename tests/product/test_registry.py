@@ -98,6 +98,31 @@ def test_a_record_comes_back_exactly(registry, pg, monkeypatch, small_blocks):
     assert registry.load("bare") == bare
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM joinfit.model_weight_block WHERE start = 0",
+        "UPDATE joinfit.model_weight_block SET weights = NULL",
+        "UPDATE joinfit.model_weight_block SET weights = substr(weights, 2)",
+        r"UPDATE joinfit.model_weight_block SET weights = overlay(weights PLACING '\x7ff0' FROM 1)",
+        r"UPDATE joinfit.model_weight_block SET categories = categories || '\x00'",
+        r"UPDATE joinfit.model_weight_block SET categories = '\xc3' || categories",
+        r"UPDATE joinfit.model_weight_block SET features = '\xff00'",
+        "DELETE FROM joinfit.model_array WHERE name = 'matrix' AND start > 5000",
+        "DELETE FROM joinfit.model_array WHERE name = 'vertices.ids'",
+        "UPDATE joinfit.model_array SET shape = '{999999999999}' WHERE name = 'mask'",
+        "UPDATE joinfit.model_array SET dtype = '<i4' WHERE name = 'vertices.vectors'",
+    ],
+)
+def test_damaged_parts_are_refused(registry, pg, monkeypatch, damage):
+    monkeypatch.setattr(weights, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr(parts, "_BLOCK_BYTES", 1001)
+    registry.store("m", awkward_record(), overwrite=False)
+    pg.execute(damage.encode())
+    with pytest.raises(RegistryError, match="'m' is damaged"):
+        registry.load("m")
+
+
 def test_embeddings_are_ordinary_arrays(registry, pg):
     vectors = np.array([[1, 2], [3, 4.5]], np.float32)
     registry.store("m", Record(vertices=Vertices(["a", "b"], vectors)), overwrite=False)

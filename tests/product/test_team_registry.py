@@ -29,6 +29,23 @@ FROM m JOIN joinfit.model_version ON model_id = m.id AND version = 1
 """
 
 
+def test_levels_are_looked_up_by_index_and_only_where_shared(db, new_role):
+    (reader, reader_dsn), (_, other_dsn) = new_role(), new_role()
+    rows = "SELECT sin(i) AS label, 'n' || i AS item FROM generate_series(1, 20000) i"
+    weights = db.train("m", rows, model_type="linear_reg", l2_reg=0.01).weights()
+    db.migrate("public")
+    db.share("m", reader)
+    [(version,)] = db.execute("SELECT joinfit.version_id('m')")
+    reads = "SELECT pg_stat_get_xact_tuples_returned('joinfit.model_weight_block_by_key'::regclass)"
+    for dsn, expected in ((reader_dsn, [weights[7000].weight]), (other_dsn, None)):
+        with psycopg.connect(dsn) as pg:
+            found = pg.execute("SELECT joinfit.paged(%s, 2, %s)", (version, weights[7000].category))
+            assert found.fetchall() == [(expected,)]
+            assert not expected or pg.execute(reads).fetchall() == [(1,)]
+            listed = pg.execute("SELECT count(*) FROM joinfit.model_weight").fetchall()
+            assert listed == [(len(weights) if expected else 0,)]
+
+
 def test_migrating_again_opens_the_registry_to_nobody_new(cli, db, new_role):
     (chosen, chosen_dsn), (_, other_dsn) = new_role(), new_role()
     db.execute(model("m"))

@@ -34,6 +34,36 @@ def test_every_route_finds_each_levels_own_weight(db, pg, monkeypatch):
         assert [score for (score,) in pg.execute(scores.encode())] == pytest.approx(mean + halves)
 
 
+@pytest.mark.parametrize(
+    ("level", "copies"),
+    [
+        ("'n' || i", 0),
+        (r"repeat('\000', i % 3) || i", 0),
+        ("repeat('x', i % 2 * 3000 + i % 5 * 200) || i", 0),  # alike in all that is indexed
+        ("i - 200", 1),  # not in the order of their bytes
+    ],
+)
+def test_levels_in_order_are_stored_once_and_all_are_found(db, pg, level, copies):
+    rows = f"SELECT sin(i) AS label, {level} AS item FROM generate_series(1, {{}}) i ORDER BY i"
+    options = {
+        "categorical": ["item"],
+        "keep_aggregates": False,
+        "l2_reg": 0.01,
+        "eval_fraction": 0,
+    }
+    trained = db.train("items", rows.format(900), model_type="linear_reg", replace=True, **options)
+    assert sum(array.nbytes for array in trained.record.arrays.values()) < 100
+    [(derived, blocks)] = db.execute(
+        "SELECT coalesce(sum(cardinality(reals)), 0), count(*) FROM joinfit.model_weight_block"
+        " WHERE version_id = joinfit.version_id('items') AND number IS NOT NULL"
+    )
+    assert (derived, blocks > 1) == (900 * copies, True)
+    with_unseen = rows.format(1000)
+    scores = pg.execute(f"SELECT joinfit.predict('items', q.*) FROM ({with_unseen}) q".encode())
+    assert [score for (score,) in scores] == pytest.approx(trained.predict(with_unseen))
+    assert db.model("items").predict(with_unseen).tolist() == trained.predict(with_unseen).tolist()
+
+
 def test_columns_of_weights_read_as_rows():
     rows = [Weight("x", None, 1.5), Weight("g", "a", 2.0), Weight("g", None, -3.0)]
     weights = Weights.of(rows[:1], [], Weights.of_feature("g", ["a", None], np.array([2.0, -3.0])))
