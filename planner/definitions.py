@@ -12,6 +12,7 @@ from joinfit.planner.query import marked
 from joinfit.planner.scope import Scope, TableBinder, bind
 from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog, Table
+from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
 
@@ -55,18 +56,30 @@ class Inside:
         return replace(self, text=body, context=context)
 
 
+def described(sql: str, catalog: Catalog) -> tuple[list[Column], Names | None]:
+    """A query's columns. If it can be parsed, its names are looked up in the same round trip."""
+    try:
+        names = Names(sql, catalog)
+        wanted = names.wanted()
+    except Exception:  # it may be no SQL at all, which is for PostgreSQL to say
+        return catalog.describe(sql), None
+    return catalog.describe_and_look_up(sql, *wanted), names
+
+
 class Definitions:
     """A query with the views that it reads, and theirs in turn."""
 
-    def __init__(self, sql: str, catalog: Catalog) -> None:
+    def __init__(self, sql: str, catalog: Catalog, known: Names | None = None) -> None:
+        """`known` are the query's own names, if `described` has looked them up."""
         self.catalog = catalog
-        self.top = Names(sql, catalog)
+        self.top = known or Names(sql, catalog)
         self._views: dict[str, Names | None] = {}
         self._evaluated: set[tuple[Names, int]] = set()
         fresh = [self.top]
         while fresh:
             tables, functions = zip(*(names.wanted() for names in fresh), strict=True)
-            catalog.look_up(set().union(*tables), set().union(*functions))
+            if fresh != [known]:
+                catalog.look_up(set().union(*tables), set().union(*functions))
             fresh = []
             for table in catalog.tables.values():
                 if table.definition is not None and table.definition not in self._views:

@@ -10,6 +10,8 @@ from joinfit.planner.definitions import Definitions
 from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value, reciprocal, weighs
 from joinfit.planner.identity import HiddenSource, Key, digest, row_identities, sealed
+from joinfit.planner.join_graph import equality_sides
+from joinfit.planner.names import Names
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes, spread_sample
 from joinfit.planner.query import Query, one_relation
@@ -39,6 +41,7 @@ class Caution(IntEnum):
 class Task:
     query: str
     columns: Sequence[Column]
+    names: Names | None  # that the catalog has been asked for already
     features: Features
     split: Split
     memory_limit: int
@@ -95,12 +98,12 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
     if task.caution < Caution.VERBATIM:
         try:
             return _with_result_types(
-                resolve(task.query, len(task.columns), catalog), task, catalog
+                resolve(task.query, len(task.columns), catalog, task.names), task, catalog
             )
         except Unsupported as obstacle:
             reason = str(obstacle)
     with suppress(Unsupported):
-        Definitions(task.query, catalog)  # so that the catalog knows the query's views
+        Definitions(task.query, catalog, task.names)  # so that the catalog knows its views
     # Else the filter on a weight of 0 would be pushed down, to rows that the join drops.
     fenced = f"SELECT * FROM (\n{task.query}\n) q OFFSET 0" if task.features.weight else task.query
     return [one_relation(Text.of(fenced), len(task.columns), reason)]
@@ -108,7 +111,7 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
 
 def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:
     """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
-    found = [result_columns(query, catalog) for query in queries]
+    found = [result_columns(query, catalog, equality_sides(query)) for query in queries]
     for i, column in enumerate(task.columns):
         names = {columns[i].type_name for columns in found} - {column.type_name}
         # A union casts from left to right, so `real` on the way would round the values before it.

@@ -95,6 +95,7 @@ class Query:
     summary: str | None = None  # why its rows are not those of its join
     head: Text = field(default_factory=Text)  # DISTINCT ON
     tail: Text = field(default_factory=Text)
+    described: dict[Text, Column] = field(default_factory=dict)  # as PostgreSQL has typed them
 
     @property
     def relations(self) -> dict[str, Relation]:

@@ -4,18 +4,19 @@ from joinfit.planner import clauses
 from joinfit.planner.definitions import Context, Definitions, Inside
 from joinfit.planner.flatten import flatten
 from joinfit.planner.locate import locate_partitions
+from joinfit.planner.names import Names
 from joinfit.planner.plainness import summarises
 from joinfit.planner.query import Query, Summary, one_relation
 from joinfit.planner.text import Text, Unsupported
 from joinfit.sql.catalog import Catalog
 
 
-def resolve(sql: str, width: int, catalog: Catalog) -> list[Query]:
+def resolve(sql: str, width: int, catalog: Catalog, known: Names | None = None) -> list[Query]:
     """The queries whose rows, together, are those of `sql`: one for each branch of a UNION ALL.
 
-    PostgreSQL has accepted `sql`, and found `width` columns in it.
+    PostgreSQL has accepted `sql`, and found `width` columns in it. `known` is from `described`.
     """
-    definitions = Definitions(sql, catalog)
+    definitions = Definitions(sql, catalog, known)
 
     def branches(text: Text, context: Context) -> list[Query]:
         context, body = context.enter(text)

@@ -13,6 +13,7 @@ INTEGERS = ("int2", "int4", "int8")
 NUMBERS = (*INTEGERS, "float4", "float8", "numeric")
 TIMES = ("date", "timestamp", "timestamptz", "time", "timetz", "interval")
 _TEXTS = ("text", "varchar", "bpchar")
+_MOST_COLUMNS = 1600
 _SHORT_ARRAY = 32  # elements
 
 
@@ -49,6 +50,7 @@ class Types:
         self._relations = query.relations
         self._pages = {a: r.table.pages if r.table else 0 for a, r in query.relations.items()}
         self._catalog = catalog
+        self._described = query.described
         self._columns: dict[Text, Column] = {}
         self._loose: set[Text] = set()
 
@@ -56,7 +58,8 @@ class Types:
         fresh = [text for text in dict.fromkeys(texts) if text not in self._columns]
         if not fresh:
             return
-        self._columns |= {t: c for t in fresh if (c := stored_column(t, self._relations))}
+        known = ((t, stored_column(t, self._relations) or self._described.get(t)) for t in fresh)
+        self._columns |= {text: column for text, column in known if column}
         if asked := [text for text in fresh if text not in self._columns]:
             found = self._catalog.describe(
                 f"SELECT {Text.join(',', asked).sql} FROM {self._from}", check=False
@@ -113,11 +116,16 @@ def stored_column(text: Text, relations: Mapping[str, Relation]) -> Column | Non
     return built_in_column(name, table.columns.get(name, 0)) if table else None
 
 
-def result_columns(query: Query, catalog: Catalog) -> list[Column]:
+def result_columns(query: Query, catalog: Catalog, others: Iterable[Text] = ()) -> list[Column]:
+    """If PostgreSQL must be asked, it is asked about `others` too, for `Types` to find."""
     known = [c for text in query.outputs if (c := stored_column(text, query.relations))]
     if len(known) == len(query.outputs):
         return known
-    return catalog.describe(query.select(query.outputs).sql, check=False)
+    more = [] if query.indivisible else [t for t in others if not stored_column(t, query.relations)]
+    texts = [*query.outputs, *more[: max(_MOST_COLUMNS - len(query.outputs), 0)]]
+    found = catalog.describe(query.select(texts).sql, check=False)
+    query.described |= zip(texts, found, strict=True)
+    return found[: len(query.outputs)]
 
 
 def is_number(column: Column) -> bool:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from joinfit.sql import shards
-from joinfit.sql.describe import Column, describe, no_rows
+from joinfit.sql.describe import Column, describe, describe_and_ask, no_rows
 from joinfit.sql.quoting import literal
 from joinfit.sql.snapshot import Snapshot
 from joinfit.sql.statement import Row
@@ -64,8 +64,19 @@ class Catalog:
 
     def look_up(self, tables: Iterable[str], functions: Iterable[str]) -> None:
         """Add those that exist to `tables` and `functions`."""
-        query = _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
-        [(found,)] = self._snapshot.rows(query)
+        [(found,)] = self._snapshot.rows(_looking_up(tables, functions))
+        self._add(found)
+
+    def describe_and_look_up(
+        self, query: str, tables: Iterable[str], functions: Iterable[str]
+    ) -> list[Column]:
+        """In one round trip."""
+        question = _looking_up(tables, functions)
+        columns, [(found,)] = describe_and_ask(self._snapshot, query, question)
+        self._add(found)
+        return columns
+
+    def _add(self, found: dict[str, Any]) -> None:
         fresh = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
         self.tables |= self._with_shards(fresh) if found["citus"] else fresh
         self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
@@ -128,6 +139,10 @@ class Catalog:
     def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
         spread = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
         return {name: replace(each, **spread.get(each.oid, {})) for name, each in tables.items()}
+
+
+def _looking_up(tables: Iterable[str], functions: Iterable[str]) -> str:
+    return _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
 
 
 def _array(texts: Iterable[str]) -> str:

@@ -39,7 +39,15 @@ def describe(snapshot: Snapshot, query: str, check: bool = True) -> list[Column]
     With `check`, so does one that this role may not run. Running even `no_rows` would have Citus
     gather all the rows first.
     """
-    return _described(snapshot, query, [f"EXPLAIN (COSTS false) {no_rows(query)}"] * check)[0]
+    return _described(snapshot, query, [_checking(query)] * check)[0]
+
+
+def describe_and_ask(
+    snapshot: Snapshot, query: str, question: str
+) -> tuple[list[Column], list[Row]]:
+    """The same, checked, and the rows of another query, in one round trip."""
+    columns, [_, rows, *_] = _described(snapshot, query, [_checking(query), question])
+    return columns, rows
 
 
 def describe_and_plan(snapshot: Snapshot, query: str) -> tuple[list[Column], dict[str, Any]]:
@@ -47,6 +55,10 @@ def describe_and_plan(snapshot: Snapshot, query: str) -> tuple[list[Column], dic
     explain = f"EXPLAIN (FORMAT JSON) SELECT * FROM (\n{query}\n) q"
     columns, [[(plans,)], *_] = _described(snapshot, query, [explain])
     return columns, plans[0]["Plan"]
+
+
+def _checking(query: str) -> str:
+    return f"EXPLAIN (COSTS false) {no_rows(query)}"
 
 
 def _described(

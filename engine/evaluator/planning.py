@@ -9,6 +9,7 @@ from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, Room, too_many_l
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.job import Job
 from joinfit.errors import QueryError
+from joinfit.planner.definitions import described
 from joinfit.planner.embeddings import fingerprints
 from joinfit.planner.explain import order_of
 from joinfit.planner.factorise import Tree
@@ -91,9 +92,9 @@ def _attempt(
     snapshot: Snapshot,
 ) -> T:
     catalog = Catalog(snapshot)
-    columns = catalog.describe(job.query)
+    columns, names = described(job.query, catalog)
     features, split = choose(columns, catalog)
-    task = Task(job.query, columns, features, split, job.memory_limit, **asdict(attempt))
+    task = Task(job.query, columns, names, features, split, job.memory_limit, **asdict(attempt))
     room = Room(job.memory_limit)
     levels = [Levels(f.column, f.kind == "boolean", room) for f in features.coded]
     setting = Setting(snapshot, features, levels, attempt.execution, job.memory_limit)

@@ -20,7 +20,7 @@ from joinfit.planner.explain import explain_tree, of_branches
 from joinfit.planner.factorise import Tree
 from joinfit.planner.node import BYTES_PER_VALUE
 
-__all__ = ["Request", "Size", "Sums", "estimate", "sums", "sums_unless"]
+__all__ = ["Request", "Size", "Sums", "estimate", "sized", "sums", "sums_unless"]
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,18 @@ def sums_unless(
 
 def estimate(job: Job, choose: Choice, request: Request) -> Size:
     """How large the sums would be, and their plan. This reads all but the root of each tree."""
+    return sized(job, choose, request, lambda size, *_: size)
 
-    def work(trees: list[Tree], setting: Setting) -> Size:
+
+def sized(
+    job: Job, choose: Choice, request: Request, use: Callable[[Size, list[Tree], Setting], T]
+) -> T:
+    """What `use` makes of that estimate and the trees, in their snapshot."""
+
+    def work(trees: list[Tree], setting: Setting) -> T:
         ring = _ring(job, request, setting)
-        return _size(list(_begun(job, trees, setting, ring, _shifts(trees, {}))), trees, ring)
+        begun = list(_begun(job, trees, setting, ring, _shifts(trees, {})))
+        return use(_size(begun, trees, ring), trees, setting)
 
     return planned(job, choose, work, _boldest(job))[0]
 

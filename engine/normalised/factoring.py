@@ -59,12 +59,12 @@ def factored(job: Job, trees: list[Tree], setting: Setting) -> Factored:
         store.close()
         raise
     unlabelled = sum(sum(reader.unlabelled) for reader in readers)
-    plan = _explained(trees, setting)
+    plan = explained(trees, setting)
     return Factored(setting.features, levels, classes, found, unlabelled, plan, store)
 
 
 def explain(job: Job, choose: Choice) -> str:
-    return planned(job, choose, _explained, _attempt(job))[0]
+    return planned(job, choose, explained, _attempt(job))[0]
 
 
 def _attempt(job: Job) -> Attempt:
@@ -82,7 +82,7 @@ def _passes(tree: Tree, setting: Setting) -> dict[Projection, Pass]:
     return {each: replace(read_rows(each, connections), reason=reason) for each in projections}
 
 
-def _explained(trees: Sequence[Tree], setting: Setting) -> str:
+def explained(trees: Sequence[Tree], setting: Setting) -> str:
     passes = ({p.node: [each] for p, each in _passes(tree, setting).items()} for tree in trees)
     texts = [explain_tree(t, setting.features, p, []) for t, p in zip(trees, passes, strict=True)]
     return of_branches(texts)

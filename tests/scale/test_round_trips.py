@@ -20,6 +20,7 @@ SPARE = 10  # round trips, over those of exporting the join
 def shop(pg, monkeypatch):
     """With a statement for every few pages, as a large table has."""
     pg.execute(SHOP)
+    pg.execute("CREATE VIEW doubled AS SELECT y, 2 * qty AS x, item FROM sales")
     monkeypatch.setattr(passes, "_SHARED_PAGES", 0)
     monkeypatch.setattr(passes, "_MAX_BLOCK_PAGES", 1)
 
@@ -36,6 +37,7 @@ def shop(pg, monkeypatch):
             " FROM sales JOIN weather USING (store, day) JOIN reviews USING (item)",
             {"execution": "database"},
         ),
+        ("SELECT y, x + 1 AS x, price FROM doubled JOIN items i ON i.item + 0 = doubled.item", {}),
     ],
 )
 def test_few_more_than_an_export(dsn, query, options):

@@ -22,7 +22,7 @@ from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.factoring import Factored, factored, read_factors
+from joinfit.engine.normalised.factoring import Factored, explained, factored, read_factors
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import Measured, measure, regression_metrics
@@ -53,12 +53,14 @@ class FactorizationMachine(Solved):
     @classmethod
     def explain(cls, job: Job) -> str:
         aggregated, reason = _asked(job)
+
+        def plan(size: higher.Size, trees: list[Tree], setting: Setting) -> str:
+            summed, why = (True, reason) if aggregated else _weighed(size)
+            return f"{why}\n\n{size.plan if summed else explained(trees, setting)}"
+
         try:
             if aggregated is not False:
-                size = higher.estimate(job, _choice(job), _DEGREE_2)
-                aggregated, reason = (True, reason) if aggregated else _weighed(size)
-                if aggregated:
-                    return f"{reason}\n\n{size.plan}"
+                return higher.sized(job, _choice(job), _DEGREE_2, plan)
         except LimitError:
             if aggregated:
                 raise
