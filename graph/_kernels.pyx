@@ -3,9 +3,11 @@
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from joinfit.graph.random cimport mix
 from joinfit.graph.search cimport prefetch
+from joinfit.graph.sorting cimport counting_sort
 
 cdef enum:
     AHEAD = 24  # bags that are on their way from memory
@@ -52,21 +54,30 @@ def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1]
                         &gradients[start, 0], sums, rate)
 
 
-def group(const int32_t[::1] keys, Py_ssize_t size):
-    """A stable counting sort of keys below `size`: each key's offset, and the sorted positions."""
-    cdef int64_t[::1] offsets = np.zeros(size + 2, np.int64)
+def group(const int32_t[::1] keys, Py_ssize_t size, const int32_t[::1] values=None):
+    """Sort by keys below `size`: each key's offset, and the values, which default to positions."""
+    cdef int64_t[::1] offsets = np.empty(size + 2, np.int64)
     cdef int32_t[::1] order = np.empty(keys.shape[0], np.int32)
     cdef Py_ssize_t i
     with nogil:
         check_range(keys, size)
-        for i in range(keys.shape[0]):
-            offsets[keys[i] + 2] += 1
-        for i in range(size):
-            offsets[i + 2] += offsets[i + 1]
-        for i in range(keys.shape[0]):
-            order[offsets[keys[i] + 1]] = i
-            offsets[keys[i] + 1] += 1
+        counting_sort(&keys[0], keys.shape[0], offsets, &order[0])
+        for i in range(0 if values is None else keys.shape[0]):
+            order[i] = values[order[i]]
     return np.asarray(offsets)[: size + 1], np.asarray(order)
+
+
+def list_partners(const int32_t[::1] ends, Py_ssize_t size):
+    """Pairs, listed under each of their ends: the offsets, the other ends, and the pairs' numbers."""
+    cdef Py_ssize_t i, count = ends.shape[0]
+    cdef int64_t[::1] offsets = np.empty(size + 2, np.int64)
+    cdef int32_t[::1] partners = np.empty(count, np.int32), order = np.empty(count, np.int32)
+    with nogil:
+        check_range(ends, size)
+        counting_sort(&ends[0], count, offsets, &order[0])
+        for i in range(count):
+            partners[i], order[i] = ends[order[i] ^ 1], order[i] >> 1
+    return np.asarray(offsets)[: size + 1], np.asarray(partners), np.asarray(order)
 
 
 def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, Py_ssize_t size,
@@ -105,6 +116,16 @@ def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, Py_ssize
                 count += 1
             places[i] = slots[slot]
     return np.asarray(distinct)[:count], np.asarray(starts), np.asarray(places), np.asarray(holders)
+
+
+def pack(unsigned char[::1] buffer, const int64_t[:, ::1] parts):
+    """Fill `buffer` with parts of (address, bytes, room). Spare room is zeroed."""
+    cdef Py_ssize_t i, at = 0
+    with nogil:
+        for i in range(parts.shape[0]):
+            memcpy(&buffer[at], <const void*>parts[i, 0], parts[i, 1])
+            memset(&buffer[at + parts[i, 1]], 0, parts[i, 2] - parts[i, 1])
+            at += parts[i, 2]
 
 
 cdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1 nogil:

@@ -175,8 +175,14 @@ cdef class Drawer:
     cdef tuple hand_over(self):
         cdef Py_ssize_t n = self.vertex_count, m = self.pair_count
         self.vertex_count = self.pair_count = 0
-        return (np.array(self.vertices[:n]), np.array(self.draws[:n]),
-                np.array(self.ends[: 2 * m]).reshape(m, 2), np.array(self.pair_weights[:m]))
+        vertices, draws = np.empty(n, np.int32), np.empty(n, np.int32)
+        pairs, weights = np.empty((m, 2), np.int32), np.empty(m, np.float32)
+        cdef int32_t[::1] to_vertices = vertices, to_draws = draws, to_ends = pairs.ravel()
+        cdef float[::1] to_weights = weights
+        with nogil:  # once: each return to the GIL waits for the other sampling threads
+            to_vertices[:], to_draws[:] = self.vertices[:n], self.draws[:n]
+            to_ends[:], to_weights[:] = self.ends[: 2 * m], self.pair_weights[:m]
+        return vertices, draws, pairs, weights
 
     # Edges. These add pairs of global numbers, and `finish_subgraph` makes them local.
 

@@ -43,13 +43,12 @@ class Batch(NamedTuple):
         weights: NDArray[np.float32],
     ) -> Self:
         # Listing pairs by vertex lets each row of a gradient have one writer, on any device.
-        ends = pairs.ravel()
-        offsets, order = _kernels.group(ends, len(vertices))
+        offsets, partners, pair_of = _kernels.list_partners(pairs.ravel(), len(vertices))
         return cls(
             torch.from_numpy(vertices),
             torch.from_numpy(draws),
             torch.from_numpy(pairs),
             torch.from_numpy(weights),
-            Bags.of(offsets, ends.take(order ^ 1)),
-            torch.from_numpy(order >> 1),
+            Bags.of(offsets, partners),
+            torch.from_numpy(pair_of),
         )

@@ -24,8 +24,8 @@ class CategorySums(nn.Module):
 
     def prepare(self, vertices: Tensor) -> tuple[Tensor, Bags, Bags]:
         rows, offsets, places, holders = _kernels.select_bags(*self._bags, vertices.numpy())
-        starts, order = _kernels.group(places, len(rows))
-        return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(starts, holders.take(order))
+        inverse = _kernels.group(places, len(rows), holders)
+        return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(*inverse)
 
     def forward(self, rows: Tensor, bags: Bags, inverse: Bags) -> Tensor:
         return gather(self.table(rows), bags, inverse)

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from joinfit.graph import _kernels
 
 _ALIGNMENT = 16  # bytes; Triton compiles a kernel again for a pointer that is aligned otherwise
 
@@ -17,28 +20,30 @@ class Parcel:
 
     def __init__(self, contents: Any, *, pin: bool = True) -> None:
         self._contents = contents
+        tensors: dict[int, Tensor] = {}
+        _map_tensors(lambda tensor: tensors.setdefault(id(tensor), tensor), contents)
         self._spans: dict[int, slice] = {}
-        tensors: list[Tensor] = []
-        _map_tensors(tensors.append, contents)
-        size = 0
-        for tensor in tensors:
-            if id(tensor) not in self._spans:
-                self._spans[id(tensor)] = slice(size, size + tensor.nbytes)
-                size += -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+        size, dense, parts = 0, [], []
+        for key, tensor in tensors.items():
+            room = -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+            self._spans[key] = slice(size, size + tensor.nbytes)
+            size += room
+            dense.append(tensor.contiguous() if tensor.is_cpu else tensor.cpu().contiguous())
+            parts.append((dense[-1].data_ptr(), tensor.nbytes, room))
         self._buffer = torch.empty(size, dtype=torch.uint8, pin_memory=pin)
-        for tensor in tensors:
-            self._view(self._buffer, tensor).copy_(tensor)
+        # In one call, as each of Torch's would give the GIL up, and then wait for it.
+        _kernels.pack(self._buffer.numpy(), np.array(parts, np.int64).reshape(-1, 3))
 
     def open(self, device: torch.device) -> Any:
         """The contents on `device`. A tensor that stood twice in them is still one tensor."""
         buffer = self._buffer.to(device, non_blocking=True)
         views: dict[int, Tensor] = {}
-        return _map_tensors(
-            lambda tensor: views.setdefault(id(tensor), self._view(buffer, tensor)), self._contents
-        )
 
-    def _view(self, buffer: Tensor, like: Tensor) -> Tensor:
-        return buffer[self._spans[id(like)]].view(like.dtype).view(like.shape)
+        def view(like: Tensor) -> Tensor:
+            found = buffer[self._spans[id(like)]].view(like.dtype).view(like.shape)
+            return views.setdefault(id(like), found)
+
+        return _map_tensors(view, self._contents)
 
 
 def _map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

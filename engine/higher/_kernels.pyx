@@ -7,6 +7,8 @@ import numpy as np
 
 from libc.stdint cimport int32_t, int64_t
 
+from joinfit.graph.sorting cimport counting_sort
+
 ctypedef fused index:
     int32_t
     int64_t
@@ -97,17 +99,10 @@ def add_products(
 
 def sort_by(const int64_t[::1] groups, Py_ssize_t count):
     """The rows in the order of their groups; and where each group starts, and the last ends."""
-    cdef int64_t[::1] starts = np.zeros(count + 2, np.int64)
+    cdef int64_t[::1] starts = np.empty(count + 2, np.int64)
     cdef int64_t[::1] order = np.empty(groups.shape[0], np.int64)
-    cdef Py_ssize_t i
     with nogil:
-        for i in range(groups.shape[0]):
-            starts[groups[i] + 2] += 1
-        for i in range(count):
-            starts[i + 2] += starts[i + 1]
-        for i in range(groups.shape[0]):
-            order[starts[groups[i] + 1]] = i
-            starts[groups[i] + 1] += 1
+        counting_sort(&groups[0], groups.shape[0], starts, &order[0])
     return np.asarray(order), np.asarray(starts)[: count + 1]
 
 

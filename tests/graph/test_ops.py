@@ -101,6 +101,14 @@ def test_an_empty_batch(device):
     assert not torch.autograd.grad(loss, vectors)[0].any()
 
 
+def test_a_parcel_holds_tensors_of_any_type_and_layout():
+    grid = torch.arange(12.0).view(3, 4)
+    contents = grid.T, (grid[:, 1].bfloat16(), grid > 5), grid[1, 1], torch.empty(0, 2), "text"
+    found = Parcel(contents, pin=False).open(torch.device("cpu"))
+    torch.testing.assert_close(found[:4], contents[:4], rtol=0, atol=0)
+    assert found[4] == "text"
+
+
 def test_a_table_used_twice_and_with_repeats_steps_as_an_embedding_does():
     table = Table(6, 4)
     plain = nn.Embedding.from_pretrained(table.weight.clone(), freeze=False)
