@@ -2,16 +2,25 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from pickle import UnpicklingError
-from secrets import token_hex
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from joinfit.errors import OptionError
+from joinfit.files import replacing
+
+
+class Live(NamedTuple):
+    """All that changes as a run goes."""
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer | None
+    curve: dict[str, Tensor]
+    generators: dict[str, torch.Generator]
 
 
 @dataclass
@@ -27,40 +36,24 @@ class Checkpoint:
     def due(self) -> bool:
         return time.monotonic() - self._saved >= self.interval
 
-    def save(
-        self,
-        step: int,
-        model: nn.Module,
-        optimizer: torch.optim.Optimizer | None,
-        curve: dict[str, Tensor],
-    ) -> None:
+    def save(self, step: int, live: Live) -> None:
+        model, optimizer, curve, generators = live
         state = {
             "run": self.run,
             "step": step,
             "model": model.state_dict(),
             "optimizer": optimizer.state_dict() if optimizer else None,
             "curve": curve,
-            "rng": torch.get_rng_state(),
+            **{name: generator.get_state() for name, generator in generators.items()},
         }
-        # A worker that was presumed dead may still be writing, so the name is this write's own.
-        partial = self.path.with_name(f"{self.path.name}.{token_hex(4)}.partial")
-        try:
-            with partial.open("wb") as file:
-                torch.save(state, file)
-            partial.replace(self.path)
-        except OSError as error:
-            raise OptionError(f"cannot write checkpoint {self.path}: {error.strerror}") from None
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        with replacing(self.path, OptionError, "checkpoint ") as file:
+            torch.save(state, file)
         self._saved = time.monotonic()
 
-    def restore(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer | None, curve: dict[str, Tensor]
-    ) -> int:
+    def restore(self, live: Live) -> int:
         """Load the file, and return its number of steps. With no file, start one."""
         if not self.path.exists():
-            self.save(0, model, optimizer, curve)  # a path that cannot be written fails now
+            self.save(0, live)  # a path that cannot be written fails now
             return 0
         try:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
@@ -71,11 +64,13 @@ class Checkpoint:
             raise OptionError(
                 f"checkpoint {self.path} is of other rows or options; delete it, or name another"
             )
+        model, optimizer, curve, generators = live
         model.load_state_dict(state["model"])
         if optimizer:
             optimizer.load_state_dict(state["optimizer"])
         for name, tensor in curve.items():
             tensor.copy_(state["curve"][name])
-        torch.set_rng_state(state["rng"])
+        for name in generators.keys() & state.keys():  # the device may be another
+            generators[name].set_state(state[name])
         self.notice(f"resumed from a checkpoint at step {state['step']:,}")
         return int(state["step"])

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +14,12 @@ import torch
 from scipy.sparse import csr_array
 from torch import nn
 
-from joinfit.errors import LimitError, MissingDependency, OptionError
+from joinfit.cores import available_cores
+from joinfit.errors import LimitError, OptionError
 from joinfit.graph import spectral, starts
 from joinfit.graph.adjacency import Adjacency, Floats, Ints, digest_of
 from joinfit.graph.checkpoint import Checkpoint
+from joinfit.graph.devices import choose_device, seeded
 from joinfit.graph.memory import check_memory
 from joinfit.graph.modules import CategorySums, LabelLoss
 from joinfit.graph.ops import pair_loss
@@ -27,7 +28,7 @@ from joinfit.graph.ranks import Ranks, local_place
 from joinfit.graph.samplers import SAMPLERS, PSampling, Sampler, SkipgramWalk
 from joinfit.graph.settings import Settings, settle
 from joinfit.graph.table import Table
-from joinfit.graph.threads import Advance, attend, available_cores, kernel_threads
+from joinfit.graph.threads import Advance, attend, kernel_threads
 from joinfit.graph.trainer import Trainer, finite
 
 _SAMPLER_OPTIONS = {field.name for kind in SAMPLERS.values() for field in fields(kind)} - {"graph"}
@@ -106,8 +107,7 @@ class Fitter:
         needs_start = not (self._ranks.rank or (checkpoint and checkpoint.path.exists()))
         names = "optimizer", "learning_rate", "dense_learning_rate", "schedule"
         try:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(self.settings["seed"])
+            with seeded(self.settings["seed"], self._device):
                 trainer = Trainer(
                     sampler,
                     self._module(problem, needs_start),
@@ -265,24 +265,6 @@ def _own_module(given: Any, problem: Problem) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise OptionError(f"module must make a torch.nn.Module, not a {type(module).__name__}")
     return module
-
-
-def choose_device(name: str) -> torch.device:
-    has_triton = find_spec("triton") is not None
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and has_triton else "cpu"
-    if name == "cpu":
-        return torch.device(name)
-    if name == "cuda" and local_place()[1] > 1:
-        name = f"cuda:{local_place()[0]}"
-    kind, _, index = name.partition(":")
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise OptionError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise OptionError(f"device {name!r} is not available to this Torch; use device = 'cpu'")
-    if not has_triton:
-        raise MissingDependency("training on CUDA needs Triton: pip install triton")
-    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
 def _name(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Work on other threads. OpenMP would hang forked DataLoader workers."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
@@ -16,10 +15,6 @@ _PULSE = 0.1  # seconds between chances to stop
 _GRAIN = 8192  # the rows that a thread must read to repay waking it
 
 _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -12,16 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from joinfit.cores import available_cores
 from joinfit.errors import TrainingError
 from joinfit.graph.adjacency import Floats
-from joinfit.graph.checkpoint import Checkpoint
+from joinfit.graph.batch import Batch
+from joinfit.graph.checkpoint import Checkpoint, Live
+from joinfit.graph.devices import generators, kernels_on, reseed
 from joinfit.graph.losses import LossWatch, diverged
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming, checked_loss, checked_vectors
 from joinfit.graph.ranks import Ranks
 from joinfit.graph.samplers import Sampler
 from joinfit.graph.table import Table
-from joinfit.graph.threads import Advance, available_cores, kernel_threads, result_of
+from joinfit.graph.threads import Advance, result_of
 from joinfit.graph.transfer import Parcel
 
 _TASK_PAIRS = 8_000  # a sampling thread is handed at least this much work at a time
@@ -73,18 +76,20 @@ class Trainer:
         computing = 1 if self.device.type == "cuda" else max(1, self.threads // 2)
         batches = self._batches(done, max(1, self.threads - computing), advance)
         with _computing(computing, self.device), closing(batches):
-            for step, prepared in enumerate(batches, done + 1):
-                watch.add(step, *self._step(step, prepared))
+            for step, (pairs, prepared) in enumerate(batches, done + 1):
+                scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
+                watch.add(step, self._step(self._open(prepared), scale), pairs)
                 saving = checkpoint is not None and (checkpoint.due() or step == self.steps)
                 if saving or step % _CHECK_STEPS == 0 or step == self.steps:
                     watch.check(step)
                 if checkpoint and saving:
-                    checkpoint.save(step, *self._saved)
+                    checkpoint.save(step, self._live)
                 advance(1)
             if done < self.steps:  # no loss has yet seen what the last step did
                 self._model.eval()
+                pairs, prepared = self._prepare(self.steps)
                 with torch.no_grad():
-                    watch.add(self.steps, *self._forward(self._prepare(self.steps))[:2])
+                    watch.add(self.steps, self._forward(*self._open(prepared)), pairs)
                 watch.check(self.steps)
             self.ranks.copy_first(self._model)  # such as batch statistics, which are not summed
         if self.steps and not self.ranks.on_first(lambda: done or watch.has_seen_pairs):
@@ -109,43 +114,45 @@ class Trainer:
     def _begin(self, checkpoint: Checkpoint | None) -> int:
         """Put every rank in rank 0's state, and return the number of steps behind it."""
         ranks, dense = self.ranks, self._dense
-        done = ranks.on_first(lambda: checkpoint.restore(*self._saved) if checkpoint else 0)
+        done = ranks.on_first(lambda: checkpoint.restore(self._live) if checkpoint else 0)
         with _computing(1, self.device):
             ranks.copy_first(self._model)
         if done and dense and ranks.count > 1:
             dense.load_state_dict(ranks.on_first(dense.state_dict))
         if ranks.rank:  # dropout and the like must differ among the ranks
-            torch.manual_seed(hash((self.sampler.seed, ranks.rank, done)))
+            reseed(hash((self.sampler.seed, ranks.rank, done)), self.device)
         return done
 
-    def _forward(self, prepared: Any) -> tuple[Tensor, int, Tensor]:
-        """The loss, its number of pairs, and the module's first input."""
-        batch, inputs, extras = prepared.open(self.device) if self._is_remote else prepared
-        if not (pairs := len(batch.weights)):
-            return torch.zeros((), device=self.device), 0, inputs[0]
+    def _open(self, prepared: Any) -> Any:
+        return prepared.open(self.device) if self._is_remote else prepared
+
+    def _forward(self, batch: Batch, inputs: Any, extras: Any) -> Tensor:
+        if not len(batch.weights):
+            return torch.zeros((), device=self.device)
         vectors = self._embed(inputs, len(batch.vertices))
         with blaming("loss"):
-            return checked_loss(self.loss(vectors, batch, *extras)), pairs, inputs[0]
+            return checked_loss(self.loss(vectors, batch, *extras))
 
     def _embed(self, inputs: Any, count: int) -> Tensor:
         with blaming("module"):
             return checked_vectors(self.module(*inputs), count)
 
-    def _step(self, step: int, prepared: Any) -> tuple[Tensor, int]:
-        loss, pairs, distinct = self._forward(prepared)
-        if pairs:
+    def _step(self, contents: Any, scale: float) -> Tensor:
+        """Descend at `scale` times the learning rates, and return the loss from before."""
+        batch, inputs, extras = contents
+        loss = self._forward(batch, inputs, extras)
+        if loss.requires_grad:
             with blaming("the gradient of module and loss"):
                 loss.backward()  # type: ignore[no-untyped-call]
-        touched = [table.take_gradients(distinct) for table in self._tables]
+        touched = [table.take_gradients(distinct=inputs[0]) for table in self._tables]
         touched = self.ranks.add_up(self._tables, touched, self._parameters)
-        scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
         for table, gradients in zip(self._tables, touched, strict=True):
             table.descend(gradients, scale * self.learning_rate, self.optimizer == "adagrad")
         if self._dense:
             self._dense.param_groups[0]["lr"] = scale * self.dense_learning_rate
             self._dense.step()
             self._dense.zero_grad()
-        return loss.detach(), pairs
+        return loss.detach()
 
     def _batches(self, start: int, threads: int, advance: Advance) -> Any:
         """Prepared batches in order, drawn ahead while the device works."""
@@ -165,21 +172,24 @@ class Trainer:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _prepare(self, step: int) -> Any:
-        """The ranks deal out one stream, so together they draw one larger batch."""
+    def _prepare(self, step: int) -> tuple[int, Any]:
+        """A step's number of pairs, and its input."""
+        # The ranks deal out one stream, so together they draw one larger batch.
         batch = self.sampler.batch(step * self.ranks.count + self.ranks.rank)
         with blaming("prepare"):
             extras = self.loss.prepare(batch) if hasattr(self.loss, "prepare") else ()
-            prepared = batch, self._inputs(batch.vertices), extras
-        return Parcel(prepared, pin=self.device.type == "cuda") if self._is_remote else prepared
+            prepared: Any = batch, self._inputs(batch.vertices), extras
+        if self._is_remote:
+            prepared = Parcel(prepared, pin=self.device.type == "cuda")
+        return len(batch.weights), prepared
 
     def _inputs(self, vertices: Tensor) -> Any:
         prepare = getattr(self.module, "prepare", None)
         return prepare(vertices) if prepare else (vertices,)
 
     @property
-    def _saved(self) -> tuple[nn.Module, torch.optim.Optimizer | None, dict[str, Tensor]]:
-        return self._model, self._dense, self.watch.state()
+    def _live(self) -> Live:
+        return Live(self._model, self._dense, self.watch.state(), generators(self.device))
 
     @property
     def _is_remote(self) -> bool:
@@ -201,8 +211,7 @@ def _computing(threads: int, device: torch.device) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        # Triton launches on the current device. A negative index selects none.
-        with kernel_threads(threads), torch.cuda.device(device if device.type == "cuda" else -1):
+        with kernels_on(device, threads):
             yield
     finally:
         torch.set_num_threads(before)

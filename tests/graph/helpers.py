@@ -1,6 +1,26 @@
 import numpy as np
 
+from joinfit.engine.progress import Progress
+
 PLANTED = "SELECT src, dst FROM planted"
+
+
+class Interrupt(Progress):
+    """Counts steps, and stops the run after `limit` of them in the stage "train"."""
+
+    def __init__(self, limit=None):
+        self.limit, self.single_steps = limit, 0
+
+    def stage(self, name, total=None):
+        self.training = name.startswith("train")
+        self.last = name == "train"
+        self.steps = 0
+
+    def advance(self, units):
+        self.steps += units
+        self.single_steps += self.training and units == 1
+        if self.last and self.steps == self.limit:
+            raise KeyboardInterrupt
 
 
 def embed(db, query=PLANTED, name=None, **options):

@@ -9,14 +9,13 @@ import torch
 from sklearn.metrics.pairwise import paired_cosine_distances
 
 import joinfit
-from joinfit.engine.progress import Progress
 from joinfit.errors import LimitError, OptionError, Timeout, TrainingError
 from joinfit.graph.adjacency import Graph
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.samplers import SAMPLERS, Sampler
 from joinfit.graph.table import Table
 from joinfit.graph.trainer import Trainer
-from tests.graph.helpers import PLANTED, embed, purity, quick
+from tests.graph.helpers import PLANTED, Interrupt, embed, purity, quick
 
 CLASSIFIER = {
     "model_type": "node_classifier",
@@ -98,24 +97,6 @@ def test_the_record_has_a_falling_loss_curve(planted):
     assert (len(steps), steps[-1]) == (200, 300)
     assert losses[0] == pytest.approx(np.log(2), abs=0.01)
     assert losses[-20:].mean() < 0.9 * losses[0]
-
-
-class Interrupt(Progress):
-    """Counts steps, and stops the run after `limit` of them in the stage "train"."""
-
-    def __init__(self, limit=None):
-        self.limit, self.single_steps = limit, 0
-
-    def stage(self, name, total=None):
-        self.training = name.startswith("train")
-        self.last = name == "train"
-        self.steps = 0
-
-    def advance(self, units):
-        self.steps += units
-        self.single_steps += self.training and units == 1
-        if self.last and self.steps == self.limit:
-            raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize("options", [{"eval_fraction": 0.1}, CLASSIFIER])

@@ -14,7 +14,7 @@ from joinfit.engine.models.graph.reading import Reading
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import MissingDependency, OptionError
 from joinfit.graph.adjacency import Floats
-from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors, row_lengths
+from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors
 from joinfit.graph.loader.attributes import Tags, read_tags
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdSpace
@@ -57,7 +57,7 @@ class Run:
         """A run on every rank, if torchrun has started several."""
         if find_spec("torch") is None:
             raise MissingDependency("training a graph model needs Torch: install joinfit[graph]")
-        from joinfit.graph.fitting import choose_device
+        from joinfit.graph.devices import choose_device
         from joinfit.graph.ranks import Ranks
 
         device = choose_device(job.options["device"])
@@ -171,7 +171,6 @@ class Run:
             sides = [end for end, space in pairs for _ in range(len(space))]
         ids = [id_ for space in spaces for id_ in space.texts()]
         self.record.vertices = Vertices(ids, vectors, sides)
-        self.record.arrays["lengths"] = row_lengths(vectors)  # saves SQL most of a search's time
         self.record.arrays["loss_curve"] = fit.trainer.watch.curve()
         self.record.parameters = {
             "loss_step": "step",
