@@ -42,6 +42,7 @@ def sizes(request, monkeypatch):
         monkeypatch.setattr(answers, "_MOST_DEPTH", 0)
     if request.param != "whole":
         monkeypatch.setattr(select, "_WRITTEN_WITH_JIT", 0)
+        monkeypatch.setattr("joinfit.engine.scoring.sql.forest._BITS_FOR_A_MEMBER", 2)
         monkeypatch.setattr(keyed, "_OWN_KEYS", 4)
         monkeypatch.setattr(steps, "_SUBTREE_BYTES", 150)
         monkeypatch.setattr(steps, "_TOP_BYTES", 200)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.scoring.forest import LEAF, Forest
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import answers, steps
@@ -11,6 +12,7 @@ from joinfit.engine.scoring.sql.layers import Inputs, Layers
 # Deeper expressions could run out of PostgreSQL's stack. A sum cannot be regrouped to be shallow,
 # since it would then round otherwise than in NumPy.
 _MOST_DEPTH, _MOST_TREES = 100, 1000
+_BITS_FOR_A_MEMBER = 32
 _IN_CACHE = 8000  # tests: more CASEs than these are slower than `answers`
 
 
@@ -67,14 +69,22 @@ def _written(forest: Forest) -> list[list[str]]:
         if feature > 0:
             test = f"x{feature} {'>' if default_left else '<='} '{thresholds[node]!r}'"
         else:
-            test = (
-                f"p{~feature} = ANY {array(codes[forest.starts[node] : forest.starts[node + 1]])}"
-            )
+            members = codes[forest.starts[node] : forest.starts[node + 1]]
+            test = _is_among(f"p{~feature}", members, len(forest.listed_levels[~feature]))
         ways = tree(lefts[node], k), tree(rights[node], k)
         return f"CASE WHEN {test} THEN {ways[default_left]} ELSE {ways[not default_left]} END"
 
     outputs = range(forest.values.shape[1])
     return [[tree(root, k) for k in outputs] for root in forest.roots.tolist()]
+
+
+def _is_among(code: str, members: Codes, most: int) -> str:
+    """A bit is quicker to read than a list is to search, but very many are slow to parse."""
+    if most > _BITS_FOR_A_MEMBER * len(members):
+        return f"{code} = ANY {array(members)}"
+    bits = np.full(most + 1, b"0")
+    bits[members] = b"1"
+    return f"get_bit(B'{bits.tobytes().decode()}', {code}) = 1"
 
 
 def _looped(forest: Forest, slots: int, codes: list[str], layers: Layers, where: str) -> list[str]:
