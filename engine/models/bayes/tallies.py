@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator._kernels import scatter_codes, scatter_rows
+from joinfit.engine.evaluator._kernels import scatter_codes
 from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.gathering import Sums
+from joinfit.engine.models.bayes._numbers import tally
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Relation
@@ -128,16 +129,7 @@ def _add(
         scatter_codes(tallies.levels[category], labels, weights, codes, None)
     if not relation.slots:
         return
-    slots, values = list(relation.slots), relation.numbers.take(rows, axis=0)
-    present = ~np.isnan(values)
-    # Each class is summed about a value of its own, as it may be narrow and far from the others.
-    unknown = np.isnan(tallies.shifts[:, slots])
-    for column in np.flatnonzero(unknown.any(axis=0)).tolist():
-        new = np.flatnonzero(unknown[:, column].take(labels) & present[:, column])
-        tallies.shifts[labels[new], slots[column]] = values[new, column]
-    values -= tallies.shifts[:, slots].take(labels, axis=0)
-    values[~present] = 0
-    for sums, own in zip(tallies.numbers, (present.astype(float), values, values**2), strict=True):
-        added = np.zeros((len(sums), len(slots)))
-        scatter_rows(added, labels, weights, own, None)
-        sums[:, slots] += added
+    slots = list(relation.slots)
+    shifts = np.ascontiguousarray(tallies.shifts[:, slots])
+    tallies.numbers[:, :, slots] += tally(shifts, relation.numbers, rows, labels, weights)
+    tallies.shifts[:, slots] = shifts
