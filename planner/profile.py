@@ -210,7 +210,11 @@ def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:
     ]
     most = max(_MEDIAN_VALUES // max(len(numbers), 1), _MEDIAN_ROWS)
     scattered = f"(SELECT * FROM sample ORDER BY hashint8(place) LIMIT {most}) scattered"
-    medians = f"SELECT ARRAY[{', '.join(centres)}]::float8[]" + f" FROM {scattered}" * bool(numbers)
+    nulls = [f"count({x}) < count(*)" for x in numbers]
+    typical = (
+        f"SELECT ARRAY[{', '.join(centres)}]::float8[] AS centres,"
+        f" ARRAY[{', '.join(nulls)}]::bool[] AS nulls" + f" FROM {scattered}" * bool(numbers)
+    )
     # Neighbouring rows are alike, so a value is counted once for each page that holds it.
     ctid = _ctid(node)
     items["page"] = Text.of(f"substr(tidsend({ctid}), 1, 4)" if ctid else "NULL")
@@ -233,8 +237,8 @@ def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:
     lengths = " + ".join(sizes) or "0"
     return (
         f"WITH sample AS MATERIALIZED (SELECT *, {page} AS run, row_number() OVER () AS place"
-        f" FROM ({rows} LIMIT {2 * wanted}) few)"
-        f" SELECT count(*), count(DISTINCT run), {repeats}, ({medians}),"
-        f" ARRAY[{', '.join(f'count({x}) < count(*)' for x in numbers)}]::bool[],"
+        f" FROM ({rows} LIMIT {2 * wanted}) few), typical AS MATERIALIZED ({typical})"
+        f" SELECT count(*), count(DISTINCT run), {repeats},"
+        " (SELECT centres FROM typical), (SELECT nulls FROM typical),"
         f" ARRAY[{', '.join(counts)}]::int8[], avg({lengths})::float8 FROM sample"
     )
