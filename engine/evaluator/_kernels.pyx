@@ -76,3 +76,51 @@ def extend_places(int64_t[::1] places, const int64_t[::1] column, int64_t low, u
                 places[i] = places[i] * extent + offset
             else:
                 places[i] = -1
+
+
+def nonzero_entries(const double[:, :] dense, const int64_t[::1] rows, const int64_t[::1] columns):
+    """Each entry's element of `rows` and of `columns`, and its value."""
+    cdef Py_ssize_t i, j, count = 0
+    with nogil:
+        for i in range(dense.shape[0]):
+            for j in range(dense.shape[1]):
+                count += dense[i, j] != 0
+    cdef int32_t[::1] first = np.empty(count, np.int32), second = np.empty(count, np.int32)
+    cdef double[::1] values = np.empty(count)
+    count = 0
+    with nogil:
+        for i in range(dense.shape[0]):
+            for j in range(dense.shape[1]):
+                if dense[i, j] != 0:
+                    first[count], second[count], values[count] = rows[i], columns[j], dense[i, j]
+                    count += 1
+    return np.asarray(first), np.asarray(second), np.asarray(values)
+
+
+def count_entries(int64_t[::1] counts, const int32_t[::1] places, const int32_t[::1] rows):
+    """counts[places[rows[i]]] += 1"""
+    cdef Py_ssize_t i
+    for i in range(rows.shape[0]):
+        if places[rows[i]] < 0:
+            raise IndexError("a level that no row has")
+        counts[places[rows[i]]] += 1
+
+
+def place_entries(
+    int64_t[::1] free,
+    int32_t[::1] indices,
+    double[::1] data,
+    const int32_t[::1] of_rows,
+    const int32_t[::1] of_columns,
+    const int32_t[::1] rows,
+    const int32_t[::1] columns,
+    const double[::1] values,
+):
+    """Into a CSR matrix, each at the next `free` place of its row."""
+    cdef Py_ssize_t i, at
+    for i in range(rows.shape[0]):
+        if of_columns[columns[i]] < 0:
+            raise IndexError("a level that no row has")
+        at = free[of_rows[rows[i]]]
+        free[of_rows[rows[i]]] += 1
+        indices[at], data[at] = of_columns[columns[i]], values[i]

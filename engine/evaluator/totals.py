@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator._kernels import count_entries, nonzero_entries, place_entries
 from joinfit.engine.evaluator.blocks import CONSTANT, NUMBERS, Block
 from joinfit.engine.evaluator.crossing import Matrix
 from joinfit.engine.evaluator.sigma import Sigma
@@ -53,14 +54,13 @@ class Totals:
                 yield rows[values > 0]
 
     def add_product(self, cell: int, u: Block, v: Block, product: Matrix) -> None:
+        of_rows, of_columns = (np.ascontiguousarray(own.positions, np.int64) for own in (u, v))
         if isinstance(product, np.ndarray):
-            rows, columns = np.nonzero(product)
-            values = product[rows, columns]
+            first, second, values = nonzero_entries(np.asarray(product, float), of_rows, of_columns)
         else:
-            rows, columns = (each.astype(np.int64, copy=False) for each in product.coords)
-            values = product.data
-        first = u.positions.astype(np.int32).take(rows)
-        second = v.positions.astype(np.int32).take(columns)
+            first = of_rows.astype(np.int32)[product.row]
+            second = of_columns.astype(np.int32)[product.col]
+            values = np.ascontiguousarray(product.data, float)
         if u.space < v.space:
             self._add((cell, v.space, u.space), (second, first, values))
         else:
@@ -69,7 +69,7 @@ class Totals:
     def add_number(self, cell: int, row: int, column: int, value: float) -> None:
         """One sum of the product of two numbers."""
         half = value / 2 if row == column else value
-        entry = (np.array([row], np.int32), np.array([column], np.int32), np.array([half]))
+        entry = (np.array([row], np.int32), np.array([column], np.int32), np.full(1, half, float))
         self._add((cell, NUMBERS, NUMBERS), entry)
 
     def sigma(self, cell: int, head: int, places: Mapping[int, Ints], size: int) -> Sigma:
@@ -120,12 +120,16 @@ def _joined(pieces: list[Entries]) -> Entries:
 
 def _matrix(pieces: list[tuple[Places, Places, Entries]], shape: tuple[int, int]) -> csr_array:
     """Each piece comes with the places of its rows and its columns, and is freed once copied."""
-    count = sum(len(values) for _, _, (_, _, values) in pieces)
-    (rows, columns), values, end = np.empty((2, count), np.int32), np.empty(count), 0
+    counts = np.zeros(shape[0] + 1, np.int64)
+    for of_rows, _, (rows, _, _) in pieces:
+        count_entries(counts[1:], of_rows, rows)
+    free = counts.cumsum(out=counts)
+    starts = free.astype(np.int32 if free[-1] < 2**31 else np.int64)
+    indices, data = np.empty(free[-1], np.int32), np.empty(free[-1])
     pieces.reverse()
     while pieces:
-        of_rows, of_columns, piece = pieces.pop()
-        span = slice(end, end := end + len(piece[2]))
-        rows[span], columns[span] = of_rows.take(piece[0]), of_columns.take(piece[1])
-        values[span] = piece[2]
-    return csr_array((values, (rows, columns)), shape=shape)
+        of_rows, of_columns, entries = pieces.pop()
+        place_entries(free, indices, data, of_rows, of_columns, *entries)
+    matrix = csr_array((data, indices, starts), shape=shape)
+    matrix.sum_duplicates()
+    return matrix
