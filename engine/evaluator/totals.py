@@ -125,11 +125,11 @@ def _matrix(pieces: list[tuple[Places, Places, Entries]], shape: tuple[int, int]
         count_entries(counts[1:], of_rows, rows)
     free = counts.cumsum(out=counts)
     starts = free.astype(np.int32 if free[-1] < 2**31 else np.int64)
-    indices, data = np.empty(free[-1], np.int32), np.empty(free[-1])
+    indices, data = np.empty(int(free[-1]), np.int32), np.empty(int(free[-1]), np.float64)
     pieces.reverse()
     while pieces:
         of_rows, of_columns, entries = pieces.pop()
         place_entries(free, indices, data, of_rows, of_columns, *entries)
-    matrix = csr_array((data, indices, starts), shape=shape)
+    matrix: csr_array = csr_array((data, indices, starts), shape=shape)
     matrix.sum_duplicates()
     return matrix
