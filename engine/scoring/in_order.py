@@ -106,7 +106,7 @@ def _is_long_scan(plan: dict[str, Any]) -> bool:
 def _parts(
     snapshot: Snapshot, sql: str, columns: Sequence[Column], fields: Sequence[Field]
 ) -> list[str]:
-    """Queries whose rows, end to end, are the scan's. None if only the whole can be trusted."""
+    """Queries whose rows, end to end, are the scan's. There are none if it cannot be cut."""
     catalog = Catalog(snapshot)
     try:
         query, *others = resolve(sql, len(columns), catalog)

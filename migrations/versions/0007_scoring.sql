@@ -1,7 +1,8 @@
 -- Scoring a row by any model, and by a polynomial.
 
-CREATE OR REPLACE FUNCTION joinfit.polynomial_scores(m joinfit.model_scorer, numbers float8[], levels text[])
-RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+CREATE OR REPLACE FUNCTION joinfit.polynomial_scores(
+    m joinfit.model_scorer, numbers float8[], levels text[]
+) RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     -- A variable holds an array unpacked. A field would be fetched again for each subscript.
     reals float8[] := m.reals;
@@ -58,7 +59,8 @@ BEGIN
             END LOOP;
         ELSIF degree <= 2 THEN
             FOR e IN done + 1 .. done + cardinality(weights) LOOP
-                sums[targets[e]] := sums[targets[e]] + weights[e - done] * (x[factors[e]] - centres[e])
+                sums[targets[e]] := sums[targets[e]]
+                    + weights[e - done] * (x[factors[e]] - centres[e])
                     * coalesce(x[factors[e + entries]] - centres[e + entries], 1);
             END LOOP;
         ELSE

@@ -13,7 +13,8 @@ from joinfit.engine.scoring.sql.layers import Inputs, Layers
 # since it would then round otherwise than in NumPy.
 _MOST_DEPTH, _MOST_TREES = 100, 1000
 _BITS_FOR_A_MEMBER = 32
-_IN_CACHE = 8000  # tests: more CASEs than these are slower than `answers`
+# More CASEs than these are slower than `answers`: to compile, or as they miss the cache.
+_FEW_WITH_JIT, _FEW_WITHOUT_JIT = 2000, 8000
 
 
 def size(forest: Forest) -> int:
@@ -32,7 +33,8 @@ def scores(
         for category, places in forest.listed_levels.items()
     }
     where = inputs.read(layers, codes)
-    if not (written and size(forest) <= _IN_CACHE) and answers.fits(forest, jit):
+    few = size(forest) <= (_FEW_WITH_JIT if jit else _FEW_WITHOUT_JIT)
+    if not (written and few) and answers.fits(forest, jit):
         sums = _sums(forest, answers.leaves(forest, layers, where))
         return layers.add({f"s{k}": sql for k, sql in enumerate(sums)})
     if written and _is_shallow(forest):
