@@ -14,7 +14,10 @@ def _thread_pools(with_scipy: bool) -> ThreadpoolController:
 
 
 def one_blas_thread(worth_it: bool = True) -> AbstractContextManager[object]:
-    """Idle BLAS threads spin, on cores that our own threads and the server need."""
+    """Idle BLAS threads spin, on cores that our own threads and the server need.
+
+    A job too small to wake them should not ask: in a forked process, asking starts them.
+    """
     if not worth_it:
         return nullcontext()
     pools = _thread_pools("scipy.linalg" in sys.modules)

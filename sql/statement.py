@@ -18,6 +18,7 @@ BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_c
 # glibc hands freed memory back to the kernel, unless it has seen half as much freed in one piece.
 # Faulting the same pages in again for each slice would be a quarter of the server's time.
 _KEEP_MEMORY = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
+_OWN_PIECE = 30 << 20  # bytes
 
 
 class Binary(bytes):
@@ -63,6 +64,7 @@ class Reader:
         commands: list[Command] = []
         if not self._keeps_memory and any(statement.slices for statement in statements):
             commands, self._keeps_memory = [(_KEEP_MEMORY, ())], True
+            bytes(_OWN_PIECE)  # the same for this process, where it touches no page
         numbers = {}
         for number, statement in enumerate(statements):
             commands += _replacing(statement.settings)

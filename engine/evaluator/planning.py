@@ -26,6 +26,7 @@ T = TypeVar("T")
 # Given the query's columns: which are features, and how its rows are split.
 Choice = Callable[[Sequence[Column], Catalog], tuple[Features, Split]]
 
+_SMALL = 1_000_000  # products
 _DATA_FAULTS = ("21", "22", "2F", "38", "39", "P0")  # SQLSTATE classes: an expression failed
 _OUT_OF_RANGE = "22003"
 _SQL_FAULTS = ("0A", "42", "54")
@@ -84,6 +85,10 @@ def root_levels(tree: Tree) -> dict[int, float]:
     return {f: profile.distinct_of(value.text) for f, value in tree.root.categories.items()}
 
 
+def _wakes_blas(tree: Tree) -> bool:
+    return any(node.rows * max(len(node.values), 7) ** 2 > _SMALL for node in tree.root.walk())
+
+
 def _attempt(
     job: Job,
     choose: Choice,
@@ -112,7 +117,7 @@ def _attempt(
             if embeddings := fingerprints(job.query, catalog):
                 job.facts["embeddings"] = embeddings
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
-            with one_blas_thread():
+            with one_blas_thread(attempt.sums and any(map(_wakes_blas, trees))):
                 return work(trees, setting)
     except QueryError as error:
         if not str(error.sqlstate).startswith(_DATA_FAULTS + _SQL_FAULTS):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.blocks import value_position
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned, shared_centres
 from joinfit.engine.evaluator.reading import Setting
@@ -59,7 +60,7 @@ def sums_unless(
             _check_size(ring, tree)
         total, evaluations = Total(ring), []
         for evaluation in begun:
-            with job.stage("aggregate", evaluation.statements):
+            with job.stage("aggregate", evaluation.statements), one_blas_thread(ring.degree > 2):
                 evaluation.run(total, job.advance)
             evaluations.append(evaluation)
         found = gather(ring, total.table(), evaluations, shifts, setting.levels)

@@ -89,7 +89,8 @@ class LinearByLoss(Solved):
     def train(cls, job: Job) -> Record:
         with read.blocks(job, table.choice(job, cls.LABEL)) as blocks:
             training, held_out = table.training_parts(job, blocks)
-            with one_blas_thread():
+            columns = len(blocks.features.numbers) + sum(map(len, blocks.levels))
+            with one_blas_thread(blocks.rows(training) * max(columns, 10) > 50_000):
                 return cls._train(job, blocks, training, held_out)
 
     @classmethod

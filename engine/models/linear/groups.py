@@ -38,7 +38,7 @@ class Groups(NamedTuple):
 
 def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) -> Groups:
     columns = columns_of(grouped.features, job.options["features"])
-    with job.stage("solve", len(grouped)), one_blas_thread():
+    with job.stage("solve", len(grouped)), one_blas_thread(len(grouped) > 100):
         drawn = np.random.default_rng(job.options["seed"]).permutation(len(grouped))[:_TUNED]
         fitter.tune(of_columns(grouped[group][1], columns) for group in drawn.tolist())
         pooled = fitter.fit(of_columns(grouped.pooled, columns))

@@ -26,6 +26,7 @@ MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 
 _DIRECT = 4000  # terms with categories: monomials are too alike for an iteration to be quicker
 _TO_COMPARE = 1e-8  # the tolerance of the solutions that a penalty is chosen by
+_SMALL = 2000  # sums
 
 
 class PolynomialRegression(PenalisedModel):
@@ -37,7 +38,7 @@ class PolynomialRegression(PenalisedModel):
     def train(cls, job: Job) -> Record:
         sums, plan = higher.sums(job, *_asked(job))
         options = job.options
-        with job.stage("solve"), one_blas_thread():
+        with job.stage("solve"), one_blas_thread(sums.size > _SMALL):
             training, held_out = table.training_parts(job, sums)
             design_of = partial(
                 Design, sums, standardize=options["standardize"], intercept=options["fit_intercept"]

@@ -157,8 +157,11 @@ class Grower:
     def _search(self, threads: int) -> None:
         nodes, splitters = self._tree.small_count, self._splitters
         count = min(len(splitters), nodes) if nodes * self._bins >= _FEW_BINS else 1
-        self._passes.share(
-            lambda thread, first: splitters[thread].search(first, count, threads),
-            range(count),
-            count,
-        )
+        if count > 1:
+            self._passes.share(
+                lambda thread, first: splitters[thread].search(first, count, threads),
+                range(count),
+                count,
+            )
+        elif nodes:
+            splitters[0].search(0, 1, threads)

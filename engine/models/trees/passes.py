@@ -31,7 +31,13 @@ class Passes:
         return self.blocks.threads if sum(chunk.rows.size for chunk in chunks) > FEW_ROWS else 1
 
     def share(self, work: Callable[[int, T], object], items: Sequence[T], threads: int) -> int:
-        left, threads = deque(items), min(threads, len(items))
+        if (threads := min(threads, len(items))) < 2:
+            for item in items:
+                work(0, item)
+                self.blocks.store.release()
+                self.pulse()
+            return threads
+        left = deque(items)
 
         def take(thread: int) -> None:
             while left:

@@ -62,7 +62,8 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     losses = run.fit("grow", own, stored if keep_splits else None)
     with job.stage("measure"):
         on = table.measured_on(held_out)
-        measured = measure(run.predictor(own), blocks, held_out or training, on, own.scores)
+        predictor = run.predictor(own)
+        measured = measure(predictor, blocks, held_out or training, on, own.scores)
     arrays = measured.curves | {"loss_curve": run.curve(losses, training)}
     if held_out:
         arrays["held_out_loss_curve"] = run.curve(losses, held_out)
@@ -86,7 +87,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
         *of_ensemble(stored, options),
     ):
         job.notice(notice)
-    return run.predictor(stored).record(
+    return (run.predictor(stored) if refit else predictor).record(
         parameters={
             "importances": importances,
             "loss": own.method.LOSS,
