@@ -77,7 +77,7 @@ def sums_unless(
 
 def estimate(job: Job, choose: Choice, request: Request) -> Size:
     """How large the sums would be, and their plan. This reads all but the root of each tree."""
-    return sized(job, choose, request, lambda size, *_: size)
+    return sized(job, choose, request, lambda size, trees, setting: size)
 
 
 def sized(
