@@ -142,6 +142,8 @@ cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) 
     while start < stop:
         own, count = &rows.order[start], min(stop - start, BLOCK)
         prefetch_next(gradients, 8, own, stop - start)
+        if table.width <= 2 * COLUMNS:  # a wider row takes long enough to send for the next ones
+            prefetch_next(table.by_row, 2 * table.width, own, stop - start)
         if hessians:
             prefetch_next(hessians, 8, own, stop - start)
         for i in range(table.link_count):

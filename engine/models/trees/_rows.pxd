@@ -12,11 +12,16 @@ cdef enum:
 cdef inline void prefetch_next(const void* array, Py_ssize_t item, const int32_t* rows,
                                Py_ssize_t count) noexcept nogil:
     """Send for the next block's items. Rows have gaps that defeat the processor's own guess."""
-    cdef Py_ssize_t i
-    if count > BLOCK and 0 < (rows[BLOCK] - rows[0]) * item < 16 * BLOCK:
-        return  # these have hardly any
-    for i in range(BLOCK, min(count, 2 * BLOCK), 4):
+    cdef Py_ssize_t i = BLOCK, stop = min(count, 2 * BLOCK), gap, step
+    if count <= BLOCK:
+        return
+    gap = max(rows[BLOCK] - rows[0], rows[0] - rows[BLOCK]) * item // BLOCK  # bytes
+    if gap < 16 and rows[BLOCK] > rows[0]:  # these have hardly any
+        return
+    step = max(48 // max(gap, 12), 1)  # about one for each cache line
+    while i < stop:
         __builtin_prefetch(<const char*>array + rows[i] * item)
+        i += step
 
 
 cdef struct Table
