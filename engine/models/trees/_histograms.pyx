@@ -219,10 +219,11 @@ cdef inline void _add_columns(const Table* table, Py_ssize_t first, Py_ssize_t c
     cdef const uint16_t* by_row = table.by_row + first
     cdef const uint16_t* bins
     cdef Cell cell
+    cdef Py_ssize_t ahead = count - AHEAD if columns else 0
     for j in range(COLUMNS):
         histograms[j] = into + (table.offsets[first + j] if j < columns else 0)
     for i in range(count):
-        if i + AHEAD < count:
+        if i < ahead:
             __builtin_prefetch(by_row + rows[i + AHEAD] * width + columns - 1)
         if Cell is Narrow and gradients:
             cells[i].a = pair_of(1, <int64_t>(gradients[rows[i]] * per_gradient))
