@@ -49,8 +49,19 @@ class Inside:
     materialized: bool = False
     guarded: bool = False  # it may be studied, but only the view may be read
 
+    @property
+    def recursive(self) -> bool:
+        """Whether it stands for a query of a WITH RECURSIVE clause."""
+        return self.materialized and self.text.key(1) == "RECURSIVE"
+
+    def member(self) -> "Inside":
+        """That query as it is written, in which its own name stands for all its rows."""
+        name = self.text.pieces[-1].name
+        body = next(table.body for table in clauses.cut_with(self.text)[0] if table.name == name)
+        return Inside(self.definitions, body, self.context.enter(self.text)[0])
+
     def entered(self) -> "Inside":
-        if self.materialized and self.text.key(1) == "RECURSIVE":
+        if self.recursive:
             raise Unsupported("it is recursive")
         context, body = self.context.enter(self.text)
         return replace(self, text=body, context=context)

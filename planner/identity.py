@@ -3,20 +3,26 @@
 A sub-select that may repeat the row is written again, to give the row's key as more columns.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 from joinfit.planner import clauses
+from joinfit.planner.correlated import Correlated, is_outer
 from joinfit.planner.definitions import Inside
 from joinfit.planner.plainness import LIMITS, calls
 from joinfit.planner.query import Query, Relation, Summary, enclosed, marked, one_relation
 from joinfit.planner.repeats import (
+    Places,
     copies,
     has_join,
+    label_of,
+    may_repeat,
     opened,
-    place_in,
+    places_in,
     relation_of,
     summed_relation,
 )
+from joinfit.planner.sharing import Sharing, sharing
 from joinfit.planner.text import Text, Unsupported
 from joinfit.planner.values import INTEGERS, Types, hashed
 from joinfit.sql.catalog import Catalog
@@ -35,7 +41,11 @@ def row_identities(query: Query, label: Text, catalog: Catalog) -> list[Key]:
     Where an outer join pads that relation and the label still has a value, a second key stands
     in, as all the padded rows are alike in the first.
     """
-    return _keys(query, relation_of(query, label), label, catalog)
+    parts = sharing(query, label, catalog)
+    keys = _keys(query, label, parts, catalog)
+    if _windowed(query, parts):
+        return [[_of_peers(digest(keys, Types(query, catalog)), query, parts, catalog)]]
+    return keys
 
 
 def sealed(query: Query, keys: list[Key]) -> tuple[Query, list[Key]]:
@@ -64,12 +74,56 @@ def digest(keys: list[Key], types: Types) -> Text:
     return Text.of("CASE WHEN", padded, "THEN", spare[0], "ELSE", own, "END")
 
 
-def _keys(query: Query, own: Relation, label: Text, catalog: Catalog) -> list[Key]:
-    keys = _of_relation(query, own, label, catalog)
+def _keys(query: Query, label: Text, parts: Sharing, catalog: Catalog) -> list[Key]:
+    """Leaving aside that a window may give several rows one label."""
+    summed = "aggregate" in calls(label, catalog)
+    read = label if parts.values or not Text.of(*parts.own).columns else Text.of(*parts.own)
+    own = (summed_relation if summed else relation_of)(query, read)
+    if parts.values and not parts.peers and not _have_key(parts.values, own):
+        if not all(_never_null(text, query) for text in parts.values):
+            with suppress(HiddenSource):  # with nothing to look up by, a row's label is its own
+                return [parts.values, _of_relation(query, own, read, catalog)[0]]
+        return [parts.values]
+    keys = _of_relation(query, own, read, catalog)
     if not own.nullable or label.column:
         return keys
     others = sorted((r for r in query.relations.values() if r is not own), key=lambda r: r.nullable)
     return [keys[0], _of_relation(query, others[0], Text(), catalog)[0]]
+
+
+def _have_key(values: list[Text], relation: Relation) -> bool:
+    keys = relation.table.unique_keys if relation.table else ()
+    columns = {text.column for text in values}
+    return any(all((relation.alias, name) in columns for name in key) for key in keys)
+
+
+def _never_null(text: Text, query: Query) -> bool:
+    if text.column is None:
+        return text.key(0) == "COALESCE"
+    relation = query.relations[text.column[0]]
+    return (
+        bool(relation.table and text.column[1] in relation.table.not_null) and not relation.nullable
+    )
+
+
+def _windowed(query: Query, parts: Sharing) -> bool:
+    """Whether a window may give the label to rows of several keys."""
+    if not (parts.values and parts.peers):
+        return False
+    return not all(_have_key(parts.values, each) for each in query.relations.values())
+
+
+def _of_peers(key: Text, query: Query, parts: Sharing, catalog: Catalog) -> Text:
+    """One digest for the rows that a window gives one label. If they have one key, it is that."""
+    over = Text.of("OVER (PARTITION BY", Text.join(",", parts.values), ")")
+    alike = Text.of("min(", key, ")", over, "= max(", key, ")", over)
+    # An aggregate has no type outside its query, and text needs none.
+    shared = (
+        Text.of("hashtextextended(ROW(", Text.join(",", parts.values), ")::text, 0)")
+        if any(calls(value, catalog) for value in parts.values)
+        else digest([parts.values], Types(query, catalog))
+    )
+    return Text.of("CASE WHEN", alike, "THEN", key, "ELSE", shared, "END")
 
 
 def _of_relation(query: Query, relation: Relation, label: Text, catalog: Catalog) -> list[Key]:
@@ -77,33 +131,66 @@ def _of_relation(query: Query, relation: Relation, label: Text, catalog: Catalog
         return [[relation.column(name) for name in relation.table.primary_key]]
     read = {column for text in (*query.texts, query.tail) for column in text.columns}
     used = [i for i, name in enumerate(relation.columns) if (relation.alias, name) in read]
-    place = place_in(relation, label)
+    places = places_in(relation, label)
     if relation.inside and not relation.inside.guarded and (relation.alias, "*") not in read:
         try:
-            if keyed := _keyed(relation.inside, place):
+            if keyed := _keyed(relation.inside, places):
                 return _carried_out(query, relation, *keyed)
         except Unsupported:
             pass
         else:
             return [_columns(relation, used)]
     if relation.inside:
-        found = copies(relation.inside, place)
+        found = copies(relation.inside, places)
         if found.possible:
             may_read = relation.table is None or relation.table.readable
             if found.key and (may_read or found.key <= {*used}):
                 return [_columns(relation, sorted(found.key))]
             used = sorted(found.shared & {*used})
-            if len(used) < 2:  # the label alone, and each of its values would be on one side
+            if {*used} <= {*places} and relation.table is None:
+                used = sorted(found.shared)
+            if {*used} <= {*places}:  # the label alone, and each of its values would be on one side
                 raise HiddenSource
     elif relation.text.aliases:  # LATERAL, whose rows depend on those that it reads
-        outer = [query.relations[a].column(n) for a, n in sorted(relation.text.columns) if n != "*"]
-        return [outer + _columns(relation, [place] if has_join(relation.text, catalog) else used)]
-    elif has_join(relation.text, catalog):
+        return _of_lateral(query, relation, places, used, catalog)
+    elif _may_repeat(relation, places, catalog):
         raise HiddenSource
     return [_columns(relation, used)]
 
 
-def _columns(relation: Relation, places: list[int]) -> Key:
+def _may_repeat(relation: Relation, places: Places, catalog: Catalog) -> bool:
+    # Unparsed, either word may be a column's name, and so be no bracket.
+    plain = (p._replace(key="") if p.key in ("CASE", "END") else p for p in relation.text.pieces)
+    body = _sub_select(Text(plain))
+    return may_repeat(body, places, catalog) if body else has_join(relation.text, catalog)
+
+
+def _sub_select(item: Text) -> Text | None:
+    text = item[item.key(0) == "LATERAL" :]
+    return text[1 : text.closing(0)] if text.key(0) == "(" else None
+
+
+def _of_lateral(
+    query: Query, relation: Relation, places: Places, used: Places, catalog: Catalog
+) -> list[Key]:
+    outer = [query.relations[a].column(n) for a, n in sorted(relation.text.columns) if n != "*"]
+    own = _columns(relation, places if has_join(relation.text, catalog) else used)
+    if (body := _sub_select(relation.text)) is None:
+        return [outer + own]
+    inner = Correlated.of(body)
+    outputs = [inner.output(i) or Text.of(identifier(relation.columns[i])) for i in places]
+    label = Text.join(",", outputs)
+    of_outer_row = is_outer(label) or not (inner.select and inner.select.from_items)
+    if label.columns and of_outer_row and not calls(label, catalog):
+        parts = sharing(query, label, catalog)
+        return _keys(query, label, parts, catalog)
+    if not inner.by_equality and (rows := inner.keyed(label, catalog)):
+        return _carried_out(query, relation, rows, [1])
+    plain = all(text.column for text in inner.arguments)
+    return [(outer if plain else inner.arguments) + own]
+
+
+def _columns(relation: Relation, places: Places) -> Key:
     return [
         relation.column(name) for name in [relation.columns[i] for i in places] or relation.columns
     ]
@@ -116,7 +203,8 @@ def _carried_out(query: Query, relation: Relation, rows: Text, sizes: list[int])
     if relation.inside and relation.inside.materialized:
         rows = Text.of("WITH once AS MATERIALIZED (", rows, ") SELECT * FROM once")
     names = ", ".join(map(identifier, [*relation.columns, *hidden]))
-    text = Text.of("(", enclosed(rows), f") AS {identifier(relation.alias)} ({names})")
+    body = Text.of("LATERAL (", rows) if relation.text.aliases else Text.of("(", enclosed(rows))
+    text = Text.of(body, f") AS {identifier(relation.alias)} ({names})")
     [source] = (source for source in query.sources if relation.alias in source.aliases)
     source.text = _swapped(source.text, relation.text, marked(text, relation.text.stability))
     return [[relation.column(hidden.pop(0)) for _ in range(size)] for size in sizes]
@@ -127,55 +215,57 @@ def _swapped(text: Text, old: Text, new: Text) -> Text:
     return Text.of(text[:start], new, text[start + len(old) :])
 
 
-def _keyed(inside: Inside, place: int) -> tuple[Text, list[int]] | None:
+def _keyed(inside: Inside, places: Places) -> tuple[Text, list[int]] | None:
     """A query with keys after its columns, and their sizes. None if its own columns will do."""
     inside, catalog = inside.entered(), inside.definitions.catalog
     if clauses.cut_set_operation(inside.text):
-        return (_digested(inside, place)[0], [1]) if copies(inside, place).possible else None
+        return (_digested(inside, places)[0], [1]) if copies(inside, places).possible else None
     query = opened(inside)
     if query.summary:
-        return (_digested(inside, place)[0], [1]) if copies(inside, place).possible else None
+        return (_digested(inside, places)[0], [1]) if copies(inside, places).possible else None
     [first, *others] = query.relations.values()
-    if not (others or first.inside or query.indivisible):
+    label = label_of(query, places)
+    if not (others or first.inside or query.indivisible or sharing(query, label, catalog).values):
         return None
-    keys = row_identities(query, query.outputs[place], catalog)
+    keys = row_identities(query, label, catalog)
     return query.select([*query.outputs, *(t for key in keys for t in key)]), [*map(len, keys)]
 
 
-def _digested(inside: Inside, place: int) -> tuple[Text, int]:
+def _digested(inside: Inside, places: Places) -> tuple[Text, int]:
     """A query with the same rows, and a digest after their columns; and how many those are.
 
     A row that DISTINCT or GROUP BY makes of several goes with the least of their keys.
     """
     inside, catalog = inside.entered(), inside.definitions.catalog
     if operation := clauses.cut_set_operation(inside.text):
-        return _of_set_operation(inside, operation, place)
+        return _of_set_operation(inside, operation, places)
     query = opened(inside)
     if query.summary == Summary.DISTINCT and query.tail.find(*LIMITS):
         raise Unsupported("LIMIT applies to distinct rows")
     if query.tail.find("ROLLUP", "CUBE", "GROUPING"):
         raise Unsupported("there are grouping sets")
-    label = query.outputs[place]
-    summed = "aggregate" in calls(label, catalog)
-    keys = _keys(query, (summed_relation if summed else relation_of)(query, label), label, catalog)
-    key = digest(keys, Types(query, catalog))
-    if summed:
+    label = label_of(query, places)
+    parts = sharing(query, label, catalog)
+    key = digest(_keys(query, label, parts, catalog), Types(query, catalog))
+    if "aggregate" in calls(label, catalog):
         # An aggregate is copied where its rows are. Their mean ignores how often they all repeat.
         key = Text.of("div(sum(hashint8extended(", key, ", 0)), count(*))::int8")
     elif query.tail.find("GROUP", "HAVING"):
         key = Text.of("min(", key, ")")
+    if _windowed(query, parts):
+        key = _of_peers(key, query, parts, catalog)
     rows, width = query.select([*map(_untyped, query.outputs), key]), len(query.outputs)
     return _merged(rows, width) if query.summary == Summary.DISTINCT else rows, width
 
 
 def _of_set_operation(
-    inside: Inside, operation: clauses.SetOperation, place: int
+    inside: Inside, operation: clauses.SetOperation, places: Places
 ) -> tuple[Text, int]:
     if operation.tail.find(*LIMITS) or (operation.all and operation.kind != "UNION"):
         raise Unsupported("its rows are counted")
-    left, width = _digested(replace(inside, text=operation.left), place)
+    left, width = _digested(replace(inside, text=operation.left), places)
     if operation.kind == "UNION":
-        right, _ = _digested(replace(inside, text=operation.right), place)
+        right, _ = _digested(replace(inside, text=operation.right), places)
         rows = Text.of("(", left, ") UNION ALL (", right, ")")
         return rows if operation.all else _merged(rows, width), width
     # Only the left side's rows have a key, so counting keys tells which sides a row is on.

@@ -8,16 +8,18 @@ from joinfit.planner.definitions import Inside
 from joinfit.planner.flatten import flatten
 from joinfit.planner.plainness import calls
 from joinfit.planner.query import Query, Relation
+from joinfit.planner.sharing import may_share, sharing
 from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
 Columns = set[tuple[str, str]]
+Places = Sequence[int]  # of the outputs that a label reads
 
 
 @dataclass(frozen=True)
 class Copies:
-    """Of one output of a SELECT. Outputs are known by their places."""
+    """Of the outputs of a SELECT that a label reads. Outputs are known by their places."""
 
     possible: bool
     shared: frozenset[int]  # the outputs that are the same in all copies
@@ -25,17 +27,21 @@ class Copies:
     tables: frozenset[int] = frozenset()  # that the source rows are in
 
 
-def copies(inside: Inside, place: int) -> Copies:
+def copies(inside: Inside, places: Places) -> Copies:
     try:
+        if inside.recursive:
+            return _of_recursion(inside, places)
         inside = inside.entered()
         if operation := clauses.cut_set_operation(inside.text):
-            left = copies(replace(inside, text=operation.left), place)
+            left = copies(replace(inside, text=operation.left), places)
             if operation.kind != "UNION":
                 return left
-            return _of_union(left, copies(replace(inside, text=operation.right), place))
-        return _of_select(inside, place)
+            return _of_union(left, copies(replace(inside, text=operation.right), places))
+        return _of_select(inside, places)
     except Unsupported:
-        return Copies(has_join(inside.text, inside.definitions.catalog), frozenset([place]))
+        return Copies(
+            may_repeat(inside.text, places, inside.definitions.catalog), frozenset(places)
+        )
 
 
 def opened(inside: Inside) -> Query:
@@ -43,6 +49,10 @@ def opened(inside: Inside) -> Query:
     if select is None:
         raise Unsupported("it is not one SELECT")
     return flatten(select, inside.context, inside.definitions.uncounted())
+
+
+def label_of(query: Query, places: Places) -> Text:
+    return Text.join(",", (query.outputs[i] for i in places))
 
 
 def relation_of(query: Query, label: Text) -> Relation:
@@ -62,18 +72,29 @@ def summed_relation(query: Query, label: Text) -> Relation:
     return max(read, key=fineness)
 
 
-def place_in(relation: Relation, label: Text) -> int:
-    """Of the first of its columns that the label reads."""
-    read = (i for i, name in enumerate(relation.columns) if (relation.alias, name) in label.columns)
-    return next(read, 0)
+def places_in(relation: Relation, label: Text) -> list[int]:
+    """Of its columns that the label reads, or else of the first."""
+    read = [i for i, name in enumerate(relation.columns) if (relation.alias, name) in label.columns]
+    return read or [0]
+
+
+def may_repeat(text: Text, places: Places, catalog: Catalog) -> bool:
+    """For a query that the planner cannot take apart: whether it may give copies of a label."""
+    if has_join(text, catalog):
+        return True
+    if any(piece.key == "RECURSIVE" for piece in text.pieces):
+        return True
+    _, clause, body = clauses.cut_with(text.unwrapped(query=True))
+    select = clauses.cut_select(body)
+    if select and not any(item.pieces[-1].key == "*" for item in select.items):
+        label = (select.items[i] for i in places)
+        text = Text.of(clause, "SELECT", *label, "FROM", *select.from_items)
+    return any(map(may_share, _with_views(text, catalog)))
 
 
 def has_join(text: Text, catalog: Catalog) -> bool:
     """For SQL that the planner cannot take apart: whether it, or a view that it names, has one."""
-    names = {piece.name for piece in text.pieces if piece.is_name}
-    views = [t.definition for t in catalog.tables.values() if t.definition]
-    reads_a_view = any(t.definition and t.name in names for t in catalog.tables.values())
-    return any(map(_joins, [text, *map(Text.of, views if reads_a_view else ())]))
+    return any(map(_joins, _with_views(text, catalog)))
 
 
 def outputs_of_table(
@@ -92,6 +113,13 @@ def outputs_of_table(
         p.is_name and p.name == name and text.key(i + 1) != "." for i, p in enumerate(text.pieces)
     )
     return places if not is_view and sum(named) == 1 else []
+
+
+def _with_views(text: Text, catalog: Catalog) -> list[Text]:
+    names = {piece.name for piece in text.pieces if piece.is_name}
+    views = [t.definition for t in catalog.tables.values() if t.definition]
+    reads_a_view = any(t.definition and t.name in names for t in catalog.tables.values())
+    return [text, *map(Text.of, views if reads_a_view else ())]
 
 
 def _joins(text: Text) -> bool:
@@ -119,16 +147,44 @@ def _of_union(left: Copies, right: Copies) -> Copies:
     )
 
 
-def _of_select(inside: Inside, place: int) -> Copies:
-    query, catalog = opened(inside), inside.definitions.catalog
-    label, kinds = query.outputs[place], [calls(text, catalog) for text in query.outputs]
-    own = (summed_relation if "aggregate" in kinds[place] else relation_of)(query, label)
-    everything = frozenset(range(len(own.columns)))
-    below = copies(own.inside, place_in(own, label)) if own.inside else Copies(False, everything)
-    start = below.shared if below.possible else everything
-    fixed = _determined(query, {(own.alias, own.columns[i]) for i in start})
+def _of_recursion(inside: Inside, places: Places) -> Copies:
+    """A row's descendants have copies of the columns that each step hands on."""
+    member, catalog = inside.member().entered(), inside.definitions.catalog
+    operation = clauses.cut_set_operation(member.text)
+    if operation is None or operation.kind != "UNION":
+        return copies(member, places)
+    step = opened(replace(member, text=operation.right).entered())
+    selves = (r for r in step.relations.values() if r.inside and r.inside.text == inside.text)
+    if (last := next(selves, None)) is None:
+        raise Unsupported("its step is unclear")
+    first, label = copies(replace(member, text=operation.left), places), label_of(step, places)
+    before = [last.column(name) for name in last.columns]
+    kept = frozenset(i for i, text in enumerate(step.outputs) if text.unwrapped() == before[i])
+    shared = kept & first.shared if first.possible else kept
+    inherited = Text.of(*(before[i] for i in {*kept, *places})).columns
+    if kept >= {*places} or (first.tables and shared and label.columns <= inherited):
+        return Copies(True, shared, first.key if first.key <= kept else frozenset())
+    repeats = (
+        first.possible or has_join(member.text, catalog) or may_share(Text.of("SELECT", label))
+    )
+    return Copies(repeats, frozenset(places))
 
-    if any("set" in each for each in kinds):
+
+def _of_select(inside: Inside, places: Places) -> Copies:
+    query, catalog = opened(inside), inside.definitions.catalog
+    label, kinds = label_of(query, places), [calls(text, catalog) for text in query.outputs]
+    parts = sharing(query, label, catalog)
+    read = label if parts.values else Text.of(*parts.own) or label
+    own = (summed_relation if "aggregate" in calls(label, catalog) else relation_of)(query, read)
+    everything = frozenset(range(len(own.columns)))
+    below = copies(own.inside, places_in(own, read)) if own.inside else Copies(False, everything)
+    start = below.shared if below.possible else everything
+    known = {(own.alias, own.columns[i]) for i in start}
+    fixed = _determined(query, known)
+    if parts.values:
+        fixed &= _determined(query, {text.column for text in parts.values if text.column})
+
+    if any("set" in each for each in kinds) or not all(t.column for t in parts.values):
         possible = True
     elif query.summary:
         grouping = query.tail[: min(query.tail.find("HAVING", "ORDER"), default=len(query.tail))]
@@ -140,17 +196,19 @@ def _of_select(inside: Inside, place: int) -> Copies:
     shared = (
         i
         for i, text in enumerate(query.outputs)
-        if text.columns and text.columns <= fixed
+        if text in parts.values or (text.columns and text.columns <= fixed)
         if not kinds[i] and text.stability < Stability.VOLATILE
     )
-    places = {text.column: i for i, text in enumerate(query.outputs)}
+    outputs = {text.column: i for i, text in enumerate(query.outputs)}
+    if parts.values:
+        outputs = {column: i for column, i in outputs.items() if column in fixed}
     keys: list[Collection[str]] = [[own.columns[i] for i in below.key]]
     keys += own.table.unique_keys if own.table else ()
-    shown = (key for key in keys if key and all((own.alias, name) in places for name in key))
+    shown = (key for key in keys if key and all((own.alias, name) in outputs for name in key))
     return Copies(
         possible,
-        frozenset([place, *shared]),
-        frozenset(places[own.alias, name] for name in next(shown, ())),
+        frozenset([*places, *shared]),
+        frozenset(outputs[own.alias, name] for name in next(shown, ())),
         below.tables or frozenset([own.table.oid if own.table else 0]),
     )
 
