@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from importlib import import_module
 from itertools import starmap
 from types import ModuleType
@@ -24,7 +25,15 @@ class Rows(list[Row]):
         self.columns = list(columns)
 
     def to_pandas(self) -> Any:
-        return _library("pandas").DataFrame(list(map(tuple, self)), columns=self.columns)
+        pandas = _library("pandas")
+        made = pandas.DataFrame(list(map(tuple, self)), columns=self.columns)
+        for place, (_, column) in enumerate(made.items()):
+            # With a NULL among them, integers become floats, and long ones would lose digits.
+            if column.dtype.kind == "f" and (column.abs() >= 2**53).any():
+                cells = [row[place] for row in self]
+                if all(cell is None or isinstance(cell, int) for cell in cells):
+                    made.isetitem(place, pandas.array(cells, "Int64"))
+        return made
 
     def to_polars(self) -> Any:
         polars = _library("polars")
@@ -33,6 +42,9 @@ class Rows(list[Row]):
 
         def column(place: int, name: str) -> Any:
             cells = [(row[place],) for row in self]
+            # Polars's decimals have no NaN.
+            if any(isinstance(cell, Decimal) and not cell.is_finite() for (cell,) in cells):
+                cells = [(cell if cell is None else float(cell),) for (cell,) in cells]
             try:
                 return polars.DataFrame(cells, [name], orient="row", infer_schema_length=None)[name]
             except (polars.exceptions.PolarsError, TypeError, OverflowError):

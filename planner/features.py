@@ -26,6 +26,15 @@ _A_KIND = {
     "array": "an array of numbers",
     "text": "text",
 }
+_TIME_TYPES = {
+    "date": "date",
+    "timestamp": "timestamp without time zone",
+    "timestamptz": "timestamp with time zone",
+    "time": "time without time zone",
+    "timetz": "time with time zone",
+    "interval": "interval",
+}
+_ZONED = ("_timestamptz", "tstzrange", "tstzmultirange")  # their text is in the session's time zone
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,11 @@ class Feature:
     @property
     def name(self) -> str:
         return f"{self.column}[{self.element}]" if self.element else self.column
+
+    @property
+    def level_type(self) -> str | None:
+        """The one type that has its levels' names, where others of its kind name them otherwise."""
+        return _TIME_TYPES.get(self.type_name)
 
 
 @dataclass(frozen=True)
@@ -101,6 +115,12 @@ class Features:
                     f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
                     f" model was trained on {_A_KIND[feature.kind]} there: cast it"
                 )
+            kept = feature.level_type if feature in self.coded else None
+            if kept and by_name[feature.column].type_name != feature.type_name:
+                raise QueryError(
+                    f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
+                    f" model's levels are of type {kept}: cast it"
+                )
 
 
 @dataclass(frozen=True)
@@ -145,6 +165,12 @@ def choose_features(
             raise QueryError(
                 f'column "{name}" is of type {column.type_sql}, which is neither a number nor a'
                 " category: cast it, or list it in categorical or id_columns"
+            )
+    for feature in (*categories, *groups):
+        if feature.type_name in _ZONED:
+            raise QueryError(
+                f'column "{feature.column}" would have other levels in another time zone:'
+                " select its times as columns of their own"
             )
     weight = None if roles.weight is None else plain(roles.weight)
     return Features(tuple(numbers), tuple(categories), roles.target, groups, weight)

@@ -10,7 +10,8 @@ from joinfit.sql.describe import Column, built_in_column
 from joinfit.sql.packing import Carrier
 
 INTEGERS = ("int2", "int4", "int8")
-NUMBERS = (*INTEGERS, "float4", "float8", "numeric")
+FLOATS = ("float4", "float8")
+NUMBERS = (*INTEGERS, *FLOATS, "numeric")
 TIMES = ("date", "timestamp", "timestamptz", "time", "timetz", "interval")
 _TEXTS = ("text", "varchar", "bpchar")
 _MOST_COLUMNS = 1600
@@ -184,7 +185,7 @@ def as_level(text: Text, column: Column) -> Value:
         return Value(text, "int8")
     if name == "numeric":
         text = Text.of("trim_scale(", text, ")")
-    elif name in ("float4", "float8"):
+    elif name in FLOATS:
         text = Text.of(text.wrapped(), f"+ 0::{name}")  # so that -0 is 0
     elif name == "timestamptz":
         text = Text.of("to_json(", text.wrapped(), "AT TIME ZONE 'UTC') #>> '{}' || 'Z'")
@@ -192,6 +193,8 @@ def as_level(text: Text, column: Column) -> Value:
         text = Text.of("to_json(", text, ") #>> '{}'")
     elif name == "interval":
         text = Text.of("trim_scale(extract(epoch FROM", text, "))")
+    elif name == "bytea":
+        text = Text.of("chr(92) || 'x' || encode(", text, ", 'hex')")
     return Value(cast(text, column, "text"), "text")
 
 

@@ -11,10 +11,13 @@ from joinfit.sql.connection import Connection
 from joinfit.sql.pipeline import Command, Row, cancel, pipelined
 from joinfit.sql.quoting import literal
 
-__all__ = ["BEGIN", "Binary", "Reader", "Row", "Statement", "binary_cursor"]
+__all__ = ["ALL_DIGITS", "BEGIN", "Binary", "Reader", "Row", "Statement", "binary_cursor"]
 
+ALL_DIGITS = "SET LOCAL extra_float_digits = 1"  # a level or an id that is a float is its text
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
-BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1"
+BEGIN = (
+    f"BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1; {ALL_DIGITS}"
+)
 # glibc hands freed memory back to the kernel, unless it has seen half as much freed in one piece.
 # Faulting the same pages in again for each slice would be a quarter of the server's time.
 _KEEP_MEMORY = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_interface
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import narwhals as nw
 import numpy as np
@@ -16,10 +18,16 @@ from joinfit.engine.normalised.relation import Codes, Relation
 from joinfit.engine.scoring.predictor import Predictor, flat
 from joinfit.errors import DataError
 from joinfit.planner.features import Feature, not_finite
+from joinfit.planner.values import FLOATS
 
 _BLOCK_VALUES = 1 << 21
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _READERS: tuple[Any, ...] = Decimal, datetime.datetime.fromisoformat, datetime.time.fromisoformat
+_TEXT_READERS: dict[str, tuple[Any, ...]] = {"inet": (ip_interface,), "uuid": (str.lower,)}
+_NAMED = (  # the values whose levels' names are known here
+    *(str, bytes, Real, Decimal, np.bool_, UUID, datetime.date, datetime.time, datetime.timedelta),
+    *(IPv4Address, IPv6Address, IPv4Network, IPv6Network),
+)
 _KINDS: dict[str, Any] = {  # the first that fits
     "boolean": bool | np.bool_,
     "number": float | int | Real | Decimal,
@@ -95,7 +103,8 @@ class Coder:
     def __init__(self, predictor: Predictor, category: int) -> None:
         self._feature = feature = predictor.features.categories[category]
         self._null = predictor.places(category, [None])[0]
-        self._by_value = feature.kind in ("number", "instant", "duration")
+        by_value = feature.kind in ("number", "instant", "duration")
+        self._readers = _READERS if by_value else _TEXT_READERS.get(feature.type_name, ())
         levels = enumerate(predictor.levels[category])
         self._places = {self._key(level): place for place, level in levels if level is not None}
         self._place = lru_cache(None, typed=True)(self._find)
@@ -105,13 +114,17 @@ class Coder:
         present = series.drop_nulls()
         # The digits of a float32 are not those of the float64 that to_list would make of it.
         values = present.to_numpy() if series.dtype == nw.Float32 else present.to_list()
-        if self._feature.kind == "array":
-            raise DataError(f'column "{self._feature.column}" has arrays for levels: use a query')
+        for kind in set(map(type, values)):
+            if not issubclass(kind, _NAMED):
+                raise DataError(
+                    f'column "{self._feature.column}" holds {kind.__name__} values, which only'
+                    " PostgreSQL can name as levels: give a query, or select it as text"
+                )
         codes[~series.is_null().to_numpy()] = list(map(self._place, values))
         return codes
 
     def _key(self, level: str) -> object:
-        for read in _READERS if self._by_value else ():
+        for read in self._readers:
             with suppress(ArithmeticError, ValueError):
                 return _quantity(read(level))
         return level
@@ -120,7 +133,14 @@ class Coder:
         value = _checked(self._feature, value, "text")
         if self._feature.kind == "boolean":
             return self._places.get(str(value).lower(), -1)
+        if isinstance(value, bytes):
+            value = f"\\x{value.hex()}"
         if isinstance(value, float) and value.is_integer():
+            if abs(value) >= 2**53 and self._feature.type_name not in FLOATS:
+                raise DataError(
+                    f'column "{self._feature.column}" holds floats, which have lost the last digits'
+                    " of its levels: read it as integers, such as pandas's Int64"
+                )
             value = int(value)  # pandas makes floats of integers that have a NULL among them
         text = str(_quantity(value)).rstrip(" " * (self._feature.type_name == "bpchar"))
         return self._places.get(self._key(text), -1)

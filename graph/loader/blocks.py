@@ -23,7 +23,7 @@ _SETTINGS = """
 SELECT set_config('hash_mem_multiplier', least(1000, greatest(
            current_setting('hash_mem_multiplier')::float8, 524288 / setting::float8))::text, true),
        set_config('jit_above_cost', NULL, true),
-       set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)
+       set_config('DateStyle', 'ISO', true), set_config('bytea_output', 'hex', true)
 FROM pg_catalog.pg_settings WHERE name = 'work_mem'
 """
 

@@ -1,3 +1,60 @@
+-- Reading a row's features.
+
+UPDATE joinfit.model_scorer s SET kinds = kinds[:numbers] || ARRAY(
+    SELECT coalesce((
+        SELECT name::regtype::text
+        FROM unnest('{date,timestamp,timestamptz,time,timetz,interval}'::text[]) name
+        WHERE name = v.parameters #>> ARRAY['features', 'categories', (i - 1)::text, 'type_name']
+    ), kind)
+    FROM unnest(kinds[numbers + 1:]) WITH ORDINALITY AS categories (kind, i) ORDER BY i)
+FROM joinfit.model_version v WHERE v.id = s.version_id AND kinds && '{instant,duration}';
+
+-- The base type of a column, if it is of the kind that the model was trained on. A number may
+-- stand for `also`, and `also` for a number. Levels that are times have their type as their kind.
+CREATE OR REPLACE FUNCTION joinfit.checked_type(name text, type oid, kind text, also text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    base text := joinfit.base_type(type);
+    given text := CASE
+        WHEN rtrim(base, '[]')
+                IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint')
+            THEN CASE WHEN base LIKE '%[]' THEN 'array' ELSE 'number' END
+        WHEN base LIKE '%[]' THEN 'text'
+        WHEN base = 'money' THEN 'number'
+        WHEN base = 'boolean' THEN 'boolean'
+        WHEN base = 'date' OR base LIKE 'timestamp with%' THEN 'instant'
+        WHEN base = 'interval' OR base LIKE 'time with%' THEN 'duration'
+        ELSE 'text' END;
+BEGIN
+    IF kind NOT IN (given, base) AND NOT ARRAY[given, kind] <@ ARRAY['number', also] THEN
+        RAISE datatype_mismatch USING MESSAGE = format(
+            'column "%s" is %s, but the model was trained on a column of the kind %L: cast it',
+            name, type::regtype, kind);
+    END IF;
+    RETURN base;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION joinfit.as_level(name text, value text, type text) RETURNS text
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF type LIKE '%[]' OR type IN ('json', 'jsonb', 'record') THEN
+        RAISE datatype_mismatch USING MESSAGE = format(
+            'column "%s" is %s, whose levels only to_sql and predict_into can read', name, type);
+    END IF;
+    RETURN CASE
+        WHEN type = 'character' THEN rtrim(value, ' ')
+        WHEN type = 'numeric' THEN trim_scale(value::numeric)::text
+        WHEN type IN ('real', 'double precision') AND value = '-0' THEN '0'
+        WHEN type = 'timestamp with time zone'
+            THEN to_json(value::timestamptz AT TIME ZONE 'UTC') #>> '{}' || 'Z'
+        WHEN type = 'interval' THEN trim_scale(extract(epoch FROM value::interval))::text
+        WHEN type = 'bytea' THEN E'\\x' || encode(value::bytea, 'hex')
+        WHEN type = 'inet' THEN value::inet::text
+        ELSE value END;
+END
+$$;
+
 -- A row's numbers, and each of its levels as JSON. Names and values come from its JSON form. That
 -- does not tell a real from a float8, so the types come from its binary form.
 CREATE OR REPLACE FUNCTION joinfit.features(

@@ -6,7 +6,7 @@ from joinfit.engine.scoring.sql.select import Select
 from joinfit.errors import QueryError
 from joinfit.sql.connection import Connection
 from joinfit.sql.quoting import identifier, literal
-from joinfit.sql.statement import binary_cursor
+from joinfit.sql.statement import ALL_DIGITS, binary_cursor
 
 MODES = ("create", "append", "replace")
 
@@ -31,8 +31,7 @@ _INTEGERS = (20, 21, 23)
 def write(connection: Connection, table: str, select: Select, mode: str) -> int:
     """Gives the number of rows. `table` is read as SQL reads a name, with or without a schema."""
     with connection.transaction():
-        if not select.short:
-            connection.execute("SET LOCAL jit = off")
+        _run(connection, ALL_DIGITS if select.short else f"{ALL_DIGITS}; SET LOCAL jit = off")
         [(parts,)] = connection.execute("SELECT parse_ident(%s)", (table,))
         name = ".".join(map(identifier, parts))
         found = connection.execute(_IS_BARE, (name,)).fetchone()

@@ -16,12 +16,14 @@ from joinfit.errors import QueryError
 from joinfit.planner.elements import whole
 from joinfit.planner.features import Features, bad_weight, not_finite, number_value
 from joinfit.planner.text import Text
-from joinfit.planner.values import Element, as_level
+from joinfit.planner.values import FLOATS, Element, as_level
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Binary
 
 _ALWAYS_FINITE = ("int2", "int4", "int8", "bool", "money", "time", "timetz")
+_DIGITS = "current_setting('extra_float_digits')"
+_TOO_FEW_DIGITS = f"({_DIGITS} || ' is too low for levels: SET extra_float_digits = 1')::int::text"
 
 
 @dataclass
@@ -88,10 +90,11 @@ class Inputs:
         value, every = as_level(*self._column(column)), self._predictor.levels[category]
         levels: Sequence[Level] = Texts.of(every).take(places)
         if self._columns[column].type_name == "bool":
-            levels = [level and {"false": "0", "true": "1"}.get(level, "") for level in levels]
-        return look_up(
-            value.text.wrapped().sql, value.carrier, levels, results, unseen, self._parameters
-        )
+            levels = [each and {"false": "0", "true": "1"}.get(each, "") for each in levels]
+        level = value.text.wrapped().sql
+        if self._columns[column].type_name in FLOATS:  # plain SQL may be run in any session
+            level = f"(CASE WHEN {_DIGITS}::int > 0 THEN {level} ELSE {_TOO_FEW_DIGITS} END)"
+        return look_up(level, value.carrier, levels, results, unseen, self._parameters)
 
     def place(self, category: int) -> str:
         """Of a row's level, or -1."""

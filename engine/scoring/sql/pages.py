@@ -68,7 +68,8 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keye
         "link": predictor.link,
         "numbers": len(numbers),
         "columns": [feature.column for feature in features],
-        "kinds": [feature.kind for feature in features],
+        "kinds": [feature.kind for feature in numbers]
+        + [feature.level_type or feature.kind for feature in features[len(numbers) :]],
         "lengths": [feature.length for feature in features],
     }
     row = json.dumps(scorer, ensure_ascii=False, default=np.ndarray.tolist)
