@@ -1,5 +1,6 @@
 """One attempt at a job, as its own process runs it."""
 
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ from joinfit.sql.transactions import writing
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _MOST_ROWS = 100  # of a query's result, in the job's output
+# libpq gives no SQLSTATE for a connection that is refused.
+_FULL = re.compile("^cannot connect.*(too many (clients|connections)|connection slots)")
 _MOST_OUTPUT = 100_000  # characters, between two steps
 
 
@@ -46,7 +49,7 @@ def run_attempt(
             _prepare(session, lease)
             _run(_Trainer(session, journal, checkpoints, memory_limit), journal, statements)
     except ConnectionFailed as error:
-        return Ending("lost", str(error))
+        return Ending("returned" if _FULL.search(str(error)) else "lost", str(error))
     except Error as error:
         place = f"line {error.line}: " if error.line else ""
         return Ending("failed", _storable(f"{place}{error}"), journal.take_output())

@@ -168,6 +168,8 @@ class Worker:
             shutil.rmtree(self._checkpoints(lease), ignore_errors=True)
         reason = f": {ending.reason}" if ending.reason and status in ("failed", "queued") else ""
         _log.info("job %s: %s%s", lease.job, status or "no longer this worker's", reason)
+        if ending.outcome == "returned" and ending.reason and not self._stopping:
+            self._sleep(_POLL)  # the server is full
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:

@@ -224,3 +224,17 @@ def test_every_job_ends_once_through_kills_and_a_restart(new_worker):
                 assert mean.weights[0].weight == mean.vertices.vectors == mean.arrays["mean"] == i
                 slopes = {w.feature: w.weight for w in db.model(f"line_{i}").record.weights}
                 assert slopes["x"] == pytest.approx(i, abs=1e-6)
+
+
+def test_a_full_server_uses_up_no_attempt(db, pg, new_role, new_worker):
+    db.migrate()
+    role, dsn = new_role()
+    pg.execute(f'ALTER ROLE "{role}" CONNECTION LIMIT 2')
+    with joinfit.connect(dsn) as own:
+        [(job,)] = own.execute("SELECT joinfit.submit('SELECT 1', max_attempts => 1)")
+        row = "SELECT xmin::text FROM joinfit.job"
+        versions = set(pg.execute(row))
+        new_worker(dsn=dsn)
+        until(lambda: versions.update(pg.execute(row)) or len(versions) > 2)
+        assert db.job(job).status in ("queued", "running")
+    assert db.wait(job).status == "done"

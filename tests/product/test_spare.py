@@ -47,8 +47,9 @@ def test_a_role_that_may_no_longer_connect_runs_no_job(db, pg, new_worker, new_r
     spare(pg)
     pg.execute(f'ALTER ROLE "{role}" {change}')
     job = db.submit(model("m"), owner=role, max_attempts=1)
-    until(lambda: db.job(job).status == "failed")
-    assert "cannot connect" in db.job(job).error
+    until(lambda: "cannot connect" in (db.job(job).error or ""))
+    assert (db.job(job).status == "failed") == (change == "NOLOGIN")
+    assert db.models() == []
 
 
 @pytest.mark.parametrize("part", ["process", "backend"])
