@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from joinfit.planner import clauses
 from joinfit.planner.clauses import Item, Join, Select
 from joinfit.planner.plainness import summarises
+from joinfit.planner.query import Query, Relation
 from joinfit.planner.text import Piece, Text, Unsupported
 from joinfit.sql.catalog import Catalog, Table
 from joinfit.sql.quoting import identifier
@@ -65,6 +66,25 @@ class Correlated:
                 end = next(i for i in self.text.find("FROM") if self.text.key(i - 1) != "DISTINCT")
                 return Text.of(self.text[:end], f", ROW({key})::text", self.text[end:])
         return None
+
+
+def sought_in(query: Query, padded: Relation) -> list[Text]:
+    """The values of the other relations by which an outer join finds this one's rows."""
+    [source] = (source for source in query.sources if padded.alias in source.aliases)
+    conditions, own = source.on, source.aliases
+    if conditions is None:  # a FULL JOIN, which has its condition in its text
+        join, own = source.text.unwrapped(), frozenset([padded.alias])
+        every = clauses.conjuncts(join[join.find("ON")[-1] + 1 :])
+        conditions = [condition for condition in every if padded.alias in condition.aliases]
+    sides = [side for text in conditions for side in clauses.equality(text) or columns_of(text)]
+    values = (
+        value
+        for side in (*sides, *columns_of(padded.text))
+        for value in (columns_of(side) if side.aliases & own else [side])
+        if value.columns and not value.aliases & own
+        if all(name != "*" for _, name in value.columns)
+    )
+    return list(dict.fromkeys(values))
 
 
 def columns_of(text: Text) -> list[Text]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from joinfit.planner import clauses
-from joinfit.planner.correlated import Correlated, is_outer
+from joinfit.planner.correlated import Correlated, is_outer, sought_in
 from joinfit.planner.definitions import Inside
 from joinfit.planner.plainness import LIMITS, calls
 from joinfit.planner.query import Query, Relation, Summary, enclosed, marked, one_relation
@@ -87,8 +87,28 @@ def _keys(query: Query, label: Text, parts: Sharing, catalog: Catalog) -> list[K
     keys = _of_relation(query, own, read, catalog)
     if not own.nullable or label.column:
         return keys
-    others = sorted((r for r in query.relations.values() if r is not own), key=lambda r: r.nullable)
-    return [keys[0], _of_relation(query, others[0], Text(), catalog)[0]]
+    return [keys[0], _of_padded_rows(query, own, catalog)]
+
+
+def _of_padded_rows(query: Query, own: Relation, catalog: Catalog) -> Key:
+    """What they found no match for, which is as fine as the key of the rows that found one."""
+    sought = sought_in(query, own)
+    if sought and all(_never_null(text, query) for text in sought):
+        return sought
+    read = Text.of(*sought).aliases
+    others = (r for r in query.relations.values() if r is not own)
+    other = min(others, key=lambda r: (r.nullable, r.alias not in read))
+    if not sought:
+        return _of_relation(query, other, Text(), catalog)[0]
+    try:
+        key = digest(_of_relation(query, other, Text(), catalog)[:1], Types(query, catalog))
+    except HiddenSource:
+        return sought
+    # Rows that sought NULL have nothing in common.
+    return [
+        *sought,
+        Text.of("CASE WHEN num_nulls(", Text.join(",", sought), ") > 0 THEN", key, "END"),
+    ]
 
 
 def _have_key(values: list[Text], relation: Relation) -> bool:

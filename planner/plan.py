@@ -26,6 +26,7 @@ from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 
 MAX_RELATIONS = 100
+_COMMON = 0.01  # of the rows
 
 
 class Caution(IntEnum):
@@ -69,6 +70,7 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
         places = outputs_of_table(
             task.query, task.columns, task.features.numbers[0].column, catalog
         )
+        places = places or _label_if_fine(task, catalog)
         keys = [[[query.outputs[i] for i in places] or query.outputs] for query in queries]
         may_leak = not places
     trees = (_tree(*sealed(*pair), task, catalog) for pair in zip(queries, keys, strict=True))
@@ -154,6 +156,18 @@ def _identities(queries: list[Query], task: Task, catalog: Catalog) -> list[list
         pairs = zip(queries, found, strict=True)
         return [k if k[1:] else [[digest(k, Types(query, catalog))]] for query, k in pairs]
     return found
+
+
+def _label_if_fine(task: Task, catalog: Catalog) -> list[int]:
+    """Its place, if no value is common. Copies share it, so the rows can then be split by it."""
+    if task.features.target != "number":
+        return []
+    place = [column.name for column in task.columns].index(task.features.numbers[0].column)
+    names = ", ".join(f"c{i}" for i in range(len(task.columns)))
+    rows = f"(\n{task.query}\n) q ({names})"
+    counts = f"SELECT count(q.c{place}) AS n FROM {rows} GROUP BY q.c{place}"
+    [(fine,)] = catalog.measure([f"SELECT max(n) <= {_COMMON} * sum(n) FROM ({counts}) counts"])
+    return [place] if fine else []
 
 
 def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> Tree:

@@ -127,6 +127,10 @@ def test_a_view_of_a_private_schema_is_split_by_a_key_that_it_shows(dsn, pg, ren
 )
 def test_it_is_refused_where_nothing_tells_the_copies(db, pg, rentals, query):
     pg.execute(f"CREATE VIEW guarded WITH (security_barrier) AS SELECT length y, customer {FROM}")
+    pg.execute("UPDATE films SET length = hashint4(film)")
+    assert 300 < (held := train(db, query).record.counts["held_out_rows"]) < 900
+    assert held % 20 == 0  # a label of many values tells them itself
+    pg.execute("UPDATE films SET length = length % 9")
     with pytest.raises(joinfit.Error, match="give it as split_by"):
         train(db, query)
     assert train(db, query, split_by="y").metrics["on"] == "held-out rows"

@@ -77,6 +77,8 @@ QUERIES = [
     ROWS.format("l.v") + f", LATERAL (SELECT {LOOKED_UP} AS v, r.day) l",
     ROWS.format("l.v")
     + ", LATERAL (SELECT max(length) v FROM films f WHERE f.film = 1 + r.rental % 300) l",
+    "SELECT (f.film IS NULL)::int AS y, 'film ' || r.film AS title, paid"
+    " FROM rentals r LEFT JOIN films f ON f.film = r.film AND length > 0",
     ROWS.format("v") + ", length_of(film) v",
     "SELECT y, title, paid FROM films, unnest(ARRAY[length]) y, generate_series(1, 20) paid",
     "SELECT length AS y, title, unnest(array_fill(1, ARRAY[20])) AS paid FROM films",
@@ -110,7 +112,7 @@ def test_a_view_that_guards_its_tables_is_split_by_what_the_copies_share(db, pg,
     pg.execute(f"CREATE VIEW guarded WITH (security_barrier) AS {ROWS.format(label)}")
     assert_films_are_whole(train(db, "TABLE guarded"))
     with pytest.raises(joinfit.Error, match="give it as split_by"):
-        train(db, "SELECT y, paid FROM guarded")
+        train(db, "SELECT y % 5 AS y, paid FROM guarded")
 
 
 @pytest.mark.parametrize(
@@ -144,6 +146,27 @@ def test_rows_with_nothing_to_look_up_are_split_one_by_one(db):
         assert 400 < train(db, query, seed=seed).record.counts["held_out_rows"] < 800
 
 
+@pytest.mark.parametrize("join", ["LEFT", "FULL"])
+@pytest.mark.parametrize(
+    "days", ["generate_series(1, 1000) day", "(SELECT film FROM films) d (day)"]
+)
+def test_the_padded_rows_of_a_panel_are_split_as_finely_as_the_others(db, join, days):
+    sold = "SELECT film % 7 AS shop, rental % 997 AS day, sum(paid) FROM rentals WHERE paid > 0"
+    query = f"""SELECT (sum IS NULL)::int AS y, day
+                FROM generate_series(0, 7) shop CROSS JOIN {days}
+                {join} JOIN ({sold} GROUP BY 1, 2) s USING (shop, day)"""
+    for seed in range(4):
+        counts = train(db, query, seed=seed).record.counts
+        assert 0.08 < counts["held_out_rows"] / counts["rows"] < 0.12
+
+
+def test_rows_that_sought_nothing_are_split_one_by_one(db):
+    query = """SELECT coalesce(length, 0) AS y, paid FROM rentals r
+               LEFT JOIN films f ON f.film = nullif(r.film % 2 * r.film, 0)"""
+    for seed in range(4):
+        assert 400 < train(db, query, seed=seed).record.counts["held_out_rows"] < 800
+
+
 def test_a_recursive_series_repeats_nothing(db):
     query = """WITH RECURSIVE r (x, y) AS (SELECT 1, 0 UNION ALL
                SELECT x + 1, hashint4(x) % 2 FROM r WHERE x < 2000) TABLE r"""
@@ -153,8 +176,8 @@ def test_a_recursive_series_repeats_nothing(db):
 @pytest.mark.parametrize(
     "query",
     [
-        RECURSIVE.format("y").replace("title,", ""),
-        ROWS.format(TOTAL).replace("title", "end").replace("AS end", "end"),
+        RECURSIVE.format("y").replace("title,", "").replace("length", "(length % 5)"),
+        ROWS.format(f"{TOTAL} % 5").replace("title", "end").replace("AS end", "end"),
         ROWS.format("(SELECT length FROM generate_series(1, 1) length WHERE film > 0)"),
     ],
     ids=range(3),
