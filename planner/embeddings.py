@@ -1,7 +1,8 @@
-"""Where a query reads a graph model's vectors, itself or through views."""
+"""Where a query reads a graph model's vectors, itself or through views of either kind."""
 
 from typing import NamedTuple
 
+from joinfit.errors import DataError
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.lexer import tokens
 from joinfit.sql.quoting import literal
@@ -42,14 +43,49 @@ def calls_in_views(catalog: Catalog) -> list[Call]:
     return [call for sql in sorted(definitions) for call in calls_in(sql, catalog)]
 
 
+def calls_in_stored_views(catalog: Catalog) -> list[tuple[str, Call]]:
+    """Those that filled each materialised view, with its name."""
+    return [
+        (name, call)
+        for name, table in sorted(catalog.tables.items())
+        for sql in table.stored_calls
+        for call in calls_in(sql, catalog)
+    ]
+
+
 def fingerprints(sql: str, catalog: Catalog) -> dict[str, str]:
     """By model, of the vectors that a planned query reads."""
+    stored = calls_in_stored_views(catalog)
     calls = calls_in(sql, catalog) + calls_in_views(catalog)
+    calls += (call for _, call in stored if call.fingerprint)
     found = {call.model: call.fingerprint for call in calls if call.fingerprint}
     if current := sorted({call.model for call in calls if not call.fingerprint}):
         asked = (f"joinfit.fingerprint(joinfit.graph_version({literal(name)}))" for name in current)
         found |= zip(current, *catalog.measure([f"SELECT {', '.join(asked)}"]), strict=True)
+    for view, call in stored:
+        if not call.fingerprint:
+            found |= _stored(view, call.model, found.get(call.model), catalog)
     return found
+
+
+def _stored(view: str, model: str, elsewhere: str | None, catalog: Catalog) -> dict[str, str]:
+    """The fingerprint of a materialised view's vectors, which the rest of the query must share."""
+    versions = f"joinfit.stored_versions({literal(view)}, {literal(model)})"
+    each = "ARRAY(SELECT joinfit.fingerprint(id) FROM unnest(ids) id)"
+    [(unknown, held)] = catalog.measure([f"SELECT ids IS NULL, {each} FROM {versions} ids"])
+    if unknown:
+        return {}
+    if not held or (elsewhere and elsewhere not in held):
+        raise DataError(
+            f"{view} was filled before the last change to {model!r}, and its embeddings "
+            + (
+                "are not those that the rest of the query reads"
+                if held
+                else "are of no known version"
+            )
+            + f": REFRESH MATERIALIZED VIEW {view}, after any that it reads"
+        )
+    return {model: elsewhere or held[0]}
 
 
 def _constant(text: str) -> str:

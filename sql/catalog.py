@@ -34,6 +34,7 @@ class Table:
     nameable: bool  # this role may use its schema
     readable: bool  # as a whole, which reading ctid needs
     definition: str | None  # of a view
+    stored_calls: tuple[str, ...]  # of a materialised view: those below it that read embeddings
     barrier: bool
     own_rights: bool  # the view reads its tables with this role's rights
     shards: int = 0  # that Citus keeps it in
@@ -156,6 +157,7 @@ def _table(facts: dict[str, Any]) -> Table:
         columns=facts.pop("columns") or {},
         not_null=frozenset(facts.pop("not_null")),
         partitions=tuple(facts.pop("partitions") or ()),
+        stored_calls=tuple(facts.pop("stored_calls") or ()),
         primary_key=tuple(primary[0]) if primary else (),
         unique_keys=tuple(frozenset(key["columns"]) for key in keys if key["unique"]),
         **facts,

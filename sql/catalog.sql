@@ -14,6 +14,17 @@ SELECT json_build_object(
       'nameable', has_schema_privilege(c.relnamespace, 'USAGE'),
       'readable', has_table_privilege(c.oid, 'SELECT'),
       'definition', CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END,
+      -- What a materialised view was made by, of all the views below it that call an `embeddings`.
+      'stored_calls', CASE c.relkind WHEN 'm' THEN ARRAY(
+        WITH RECURSIVE below (class, oid, reader) AS (
+          SELECT c.tableoid, c.oid, 0::oid
+          UNION
+          SELECT refclassid, refobjid, ev_class
+          FROM below JOIN pg_rewrite r ON class = c.tableoid AND ev_class = below.oid
+          JOIN pg_depend ON classid = r.tableoid AND objid = r.oid)
+        SELECT pg_get_viewdef(reader) FROM below
+        WHERE class = 'pg_proc'::regclass AND oid::regproc::text ~ '(^|[.])embeddings$'
+          AND has_schema_privilege(to_regnamespace('joinfit'), 'USAGE')) END,
       'barrier', options.barrier,
       'own_rights', options.invoker OR pg_get_userbyid(c.relowner) = current_user,
       'columns', (

@@ -189,11 +189,11 @@ class TableModel(Model):
         given = self.record.options.get("id_columns") if id_columns is None else id_columns
         ids = check_option(_ID_COLUMNS, given)
         if query is None:
-            source = embeddings.guarded("new_rows", self._embeddings)
+            source = embeddings.guarded("new_rows", embeddings.are_current(self._embeddings))
             columns = trained_columns(predictor.features)
         else:
-            job, unpinned = self._job(query)
-            source = embeddings.guarded(f"(\n{keeping_order(job.query)}\n)", unpinned)
+            job, checks = self._job(query)
+            source = embeddings.guarded(f"(\n{keeping_order(job.query)}\n)", checks)
             columns = job.read(lambda snapshot: describe(snapshot, job.query))
             predictor.inputs.check(columns)
             names = [column.name for column in columns]
@@ -222,7 +222,7 @@ class TableModel(Model):
         from joinfit.engine.scoring.from_frame import as_frame  # queries need no narwhals
 
         if (frame := as_frame(rows)) is not None:
-            embeddings.check_current(self._session, self._embeddings)
+            embeddings.check(self._session, embeddings.are_current(self._embeddings))
         elif isinstance(rows, Iterable):
             raise DataError(
                 "give a query, or a data frame, whose columns have names:"
@@ -234,14 +234,14 @@ class TableModel(Model):
     def _embeddings(self) -> embeddings.Fingerprints:
         return dict(self.record.parameters.get("embeddings", {}))
 
-    def _job(self, query: object) -> tuple[Job, embeddings.Fingerprints]:
-        """It reads within the limits that training had; and the embeddings that it cannot pin."""
+    def _job(self, query: object) -> tuple[Job, embeddings.Checks]:
+        """It reads within the limits that training had; and the checks of its embeddings."""
         options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
         options |= {"timeout": None, "execution": "auto"}
         job = Job(self._session, one_select(query), options, load_record=lambda _: self.record)
-        unpinned = embeddings.pin(job, self._embeddings)
-        embeddings.check_current(self._session, unpinned)
-        return job, unpinned
+        checks = embeddings.pin(job, self._embeddings)
+        embeddings.check(self._session, checks)
+        return job, checks
 
 
 class PenalisedModel(TableModel):

@@ -75,6 +75,90 @@ BEGIN
 END
 $$;
 
+-- The versions of a graph model whose vectors a materialised view may hold; the current one first.
+-- NULL if this role has no such model.
+CREATE FUNCTION joinfit.stored_versions(stored text, model text) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    latest bigint;
+    top regclass;
+    some_vectors text;
+    found bigint[];
+    below record;
+    filled integer;
+    newest integer := 0;
+    changed integer;
+BEGIN
+    IF NOT EXISTS (SELECT FROM joinfit.model m WHERE model IN (m.name, m.owner || '.' || m.name)) THEN
+        RETURN NULL;
+    END IF;
+    latest := joinfit.graph_version(model);
+    BEGIN
+        top := stored::regclass;
+        EXECUTE format('SELECT FROM %s LIMIT 0', top);
+    EXCEPTION WHEN insufficient_privilege THEN
+        RETURN ARRAY[latest];  -- it is behind a view, and so is taken for a plain one
+    END;
+
+    SELECT string_agg(format('(SELECT %1$I FROM %2$s WHERE %1$I IS NOT NULL LIMIT 50)', attname, top),
+                      ' UNION ')
+    INTO some_vectors FROM pg_attribute
+    WHERE attrelid = top AND atttypid = 'real[]'::regtype AND has_column_privilege(top, attnum, 'SELECT');
+    IF some_vectors IS NOT NULL THEN
+        EXECUTE format(
+            'SELECT array_agg(id ORDER BY id = $2 DESC, id DESC) FROM (
+                 SELECT version_id AS id, rank() OVER (ORDER BY count(*) DESC) FROM joinfit.model_vertex
+                 WHERE version_id IN (SELECT id FROM joinfit.model_version WHERE model_id = $1)
+                   AND embedding IN (%s) AND embedding <> array_fill(0::real, ARRAY[cardinality(embedding)])
+                 GROUP BY 1) matches WHERE rank = 1', some_vectors)
+        INTO found USING joinfit.model_id(model), latest;
+        IF found IS NOT NULL THEN
+            RETURN found;
+        END IF;
+    END IF;
+
+    -- It holds what was computed from the vectors. They were the current ones if each materialised
+    -- view on the way from them was filled after the one below it, and after the model last changed.
+    changed := (SELECT age(m.xmin) FROM joinfit.model m WHERE m.id = joinfit.model_id(model));
+    FOR below IN
+        WITH RECURSIVE paths (class, oid, way) AS (
+            SELECT 'pg_class'::regclass::oid, top::oid, '{}'::oid[]
+            UNION
+            SELECT refclassid, refobjid, way || ev_class
+            FROM paths JOIN pg_rewrite r ON class = 'pg_class'::regclass AND ev_class = paths.oid
+            JOIN pg_depend ON classid = r.tableoid AND objid = r.oid AND refobjid <> ALL (way || ev_class))
+        SELECT c.oid::regclass AS name, step FROM paths, unnest(way) WITH ORDINALITY w (oid, step)
+        JOIN pg_class c USING (oid)
+        WHERE class = 'pg_proc'::regclass AND paths.oid = 'joinfit.embeddings(text)'::regprocedure
+          AND relkind = 'm' AND relispopulated
+          AND has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
+        ORDER BY way, step
+    LOOP
+        EXECUTE format('SELECT min(age(xmin)) FROM %s', below.name) INTO filled;
+        IF filled > changed OR (below.step > 1 AND filled < newest) THEN
+            RETURN '{}';
+        END IF;
+        newest := filled;
+    END LOOP;
+    RETURN ARRAY[latest];
+END
+$$;
+
+CREATE FUNCTION joinfit.check_stored_embeddings(stored text, model text, fingerprint text)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    held bigint[] := joinfit.stored_versions(stored, model);
+BEGIN
+    IF held IS NOT NULL
+       AND NOT EXISTS (SELECT FROM unnest(held) id WHERE joinfit.has_fingerprint(id, fingerprint)) THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the embeddings of %L in %s are not those that this model was trained on: refresh that'
+            ' view, and then retrain the model if they are still not', model, stored);
+    END IF;
+    RETURN true;
+END
+$$;
+
 -- joinfit.predict checks these for each row, so the slow fingerprints are left out.
 ALTER TABLE joinfit.model_scorer ADD embeddings json;
 

@@ -78,6 +78,68 @@ def test_other_embeddings_are_refused_where_rows_bring_them(db, pg, trained):
         assert use() == pytest.approx(before)
 
 
+STORED = [
+    joining(),
+    "TABLE new_rows",
+    "TABLE lower",
+    "SELECT y, embedding[1] AS a, embedding[2] AS b FROM lower",
+]
+
+
+def store(pg, query):
+    pg.execute(f"""
+        CREATE MATERIALIZED VIEW lower AS {joining()};
+        CREATE MATERIALIZED VIEW stored AS {query};
+        CREATE VIEW above AS TABLE stored""")
+
+
+def refresh(pg):
+    for view in ("lower", "stored"):
+        pg.execute(f"REFRESH MATERIALIZED VIEW {view}")
+
+
+@pytest.mark.parametrize("query", STORED, ids=range(4))
+def test_a_materialised_view_of_other_embeddings_is_refused(db, pg, trained, query):
+    store(pg, query)
+    model, rows = train(db, "TABLE above"), "SELECT * FROM stored ORDER BY y"
+    before, written = model.predict(rows), model.to_sql(rows)
+
+    def assert_refused():
+        for use in (model.predict, model.evaluate, lambda _: db.execute(written)):
+            with pytest.raises(Error, match="not those that this model was trained on"):
+                use(rows)
+
+    embed(db)
+    refresh(pg)
+    assert_refused()
+    db.rollback("it's")
+    assert_refused()
+    pg.execute("REFRESH MATERIALIZED VIEW stored")
+    if "lower" in query:
+        assert_refused()
+    refresh(pg)
+    assert model.predict(rows) == pytest.approx(before)
+    assert [p for (p,) in db.execute(written)] == pytest.approx(before)
+
+
+def test_a_materialised_view_may_be_older_than_the_current_version(db, pg, trained):
+    store(pg, joining())
+    expected = train(db, joining()).predict(joining())
+    embed(db)
+    model = train(db, "TABLE stored")
+    for rows in ("SELECT * FROM stored ORDER BY y", joining()):
+        assert model.predict(rows) == pytest.approx(expected)
+    with pytest.raises(Error, match="not those that this model was trained on"):
+        model.predict("TABLE new_rows")
+    with pytest.raises(Error, match="REFRESH MATERIALIZED VIEW stored"):
+        train(db, "TABLE stored UNION ALL TABLE new_rows")
+    db.prune("it's")
+    with pytest.raises(Error, match="REFRESH MATERIALIZED VIEW stored"):
+        train(db, "TABLE stored")
+    db.execute('DROP MODEL "it\'s"')
+    assert "embeddings" not in train(db, "TABLE stored").record.parameters
+
+
 def test_embeddings_are_known_under_another_name(db, trained, tmp_path):
     model = train(db, joining())
     db.export_model("it's", tmp_path / "file")
