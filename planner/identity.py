@@ -23,7 +23,7 @@ from joinfit.planner.repeats import (
     summed_relation,
 )
 from joinfit.planner.sharing import Sharing, sharing
-from joinfit.planner.text import Text, Unsupported
+from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.planner.values import INTEGERS, Types, hashed
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
@@ -154,7 +154,7 @@ def _of_relation(query: Query, relation: Relation, label: Text, catalog: Catalog
     places = places_in(relation, label)
     if relation.inside and not relation.inside.guarded and (relation.alias, "*") not in read:
         try:
-            if keyed := _keyed(relation.inside, places):
+            if keyed := _keyed(relation.inside, places, used):
                 return _carried_out(query, relation, *keyed)
         except Unsupported:
             pass
@@ -235,20 +235,38 @@ def _swapped(text: Text, old: Text, new: Text) -> Text:
     return Text.of(text[:start], new, text[start + len(old) :])
 
 
-def _keyed(inside: Inside, places: Places) -> tuple[Text, list[int]] | None:
+def _keyed(inside: Inside, places: Places, used: Places) -> tuple[Text, list[int]] | None:
     """A query with keys after its columns, and their sizes. None if its own columns will do."""
     inside, catalog = inside.entered(), inside.definitions.catalog
     if clauses.cut_set_operation(inside.text):
         return (_digested(inside, places)[0], [1]) if copies(inside, places).possible else None
     query = opened(inside)
+    if query.summary and copies(inside, places).possible:
+        return _digested(inside, places)[0], [1]
     if query.summary:
-        return (_digested(inside, places)[0], [1]) if copies(inside, places).possible else None
+        return _grouped(query, used, catalog)
     [first, *others] = query.relations.values()
     label = label_of(query, places)
     if not (others or first.inside or query.indivisible or sharing(query, label, catalog).values):
         return None
     keys = row_identities(query, label, catalog)
     return query.select([*query.outputs, *(t for key in keys for t in key)]), [*map(len, keys)]
+
+
+def _grouped(query: Query, used: Places, catalog: Catalog) -> tuple[Text, list[int]] | None:
+    """As `_keyed`, for groups that the used columns do not tell apart."""
+    tail, key = query.tail, query.outputs if query.summary == Summary.DISTINCT else []
+    if not key and tail.key(0) == "GROUP" and not tail.find("ROLLUP", "CUBE", "GROUPING"):
+        end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
+        listed = [text.unwrapped() for text in clauses.cut_list(tail[2:end])]
+        listed = [each for text in listed for each in clauses.cut_list(text)]
+        key = [query.outputs[int(t.sql) - 1] if t.sql.isdigit() else t for t in listed]
+    key = [text for text in key if text.columns]
+    if {*key} <= {query.outputs[i] for i in used}:
+        return None
+    if any(t.stability == Stability.VOLATILE or "set" in calls(t, catalog) for t in key):
+        return None
+    return query.select([*query.outputs, *key]), [len(key)]
 
 
 def _digested(inside: Inside, places: Places) -> tuple[Text, int]:

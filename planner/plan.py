@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from joinfit.errors import LimitError
+from joinfit.planner.alike import Kinds
 from joinfit.planner.definitions import Definitions
 from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value, reciprocal, weighs
@@ -73,7 +74,10 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
         places = places or _label_if_fine(task, catalog)
         keys = [[[query.outputs[i] for i in places] or query.outputs] for query in queries]
         may_leak = not places
-    trees = (_tree(*sealed(*pair), task, catalog) for pair in zip(queries, keys, strict=True))
+    alone = len(queries) == 1
+    trees = (
+        _tree(*sealed(*pair), alone, task, catalog) for pair in zip(queries, keys, strict=True)
+    )
     return [replace(tree, may_leak=may_leak) for tree in trees]
 
 
@@ -170,7 +174,8 @@ def _label_if_fine(task: Task, catalog: Catalog) -> list[int]:
     return [place] if fine else []
 
 
-def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> Tree:
+def _tree(query: Query, identities: list[Key], alone: bool, task: Task, catalog: Catalog) -> Tree:
+    """`alone`: no other branch has to split a row as this one does."""
     features = task.features
     names = [column.name for column in task.columns]
     outputs = dict(zip(names, query.outputs, strict=False))
@@ -202,7 +207,15 @@ def _tree(query: Query, identities: list[Key], task: Task, catalog: Catalog) -> 
     if task.caution == Caution.REDUCED:
         reduce_fully(tree.root)
         tree.notes.append(f"each relation is first cut to the rows of the join ({task.failure})")
+    kinds = None
+    if alone and len(identities) == 1:
+        label = outputs.get(features.numbers[0].column, Text())
+        kinds = Kinds.counted(tree.root, identities[0], label, types)
     profiles = profile_nodes(tree.root, catalog, task.sums)
+    if kinds and (finer := kinds.finer_key(profiles[kinds.node])):
+        identities = [finer]
+        kinds.node.cell_bits = cell_bits(task.split, outputs, identities, types)
+        request = replace(request, cell_bits=kinds.node.cell_bits)
     if task.caution == Caution.NONE:
         reduce_where_it_pays(tree.root, profiles)
         if task.execution != "client":

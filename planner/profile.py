@@ -24,7 +24,7 @@ _UNKNOWN_DISTINCT = 200.0
 
 @dataclass
 class Profile:
-    """Used only to choose among plans and shifts: no answer depends on it being right."""
+    """Used only to choose among plans, shifts and splits, each of which is sound."""
 
     rows: float
     unique: bool = False  # on the key that it shares with its parent
@@ -194,7 +194,8 @@ def _thinning(node: Node, wanted: int) -> int:
 
 
 def _grouped(node: Node) -> list[Text]:
-    return list(dict.fromkeys(v.text for v in (*node.keys.values(), *node.categories.values())))
+    values = (*node.keys.values(), *node.categories.values())
+    return list(dict.fromkeys([*(value.text for value in values), *node.counted]))
 
 
 def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:

@@ -118,6 +118,37 @@ def test_a_label_of_few_values_is_held_out_evenly(pg, db):
         assert 0.1 < counts["held_out_rows"] / counts["rows"] < 0.5
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT y, k FROM coarse",
+        "SELECT y, k, price FROM coarse JOIN items USING (item)",
+        "SELECT max(y) AS y, k FROM coarse GROUP BY 2, id",
+        "SELECT y, k FROM (SELECT y, k, id FROM coarse GROUP BY (y, k), 3) q",
+        "SELECT y, k FROM (SELECT DISTINCT y, k, id FROM coarse) q",
+    ],
+    ids=range(5),
+)
+def test_rows_of_few_kinds_are_held_out_one_by_one(pg, db, query):
+    pg.execute("""
+        CREATE TABLE coarse AS
+        SELECT i AS id, (hashint4(i) % 3 = 0)::int AS y, 'k' || i % 4 AS k, 1 + i % 3 AS item
+        FROM generate_series(1, 5000) i""")
+    for seed in range(4):
+        model = train(db, query, eval_fraction=0.1, seed=seed)
+        assert 400 < model.record.counts["held_out_rows"] < 600
+        assert model.metrics["rmse"] == pytest.approx(np.sqrt(2 / 9), rel=0.06)
+    for model_type in ("naive_bayes", "logistic_reg", "boosted_trees"):
+        model = db.train(None, query, model_type=model_type, label="y")
+        assert 400 < model.metrics["rows"] < 600
+
+
+def test_copies_in_a_table_with_no_key_stay_together(pg, db):
+    pg.execute("CREATE TABLE t AS SELECT i % 7 AS y, i AS k FROM generate_series(1, 90) i, items")
+    levels, counts = levels_trained_on(db, "TABLE t")
+    assert counts["held_out_rows"] == counts["rows"] / 90 * (90 - len(levels)) > 0
+
+
 def test_the_default_penalty_is_small_for_signal_and_large_for_noise(pg, db):
     pg.execute("""
         CREATE TABLE t AS SELECT random() AS x, random() AS noise, 'level ' || i % 300 AS g
