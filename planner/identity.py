@@ -266,6 +266,8 @@ def _grouped(query: Query, used: Places, catalog: Catalog) -> tuple[Text, list[i
         return None
     if any(t.stability == Stability.VOLATILE or "set" in calls(t, catalog) for t in key):
         return None
+    if query.summary == Summary.DISTINCT:  # which its head lacks
+        query = replace(query, head=Text.of("DISTINCT"))
     return query.select([*query.outputs, *key]), [len(key)]
 
 

@@ -111,7 +111,10 @@ def check_equations(sums, join, weights, options):
     scale = np.sqrt(h.power(2).T @ weights + len(y))
     g = np.random.default_rng(0).normal(size=len(own)) / scale
     found = design.system.dot(g) / scale
-    np.testing.assert_allclose(found, h.T @ (weights * (h @ g)) / scale, atol=tolerance * 100)
+    # A product of numbers that is 0 in every row gets a 1 on the diagonal, to keep its weight 0.
+    pinned = (h.power(2).T @ weights == 0) & (np.arange(len(own)) < design.numbers)
+    expected = (h.T @ (weights * (h @ g)) + pinned * g) / scale
+    np.testing.assert_allclose(found, expected, atol=tolerance * 100)
     size = np.sqrt(weights @ y**2 + len(y))
     found = design.system.target / scale / size
     np.testing.assert_allclose(found, h.T @ (weights * y) / scale / size, atol=tolerance)

@@ -163,3 +163,26 @@ def test_scoring_refuses_a_column_of_another_kind(db, changed, column):
     for score in (model.predict, model.evaluate):
         with pytest.raises(joinfit.Error, match=f'column "{column}" is .* trained on'):
             score(f"SELECT y, {changed} FROM ({rows}) t")
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "SELECT DISTINCT a, b, c FROM visits",
+        "SELECT DISTINCT a, b, c FROM visits ORDER BY 1, b, 3 LIMIT 90",
+        "SELECT DISTINCT a, b, c FROM visits GROUP BY a, b, c, d",
+        "SELECT DISTINCT a, b, max(c) OVER (PARTITION BY a) AS c FROM visits",
+        "SELECT DISTINCT ON (a, b, c) a, b, c FROM visits",
+        "SELECT a, b, c FROM visits GROUP BY 1, 2, 3",
+        "SELECT a, b, c FROM visits GROUP BY a, b, c, d",
+        "SELECT a, b, c FROM visits UNION SELECT b, a, c FROM visits",
+    ],
+)
+@pytest.mark.parametrize("used", ["a AS y, b", "c AS y, a", "a AS y, b, c"])
+def test_carrying_a_key_out_changes_no_row(db, pg, inner, used):
+    pg.execute("""CREATE TABLE visits AS
+        SELECT i % 7 AS a, i % 5 AS b, i % 3 AS c, i % 2 AS d FROM generate_series(1, 500) i""")
+    query = f"SELECT {used} FROM ({inner}) t"
+    model = train(db, query, l2_reg=0.1, eval_fraction=0.3)
+    assert model.record.counts["rows"] == pg.execute(query.encode()).rowcount
+    assert_weights(model, Join.of(pg, query).ridge(0.1))
