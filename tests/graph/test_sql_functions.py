@@ -215,9 +215,16 @@ def test_ordinary_roles_get_an_index_each_and_see_only_their_own(dsn, pg, db):
 
     for role, vectors in spaces.items():
         with psycopg.connect(dsns[role]) as own:
-            for vertex, k in [(0, 10), (1, 10), (2, 1), (3, 200)]:
-                found = [row[0] for row in search(own, "nearest", "m", vertex, k)]
-                assert len(set(found) & set(cosine_ranking(vectors, vertex, k))) == len(found) == k
+            missed = 0
+            for vertex, k in [*((v, 10) for v in range(50)), (2, 1), (3, 200)]:
+                wanted = set(cosine_ranking(vectors, vertex, k))
+                found = {row[0] for row in search(own, "nearest", "m", vertex, k)}
+                scanned = {row[0] for row in search(own, "nearest", "m", vertex, k, None, True)}
+                assert len(found) == k
+                assert scanned == wanted
+                missed += len(wanted - found)
+            # pgvector clusters at random, and misses about one of these 701 neighbours.
+            assert missed <= 14
             assert len(search(own, "nearest", "m", 0, 9999)) == len(vectors) - 1
             [(version,)] = own.execute("SELECT joinfit.version_id('m')")
             scans = (
