@@ -1,4 +1,4 @@
-"""Choosing a device, and working on it."""
+"""Choosing a device, and seeding its random streams."""
 
 import os
 from collections.abc import Iterator
@@ -10,16 +10,13 @@ import torch
 
 from joinfit.errors import MissingDependency, OptionError
 from joinfit.graph.ranks import local_place
-from joinfit.graph.threads import kernel_threads
-
-CPU = torch.device("cpu")
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() and not _missing() else "cpu"
     if name == "cpu":
-        return CPU
+        return torch.device(name)
     if name == "cuda" and local_place()[1] > 1:
         name = f"cuda:{local_place()[0]}"
     kind, _, index = name.partition(":")
@@ -38,13 +35,6 @@ def _missing() -> str | None:
     if not any(map(which, (os.environ.get("CC", "gcc"), "clang"))):
         return "a C compiler for Triton's launchers: install gcc"
     return None
-
-
-@contextmanager
-def kernels_on(device: torch.device, threads: int) -> Iterator[None]:
-    # Triton launches on the thread's current device. A negative index selects none.
-    with kernel_threads(threads), torch.cuda.device(device if device.type == "cuda" else -1):
-        yield
 
 
 @contextmanager

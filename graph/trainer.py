@@ -17,14 +17,14 @@ from joinfit.errors import TrainingError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.batch import Batch
 from joinfit.graph.checkpoint import Checkpoint, Live
-from joinfit.graph.devices import generators, kernels_on, reseed
+from joinfit.graph.devices import generators, reseed
 from joinfit.graph.losses import LossWatch, diverged
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming, checked_loss, checked_vectors
 from joinfit.graph.ranks import Ranks
 from joinfit.graph.samplers import Sampler
 from joinfit.graph.table import Table
-from joinfit.graph.threads import Advance, result_of
+from joinfit.graph.threads import Advance, kernel_threads, result_of
 from joinfit.graph.transfer import Parcel
 
 _TASK_PAIRS = 8_000  # a sampling thread is handed at least this much work at a time
@@ -211,7 +211,8 @@ def _computing(threads: int, device: torch.device) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with kernels_on(device, threads):
+        # Triton launches on the current device. A negative index selects none.
+        with kernel_threads(threads), torch.cuda.device(device if device.type == "cuda" else -1):
             yield
     finally:
         torch.set_num_threads(before)

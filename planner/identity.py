@@ -9,6 +9,7 @@ from dataclasses import replace
 from joinfit.planner import clauses
 from joinfit.planner.correlated import Correlated, is_outer, sought_in
 from joinfit.planner.definitions import Inside
+from joinfit.planner.ordering import cut_grouping
 from joinfit.planner.plainness import LIMITS, calls
 from joinfit.planner.query import Query, Relation, Summary, enclosed, marked, one_relation
 from joinfit.planner.repeats import (
@@ -257,8 +258,7 @@ def _grouped(query: Query, used: Places, catalog: Catalog) -> tuple[Text, list[i
     """As `_keyed`, for groups that the used columns do not tell apart."""
     tail, key = query.tail, query.outputs if query.summary == Summary.DISTINCT else []
     if not key and tail.key(0) == "GROUP" and not tail.find("ROLLUP", "CUBE", "GROUPING"):
-        end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
-        listed = [text.unwrapped() for text in clauses.cut_list(tail[2:end])]
+        listed = [text.unwrapped() for text in cut_grouping(tail)[0]]
         listed = [each for text in listed for each in clauses.cut_list(text)]
         key = [query.outputs[int(t.sql) - 1] if t.sql.isdigit() else t for t in listed]
     key = [text for text in key if text.columns]

@@ -7,6 +7,12 @@ from joinfit.planner.plainness import LIMITS
 from joinfit.planner.text import Text
 
 
+def cut_grouping(tail: Text) -> tuple[list[Text], Text]:
+    """The items of the GROUP BY that a tail starts with, and what follows them."""
+    end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
+    return cut_list(tail[2:end]), tail[end:]
+
+
 def head_and_tail(
     select: Select, names: list[str], bound: Callable[[Text], Text]
 ) -> tuple[Text, Text]:
@@ -33,9 +39,8 @@ def head_and_tail(
 
     tail, grouping = select.tail, Text()
     if tail.key(0) == "GROUP":
-        end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
-        grouping = Text.of("GROUP BY", Text.join(",", map(group_key, cut_list(tail[2:end]))))
-        tail = tail[end:]
+        grouped, tail = cut_grouping(tail)
+        grouping = Text.of("GROUP BY", Text.join(",", map(group_key, grouped)))
     start = min(tail.find("ORDER"), default=len(tail))
     end = min((i for i in tail.find(*LIMITS) if i > start), default=len(tail))
     order, distinct = sort_keys(tail[start + 2 : end]), sort_keys(select.distinct_on)

@@ -40,6 +40,11 @@ class Moments:
     lost_digits: float  # to terms that cancel, in features that are sums of products
     moved: Floats | float = 0.0  # by slot: the squares that were summed about other shifts
 
+    @property
+    def wakes_blas(self) -> bool:
+        """Whether a solve is large enough for BLAS to use its threads."""
+        return bool(len(self.shifts) + self.offsets[-1] > 50)
+
     @cached_property
     def offsets(self) -> Ints:
         """Where each category starts among the levels, and where the last ends."""

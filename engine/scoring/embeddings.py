@@ -10,7 +10,6 @@ from joinfit.planner.definitions import Definitions
 from joinfit.planner.embeddings import Call, calls_in, calls_in_stored_views, calls_in_views
 from joinfit.planner.text import Unsupported
 from joinfit.sql.catalog import Catalog
-from joinfit.sql.connection import translated_errors
 from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
 from joinfit.sql.snapshot import Snapshot
@@ -70,7 +69,7 @@ def check(session: Session, checks: Checks) -> None:
     if not checks:
         return
     try:
-        with session.connection() as connection, translated_errors():
+        with session.connection() as connection:
             connection.execute(f"SELECT {' AND '.join(checks)}".encode())
     except QueryError as error:
         raise DataError(str(error)) if error.sqlstate == _CHANGED else error from None

@@ -74,10 +74,13 @@ def _from_sums(job: Job) -> Record:
         *levels, names = sums.levels
         classes = choose_classes(job, sums.features.numbers[0], list(map(str, names)))
         final = training + held_out * job.options["refit"]
-        tested, fit = (
-            _Fit(job, sums.features, levels, classes, tallies.of_sums(sums, own), sums.count(own))
-            for own in (training, final)
-        )
+
+        def fitted(own: list[int]) -> _Fit:
+            counted = tallies.of_sums(sums, own)
+            return _Fit(job, sums.features, levels, classes, counted, sums.count(own))
+
+        tested = fitted(training)
+        fit = tested if final == training else fitted(final)
     if tested.blurred or fit.blurred:  # these sums have one shift for all the classes
         job.notice(
             "the rows were read, as PostgreSQL's sums left a class's variance too few digits"

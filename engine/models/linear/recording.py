@@ -29,7 +29,7 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
 
     parameters: dict[str, Any] = {}
     if isinstance(sums, Moments):
-        with job.stage("solve"), one_blas_thread(len(sums.shifts) + sums.offsets[-1] > 50):
+        with job.stage("solve"), one_blas_thread(sums.wakes_blas):
             moments = of_columns(sums, columns_of(sums.features, options["features"]))
             fitter.tune([moments])
             fit = fitter.fit(moments)

@@ -39,7 +39,7 @@ class PCA(TableModel):
         table.ignore(job, "l2_reg", "fit_intercept")
         moments, plan = sums.sums(job, table.choice(job, "none"))
         training, held_out = table.training_parts(job, moments)
-        with job.stage("solve"), one_blas_thread(len(moments.shifts) + moments.offsets[-1] > 50):
+        with job.stage("solve"), one_blas_thread(moments.wakes_blas):
             fit = _fit(job, moments, training)
             metrics = {
                 "on": table.measured_on(held_out),
