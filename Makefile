@@ -3,7 +3,7 @@ BIN := .venv/bin
 FOLDERS := engine graph migrations planner sql
 COMPILED := $(shell find $(FOLDERS) -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: install demo test lint types links clean
+.PHONY: install demo test lint types clean
 
 install: .venv/built
 
@@ -13,18 +13,13 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: .venv/pinned links
+lint: .venv/pinned
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PYTHONPATH=build/mypy $(BIN)/lint-imports --no-cache
+	PYTHONPATH=package $(BIN)/lint-imports --no-cache
 
-types: install links
+types: install
 	$(BIN)/mypy
-
-# The checkers do not follow the mapping of folders into one package, so they see a tree of links.
-links:
-	rm -rf build/mypy && mkdir -p build/mypy/joinfit
-	ln -s $(abspath $(FOLDERS) $(wildcard package/joinfit/*.py)) build/mypy/joinfit
 
 clean:
 	rm -rf .venv build
