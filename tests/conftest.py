@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import psycopg
 import pytest
@@ -8,6 +9,12 @@ import joinfit
 from joinfit.sql.embedded import temporary_server
 
 _numbers = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """Restores Ctrl-C, which a shell turns off for `make test &`, here and in child processes."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
