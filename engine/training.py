@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from joinfit.engine.job import Job
-from joinfit.engine.models import MODEL_TYPES, model_class, refuse_options_of_others
+from joinfit.engine.models import (
+    MODEL_TYPES,
+    check_model_type,
+    model_class,
+    refuse_misplaced_options,
+)
 from joinfit.engine.models.base import Model
 from joinfit.engine.options import (
     COMMON_OPTIONS,
-    Option,
-    check_option,
     check_options,
     lowered,
     recorded,
-    suggestion,
 )
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
 from joinfit.engine.registry.store import whole
 from joinfit.engine.statements.query import one_select
-from joinfit.errors import LimitError, OptionError, RegistryError, StatementError
+from joinfit.errors import LimitError, RegistryError, StatementError
 from joinfit.sql.session import Session
 from joinfit.sql.transactions import is_idle
 
@@ -38,12 +40,9 @@ class Training:
     @classmethod
     def check(cls, query: object, given: Mapping[str, Any]) -> Self:
         options = lowered(given)
-        kinds = Option("model_type", "text", choices=tuple(MODEL_TYPES))
-        model_type = check_option(kinds, options.pop("model_type", None))
-        if model_type is None:
-            raise OptionError(f"option model_type is required: {suggestion('', MODEL_TYPES)}")
+        model_type = check_model_type(options.pop("model_type", None))
         select = one_select(query)
-        refuse_options_of_others(model_type, options)
+        refuse_misplaced_options(model_type, options)
         declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
         return cls(model_type, select, check_options(options, declared))
 
