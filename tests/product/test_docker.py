@@ -45,6 +45,11 @@ def test_the_compose_file_is_sound():
     assert set(packaged) <= set(sent)
 
 
+def test_the_image_has_the_torch_that_is_tested():
+    [pinned] = re.findall(r"torch==\S+", (ROOT / "Dockerfile").read_text())
+    assert pinned in (ROOT / "requirements/dev.txt").read_text().splitlines()
+
+
 def test_the_compose_files_commands_train_the_demo(tmp_path):
     program = Path(sysconfig.get_path("scripts")) / "joinfit"
     needs = {name: s.get("depends_on", {}) for name, s in SERVICES.items() if "profiles" not in s}
