@@ -13,6 +13,7 @@ from joinfit.engine.models import (
     refuse_misplaced_options,
 )
 from joinfit.engine.models.base import Model
+from joinfit.engine.models.verdicts import baseline_notice
 from joinfit.engine.options import (
     COMMON_OPTIONS,
     check_options,
@@ -62,6 +63,8 @@ class Trainer:
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
             record = model_class(training.model_type).train(job)
+            if notice := baseline_notice(record.metrics):
+                job.notice(notice)
             record = replace(
                 record,
                 parameters=job.facts | record.parameters,

@@ -180,10 +180,17 @@ def measured_on(held_out: Collection[int]) -> str:
 def counted(
     job: Job, rows: Parted, trained: Collection[int], held_out: Collection[int]
 ) -> dict[str, int]:
-    """A record's counts of rows. Those that were left out get a notice."""
+    """Return a record's counts of rows, and give a notice for those that were left out.
+
+    The training and held-out rows add up to `rows`. If the final model was `trained` on the
+    held-out rows too, `refitted_rows` says so.
+    """
     if rows.unlabelled:
         job.notice(f"{rows.unlabelled:,.0f} rows have a NULL label, and are left out")
-    parts = {"rows": rows.counts, "training_rows": trained, "held_out_rows": held_out}
+    training = [part for part in trained if part not in held_out]
+    parts = {"rows": rows.counts, "training_rows": training, "held_out_rows": held_out}
+    if len(training) < len(trained):
+        parts["refitted_rows"] = trained
     counts = {name: round(sum(rows.counts[part] for part in own)) for name, own in parts.items()}
     return counts | {"null_label_rows": round(rows.unlabelled)}
 

@@ -70,7 +70,7 @@ def test_held_out_rows_are_measured_on_the_others_axes(pg, db):
     assert model.metrics["variance_explained"] == pytest.approx(
         (along**2).sum() / (x[700:] ** 2).sum()
     )
-    assert (model.record.counts["training_rows"], model.metrics["rows"]) == (900, 200)
+    assert (model.record.counts["refitted_rows"], model.metrics["rows"]) == (900, 200)
 
 
 def test_a_whole_weight_repeats_its_row(db):

@@ -33,7 +33,7 @@ def test_only_the_ratios_of_weights_matter_and_rows_are_counted_as_rows(db, scal
     options = {"sample_weight": "w", "l2_reg": None, "eval_fraction": None}
     model = train(db, sales(f"{COLUMNS}, w * {scale} AS w"), **options)
     assert_weights(model, weights_of(train(db, sales(f"{COLUMNS}, w"), **options)))
-    assert model.record.counts["training_rows"] == 900
+    assert model.record.counts["refitted_rows"] == 900
     assert model.metrics["rows"] == model.record.counts["held_out_rows"]
     assert len(model.predict(sales(COLUMNS))) == 900
 

@@ -20,6 +20,7 @@ from joinfit.engine.models.glm import diagnostics
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factoring import Factored, explained, factored, read_factors
@@ -151,6 +152,7 @@ def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan:
         counts |= table.sampled(job, rows)
     for notice in diagnostics.column_notices(rows.features, source.columns, *source.fingerprints()):
         job.notice(notice)
+    report_giveaways(job, rows, measured.metrics)
     parameters, curve = diagnostics.convergence(job, [first], [fit])
     own: dict[str, Any] = {
         "l2_reg": penalties.linear,

@@ -26,6 +26,7 @@ from joinfit.engine.models.glm.losses import Loss, OwnLoss
 from joinfit.engine.models.glm.objectives import Target
 from joinfit.engine.models.glm.solver import is_factorised, solve
 from joinfit.engine.models.table_model import PenalisedModel
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.options import Option
@@ -125,6 +126,7 @@ class LinearByLoss(Solved):
             job.notice(
                 "the classes are separable, so with l2_reg = 0 the size of the weights is arbitrary"
             )
+        report_giveaways(job, blocks, measured.metrics)
         parameters, curve = diagnostics.convergence(job, first, fits)
         weights = _predictor(blocks, design.columns, task, fits, 1).linear_weights()
         if task.classes and len(task.classes) > 2:

@@ -16,6 +16,7 @@ from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.subset import columns_of, of_columns
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
@@ -55,13 +56,14 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
         arrays["penalty_curve"] = fitter.penalty_curve
     if isinstance(sums, Moments) and _keeps(sums, options["keep_aggregates"]):
         arrays |= stored.encode(aggregates)
+    variance = float(labels.deviations[0] ** 2)
+    metrics = regression_metrics(on, labels.count, error / labels.rows, variance)
+    report_giveaways(job, design.moments, metrics)
     return predictor.record(
         parameters=parameters | {"l2_reg": fitter.l2_reg, "scales": design.deviations_by_name},
         weights=Weights.of(*runs),
         arrays=arrays,
-        metrics=regression_metrics(
-            on, labels.count, error / labels.rows, float(labels.deviations[0] ** 2)
-        ),
+        metrics=metrics,
         counts=counts,
         plan=plan,
         in_hand=aggregates,

@@ -17,6 +17,7 @@ from joinfit.engine.models.notices import of_constants, of_levels
 from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
 from joinfit.engine.models.table_model import PenalisedModel
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
@@ -65,6 +66,7 @@ class PolynomialRegression(PenalisedModel):
 
         for notice in _notices(design):
             job.notice(notice)
+        report_giveaways(job, sums, metrics)
         names = (feature.name for feature in sums.features.numbers[1:])
         deviations = dict(zip(names, np.sqrt(design.spread.variances[1:]).tolist(), strict=True))
         return Predictor(sums.features, sums.levels, form).record(
