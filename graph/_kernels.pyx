@@ -128,7 +128,7 @@ def pack(unsigned char[::1] buffer, const int64_t[:, ::1] parts):
             at += parts[i, 2]
 
 
-cdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1 nogil:
+cpdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1 nogil:
     """Users' modules reach these kernels, and a stray index must not become a stray write."""
     cdef unsigned int limit = size, outside = 0
     cdef Py_ssize_t i

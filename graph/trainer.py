@@ -107,7 +107,10 @@ class Trainer:
         parts = []
         with torch.no_grad(), _computing(self.threads, self.device):
             for vertices in torch.split(everyone, 65_536):
-                inputs = Parcel(self._inputs(vertices), pin=False).open(self.device)
+                with blaming("prepare"):
+                    inputs = self._inputs(vertices)
+                if self._is_remote:
+                    inputs = Parcel(inputs, pin=False).open(self.device)
                 parts.append(self._embed(inputs, len(vertices)).cpu())
         return finite(torch.cat(parts))
 

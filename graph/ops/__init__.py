@@ -42,8 +42,6 @@ def apply_rows(
     table: Tensor, rows: Tensor, gradients: Tensor, rate: float, squares: Tensor | None = None
 ) -> None:
     """Take a step on distinct `rows`: SGD, or row-wise Adagrad with each row's sum in `squares`."""
-    if gradients.shape != (len(rows), table.shape[1]):
-        raise ValueError(f"{len(rows)} rows cannot take gradients of {tuple(gradients.shape)}")
     _kernels(table).apply_rows(table, rows, gradients.contiguous(), squares, rate)
 
 
@@ -70,7 +68,7 @@ class _PairLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, batch: Batch) -> Any:
         loss, ctx.slopes = _kernels(vectors).pair_terms(
-            vectors.detach(), batch.pairs, batch.weights
+            vectors.detach(), batch.pairs.contiguous(), batch.weights.contiguous()
         )
         ctx.save_for_backward(vectors)
         ctx.batch = batch

@@ -6,10 +6,12 @@ from torch import Tensor
 
 from joinfit.graph import _kernels
 from joinfit.graph.batch import Bags
+from joinfit.graph.ops import checks
 from joinfit.graph.threads import share
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    checks.take_rows(table, rows)
     count = len(rows)
     out = table.new_empty(count, table.shape[1])
     share(_kernels.take_rows, table.numpy(), rows.numpy(), out.numpy(), rows=count, reads=count)
@@ -17,6 +19,7 @@ def take_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor:
+    checks.sum_rows(table, bags, weights)
     offsets, members = bags.offsets.numpy(), bags.members.numpy()
     out = table.new_empty(len(offsets) - 1, table.shape[1])
     arguments = table.numpy(), offsets, members, None if weights is None else weights.numpy()
@@ -26,6 +29,7 @@ def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor
 
 def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The loss, and its slope in each pair's dot product."""
+    checks.pair_terms(vectors, pairs, weights)
     signed, ends = weights.numpy(), pairs.numpy().ravel()
     margins = np.empty_like(signed)
     share(_kernels.pair_dots, vectors.numpy(), ends, margins, rows=len(signed), reads=len(signed))
@@ -40,6 +44,7 @@ def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor,
 def apply_rows(
     table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None, rate: float
 ) -> None:
+    checks.apply_rows(table, rows, gradients, squares)
     sums = None if squares is None else squares.numpy()
     arguments = table.numpy(), rows.numpy(), gradients.numpy(), sums, rate
     share(_kernels.apply_rows, *arguments, rows=len(rows), reads=len(rows))

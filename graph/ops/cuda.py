@@ -1,4 +1,7 @@
-"""The operations' kernels on CUDA, in Triton. None waits for the device, and none uses atomics."""
+"""The operations' kernels on CUDA, in Triton.
+
+None uses atomics. None waits for the device, except to check row numbers that were computed there.
+"""
 
 # Triton reads a kernel's annotations as its own types, and has no stubs.
 # mypy: disable-error-code="import-untyped, import-not-found, no-untyped-def, untyped-decorator"
@@ -8,16 +11,23 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from joinfit.graph import _kernels
 from joinfit.graph.batch import Bags
+from joinfit.graph.ops import checks
+from joinfit.graph.transfer import host_copy
 
 _TILE = 16  # rows that a program holds at a time
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    checks.take_rows(table, rows)
+    _check_range(rows, table)
     return table.index_select(0, rows)
 
 
 def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor:
+    checks.sum_rows(table, bags, weights)
+    _check_range(bags.members, table)
     out = table.new_empty(len(bags.offsets) - 1, table.shape[1])
     if len(out):
         _sum_rows[(len(out),)](table, *bags, weights, out, **_shape(table))
@@ -26,6 +36,8 @@ def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor
 
 def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The loss, and its slope in each pair's dot product."""
+    checks.pair_terms(vectors, pairs, weights)
+    _check_range(pairs, vectors)
     count = len(weights)
     losses, slopes = weights.new_empty(triton.cdiv(count, _TILE)), torch.empty_like(weights)
     if count:
@@ -38,10 +50,17 @@ def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor,
 def apply_rows(
     table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None, rate: float
 ) -> None:
+    checks.apply_rows(table, rows, gradients, squares)
+    _check_range(rows, table)
     if count := len(rows):
         _apply_rows[(triton.cdiv(count, _TILE),)](
             table, rows, gradients, squares, float(rate), count, **_shape(table)
         )
+
+
+def _check_range(rows: Tensor, table: Tensor) -> None:
+    """Run the check that the CPU's kernels begin with, as a Triton kernel cannot raise an error."""
+    _kernels.check_range(host_copy(rows).numpy().ravel(), len(table))
 
 
 def _shape(table: Tensor) -> dict[str, int]:

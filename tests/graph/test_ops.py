@@ -14,13 +14,13 @@ from torch.nn.functional import softplus
 
 from joinfit.graph import ops
 from joinfit.graph.adjacency import Graph
-from joinfit.graph.batch import Batch
+from joinfit.graph.batch import Bags, Batch
 from joinfit.graph.modules import CategorySums
 from joinfit.graph.samplers import UniformEdge
 from joinfit.graph.table import Table
 from joinfit.graph.threads import kernel_threads
 from joinfit.graph.trainer import Trainer
-from joinfit.graph.transfer import Parcel
+from joinfit.graph.transfer import Parcel, host_copy
 
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux only")
 every_dim = pytest.mark.parametrize("dim", [1, 19, 128, 200])
@@ -109,6 +109,18 @@ def test_a_parcel_holds_tensors_of_any_type_and_layout():
     assert found[4] == "text"
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+def test_a_parcel_moves_sparse_tensors_and_those_in_lists_and_dicts():
+    grid = torch.eye(3)
+    contents = grid.to_sparse(), [grid.to_sparse_csr(), grid], {"grid": grid}
+    torch.testing.assert_close(Parcel(contents, pin=False).open(torch.device("cpu")), contents)
+    contents = grid.to_sparse(), [grid], {"grid": grid}
+    sparse, [listed], named = Parcel(contents, pin=False).open(torch.device("meta"))
+    assert sparse.is_meta
+    assert listed.is_meta
+    assert named["grid"] is listed
+
+
 def test_a_table_used_twice_and_with_repeats_steps_as_an_embedding_does():
     table = Table(6, 4)
     plain = nn.Embedding.from_pretrained(table.weight.clone(), freeze=False)
@@ -133,11 +145,51 @@ def test_threads_change_no_bit():
     assert not torch.equal(results[0], start)
 
 
-def test_stray_rows_are_refused():
-    with pytest.raises(IndexError, match="outside 0 to 5"):
-        Table(6, 4)(torch.tensor([6]))
-    with pytest.raises(ValueError, match="7 vertices need a vector each"):
-        ops.pair_loss(torch.zeros(6, 4), random_batch(7, 5))
+@pytest.mark.parametrize("stray", [6, -1])
+@pytest.mark.parametrize("in_a_parcel", [True, False])
+def test_stray_rows_are_refused(device, stray, in_a_parcel):
+    table, rows = torch.zeros(6, 4, device=device), torch.tensor([0, stray], dtype=torch.int32)
+    rows = moved(rows, device) if in_a_parcel else rows.to(device)
+    batch = moved(random_batch(6, 1), device)._replace(pairs=rows[None])
+    for operation in (
+        lambda: ops.gather(table, rows),
+        lambda: ops.gather(table, Bags(torch.tensor([0, 2], device=device), rows)),
+        lambda: ops.pair_loss(table, batch),
+        lambda: ops.apply_rows(table, rows, torch.ones(2, 4, device=device), 0.1),
+    ):
+        with pytest.raises(IndexError, match="outside 0 to 5"):
+            operation()
+    assert not table.any()
+
+
+def test_tensors_that_a_kernel_would_misread_are_refused(device):
+    table, rows = torch.zeros(6, 4, device=device), torch.arange(4, device=device).int()
+    bags, gradients = Bags(torch.tensor([0, 4], device=device), rows), torch.ones_like(table[:4])
+    strided = torch.zeros(6, 8, device=device)[:, ::2]
+    batch = moved(random_batch(6, 5), device)
+    for words, operation in [
+        ("table must be dense", lambda: ops.gather(strided, rows)),
+        ("table must be dense", lambda: ops.gather(strided, bags)),
+        ("table must be dense", lambda: ops.gather(table.to_sparse(), rows)),
+        ("table must be dense", lambda: ops.apply_rows(strided, rows, gradients, 0.1)),
+        ("rows must be dense", lambda: ops.apply_rows(table, rows[::2], gradients[:2], 0.1)),
+        ("not 2-dimensional torch.float64", lambda: ops.gather(table.double(), bags)),
+        ("not 1-dimensional torch.int64", lambda: ops.gather(table, rows.long())),
+        ("cannot take gradients", lambda: ops.apply_rows(table, rows, gradients[:2], 0.1)),
+        ("must be 6 numbers", lambda: ops.apply_rows(table, rows, gradients, 0.1, gradients[0])),
+        ("must be 5 numbers", lambda: ops.pair_loss(table, batch._replace(weights=table[0]))),
+        ("6 vertices need a vector each", lambda: ops.pair_loss(table[:5], batch)),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            operation()
+
+
+def test_rows_from_a_parcel_are_checked_on_the_host_until_they_are_written_to():
+    rows = Parcel(torch.arange(3), pin=False).open(torch.device("meta"))  # it holds no values
+    assert host_copy(rows).tolist() == [0, 1, 2]
+    rows[1:].add_(1)
+    with pytest.raises(NotImplementedError, match="meta tensor"):
+        host_copy(rows)
 
 
 @needs_triton
