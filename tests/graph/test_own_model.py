@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from torch import nn
 from examples.custom_graph_model import WithFeatures, penalised_loss
 from joinfit.errors import DataError, OptionError, TrainingError
 from joinfit.graph.samplers import Sampler
+from joinfit.graph.trainer import Trainer
 from tests.graph.helpers import embed, purity
 
 
@@ -22,6 +25,24 @@ class Features(nn.Module):
 
     def forward(self, vertices):
         return self.features[vertices]
+
+
+class NeighbourSums(nn.Module):
+    """Takes each batch's rows of the adjacency matrix, in the given layout."""
+
+    def __init__(self, graph, layout):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(graph.size, 8) / 32)
+        self.adjacency, self.layout = torch.zeros(graph.size, graph.size), layout
+        for vertex in range(graph.size):
+            self.adjacency[vertex, graph.neighbours(vertex)] = 1
+
+    def prepare(self, vertices):
+        rows = self.adjacency[vertices]
+        return (rows if self.layout == torch.strided else rows.to_sparse(layout=self.layout),)
+
+    def forward(self, rows):
+        return rows @ self.weight
 
 
 def plain_embedding(graph):
@@ -42,6 +63,19 @@ def test_the_example_trains_and_is_stored(planted):
     assert planted.model("own").record.options["module"] == "WithFeatures"
     again = embed(planted, sampler="p_sampling", **options)
     assert np.array_equal(again.embeddings()[1], model.embeddings()[1])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+@pytest.mark.parametrize("in_parcels", [False, True])
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_tensor_from_prepare(planted, monkeypatch, layout, in_parcels):
+    def vectors(layout):
+        module = partial(NeighbourSums, layout=layout)
+        return embed(planted, module=module, steps=3, optimizer="sgd").embeddings()[1]
+
+    wanted = vectors(torch.strided)
+    monkeypatch.setattr(Trainer, "_is_remote", in_parcels)
+    np.testing.assert_allclose(vectors(layout), wanted, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")

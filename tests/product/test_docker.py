@@ -43,6 +43,8 @@ def test_the_compose_file_is_sound():
     sent = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     packaged = re.findall(r'^"joinfit.*" = "(\w+)', (ROOT / "pyproject.toml").read_text(), re.M)
     assert set(packaged) <= set(sent)
+    for link in (path for name in sent for path in (ROOT / name).rglob("*") if path.is_symlink()):
+        assert any(link.resolve().is_relative_to(ROOT.resolve() / name) for name in sent), link
 
 
 def test_the_image_has_the_torch_that_is_tested():
