@@ -1,4 +1,4 @@
-"""Keeping BLAS to one thread where its products are many and small."""
+"""Limiting the threads of BLAS and OpenMP, which size their pools by the visible cores."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -6,11 +6,30 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
+from joinfit.cores import available_cores, visible_cores
+
+_WITH_POOLS = ("scipy.linalg", "torch")
+
 
 @cache
-def _thread_pools(with_scipy: bool) -> ThreadpoolController:
-    """SciPy has a BLAS of its own, which is found only once it has been loaded."""
+def _found_pools(loaded: tuple[bool, ...]) -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _thread_pools() -> ThreadpoolController:
+    """SciPy and Torch have pools of their own, which are found only once they are loaded."""
+    return _found_pools(tuple(name in sys.modules for name in _WITH_POOLS))
+
+
+def threads_within_quota() -> AbstractContextManager[object]:
+    """Shrink the pools that are larger than a container's CPU quota, which they do not see."""
+    cores = available_cores()
+    if cores == visible_cores():
+        return nullcontext()
+    pools = _thread_pools()
+    large = [pool["filepath"] for pool in pools.info() if pool["num_threads"] > cores]
+    limited: AbstractContextManager[object] = pools.select(filepath=large).limit(limits=cores)
+    return limited
 
 
 def one_blas_thread(worth_it: bool = True) -> AbstractContextManager[object]:
@@ -20,6 +39,5 @@ def one_blas_thread(worth_it: bool = True) -> AbstractContextManager[object]:
     """
     if not worth_it:
         return nullcontext()
-    pools = _thread_pools("scipy.linalg" in sys.modules)
-    limited: AbstractContextManager[object] = pools.limit(limits=1, user_api="blas")
+    limited: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
     return limited

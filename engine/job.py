@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-import psutil
-
+from joinfit.engine.blas import threads_within_quota
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.errors import Timeout
+from joinfit.memory import MemoryBudget, available_memory
 from joinfit.sql.session import Session
 from joinfit.sql.snapshot import Snapshot, read_snapshot
 
@@ -37,8 +37,12 @@ class Job:
     started: float = field(default_factory=time.monotonic)
 
     @cached_property
+    def memory(self) -> MemoryBudget:
+        return MemoryBudget(int(self.options["memory_limit"] or available_memory() // 2))
+
+    @property
     def memory_limit(self) -> int:
-        return int(self.options["memory_limit"] or psutil.virtual_memory().available // 2)
+        return self.memory.limit
 
     @property
     def deadline(self) -> float | None:
@@ -60,11 +64,12 @@ class Job:
         self._check_deadline()
         self.progress.stage(name, total)
         start = time.monotonic()
-        yield
+        with threads_within_quota():
+            yield
         self.timings[name] = self.timings.get(name, 0.0) + time.monotonic() - start
 
     def advance(self, units: int = 1) -> None:
-        """Report work done in the current stage. A job past its timeout stops here."""
+        """Report work done in the current stage. A job past its limits stops here."""
         self._check_deadline()
         self.progress.advance(units)
 

@@ -96,6 +96,7 @@ def _attempt(
     attempt: Attempt,
     snapshot: Snapshot,
 ) -> T:
+    job.memory.start()
     catalog = Catalog(snapshot)
     columns, names = described(job.query, catalog)
     features, split = choose(columns, catalog)
