@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array, eye_array
 
 from joinfit.engine.arrays import Floats, Ints
@@ -13,6 +14,7 @@ from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_po
 from joinfit.engine.evaluator.evaluation import Evaluation
 from joinfit.engine.evaluator.levels import Levels
 from joinfit.engine.evaluator.sigma import Sigma
+from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.evaluator.totals import Totals
 from joinfit.planner.features import Features, bad_weight
 from joinfit.planner.split import UNLABELLED, part_of
@@ -39,6 +41,7 @@ class Moments:
     expansion: csr_array
     lost_digits: float  # to terms that cancel, in features that are sums of products
     moved: Floats | float = 0.0  # by slot: the squares that were summed about other shifts
+    mean_weight: float = 1.0  # of the sample weights as given: every sum is divided by it
 
     @property
     def wakes_blas(self) -> bool:
@@ -58,6 +61,13 @@ class Moments:
         """Just the numbers' block of `over`."""
         head = value_position(len(self.shifts))
         return sum((self.parts[part].numbers for part in parts), np.zeros((head, head)))
+
+    def spread(self, parts: Iterable[int], dtype: DTypeLike = np.float64) -> Spread:
+        """Return the statistics of the numbers in these parts, computed in `dtype`."""
+        sums = self.numbers(parts)
+        firsts, squares = sums[CONSTANT].astype(dtype), sums.diagonal()[VALUES].astype(dtype)
+        rows, present = float(firsts[CONSTANT]), firsts[CONSTANT] - firsts[MISSING]
+        return Spread.of(self.features, rows or 1.0, self.shifts, present, firsts[VALUES], squares)
 
     def count(self, parts: Iterable[int]) -> float:
         return sum(self.counts[part] for part in parts)
@@ -105,10 +115,12 @@ def gather(
                 sigma = sigma.with_levels(expansion)
             part = part_of(cell)
             parts[part] = parts[part] + sigma if part in parts else sigma
+    mean_weight = 1.0
     if features.weight is not None and parts:
-        scale = sum(counts.values()) / sum(s.numbers[CONSTANT, CONSTANT] for s in parts.values())
-        parts = {part: sigma * scale for part, sigma in parts.items()}
-        moved *= scale
+        total = sum(sigma.numbers[CONSTANT, CONSTANT] for sigma in parts.values())
+        mean_weight = float(total / sum(counts.values()))
+        parts = {part: sigma * (1 / mean_weight) for part, sigma in parts.items()}
+        moved /= mean_weight
     return Moments(
         features,
         shifts,
@@ -119,6 +131,7 @@ def gather(
         expansion if len(evaluations) == 1 else _identity(size),
         lost,
         moved,
+        mean_weight,
     )
 
 

@@ -7,12 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.blocks import CONSTANT
 from joinfit.engine.evaluator.evaluation import Evaluation
-from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments, gather
+from joinfit.engine.evaluator.moments import VALUES, Moments, gather
 from joinfit.engine.evaluator.planning import Attempt, Choice, planned, root_levels, shared_centres
 from joinfit.engine.evaluator.reading import Setting
-from joinfit.engine.evaluator.spread import LOST_DIGITS
+from joinfit.engine.evaluator.spread import LOST_DIGITS, digits_lost
 from joinfit.engine.evaluator.totals import BYTES_PER_ENTRY, too_large
 from joinfit.engine.job import Job
 from joinfit.errors import DataError
@@ -83,16 +82,13 @@ def _check_size(tree: Tree, features: Features, memory_limit: int) -> None:
 
 def _drift(moments: Moments) -> tuple[Floats, float]:
     """Each number's mean, and the digits that the worst loses by being far from its shift."""
-    total = moments.numbers(moments.parts)
-    firsts, squares = total[CONSTANT], total.diagonal()
+    squares = moments.numbers(moments.parts).diagonal()
     if not np.isfinite(squares).all():
         feature = moments.features.numbers[(int(np.argmin(np.isfinite(squares))) - 1) // 2]
         raise DataError(f'the values of column "{feature.column}" are too large to be squared')
-    present = np.maximum(firsts[CONSTANT] - firsts[MISSING], 1)
-    means, squares = firsts[VALUES] / present, squares[VALUES] / present
-    largest = np.maximum(squares, moments.moved / present)
-    ratios = largest / np.maximum(squares - means**2, 1e-17 * largest + 1e-150)
-    return moments.shifts + means, float(np.log10(max(ratios.max(), 1)))
+    spread = moments.spread(moments.parts)
+    largest = np.maximum(squares[VALUES], moments.moved) / spread.rows
+    return spread.means, digits_lost(largest, spread.variances)
 
 
 def _explained(evaluations: Sequence[Evaluation], features: Features) -> str:

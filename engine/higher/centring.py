@@ -44,7 +44,7 @@ def _blurred(sums: Sums, parts: Collection[int]) -> Flags:
     piece = whole.within(parts)
     counts = replace(whole, values=sums.tallies[:, None]).within(parts).values
     rows, (present, firsts, squares) = piece.values[:, :1], sums.marginals(piece)
-    spread = Spread.of(rows, sums.shifts, present, firsts, squares)
+    spread = Spread.of(sums.features, rows, sums.shifts, present, firsts, squares)
     lost = (spread.variances * rows * 10**LOST_DIGITS < squares) & ~spread.all_null & (counts > 1)
     if sums.features.weight is not None:
         return np.asarray(lost)
@@ -66,11 +66,12 @@ def centred(sums: Sums, slots: list[int], ring: Ring, blocks: Blocks) -> tuple[S
         shifts = _add_factors(total, ring, blocks.factorised, sums.shifts, slots)
     else:
         shifts = _add_chunks(total, ring, blocks)
-    table, tallies = weighed(total.table(), blocks.features)
+    table, tallies, mean_weight = weighed(total.table(), blocks.features)
     summed, every = table[()].basis.variables, range(len(sums.shifts))
     flags = np.array([flag * (flag in summed) for flag in map(missing_position, every)])
     found = replace(sums, features=blocks.features, levels=blocks.levels, flags=flags)
-    return replace(found, table=table, tallies=tallies, unlabelled=blocks.unlabelled), shifts
+    found = replace(found, table=table, tallies=tallies, mean_weight=mean_weight)
+    return replace(found, unlabelled=blocks.unlabelled), shifts
 
 
 def _add_chunks(total: Total, ring: Ring, blocks: Blocks) -> Floats:

@@ -36,6 +36,7 @@ class Sums:
     determined: dict[int, tuple[int, Ints]]
     fixed: frozenset[int]  # the slots of numbers that are known to be constant within groups
     tallies: Floats  # the true count of rows, beside each row of the piece with no category
+    mean_weight: float  # of the sample weights as given: every sum is divided by it
     unlabelled: float
     check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
 
@@ -70,7 +71,7 @@ class Sums:
             piece = self.table[()].within(parts)
             rows = float(piece.values[:, 0].sum())
             present, sums, squares = (each.sum(axis=0) for each in self.marginals(piece))
-        return Spread.of(rows, self.shifts, present, sums, squares)
+        return Spread.of(self.features, rows, self.shifts, present, sums, squares)
 
 
 def gather(
@@ -86,10 +87,10 @@ def gather(
         unlabelled += _tallies(table[()], features)[left].sum()
         table = {s: p.take(np.flatnonzero(~_unlabelled(p, features))) for s, p in table.items()}
         table = {} if left.all() else table
-    tallies, summed = np.empty(0), set()
+    tallies, mean_weight, summed = np.empty(0), 1.0, set()
     if table:
         _check_values(table[()], features)
-        table, tallies = weighed(table, features)
+        table, tallies, mean_weight = weighed(table, features)
         summed = set(table[()].basis.variables)
 
     images = _images(evaluations[0], levels)
@@ -120,18 +121,20 @@ def gather(
         {c: (by, places[c][image[codes[by]]]) for c, (by, image) in images.items()},
         frozenset(slot for slot in slots if value_position(slot) in evaluations[0].fixed),
         tallies,
+        mean_weight,
         float(unlabelled),
         ring.check,
     )
 
 
-def weighed(table: Table, features: Features) -> tuple[Table, Floats]:
-    """Scaled so that the mean weight is 1; and its tallies."""
+def weighed(table: Table, features: Features) -> tuple[Table, Floats, float]:
+    """Return the table divided by the mean sample weight, its tallies, and that mean."""
     tallies = _tallies(table[()], features)
     if features.weight is None:
-        return table, tallies
-    scale = tallies.sum() / table[()].values[:, 0].sum()
-    return {s: replace(piece, values=piece.values * scale) for s, piece in table.items()}, tallies
+        return table, tallies, 1.0
+    mean = float(table[()].values[:, 0].sum() / tallies.sum())
+    scaled = {subset: replace(piece, values=piece.values / mean) for subset, piece in table.items()}
+    return scaled, tallies, mean
 
 
 def _unlabelled(piece: Piece, features: Features) -> Flags:

@@ -150,7 +150,8 @@ class Grouped:
     ) -> Moments:
         identity = csr_array(eye_array(sum(map(len, levels)), format="csr"))
         features = replace(self.features, groups=())
-        return Moments(features, shifts, levels, parts, counts, 0, identity, 0)
+        mean = self._sums.mean_weight
+        return Moments(features, shifts, levels, parts, counts, 0, identity, 0, mean_weight=mean)
 
     def _numbers(self, values: Floats) -> Floats:
         return np.where(self._products >= 0, values.take(self._products, axis=-1), 0)

@@ -9,6 +9,7 @@ from itertools import count
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.spread import is_constant
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.normalised.factor import Factor, total_rows
@@ -56,7 +57,10 @@ class Population:
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
-        """By slot: the mean over the join, and the standard deviation once that fills NULL."""
+        """Return each slot's mean over the join, and its standard deviation once that fills NULL.
+
+        A constant column is given a deviation of 1, so that its rounding is not magnified.
+        """
         repeats: dict[Factor, Floats] = {}
         for sampler in self.samplers:
             repeats |= sampler.root.marginals(lambda factor: np.ones(factor.rows.size))
@@ -64,13 +68,17 @@ class Population:
         for slot, factor, column in self.numbers():
             used = (repeats[factor] > 0) & ~np.isnan(column)
             columns[slot].append((column[used], repeats[factor][used] / self.rows))
-        means, deviations = np.zeros((2, len(self.features.numbers)))
+        means, deviations, present = np.zeros((3, len(self.features.numbers)))
         for slot, parts in columns.items():
-            means[slot], deviations[slot] = _moments(*map(np.concatenate, zip(*parts, strict=True)))
-        return means, np.where(deviations > 0, deviations, 1)
+            numbers, shares = map(np.concatenate, zip(*parts, strict=True))
+            means[slot], deviations[slot] = _moments(numbers, shares)
+            present[slot] = shares.sum()
+        constant = is_constant(self.features.numbers, means, deviations)
+        return means, np.where(constant, 1, deviations * np.sqrt(present))
 
 
 def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation of numbers of any size."""
     if not len(numbers):
         return 0, 0
     # Scaled by a power of two, no square overflows. Shifted, a constant has no deviation at all.
@@ -78,7 +86,7 @@ def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
     numbers = np.ldexp(numbers, -exponent)
     shifted = numbers - numbers[0]
     mean = shares @ shifted / shares.sum()
-    deviation = np.sqrt(shares @ (shifted - mean) ** 2)
+    deviation = np.sqrt(shares @ (shifted - mean) ** 2 / shares.sum())
     return np.ldexp(numbers[0] + mean, exponent), np.ldexp(deviation, exponent)
 
 

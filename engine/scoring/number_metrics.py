@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.evaluator.spread import is_constant
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Chunk
@@ -51,7 +52,7 @@ def measure_numbers(
 
     sums, kept = zip(*blocks.map(errors, chunks), strict=True)
     (error, *own), (variance, *usual) = (np.sum(sums, axis=0) / total).reshape(2, -1).tolist()
-    metrics = of_squared_error(error, variance)
+    metrics = of_squared_error(error, _label_variance(blocks, mean, variance))
     baseline = metrics.pop("baseline") | dict(zip(("mae", "deviance"), usual, strict=False))
     metrics |= dict(zip(("mae", "deviance"), own, strict=False), baseline=baseline)
     return metrics, {"residual_curve": _residual_curve(np.hstack(kept))}
@@ -77,10 +78,15 @@ def exact_errors(predictor: Predictor, blocks: Blocks, parts: Collection[int]) -
         places = np.concatenate([np.arange(root.entries) for root in blocks.factorised])
         own = by_part[:, np.isin(places, list(parts))]
         _, mean, variance = _pooled(own, np.zeros(own.shape[1], np.int64), 1)[:, 0]
-        return mean, variance if variance > 1e-28 * mean**2 else 0
+        return mean, variance
 
     bias, variance = moments(residual)
-    return of_squared_error(bias**2 + variance, moments(label)[1])
+    return of_squared_error(bias**2 + variance, _label_variance(blocks, *moments(label)))
+
+
+def _label_variance(blocks: Blocks, mean: float, variance: float) -> float:
+    """Return the variance, or 0 if the label is constant but for rounding."""
+    return 0 if is_constant(blocks.features.numbers[:1], mean, sqrt(variance))[0] else variance
 
 
 def _spread(factor: Factor, values: Callable[[Factor], Floats]) -> Floats:

@@ -135,7 +135,7 @@ class _Fit:
         rows: float,
     ) -> None:
         options = job.options
-        spread, self._means, variances = counted.estimates()
+        spread, self._means, variances = counted.estimates(features)
         self._spread = spread
         spread.check(features)
         priors = counted.weights * class_weights(job, features.numbers[0], classes, counted.weights)

@@ -14,6 +14,7 @@ from joinfit.engine.models.bayes._numbers import tally
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Relation
+from joinfit.planner.features import Features
 
 _GATHERED = 1 << 23  # the most weights, by row and class, that are gathered on one dimension
 
@@ -28,7 +29,7 @@ class Tallies:
     levels: list[Floats]
 
     @np.errstate(over="ignore", invalid="ignore")
-    def estimates(self) -> tuple[Spread, Floats, Floats]:
+    def estimates(self, features: Features) -> tuple[Spread, Floats, Floats]:
         """The spread over all the classes, and each class's means and variances.
 
         A NULL is the mean over all the classes, so that it tells nothing of the class by itself.
@@ -38,7 +39,7 @@ class Tallies:
         shifts = np.where(np.isnan(self.shifts), common, self.shifts)
         moves = shifts - common
         moved = present, sums + present * moves, squares + (2 * sums + present * moves) * moves
-        spread = Spread.of(self.weights.sum(), common, *np.sum(moved, axis=1))
+        spread = Spread.of(features, self.weights.sum(), common, *np.sum(moved, axis=1))
 
         weights, fills = (
             np.where(self.weights > 0, self.weights, 1)[:, None],

@@ -182,8 +182,7 @@ def _check_size(job: Job, rows: Rows) -> None:
 def _measure(rows: Rows, source: Source, weights: Floats, parts: list[int], on: str) -> Measured:
     if isinstance(rows, Blocks):
         return measure(_predictor(rows, source.columns, weights), rows, parts, on)
-    spread = rows.spread(parts)
-    variance = 0 if spread.constant[0] else float(spread.variances[0])
+    variance = float(rows.spread(parts).real_variances[0])
     error = source.error(weights, parts)
     return Measured(regression_metrics(on, rows.count(parts), error, variance), {})
 

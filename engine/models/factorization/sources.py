@@ -97,16 +97,8 @@ class Aggregates:
         intercept, standardize = job.options["fit_intercept"], job.options["standardize"]
         self._job, self._sums = job, sums
         self._monomials = monomials = Monomials(sums, parts, True, intercept)
-        spread = monomials.spread
-        self.columns = Columns(
-            spread.rows,
-            spread.means,
-            np.where(spread.constant, 0, spread.variances),
-            spread.all_null,
-            np.cumsum([len(spread.means), *map(len, sums.levels)]),
-            intercept,
-            standardize,
-        )
+        offsets = np.cumsum([len(sums.shifts), *map(len, sums.levels)])
+        self.columns = Columns.of(monomials.spread, offsets, intercept, standardize)
         self._low, self._high = np.sort(monomials.factors, axis=1).T
         self._singles = np.flatnonzero(self._low == 0)
         self._pairs = np.flatnonzero((self._low > 0) & (self._low != self._high))

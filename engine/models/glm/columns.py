@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.spread import Spread
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,17 @@ class Columns:
 
     total: float  # the weight of the training rows
     means: Floats  # by slot
-    variances: Floats  # by slot, with NULLs filled in
+    variances: Floats  # by slot, with NULLs filled in; exactly 0 for a constant column
     all_null: NDArray[np.bool_]  # by slot
     offsets: Ints  # the first column of each category, and the end of the last
     intercept: bool
     standardize: bool
+
+    @classmethod
+    def of(cls, spread: Spread, offsets: Ints, intercept: bool, standardize: bool) -> Self:
+        """Make the columns of some rows from their statistics, of which the label's are unused."""
+        means, variances = np.append(0, spread.means[1:]), np.append(0, spread.real_variances[1:])
+        return cls(spread.rows, means, variances, spread.all_null, offsets, intercept, standardize)
 
     @property
     def slots(self) -> int:

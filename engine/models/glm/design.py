@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.job import Job
 from joinfit.engine.models.glm._rows import Rows, column_moments
 from joinfit.engine.models.glm.columns import Columns
@@ -203,9 +204,9 @@ class Design:
             name = self.blocks.features.numbers[slot].name
             raise DataError(f'column "{name}" is too large to be squared: scale it down')
         intercept, standardize = map(self.job.options.__getitem__, ("fit_intercept", "standardize"))
-        return Columns(
-            total, means, squares / total, present == 0, self._offsets, intercept, standardize
-        )
+        # The squares are about the means, so with those as the shifts the values sum to 0.
+        spread = Spread.of(self.blocks.features, total, means, present, np.zeros(slots), squares)
+        return Columns.of(spread, self._offsets, intercept, standardize)
 
     def _moments(self) -> tuple[float, list[tuple[Relation, Floats]]]:
         found: dict[Relation, Floats] = {}

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
-from joinfit.engine.evaluator.spread import CONSTANT_VARIANCE
 from joinfit.engine.models.linear.system import System
 from joinfit.engine.texts import Texts
 
@@ -57,31 +56,20 @@ class Design:
         self._intercept = intercept
         small = len(moments.shifts) + moments.offsets[-1] <= _EXTENDED_SIZE
         self._real: Any = np.longdouble if small else np.float64
-        sums = moments.numbers(parts)
-        firsts = sums[CONSTANT].astype(self._real)
-        self.rows = float(firsts[CONSTANT])
+        self.spread = spread = moments.spread(parts, self._real)
+        self.rows: float = spread.rows
         self.count = moments.count(parts)  # of rows, whatever their weights
-        present = firsts[CONSTANT] - firsts[MISSING]
-        self.all_null = present <= 1e-13 * self.rows
-        # Means are held less the shifts, as the moments are.
-        means = firsts[VALUES] / np.where(self.all_null, 1, present)
-        self._means = np.where(self.all_null, -moments.shifts, means)
-        squares = sums.diagonal()[VALUES] / self.rows
-        self.variances = squares - present / self.rows * self._means**2
-        self.constant = self.all_null | (self.variances <= CONSTANT_VARIANCE * squares + 1e-170)
-        self.scales = np.sqrt(np.where(standardize & ~self.constant, self.variances, 1))
+        self.scales = np.sqrt(np.where(standardize & ~spread.constant, spread.variances, 1))
         self.scales[0] = 1
-
-        zero = self.all_null | (self.constant & (intercept | (abs(self.means) < 1e-80)))
-        self.slots = np.flatnonzero(~zero[1:]) + 1  # the numbers that can have a weight
+        self.slots = np.flatnonzero(spread.usable(centred=intercept)[1:]) + 1
 
     @property
     def means(self) -> Floats:
-        return (self._means + self.moments.shifts).astype(np.float64)
+        return self.spread.means.astype(np.float64)
 
     @property
     def deviations(self) -> Floats:
-        return np.sqrt(np.where(self.constant, 0, self.variances)).astype(np.float64)
+        return np.sqrt(self.spread.real_variances)
 
     @property
     def deviations_by_name(self) -> dict[str, float]:
@@ -110,13 +98,13 @@ class Design:
 
     def system_of(self, parts: Sequence[int]) -> System:
         """Of any rows, with this design's means and scales."""
-        moments, lead = self.moments, int(self._intercept)
+        moments, lead, offsets = self.moments, int(self._intercept), self.spread.offsets
         slots = [*self.slots.tolist(), 0]  # the label is one more row, after the unknowns
         change = np.zeros((lead + len(slots), value_position(len(moments.shifts))), self._real)
         change[:lead, CONSTANT] = 1
         for row, slot in zip(change[lead:], slots, strict=True):
-            row[CONSTANT] = -self._means[slot] if self._intercept else moments.shifts[slot]
-            row[[value_position(slot), missing_position(slot)]] = 1, self._means[slot]
+            row[CONSTANT] = -offsets[slot] if self._intercept else moments.shifts[slot]
+            row[[value_position(slot), missing_position(slot)]] = 1, offsets[slot]
             row /= self.scales[slot]
         sums = moments.over(parts)
         label = change[-1]
@@ -134,6 +122,6 @@ class Design:
         weights: Floats = np.zeros(len(moments.shifts), self._real)
         weights[self.slots] = solution[lead : lead + len(self.slots)] / self.scales[self.slots]
         level_weights = solution[lead + len(self.slots) :].astype(np.float64)
-        means = self._means + moments.shifts
+        means = self.spread.means
         intercept = solution[0] + means[0] - weights @ means if self._intercept else 0
         return Formula(float(intercept), weights.astype(np.float64), self.means, level_weights)

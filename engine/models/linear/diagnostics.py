@@ -15,7 +15,7 @@ def notices(design: Design, collinear: Sequence[int]) -> Iterator[str]:
 
 def of_numbers(design: Design, collinear: Sequence[int]) -> Iterator[str]:
     features, lead = design.moments.features, int(design.system.intercept)
-    yield from of_constants(features, design.constant, design.all_null)
+    yield from of_constants(features, design.spread.constant, design.spread.all_null)
 
     numbers = [features.numbers[slot] for slot in design.slots]
     block = design.system.sigma.numbers[lead:, lead:].astype(float)

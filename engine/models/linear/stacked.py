@@ -13,6 +13,7 @@ from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.higher.grouped import Grouped
 from joinfit.engine.models.linear.design import Formula
 from joinfit.engine.models.linear.fitting import Line
+from joinfit.planner.features import Features
 
 LEAST_PENALTY = 1e-6  # with less, a system needs more care than one factorisation
 
@@ -43,11 +44,11 @@ def fit_stacked(
         groups = small[start : start + step]
         parts, shifts = grouped.stacked(groups), grouped.shifts[groups]
         sums = parts[list(training)].sum(axis=0)
-        spread, weights, residual = _solve(sums, shifts, l2_reg)
+        spread, weights, residual = _solve(features, sums, shifts, l2_reg)
         errors = np.einsum("gi,pgij,gj->g", residual, parts[list(tested)], residual).clip(0)
         if {*final} != {*training}:
             sums = parts[list(final)].sum(axis=0)
-            spread, weights, residual = _solve(sums, shifts, l2_reg)
+            spread, weights, residual = _solve(features, sums, shifts, l2_reg)
         slopes = weights[:, :slots].copy()
         means = spread.offsets + shifts.astype(np.longdouble)
         intercepts = (weights[:, 0] + means[:, 0] - (slopes * means)[:, 1:].sum(axis=1)).tolist()
@@ -63,13 +64,16 @@ def fit_stacked(
             yield group, Line(features, formula, levels, level_weights, None), float(errors[i])
 
 
-def _solve(sums: Floats, shifts: Floats, l2_reg: float) -> tuple[Spread, Floats, Floats]:
+def _solve(
+    features: Features, sums: Floats, shifts: Floats, l2_reg: float
+) -> tuple[Spread, Floats, Floats]:
     """The weights, with the centred intercept in the label's slot; and the residual over h."""
     count, slots = len(sums), np.arange(shifts.shape[1])
     head = value_position(len(slots))
     rows, firsts = sums[:, :1, CONSTANT], sums[:, CONSTANT, :head]
     squares = sums.diagonal(0, 1, 2)[:, :head][:, VALUES]
-    spread = Spread.of(rows, shifts, rows - firsts[:, MISSING], firsts[:, VALUES], squares)
+    present = rows - firsts[:, MISSING]
+    spread = Spread.of(features, rows, shifts, present, firsts[:, VALUES], squares)
     scales = np.where(spread.constant, 0, np.where(spread.constant, 1, spread.variances) ** -0.5)
     scales[:, 0] = 1
 

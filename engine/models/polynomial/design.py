@@ -45,8 +45,7 @@ class Design:
         self.centres = np.where(centred, spread.means, 0)
         self.scales = np.sqrt(np.where(standardize & ~spread.constant, spread.variances, 1))
         self.scales[0] = 1
-        zero = spread.all_null | (spread.constant & (centred | (abs(spread.means) < 1e-80)))
-        self.slots: list[int] = (np.flatnonzero(~zero[1:]) + 1).tolist()
+        self.slots: list[int] = (np.flatnonzero(spread.usable(centred)[1:]) + 1).tolist()
         self._check_scales()
 
         degree, flags = sums.degree, sums.flags.tolist()

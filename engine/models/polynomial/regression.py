@@ -56,7 +56,7 @@ class PolynomialRegression(PenalisedModel):
                 table.measured_on(held_out),
                 sums.count(tested),
                 design.squared_error(solution, tested) / spread.rows,
-                0 if spread.constant[0] else float(spread.variances[0]),
+                float(spread.real_variances[0]),
             )
             if held_out and options["refit"]:
                 training = training + held_out
@@ -68,7 +68,7 @@ class PolynomialRegression(PenalisedModel):
             job.notice(notice)
         report_giveaways(job, sums, metrics)
         names = (feature.name for feature in sums.features.numbers[1:])
-        deviations = dict(zip(names, np.sqrt(design.spread.variances[1:]).tolist(), strict=True))
+        deviations = dict(zip(names, np.sqrt(design.spread.real_variances[1:]).tolist(), strict=True))
         return Predictor(sums.features, sums.levels, form).record(
             parameters={
                 "l2_reg": penalty,
