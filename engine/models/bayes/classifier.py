@@ -17,6 +17,7 @@ from joinfit.engine.models.bayes.tallies import Tallies
 from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
 from joinfit.engine.models.notices import of_constants, of_duplicates, of_levels
 from joinfit.engine.models.table_model import TableModel
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weight, Weights
@@ -98,6 +99,7 @@ def _from_sums(job: Job) -> Record:
         metrics = of_scores(
             replace(job, query=query), tested.predictor, lambda _: sums.features, on
         )
+    report_giveaways(job, sums, metrics or {})
     return replace(record, metrics=metrics or {})
 
 
@@ -118,6 +120,7 @@ def _from_rows(job: Job) -> Record:
         record = fit.record(job, blocks, training, held_out)
         for notice in of_duplicates(blocks):
             job.notice(notice)
+        report_giveaways(job, blocks, measured.metrics)
         arrays = record.arrays | measured.curves
         return replace(record, metrics=measured.metrics, arrays=arrays, plan=blocks.plan)
 

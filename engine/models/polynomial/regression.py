@@ -68,7 +68,9 @@ class PolynomialRegression(PenalisedModel):
             job.notice(notice)
         report_giveaways(job, sums, metrics)
         names = (feature.name for feature in sums.features.numbers[1:])
-        deviations = dict(zip(names, np.sqrt(design.spread.real_variances[1:]).tolist(), strict=True))
+        deviations = dict(
+            zip(names, np.sqrt(design.spread.real_variances[1:]).tolist(), strict=True)
+        )
         return Predictor(sums.features, sums.levels, form).record(
             parameters={
                 "l2_reg": penalty,
