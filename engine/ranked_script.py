@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import torch
-
 from joinfit.engine.statements.parser import CreateModel, Plain, Statement
 from joinfit.engine.training import Training
 from joinfit.graph.ranks import Ranks
@@ -27,7 +25,7 @@ def once_for_all(
         if setting or _is_shared(statement):
             return run(statement)
         results: list[T] = []
-        with Ranks.joined(torch.device("cpu")) as ranks:
+        with Ranks.joined() as ranks:
             ranks.on_first(lambda: results.append(run(statement)))
         return results[0] if results else "run by rank 0"
 

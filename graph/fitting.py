@@ -15,17 +15,18 @@ from scipy.sparse import csr_array
 from torch import nn
 
 from joinfit.cores import available_cores
-from joinfit.errors import LimitError, OptionError
+from joinfit.errors import Error, LimitError, OptionError
 from joinfit.graph import spectral, starts
 from joinfit.graph.adjacency import Adjacency, Floats, Ints, digest_of
 from joinfit.graph.checkpoint import Checkpoint
-from joinfit.graph.devices import choose_device, seeded
+from joinfit.graph.devices import DeviceChoice, describe_failure
 from joinfit.graph.memory import check_memory
 from joinfit.graph.modules import CategorySums, LabelLoss
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming
 from joinfit.graph.ranks import Ranks, local_place
 from joinfit.graph.samplers import SAMPLERS, PSampling, Sampler, SkipgramWalk
+from joinfit.graph.seeding import seeded
 from joinfit.graph.settings import Settings, settle
 from joinfit.graph.table import Table
 from joinfit.graph.threads import Advance, attend, kernel_threads
@@ -66,11 +67,16 @@ class Fitter:
     """Checks the options before any data is read, and then fits problems with them."""
 
     def __init__(
-        self, options: Mapping[str, Any], memory_limit: int, reporter: Reporter, ranks: Ranks
+        self,
+        options: Mapping[str, Any],
+        memory_limit: int,
+        reporter: Reporter,
+        ranks: Ranks,
+        device: DeviceChoice,
     ) -> None:
         self.settings = settle(options)
         self._memory_limit, self._reporter, self._ranks = memory_limit, reporter, ranks
-        self._device = choose_device(self.settings.get("device", "auto"))
+        self._choice = device
         self._threads = self.settings.get("threads") or max(
             1, available_cores() // local_place()[1]
         )
@@ -100,38 +106,80 @@ class Fitter:
         """`held_out` marks the run that is only for evaluation."""
         advance = self._reporter.advance
         sampler = attend(lambda _: self._sampler(problem.graph), advance)
-        steps = self._steps(sampler)
+        if self._choice.is_gpu:
+            self._choice.make_room(self._gpu_bytes(problem, sampler))
+            if not self._choice.is_gpu:  # the CPU takes smaller batches
+                sampler = attend(lambda _: self._sampler(problem.graph), advance)
         self._check_memory(problem, sampler)
         checkpoint = self._checkpoint(problem, sampler, held_out)
+        stage = "train to evaluate" if held_out else "train"
+        try:
+            return self._train(problem, sampler, checkpoint, stage)
+        except Exception as error:
+            if self._may_retry_on_cpu(error):
+                self._choice.fall_back(f"{self._device} failed with {describe_failure(error)}")
+            elif isinstance(error, torch.OutOfMemoryError):
+                raise LimitError(
+                    f"{self._device} is out of memory; lower dim or batch_size,"
+                    " or set device = 'cpu'"
+                ) from None
+            else:
+                raise
+        # The sampler is the same, so this goes on from the GPU's checkpoint if there is one.
+        return self._train(problem, sampler, checkpoint, stage)
+
+    def discard_checkpoints(self) -> None:
+        for path in self._checkpoints:
+            path.unlink(missing_ok=True)
+
+    @property
+    def _device(self) -> torch.device:
+        return self._choice.device
+
+    def _train(
+        self, problem: Problem, sampler: Sampler, checkpoint: Checkpoint | None, stage: str
+    ) -> "Fit":
+        steps = self._steps(sampler)
         # Rank 0 sends its start to the others.
         needs_start = not (self._ranks.rank or (checkpoint and checkpoint.path.exists()))
         names = "optimizer", "learning_rate", "dense_learning_rate", "schedule"
-        try:
-            with seeded(self.settings["seed"], self._device):
-                trainer = Trainer(
-                    sampler,
-                    self._module(problem, needs_start),
-                    self._loss(problem, sampler),
-                    steps,
-                    device=self._device,
-                    threads=self._threads,
-                    ranks=self._ranks,
-                    **{name: self.settings[name] for name in names},
-                )
-                with self._reporter.stage("train to evaluate" if held_out else "train", steps):
-                    trainer.run(advance, checkpoint)
-        except torch.OutOfMemoryError:
-            raise LimitError(
-                f"{self._device} is out of memory; lower dim or batch_size, or set device = 'cpu'"
-            ) from None
+        with seeded(self.settings["seed"], self._device):
+            trainer = Trainer(
+                sampler,
+                self._module(problem, needs_start),
+                self._loss(problem, sampler),
+                steps,
+                device=self._device,
+                threads=self._threads,
+                ranks=self._ranks,
+                **{name: self.settings[name] for name in names},
+            )
+            with self._reporter.stage(stage, steps):
+                trainer.run(self._reporter.advance, checkpoint)
         used = {name: getattr(sampler, name) for name in sorted(self._sampler_fields)}
         used |= {name: self.settings[name] for name in (*names, "start")}
         used |= {"sampler": _name(self.settings["sampler"]), "device": str(self._device)}
         return Fit(trainer, used | {"steps": steps, "ranks": self._ranks.count})
 
-    def discard_checkpoints(self) -> None:
-        for path in self._checkpoints:
-            path.unlink(missing_ok=True)
+    def _may_retry_on_cpu(self, error: Exception) -> bool:
+        """Whether `error` may be the fault of a GPU that `auto` chose, and training can restart.
+
+        That includes an exception in the user's module, which may be written for the CPU alone.
+        """
+        if not (self._choice.is_automatic and self._choice.is_gpu) or self._ranks.count > 1:
+            return False
+        if any(isinstance(self.settings.get(name), nn.Module) for name in ("module", "loss")):
+            return False  # it is trained in place, so its first state is gone
+        was_blamed = isinstance(error, OptionError) and error.__cause__ is not None
+        return was_blamed or not isinstance(error, Error)
+
+    def _gpu_bytes(self, problem: Problem, sampler: Sampler) -> int:
+        """Estimate the GPU memory for the table of vectors, and one batch with its gradients."""
+        graph, dim = problem.graph, self.settings["dim"]
+        rows = graph.size if problem.categories is None else problem.categories.shape[1]
+        pairs = sampler.pairs_per_subgraph * sampler.batch_size * (1 + 2 * sampler.negative_samples)
+        batch_rows = min(graph.size, 2 * pairs) * self._ranks.count
+        return int(4 * (dim + 1) * rows + 48 * pairs + 12 * dim * batch_rows)
 
     def _sampler(self, graph: Adjacency) -> Sampler:
         given = {name: self.settings[name] for name in self._sampler_fields & self.settings.keys()}

@@ -20,7 +20,9 @@ from joinfit.graph.table import RowGradients, Table, summed
 T = TypeVar("T")
 
 # The others wait while rank 0 reads or stores. A rank that fails is noticed at once regardless.
-_PATIENCE = timedelta(days=1)
+_TIMEOUT = timedelta(days=1)
+# A rank on which NCCL failed to start waits this long for the others, which may be stuck in it.
+_SHORT_TIMEOUT = timedelta(minutes=2)
 _DENSE = -1  # in place of a number of rows
 
 
@@ -29,28 +31,55 @@ class Ranks:
 
     def __init__(self) -> None:
         self.rank, self.count = 0, 1
-        self._group: Any = None
+        # The process groups: gloo for "cpu" tensors and for "short" waits, and NCCL for "cuda".
+        self._groups: dict[str, Any] = {}
 
     @classmethod
     @contextmanager
-    def joined(cls, device: torch.device, *, wanted: bool = True) -> Iterator[Self]:
-        """All of torchrun's processes, if there are several. Leaving fails any that still wait."""
+    def joined(cls, *, wanted: bool = True) -> Iterator[Self]:
+        """Join torchrun's other processes, if there are any. Leaving fails those that wait."""
         ranks = cls()
         if not (wanted and world_size() > 1):
             yield ranks
             return
-        with _talking():
+        with _communicating():
             if not dist.is_initialized():
-                dist.init_process_group("gloo", timeout=_PATIENCE)
-                atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-            ranks._group = dist.new_group(timeout=_PATIENCE, backend=backend)
+                dist.init_process_group("gloo", timeout=_TIMEOUT)
+                atexit.register(_abort)
+            ranks._groups["cpu"] = dist.new_group(timeout=_TIMEOUT, backend="gloo")
         ranks.rank, ranks.count = dist.get_rank(), dist.get_world_size()
+        # Destroying a group waits for its pending operations, which after a failure never end.
+        close = _abort
         try:
             yield ranks
+            close = dist.destroy_process_group
         finally:
-            dist.destroy_process_group(ranks._group)
-            ranks._group = None  # which closes its sockets
+            while ranks._groups:
+                close(ranks._groups.popitem()[1])  # dropping the last reference closes its sockets
+
+    def connect_gpus(self, device: torch.device) -> None:
+        """Connect the ranks' GPUs by NCCL, and check that they can add up a number."""
+        if self.count == 1:
+            return
+        self._groups["short"] = dist.new_group(timeout=_SHORT_TIMEOUT, backend="gloo")
+        self._groups["cuda"] = dist.new_group(timeout=_TIMEOUT, backend="nccl")
+        try:
+            total = torch.ones(1, device=device)
+            dist.all_reduce(total, group=self._groups["cuda"])
+            if total.item() != self.count:
+                raise TrainingError(f"NCCL added {self.count} ones up to {total.item():g}")
+        except Exception:
+            _abort(self._groups.pop("cuda"))
+            raise
+
+    def from_all(self, value: T, *, short_wait: bool = False) -> list[T]:
+        """Return every rank's `value`, in order. `short_wait` is for after `connect_gpus`."""
+        values = [value] * self.count
+        if self.count > 1:
+            with _communicating():
+                group = self._groups["short" if short_wait else "cpu"]
+                dist.all_gather_object(values, value, group)
+        return values
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Have rank 0 do `work`, and give every rank the result."""
@@ -72,15 +101,15 @@ class Ranks:
     def _from_first(self, value: Any) -> Any:
         values = [value]
         if self.count > 1:
-            with _talking():
-                dist.broadcast_object_list(values, 0, self._group, torch.device("cpu"))
+            with _communicating():
+                dist.broadcast_object_list(values, 0, self._groups["cpu"], torch.device("cpu"))
         return values[0]
 
     def copy_first(self, model: nn.Module) -> None:
         """Give every rank the parameters and buffers of rank 0."""
         for tensor in model.state_dict().values() if self.count > 1 else ():
-            with _talking():
-                dist.broadcast(tensor, 0, self._group)
+            with _communicating():
+                dist.broadcast(tensor, 0, self._groups[tensor.device.type])
 
     def add_up(
         self,
@@ -96,7 +125,7 @@ class Ranks:
         for i, parameter in enumerate(parameters, len(tables)):
             if parameter.grad is not None and not parameter.grad.is_sparse:
                 sizes[i] = _DENSE
-        with _talking():
+        with _communicating():
             counts = self._gather(torch.tensor([sizes]), [1] * self.count).T.tolist()
             weights = [table.weight for table in tables] + list(parameters)
             sums = [self._sum_rows(*each) for each in zip(weights, own, counts, strict=True)]
@@ -106,7 +135,7 @@ class Ranks:
                         torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
                     )
                     parameter.grad = given.to_dense().contiguous()
-                    dist.all_reduce(parameter.grad, group=self._group)
+                    dist.all_reduce(parameter.grad, group=self._groups[parameter.device.type])
                 elif (total := sums[i]) is not None:
                     parameter.grad = torch.sparse_coo_tensor(
                         total.rows[None].long(),
@@ -129,11 +158,13 @@ class Ranks:
         whole = own.new_empty(sum(counts), *own.shape[1:])
         parts = torch.split(whole, counts)
         parts[self.rank].copy_(own)
-        sent = [
-            dist.broadcast(p, r, self._group, async_op=True) for r, p in enumerate(parts) if len(p)
+        transfers = [
+            dist.broadcast(part, rank, self._groups[own.device.type], async_op=True)
+            for rank, part in enumerate(parts)
+            if len(part)
         ]
-        for each in sent:
-            each.wait()
+        for transfer in transfers:
+            transfer.wait()
         return whole
 
 
@@ -148,6 +179,12 @@ def local_place() -> tuple[int, int]:
     return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
+def _abort(group: Any = None) -> None:
+    """End a process group, or all of them, without waiting. Torch has no public name for this."""
+    if dist.is_initialized():
+        dist.distributed_c10d._abort_process_group(group)
+
+
 def _sparse_rows(gradient: Tensor | None) -> RowGradients | None:
     """The rows of a gradient such as `nn.Embedding(sparse=True)` has."""
     if gradient is None or not gradient.is_sparse:
@@ -157,12 +194,13 @@ def _sparse_rows(gradient: Tensor | None) -> RowGradients | None:
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _communicating() -> Iterator[None]:
+    """Turn an error of gloo or NCCL into a `TrainingError` that quotes it."""
     try:
         yield
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
         raise TrainingError(
-            "another rank failed or cannot be reached: its own output says why"
+            f"another rank failed or cannot be reached. The backend says: {error}"
         ) from error

@@ -17,12 +17,12 @@ from joinfit.errors import TrainingError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.batch import Batch
 from joinfit.graph.checkpoint import Checkpoint, Live
-from joinfit.graph.devices import generators, reseed
 from joinfit.graph.losses import LossWatch, diverged
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming, checked_loss, checked_vectors
 from joinfit.graph.ranks import Ranks
 from joinfit.graph.samplers import Sampler
+from joinfit.graph.seeding import generators, reseed
 from joinfit.graph.table import Table
 from joinfit.graph.threads import Advance, kernel_threads, result_of
 from joinfit.graph.transfer import Parcel

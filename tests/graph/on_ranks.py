@@ -6,12 +6,14 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch.distributed as dist
 from torch import nn
 
 import joinfit
 from joinfit.engine.progress import Progress
 from joinfit.graph.ops import pair_loss
+from tests.graph.fake_gpu import pass_the_trial, pretend_gpus
 from tests.graph.helpers import embed
 
 # From a random start, so that all the quality is SGD's.
@@ -80,9 +82,22 @@ def main(dsn, folder):
 
         results["script"] = db.execute(SCRIPT)
 
+        for name, count, free_mb in [
+            ("one_gpu", 1, 8_000),
+            ("one_is_full", 2, 100 if rank else 8_000),
+            ("one_has_none", 2, None if rank else 8_000),
+            ("no_nccl", 2, 8_000),
+        ]:
+            with pytest.MonkeyPatch.context() as patch:
+                if free_mb:
+                    pretend_gpus(patch, count, free_mb)
+                    pass_the_trial(patch)
+                results[name] = outcome(db, device="auto", **JOBS["own"])
+
         def loss(vectors, batch):
             return pair_loss(vectors, batch) + 1 // (1 - rank)
 
+        dist.destroy_process_group = lambda group=None: time.sleep(1_000)  # as NCCL's would
         results["failed"] = outcome(db, name="failed", loss=loss, **SGD)
     (folder / str(rank)).write_bytes(pickle.dumps(results))
     # Rank 0 must have learned of the failure while rank 1 was still alive.

@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 import joinfit
 from benchmarks.graphs.datasets import load_planted
 from benchmarks.graphs.ranks import torchrun
+from tests.graph.fake_gpu import about_devices
 from tests.graph.helpers import embed, purity
 from tests.graph.on_ranks import JOBS
 
@@ -70,8 +72,27 @@ def test_one_rank_that_fails_fails_them_all(ran):
     ]:
         assert words in culprit[job]
         assert other[job].startswith("TrainingError: another rank failed")
+        assert "gloo" in other[job]
     assert "does not exist" in first["unread"]
     assert second["unread"] == first["unread"].replace("QueryError", "TrainingError: rank 0 failed")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+@pytest.mark.parametrize(
+    ("job", "reason"),
+    [
+        ("one_gpu", "2 ranks need a GPU each, and this machine has 1"),
+        ("one_is_full", "on rank 1, cuda:1 has 100 MB of memory free"),
+        ("one_has_none", "on rank 1, Torch finds no GPU"),
+        ("no_nccl", "NCCL"),
+    ],
+)
+def test_if_one_rank_cannot_use_a_gpu_all_use_the_cpu(ran, job, reason):
+    for results in ran[1:]:
+        [notice] = about_devices(results[job])
+        assert reason in notice
+        assert results[job].parameters["settings"]["device"] == "cpu"
+        assert np.array_equal(results[job].vertices.vectors, results["own"].vertices.vectors)
 
 
 def test_a_scripts_other_statements_run_once(ran):

@@ -18,6 +18,7 @@ from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_p
 from joinfit.graph.loader.attributes import Tags, read_tags
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdSpace
+from joinfit.graph.settings import settle
 from joinfit.graph.starts import Known
 from joinfit.graph.threads import attend
 from joinfit.sql.snapshot import Snapshot
@@ -37,13 +38,15 @@ class Run:
 
     def __init__(self, job: Job, ranks: "Ranks") -> None:
         from joinfit.graph import fitting
+        from joinfit.graph.devices import DeviceChoice
 
         self.job, self.fitting, self.record, self._ranks = job, fitting, Record(), ranks
         self._old = self._stored_start()
         options = job.options | ({"dim": self._old.vectors.shape[1]} if self._old else {})
-        self.fitter = fitting.Fitter(options, job.memory_limit, job, ranks)
+        device = DeviceChoice(options["device"], settle(options)["dim"], ranks, job.notice)
+        self.fitter = fitting.Fitter(options, job.memory_limit, job, ranks, device)
         cold = options | {"warm_start": None}
-        self._cold_fitter = fitting.Fitter(cold, job.memory_limit, job, ranks)
+        self._cold_fitter = fitting.Fitter(cold, job.memory_limit, job, ranks, device)
         task = job.query, self.fitter.recipe
         if ranks.on_first(lambda: task) != task:
             raise OptionError(
@@ -57,16 +60,13 @@ class Run:
         """A run on every rank, if torchrun has started several."""
         if find_spec("torch") is None:
             raise MissingDependency("training a graph model needs Torch: install joinfit[graph]")
-        from joinfit.graph.devices import choose_device
         from joinfit.graph.ranks import Ranks
 
-        device = choose_device(job.options["device"])
-
         def publish(store: Callable[[], int | None]) -> int | None:
-            with Ranks.joined(device) as ranks:
+            with Ranks.joined() as ranks:
                 return ranks.on_first(store)
 
-        with Ranks.joined(device, wanted=job.options["distributed"]) as ranks:
+        with Ranks.joined(wanted=job.options["distributed"]) as ranks:
             if ranks.count > 1:
                 job.publish = publish
             yield cls(job, ranks)
