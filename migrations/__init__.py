@@ -1,3 +1,7 @@
-"""Alembic revisions of the joinfit schema. They are numbered, so a client can tell a newer one."""
+"""Alembic revisions of the registry's tables. Its functions, views and policies are in sql/schema/.
 
-HEAD = "0008"
+The revisions are numbered, so that a client can tell a newer one. A released one is never edited.
+"""
+
+BASELINE = "0008"
+HEAD = "0009"

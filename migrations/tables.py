@@ -131,7 +131,7 @@ job = sa.Table(
         for name in ("owner", "statement", "search_path", "time_zone")
     ),
     _filled("submitter", sa.Text, sa.text("CURRENT_USER")),
-    _filled("submitter_login", sa.Text, sa.text("joinfit.submitter_login()")),
+    _filled("submitter_login", sa.Text, sa.text("joinfit._submitter_login()")),
     _filled("date_style", sa.Text, sa.text("current_setting('DateStyle')")),
     _filled("idempotent", sa.Boolean, sa.false()),
     _filled("max_attempts", sa.Integer, "3"),
@@ -174,13 +174,11 @@ model_scorer = sa.Table(
     sa.Column("embeddings", pg.JSON),  # the fingerprints of those that it was trained on
     # The rest are a polynomial's or a forest's.
     sa.Column("squared", sa.Boolean),
-    *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "cuts", "base")),
+    *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "base")),
     *(
         sa.Column(name, pg.ARRAY(sa.Integer))
-        for name in ("term_categories", "term_ends", "targets", "factors", "cut_ends", "top_pages")
+        for name in ("term_categories", "term_ends", "targets", "factors", "top_pages")
     ),
-    *(sa.Column(name, sa.BigInteger) for name in ("radix", "page_states")),
-    sa.Column("roots", pg.ARRAY(sa.BigInteger)),
 )
 
 model_page = sa.Table(
@@ -190,7 +188,6 @@ model_page = sa.Table(
     sa.Column("page", sa.Integer, primary_key=True),
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
     sa.Column("bounds", pg.ARRAY(sa.Double)),
-    sa.Column("targets", pg.ARRAY(sa.BigInteger)),
     sa.Column("tree", sa.Integer),
     *(sa.Column(name, pg.ARRAY(sa.Integer)) for name in ("roots", "features", "children")),
     sa.Column("tests", pg.ARRAY(sa.Double)),

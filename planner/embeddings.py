@@ -60,7 +60,9 @@ def fingerprints(sql: str, catalog: Catalog) -> dict[str, str]:
     calls += (call for _, call in stored if call.fingerprint)
     found = {call.model: call.fingerprint for call in calls if call.fingerprint}
     if current := sorted({call.model for call in calls if not call.fingerprint}):
-        asked = (f"joinfit.fingerprint(joinfit.graph_version({literal(name)}))" for name in current)
+        asked = (
+            f"joinfit._fingerprint(joinfit._graph_version({literal(name)}))" for name in current
+        )
         found |= zip(current, *catalog.measure([f"SELECT {', '.join(asked)}"]), strict=True)
     for view, call in stored:
         if not call.fingerprint:
@@ -70,8 +72,8 @@ def fingerprints(sql: str, catalog: Catalog) -> dict[str, str]:
 
 def _stored(view: str, model: str, elsewhere: str | None, catalog: Catalog) -> dict[str, str]:
     """The fingerprint of a materialised view's vectors, which the rest of the query must share."""
-    versions = f"joinfit.stored_versions({literal(view)}, {literal(model)})"
-    each = "ARRAY(SELECT joinfit.fingerprint(id) FROM unnest(ids) id)"
+    versions = f"joinfit._stored_versions({literal(view)}, {literal(model)})"
+    each = "ARRAY(SELECT joinfit._fingerprint(id) FROM unnest(ids) id)"
     [(unknown, held)] = catalog.measure([f"SELECT ids IS NULL, {each} FROM {versions} ids"])
     if unknown:
         return {}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -17,8 +16,10 @@ from joinfit.engine.statements.query import one_select
 from joinfit.engine.texts import Texts
 from joinfit.errors import LimitError, QueryError, RegistryError
 from joinfit.files import replacing
+from joinfit.memory import available_memory
 
 _KIND = "joinfit model"
+_OLDEST_FORMAT = 2
 _DOCUMENT = "model.json"
 _OPTIONAL_TEXT = (str, type(None))
 # Each entry of the document: its type, and that of its members.
@@ -31,8 +32,6 @@ _SHAPE: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("notices", "features", "arrays"), (list, str)),
     **dict.fromkeys(("vertices", "sides"), ((list, type(None)), str)),
 }
-# Format 1 names the feature and the category of each weight in the document.
-_OF_FORMAT_1 = {"categories": (list, _OPTIONAL_TEXT)}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 
 
@@ -68,7 +67,7 @@ def read_archive(path: Path) -> Record:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-            if size > psutil.virtual_memory().available:
+            if size > available_memory():
                 raise LimitError(f"{path} unpacks to {size:,} bytes, which is more than is free")
             return _record(archive, _document(archive))
     except OSError as error:
@@ -86,9 +85,9 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
         raise ValueError("it has no format number")
     if document["format"] > FORMAT:
         raise RegistryError(f"{archive.filename} was exported by a newer joinfit: upgrade")
-    for name, (kind, member_kind) in (
-        _SHAPE | (_OF_FORMAT_1 if document["format"] < 2 else {})
-    ).items():
+    if document["format"] < _OLDEST_FORMAT:
+        raise RegistryError(f"{archive.filename} is from before the first release: train it again")
+    for name, (kind, member_kind) in _SHAPE.items():
         value = document.get(name, ...)
         if not isinstance(value, kind):
             raise ValueError(f"its {name} entry is missing or of the wrong type")
@@ -107,11 +106,8 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
 def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
     record = Record(**{name: document[name] for name in ("name", *TEXTS, *SETTINGS, *DOCUMENTS)})
     features, ids, sides = document["features"], document["vertices"], document["sides"]
-    if document["format"] < 2:
-        counts, categories = np.ones(len(features), np.int64), Texts.of(document["categories"])
-    else:
-        counts = _numbers(archive, "runs", np.int64, len(features), dimensions=1)
-        categories = Texts.checked([_array(archive, "categories").tobytes()])
+    counts = _numbers(archive, "runs", np.int64, len(features), dimensions=1)
+    categories = Texts.checked([_array(archive, "categories").tobytes()])
     weights = _numbers(archive, "weights", np.float64, len(categories), dimensions=1)
     record.weights = Weights.checked(features, counts, categories, weights)
     if sides and len(sides) != len(ids or ()):

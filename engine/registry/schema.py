@@ -1,5 +1,12 @@
-"""Finding the joinfit schema, and creating or upgrading it."""
+"""Finding the joinfit schema, and creating or upgrading it.
 
+The schema has two parts. Its tables follow the revisions in migrations/, and a client refuses a
+revision newer than its own. Its functions, views and policies come from sql/schema/, and are
+stamped with the release that applied them and a hash of their text. A client applies its own when
+the hash differs, unless the stamp is of a later release: those it uses as they are.
+"""
+
+import re
 import shlex
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,8 +18,9 @@ from psycopg import sql
 from psycopg.errors import InsufficientPrivilege
 
 from joinfit.errors import RegistryError
-from joinfit.migrations import HEAD
+from joinfit.migrations import BASELINE, HEAD
 from joinfit.sql.connection import Connection
+from joinfit.sql.schema import definitions, digest
 from joinfit.sql.transactions import Query, reading, writing
 
 T = TypeVar("T")
@@ -67,7 +75,14 @@ _RESTORE = """SELECT set_config(name, current_setting('joinfit.old_' || name), t
 FROM unnest(ARRAY['role', 'search_path']) name;
 
 """
-_REVISION = "SELECT max(version_num){} FROM joinfit.alembic_version"
+# The stamp is a comment, because that can be asked for at any revision without an error.
+_INSTALLED = """
+SELECT max(version_num),
+       pg_catalog.obj_description('joinfit.alembic_version'::regclass, 'pg_class'){}
+FROM joinfit.alembic_version
+"""
+_WRITE_STAMP = "\nCOMMENT ON TABLE joinfit.alembic_version IS 'joinfit {}, definitions {}';\n\n"
+_STAMP = re.compile(r"joinfit (?P<release>\S+), definitions (?P<digest>\w+)")
 _ASCII_DRAWING = str.maketrans("│├└─", "|+`-")
 
 
@@ -83,12 +98,40 @@ class _State(NamedTuple):
     users: list[str]  # the roles that it is open to, besides its owner
 
 
+class _Installed(NamedTuple):
+    """Which tables and definitions a database has. Both are None if it has no registry."""
+
+    revision: str | None = None
+    stamp: str | None = None
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this client can use the schema without changing it."""
+        stamp = _STAMP.fullmatch(self.stamp or "")
+        if self.revision != HEAD or not stamp:
+            return False
+        return stamp["digest"] == digest() or _numbers(stamp["release"]) > _numbers(_release())
+
+
+def _release() -> str:
+    from importlib.metadata import version  # slow to import, and seldom needed
+
+    return version("joinfit")
+
+
+def _numbers(release: str) -> list[int]:
+    """Return the major, minor and patch numbers of a release, in a form that sorts."""
+    return [int(number) for number in re.findall(r"\d+", release)[:3]]
+
+
 def is_present(connection: Connection) -> bool:
     """Whether there is a registry. An older one is upgraded, if it is this role's to alter."""
-    _, revision, _ = _inspect(connection)
-    if revision not in (None, HEAD):
+    _, installed, _ = _inspect(connection)
+    if installed.revision is None:
+        return False
+    if not installed.is_current:
         migrate(connection)
-    return revision is not None
+    return True
 
 
 def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any]:
@@ -96,10 +139,10 @@ def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any
 
     `questions` are SQL expressions about the registry, which are answered in the same round trip.
     """
-    state, revision, answers = _inspect(connection, questions)
+    state, installed, answers = _inspect(connection, questions)
     if state.read_only:
         raise RegistryError("cannot store a model or a job on a read-only connection")
-    if revision != HEAD:
+    if not installed.is_current:
         migrate(connection)
         _, _, answers = _inspect(connection, questions)
     return answers
@@ -111,35 +154,36 @@ def users(connection: Connection) -> list[str]:
 
 
 def migrate(connection: Connection, grantees: Iterable[str] | None = ()) -> str | None:
-    """Bring the schema up to date, and open it to some roles. Returns its earlier revision.
+    """Bring the schema up to date, and open it to some roles.
 
-    None opens it to all, unless its users have been chosen already.
+    With `grantees` None it is opened to all, unless its users have been chosen already.
+    Returns the revision that the schema had before.
     """
     with writing(connection):
         # A client that loses a race waits here, and then finds the winner's schema.
         connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
-        state, revision, _ = _inspect(connection)
-        script = _script(state, revision, grantees)
+        state, installed, _ = _inspect(connection)
+        script = _script(state, installed, grantees)
         if not script:
-            return revision
+            return installed.revision
         if state.read_only or not (state.may_alter if state.owner else state.may_create):
-            raise _cannot_migrate(state, revision)
+            raise _cannot_migrate(state, installed)
         try:
             connection.execute(script.encode())
         except InsufficientPrivilege as error:
-            raise _cannot_migrate(state, revision, f" ({error.diag.message_primary})") from None
-    return revision
+            raise _cannot_migrate(state, installed, f" ({error.diag.message_primary})") from None
+    return installed.revision
 
 
-def _cannot_migrate(state: _State, revision: str | None, detail: str = "") -> RegistryError:
+def _cannot_migrate(state: _State, installed: _Installed, detail: str = "") -> RegistryError:
     who = "a read-only connection" if state.read_only else f"role {state.user}"
-    if revision == HEAD:
+    if installed.is_current:
         return RegistryError(
             f"{who} may not open the joinfit schema to others{detail}: that is for {state.owner}"
         )
     problem = (
         f"the joinfit schema is older than this joinfit, and {who} may not upgrade it"
-        if revision
+        if installed.revision
         else f"{who} may not set up the joinfit schema"
     )
     owner = state.owner or "the owner of the database"
@@ -148,25 +192,33 @@ def _cannot_migrate(state: _State, revision: str | None, detail: str = "") -> Re
 
 def migration_sql(connection: Connection | None, grantees: Iterable[str] | None) -> str:
     """What `migrate` would run, as a script. With no connection, that for a new database."""
-    state, revision = (None, None) if connection is None else _inspect(connection)[:2]
-    return f"BEGIN;\n\n{_script(state, revision, grantees)}\nCOMMIT;\n"
+    state, installed = (None, _Installed()) if connection is None else _inspect(connection)[:2]
+    return f"BEGIN;\n\n{_script(state, installed, grantees)}\nCOMMIT;\n"
 
 
-def _script(state: _State | None, revision: str | None, grantees: Iterable[str] | None) -> str:
+def _script(state: _State | None, installed: _Installed, grantees: Iterable[str] | None) -> str:
     has_schema = state and state.owner
     if grantees is None:
         grantees = [] if state and state.users else ["public"]
     parts = []
-    if revision != HEAD:
-        from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
-
-        with _ALEMBIC:
-            upgrade = upgrade_sql(revision)
-        parts = ["" if has_schema else _CREATE, _SET_UP, upgrade, _RESTORE]
+    if not has_schema:
+        parts.append(_CREATE)
+    if not installed.is_current:
+        stamp = _WRITE_STAMP.format(_release(), digest())
+        parts += [_SET_UP, _revisions_after(installed.revision), definitions(), stamp, _RESTORE]
     for role in grantees:
         name = sql.Identifier("public" if role == "PUBLIC" else role).as_string()
         parts.append(f"GRANT USAGE ON SCHEMA joinfit TO {name};\n")
     return "".join(parts)
+
+
+def _revisions_after(revision: str | None) -> str:
+    if revision == HEAD:
+        return ""
+    from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
+
+    with _ALEMBIC:
+        return upgrade_sql(revision)
 
 
 def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
@@ -179,9 +231,9 @@ def read(connection: Connection, queries: Sequence[Query], build: Callable[..., 
         return None
     with (
         suppress(psycopg.ProgrammingError),
-        reading(connection, [(_REVISION.format(""), ()), *queries]) as (revision, *answers),
+        reading(connection, [(_INSTALLED.format(""), ()), *queries]) as (installed, *answers),
     ):
-        if revision.fetchall() == [(HEAD,)]:
+        if _Installed(*installed.fetchall()[0]).is_current:
             return build(*answers)
     if not is_present(connection):
         return None
@@ -213,12 +265,12 @@ def _state(connection: Connection) -> _State:
 
 def _inspect(
     connection: Connection, questions: Sequence[str] = ()
-) -> tuple[_State, str | None, Sequence[Any]]:
+) -> tuple[_State, _Installed, Sequence[Any]]:
     state = _state(connection)
     if not state.migrated:
-        return state, None, ()
+        return state, _Installed(), ()
     asked = "".join(f", {question}" for question in questions)
-    [(revision, *answers)] = connection.execute(_REVISION.format(asked).encode())
+    [(revision, stamp, *answers)] = connection.execute(_INSTALLED.format(asked).encode())
     if revision is None:
         raise RegistryError("joinfit.alembic_version is empty: restore it with the schema's tables")
     if revision > HEAD:
@@ -226,4 +278,10 @@ def _inspect(
             f"the joinfit schema is at revision {revision}, and this joinfit knows only {HEAD}:"
             " upgrade joinfit"
         )
-    return state, revision, answers
+    if revision < BASELINE:
+        raise RegistryError(
+            f"the joinfit schema is at revision {revision}, from before the first release, and"
+            " cannot be upgraded: run DROP SCHEMA joinfit CASCADE, and"
+            " train its models again"
+        )
+    return state, _Installed(revision, stamp), answers

@@ -54,7 +54,7 @@ RETURNING version, search_path, time_zone, set_config('{CHOSEN}', id::text, true
 _CHOOSE_VERSION = f"""
 SELECT set_config('{CHOSEN}', coalesce(max(v.id), 0)::text, true)
 FROM joinfit.model m JOIN joinfit.model_version v ON v.model_id = m.id
-WHERE m.id = (SELECT joinfit.model_id(%s)) AND v.version = coalesce(%s::bigint, m.current_version)
+WHERE m.id = (SELECT joinfit._model_id(%s)) AND v.version = coalesce(%s::bigint, m.current_version)
 """
 _READ_VERSION = f"""
 SELECT v.format, m.name, v.version, {", ".join(f"{field}::text" for field in _FIELDS)}
@@ -70,7 +70,7 @@ SELECT version, is_current, model_type, created_at, metrics::text, counts::text,
        statement
 FROM joinfit.versions
 WHERE (name, owner) =
-    (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit.model_id(%s)))
+    (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit._model_id(%s)))
 ORDER BY version
 """
 _DEEPEST = 8  # levels of a listed document

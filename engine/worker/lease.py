@@ -15,9 +15,9 @@ WORKER_NAME = "joinfit worker"  # the application_name by which the schema knows
 _CLAIM = """
 SELECT id, key, attempts, statement, statements_done, idempotent,
        search_path, time_zone, date_style
-FROM joinfit.claim_job(%s, %s, %s)
+FROM joinfit._claim_job(%s, %s, %s)
 """
-_ADVANCE = "SELECT joinfit.advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer)"
+_ADVANCE = "SELECT joinfit._advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer)"
 # A backend whose last query began before this one was named for a lease that this one can see.
 _END_STRAYS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -72,7 +72,7 @@ class Lease:
     def renew(self, connection: Connection, progress: str) -> bool:
         """Send a heartbeat, and say whether the attempt should go on."""
         [(status,)] = connection.execute(
-            "SELECT joinfit.renew_job(%s, %s, %s, %s)", (self.job, self.token, self.term, progress)
+            "SELECT joinfit._renew_job(%s, %s, %s, %s)", (self.job, self.token, self.term, progress)
         )
         return status in ("running", "done")
 
@@ -94,7 +94,7 @@ class Lease:
         """Give the job up, and return its status. None means that another worker has it."""
         ending = ending._replace(output=storable(connection, ending.output))
         [(status,)] = connection.execute(
-            "SELECT joinfit.release_job(%s, %s, %s, %s, %s)", (self.job, self.token, *ending)
+            "SELECT joinfit._release_job(%s, %s, %s, %s, %s)", (self.job, self.token, *ending)
         )
         return None if status is None else str(status)
 

@@ -52,7 +52,7 @@ SET statement_timeout = 0; SET lock_timeout = 0; SET jit = off; LISTEN joinfit_j
 """
 _ANY_LEFT = """
 SELECT FROM joinfit.job j
-WHERE owner = session_user::text AND status = 'queued' AND joinfit.refusal(j) IS NULL LIMIT 1
+WHERE owner = session_user::text AND status = 'queued' AND joinfit._refusal(j) IS NULL LIMIT 1
 """
 
 

@@ -14,9 +14,8 @@ import joinfit
 from benchmarks.graphs.datasets import load_planted
 from joinfit.engine.record import Record, Vertices
 from joinfit.engine.registry import Registry, parts
-from joinfit.migrations.script import upgrade_sql
 from joinfit.sql.session import Session
-from tests.extensions import has_extension, need_extension
+from tests.extensions import need_extension
 from tests.graph.helpers import PLANTED, quick
 
 TWO_SIDES = "SELECT src % 50 AS buyer, dst AS product FROM planted"
@@ -226,7 +225,7 @@ def test_ordinary_roles_get_an_index_each_and_see_only_their_own(dsn, pg, db):
             # pgvector clusters at random, and misses about one of these 701 neighbours.
             assert missed <= 14
             assert len(search(own, "nearest", "m", 0, 9999)) == len(vectors) - 1
-            [(version,)] = own.execute("SELECT joinfit.version_id('m')")
+            [(version,)] = own.execute("SELECT joinfit._version_id('m')")
             scans = (
                 f"SELECT pg_stat_get_xact_numscans('joinfit.nearest_{version}_0_index'::regclass)"
             )
@@ -246,7 +245,7 @@ def test_a_model_is_private_until_it_is_shared(dsn, pg, db):
     for call in ("embeddings('m')", "nearest('m', 1)", "recommend('m', 1)"):
         with pytest.raises(errors.UndefinedObject):
             pg.execute(f"SELECT * FROM joinfit.{call}")
-    assert pg.execute("SELECT joinfit.stored_bytes(1, 'edge_targets')").fetchone() == (None,)
+    assert pg.execute("SELECT joinfit._stored_bytes(1, 'edge_targets')").fetchone() == (None,)
     db.execute("SELECT joinfit.share('m', 'pg_signal_backend', whole => true)")
     assert_same(search(pg, "recommend", "m", 1), model.recommend(1))
 
@@ -275,21 +274,3 @@ def test_pgvector_may_come_late_be_dumped_and_go(dsn, pg, new_database):
         check(restored, 1)
         restored.execute("DROP EXTENSION vector CASCADE")
         check(restored, 0)
-
-
-def test_a_model_from_the_first_schema_is_searched_after_migrating(dsn, pg, db):
-    first, _ = upgrade_sql(None).split("-- Running upgrade 0001 -> 0002")
-    pg.execute(f"CREATE SCHEMA joinfit; {first}")
-    pg.execute("""
-        INSERT INTO joinfit.model (name) VALUES ('old');
-        INSERT INTO joinfit.model_version VALUES (
-            DEFAULT, 1, 1, 1, now(), '', 'UTC', 'node_embedding', '', '', '{}',
-            '{"split": 0, "id_types": ["int8"]}', '{}', '{}', '[]', '{}');
-        INSERT INTO joinfit.model_vertex
-        SELECT 1, g, g, NULL, ARRAY[1, g] FROM generate_series(0, 2999) g""")
-    indexed = has_extension(pg, "vector")
-    if indexed:
-        install_pgvector(pg)
-    db.migrate()
-    assert indexes(pg) == indexed
-    assert_same(search(pg, "nearest", "old", 0, 3), db.model("old").nearest(0, 3))

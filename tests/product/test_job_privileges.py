@@ -121,18 +121,18 @@ def test_no_role_can_forge_a_jobs_bookkeeping(pg, people, new_worker, widened):
     refused(ben, insert.format(", status", "current_user, 'done'"))
     for change in ("status = 'done'", "owner = 'postgres'", "lease = sha256('')", "attempts = 0"):
         refused(ana, f"UPDATE joinfit.job SET {change}")
-    refused(ana, "SELECT joinfit.end_attempt(j, 'failed', '') FROM joinfit.job j")
-    refused(ana, "SELECT joinfit.claim_job('', '', '1h')")
+    refused(ana, "SELECT joinfit._end_attempt(j, 'failed', '') FROM joinfit.job j")
+    refused(ana, "SELECT joinfit._claim_job('', '', '1h')")
     assert ana.db.execute("DELETE FROM joinfit.job RETURNING id") == []
     assert ana.db.execute(
-        "SELECT joinfit.release_job(id, lease, 'failed', '', '') FROM joinfit.job"
+        "SELECT joinfit._release_job(id, lease, 'failed', '', '') FROM joinfit.job"
     ) == [(None,)]
     with pytest.raises(QueryError, match="gone to another worker"):
-        ana.db.execute("SELECT joinfit.advance_job(id, lease, finished => true) FROM joinfit.job")
+        ana.db.execute("SELECT joinfit._advance_job(id, lease, finished => true) FROM joinfit.job")
 
     pg.execute("SELECT pg_advisory_unlock(7)")
     ana.db.wait(job)
-    posing = "SET application_name = 'joinfit worker'; SELECT joinfit.claim_job('', '', '1h')"
+    posing = "SET application_name = 'joinfit worker'; SELECT joinfit._claim_job('', '', '1h')"
     with pytest.raises(JobError, match="a job cannot act as a worker"):
         ana.db.wait(ana.db.submit(posing))
 

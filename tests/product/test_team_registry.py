@@ -13,7 +13,6 @@ import joinfit
 from benchmarks.link import link_to
 from joinfit.engine.worker import queue
 from joinfit.errors import DataError, JobError, QueryError, RegistryError
-from tests.product.test_versions import old_registry as old_registry
 from tests.product.workers import model
 
 LINE = "SELECT x, 2 * x AS y FROM generate_series(1, 9) x"
@@ -35,11 +34,13 @@ def test_levels_are_looked_up_by_index_and_only_where_shared(db, new_role):
     weights = db.train("m", rows, model_type="linear_reg", l2_reg=0.01).weights()
     db.migrate("public")
     db.share("m", reader)
-    [(version,)] = db.execute("SELECT joinfit.version_id('m')")
+    [(version,)] = db.execute("SELECT joinfit._version_id('m')")
     reads = "SELECT pg_stat_get_xact_tuples_returned('joinfit.model_weight_block_by_key'::regclass)"
     for dsn, expected in ((reader_dsn, [weights[7000].weight]), (other_dsn, None)):
         with psycopg.connect(dsn) as pg:
-            found = pg.execute("SELECT joinfit.paged(%s, 2, %s)", (version, weights[7000].category))
+            found = pg.execute(
+                "SELECT joinfit._paged(%s, 2, %s)", (version, weights[7000].category)
+            )
             assert found.fetchall() == [(expected,)]
             assert not expected or pg.execute(reads).fetchall() == [(1,)]
             listed = pg.execute("SELECT count(*) FROM joinfit.model_weight").fetchall()
@@ -56,18 +57,6 @@ def test_migrating_again_opens_the_registry_to_nobody_new(cli, db, new_role):
     db.migrate()
     assert "may not use" in cli("models", "--dsn", other_dsn)[2]
     assert "that is for postgres" in cli("migrate", "--grant", "public", "--dsn", chosen_dsn)[2]
-
-
-def test_a_role_that_cannot_upgrade_is_told_who_can(cli, old_registry, new_role, job_file):
-    owner, owners_dsn = old_registry
-    job = job_file(model("m"))
-    commands = [["models"], ["jobs"], ["export", "line"], ["run", job], ["submit", job]]
-    for dsn in (new_role()[1], f"{owners_dsn} options=-cdefault_transaction_read_only=on"):
-        for command in [*commands[: 3 if "options" in dsn else 5], ["migrate", "--grant"]]:
-            status, _, errors = cli(*command, "--dsn", dsn)
-            assert status == 1
-            assert "is older than this joinfit" in errors
-            assert f"have {owner} run `joinfit migrate`" in errors
 
 
 def test_a_shared_model_cannot_break_its_readers(cli, db, new_role):

@@ -2,9 +2,7 @@
 
 import datetime
 import json
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import joinfit
@@ -12,7 +10,7 @@ from joinfit.engine.models import MODEL_TYPES
 from joinfit.engine.statements.parser import parse_script
 from joinfit.engine.training import Training
 from joinfit.errors import QueryError, RegistryError
-from joinfit.migrations import HEAD, tables
+from joinfit.migrations import HEAD
 from tests.product.test_registry import TEXTS, row_counts
 from tests.product.workers import model
 
@@ -52,7 +50,7 @@ def test_a_stored_statement_means_what_was_given(db, pg):
     for name, (kind, options) in zip(["if", 'A "b"; --', "é", "options"] * 99, given, strict=False):
         training = Training.check("SELECT '%s;' -- y\n, 1", {"model_type": kind, **options})
         stored = name, kind, json.dumps(training.options), training.query
-        [(text,)] = pg.execute("SELECT joinfit.statement(%s, %s, %s, %s)", stored)
+        [(text,)] = pg.execute("SELECT joinfit._statement(%s, %s, %s, %s)", stored)
         [statement] = parse_script(text)
         assert (statement.name, statement.replace) == (name, True)
         assert Training.check(statement.query, statement.options) == training
@@ -73,44 +71,6 @@ def test_a_document_that_would_break_the_listings_is_refused(db):
     with pytest.raises(QueryError):
         db.store("n", stored)
     assert len(db.execute("TABLE joinfit.versions")) == 1
-
-
-@pytest.fixture
-def old_registry(pg, new_role):
-    """A registry at revision 0001, of an ordinary role that owns the database."""
-    owner, dsn = new_role()
-    pg.execute(f"""ALTER DATABASE {pg.info.dbname} OWNER TO "{owner}"; SET ROLE "{owner}";
-        CREATE SCHEMA joinfit; GRANT USAGE ON SCHEMA joinfit TO PUBLIC;
-        CREATE TABLE joinfit.alembic_version (version_num varchar(32) PRIMARY KEY);
-        INSERT INTO joinfit.alembic_version VALUES ('0001')""")
-    pg.execute((Path(tables.__file__).parent / "versions/0001_models.sql").read_bytes())
-    pg.execute(Path(__file__).with_name("registry_0001.sql").read_bytes())
-    pg.execute("UPDATE joinfit.model SET owner = current_user; RESET ROLE")
-    return owner, dsn
-
-
-@pytest.mark.parametrize("way", ["first use", "superuser", "printed"])
-def test_an_old_registry_upgrades_whole(pg, old_registry, new_role, new_worker, cli, way):
-    owner, dsn = old_registry
-    with joinfit.connect(new_role()[1]) as other, pytest.raises(RegistryError, match="is older"):
-        other.models()
-    if way == "superuser":
-        assert cli("migrate")[0] == 0
-    elif way == "printed":
-        script = cli("migrate", "--sql")[1]
-        assert pg.execute("TABLE joinfit.alembic_version").fetchall() == [("0001",)]
-        pg.execute(script.encode())
-    with joinfit.connect(dsn) as db:
-        row = "SELECT 10 AS x, 'O''Hare'::text AS g"
-        assert db.model("line").predict(row) == pytest.approx([25])
-        np.testing.assert_allclose(db.model("ring").embeddings()[1][3], [2.8239796, -0.32667413])
-        assert db.rollback("line") == 1
-        new_worker(dsn=dsn)
-        db.wait(db.retrain("line"))
-        assert db.model("line", 3).predict(row) == pytest.approx(db.model("line", 1).predict(row))
-    owners = """SELECT DISTINCT pg_get_userbyid(proowner) FROM pg_proc
-        WHERE pronamespace = 'joinfit'::regnamespace"""
-    assert pg.execute(owners).fetchall() == [(owner,)]
 
 
 def test_the_whole_schema_is_printed_without_a_database(cli, pg, db, new_role, monkeypatch):

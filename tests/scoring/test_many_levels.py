@@ -55,7 +55,7 @@ def test_levels_in_order_are_stored_once_and_all_are_found(db, pg, level, copies
     assert sum(array.nbytes for array in trained.record.arrays.values()) < 100
     [(derived, blocks)] = db.execute(
         "SELECT coalesce(sum(cardinality(reals)), 0), count(*) FROM joinfit.model_weight_block"
-        " WHERE version_id = joinfit.version_id('items') AND number IS NOT NULL"
+        " WHERE version_id = joinfit._version_id('items') AND number IS NOT NULL"
     )
     assert (derived, blocks > 1) == (900 * copies, True)
     with_unseen = rows.format(1000)
@@ -93,7 +93,7 @@ def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg):
     assert len(model.predictor.form.feature) < 200
     [(count,)] = pg.execute(
         "SELECT count(*) FROM joinfit.model_page"
-        " WHERE page >= 0 AND version_id = joinfit.version_id('wide')"
+        " WHERE page >= 0 AND version_id = joinfit._version_id('wide')"
     )
     assert count > 1
     rows = f"{query} ORDER BY i LIMIT 600"

@@ -1,6 +1,5 @@
-"""The functions under the registry's privileges, and over models of the first revision."""
+"""The scoring functions under the privileges of the registry."""
 
-import json
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,10 +10,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit import migrations
 from joinfit.engine.scoring.sql import steps
 from joinfit.sql.embedded import Server
-from tests.scoring.rows import assert_routes_agree
 
 
 def test_only_those_who_see_a_model_can_score_with_it(db, pg, dsn):
@@ -32,13 +29,13 @@ def test_only_those_who_see_a_model_can_score_with_it(db, pg, dsn):
         pg.execute("SELECT joinfit.share('private', %s)", (role,))
         assert other.execute(call).fetchone() == pytest.approx(model.predict(row))
         for change in (
-            "INSERT INTO joinfit.model_page VALUES (joinfit.version_id('private'), 7, '{}')",
+            "INSERT INTO joinfit.model_page VALUES (joinfit._version_id('private'), 7, '{}')",
             "UPDATE joinfit.model_scorer SET link = 'exp'",
             "DELETE FROM joinfit.model_page",
         ):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 other.execute(change)
-    [(version,)] = pg.execute("SELECT joinfit.version_id('private')")
+    [(version,)] = pg.execute("SELECT joinfit._version_id('private')")
     db.execute("DROP MODEL private")
     left = pg.execute("SELECT FROM joinfit.model_page WHERE version_id = %s", (version,))
     assert not left.rowcount
@@ -59,35 +56,6 @@ def test_a_model_scores_after_an_import_and_a_restore(db, pg, new_database, tmp_
     with psycopg.connect(restored) as connection:
         [found] = connection.execute(f"SELECT joinfit.predict('moved', t.*) FROM ({row}) t")
     assert list(found) == model.predict(row).tolist()
-
-
-def test_a_model_of_the_first_revision_scores_after_the_upgrade(new_database):
-    def feature(column, kind="number", element=0):
-        return {"column": column, "kind": kind, "element": element, "length": 2 * bool(element)}
-
-    numbers = [feature("y"), feature("x"), feature("v", "array", 1), feature("v", "array", 2)]
-    features = {"numbers": numbers, "categories": [feature("g", "text"), feature("h")]}
-    parameters = json.dumps({"l2_reg": 0.1, "features": features, "means": [7, 0.5, 0.25]})
-    dsn = new_database()
-    with psycopg.connect(dsn, autocommit=True) as pg, joinfit.connect(dsn) as db:
-        first = Path(migrations.__file__).parent / "versions" / "0001_models.sql"
-        pg.execute(
-            f"""CREATE SCHEMA joinfit;
-            CREATE TABLE joinfit.alembic_version AS SELECT '0001'::varchar AS version_num;
-            {first.read_text()}
-            INSERT INTO joinfit.model (name) VALUES ('old');
-            INSERT INTO joinfit.model_version VALUES (DEFAULT, 1, 1, 1, now(), '', 'UTC',
-                'linear_reg', '', '', '{{}}', '{parameters}', '{{}}', '{{}}', '[]', '{{}}');
-            INSERT INTO joinfit.model_weight VALUES
-                (1, 0, 1, '(intercept)', NULL), (1, 1, 2, 'x', NULL), (1, 2, 4, 'v[1]', NULL),
-                (1, 3, 8, 'v[2]', NULL), (1, 4, 100, 'g', 'a"'), (1, 5, 200, 'g', NULL),
-                (1, 6, 1000, 'h', '3')""".encode()
-        )
-        query = """SELECT * FROM (VALUES (1, ARRAY[1, 1], 'a"', 3), (NULL, NULL, NULL, NULL),
-            (0, ARRAY[0, 0], 'new', 4)) rows (x, v, g, h)"""
-        model = db.model("old")
-        assert model.predict(query).tolist() == [1115, 219, 1]
-        assert_routes_agree(pg, model, query)
 
 
 def test_a_shared_forest_of_many_pages_scores_in_a_read_only_transaction(db, pg, dsn, monkeypatch):

@@ -28,13 +28,13 @@ _BATCH_PAGES = 10_000
 
 _INSERT_SCORER = """
 INSERT INTO joinfit.model_scorer (version_id, {0})
-SELECT joinfit.version_id($1), {0} FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
+SELECT joinfit._version_id($1), {0} FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
 """
 # Each page is slices of the same arrays, from where it starts to where the next does.
 _INSERT_PAGES = """
 INSERT INTO joinfit.model_page
     (version_id, page, tree, roots, features, tests, children, bounds, reals)
-SELECT (SELECT joinfit.version_id($1)), $2::int + i - 1, tree,
+SELECT (SELECT joinfit._version_id($1)), $2::int + i - 1, tree,
        ($5::int[])[($4::int[])[i][1] + 1 : $4[i + 1][1]],
        ($6::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($7::float8[])[$4[i][2] + 1 : $4[i + 1][2]],
        ($8::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($9::float8[])[$4[i][3] + 1 : $4[i + 1][3]],

@@ -1,20 +1,30 @@
--- Reading a row's features.
+-- Reading a row's features, as planner/values.py reads a query's.
 
-UPDATE joinfit.model_scorer s SET kinds = kinds[:numbers] || ARRAY(
-    SELECT coalesce((
-        SELECT name::regtype::text
-        FROM unnest('{date,timestamp,timestamptz,time,timetz,interval}'::text[]) name
-        WHERE name = v.parameters #>> ARRAY['features', 'categories', (i - 1)::text, 'type_name']
-    ), kind)
-    FROM unnest(kinds[numbers + 1:]) WITH ORDINALITY AS categories (kind, i) ORDER BY i)
-FROM joinfit.model_version v WHERE v.id = s.version_id AND kinds && '{instant,duration}';
+-- Returns the name of a type, or of a domain's base type. Any enum is 'text', and any pgvector type
+-- is 'real[]'.
+CREATE OR REPLACE FUNCTION joinfit._base_type(type oid) RETURNS text
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    IF type < 10000 THEN
+        RETURN type::regtype::text;
+    END IF;
+    RETURN (
+        SELECT CASE WHEN typtype = 'd' THEN joinfit._base_type(typbasetype)
+                    WHEN typtype = 'e' THEN 'text'
+                    WHEN typtype = 'c' OR typname = 'hstore' THEN 'record'
+                    WHEN typname IN ('vector', 'halfvec') THEN 'real[]'
+                    ELSE type::regtype::text END
+        FROM pg_catalog.pg_type WHERE oid = type);
+END
+$$;
 
--- The base type of a column, if it is of the kind that the model was trained on. A number may
--- stand for `also`, and `also` for a number. Levels that are times have their type as their kind.
-CREATE OR REPLACE FUNCTION joinfit.checked_type(name text, type oid, kind text, also text) RETURNS text
+-- Returns a column's base type, or raises an error if it is not of the kind that the model was
+-- trained on. A number and the kind `also` may stand for each other. A category of dates or times
+-- has its type as its kind.
+CREATE OR REPLACE FUNCTION joinfit._checked_type(name text, type oid, kind text, also text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
-    base text := joinfit.base_type(type);
+    base text := joinfit._base_type(type);
     given text := CASE
         WHEN rtrim(base, '[]')
                 IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint')
@@ -35,7 +45,26 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION joinfit.as_level(name text, value text, type text) RETURNS text
+-- Returns the number that a model sees for a value, given the value's text and type.
+CREATE OR REPLACE FUNCTION joinfit._as_number(value text, type text) RETURNS float8
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN CASE type
+        WHEN 'real' THEN value::real::float8
+        WHEN 'timestamp with time zone' THEN date_part('epoch', value::timestamptz)
+        WHEN 'timestamp without time zone' THEN date_part('epoch', value::timestamp)
+        WHEN 'date' THEN date_part('epoch', value::date)
+        WHEN 'interval' THEN date_part('epoch', value::interval)
+        WHEN 'time without time zone' THEN date_part('epoch', value::time)
+        WHEN 'time with time zone' THEN date_part('epoch', value::timetz)
+        WHEN 'boolean' THEN value::boolean::integer
+        WHEN 'money' THEN value::money::numeric::float8
+        ELSE value::float8 END;
+END
+$$;
+
+-- Returns the level of a category that a model sees for a value, given its text and type.
+CREATE OR REPLACE FUNCTION joinfit._as_level(name text, value text, type text) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF type LIKE '%[]' OR type IN ('json', 'jsonb', 'record') THEN
@@ -55,9 +84,10 @@ BEGIN
 END
 $$;
 
--- A row's numbers, and each of its levels as JSON. Names and values come from its JSON form. That
--- does not tell a real from a float8, so the types come from its binary form.
-CREATE OR REPLACE FUNCTION joinfit.features(
+-- Returns a row's numeric features, and the level of each category as JSON. Names and values come
+-- from the row's JSON form. That does not tell a real from a float8, so the types come from its
+-- binary form.
+CREATE OR REPLACE FUNCTION joinfit._features(
     item anyelement, columns text[], kinds text[], lengths integer[], count integer,
     OUT numbers float8[], OUT levels text[]
 ) LANGUAGE plpgsql STABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$
@@ -116,14 +146,14 @@ BEGIN
         ELSIF i IS NULL THEN
             bound := bound - 1;
         ELSIF i > count THEN
-            levels[i - count] := coalesce(to_json(joinfit.as_level(
-                names[c], texts[c], joinfit.checked_type(names[c], type, kinds[i], 'text')
+            levels[i - count] := coalesce(to_json(joinfit._as_level(
+                names[c], texts[c], joinfit._checked_type(names[c], type, kinds[i], 'text')
             ))::text, 'null');
         ELSIF lengths[i] = 0 THEN
-            numbers[i] := joinfit.as_number(
-                texts[c], joinfit.checked_type(names[c], type, kinds[i], 'boolean'));
+            numbers[i] := joinfit._as_number(
+                texts[c], joinfit._checked_type(names[c], type, kinds[i], 'boolean'));
         ELSE
-            own := CASE joinfit.checked_type(names[c], type, kinds[i], 'boolean')
+            own := CASE joinfit._checked_type(names[c], type, kinds[i], 'boolean')
                 WHEN 'real[]' THEN translate(texts[c], '[]', '{}')::real[]::float8[]
                 ELSE translate(texts[c], '[]', '{}')::float8[] END;
             IF array_ndims(own) > 1 OR cardinality(own) <> lengths[i] THEN

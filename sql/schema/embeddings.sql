@@ -1,8 +1,9 @@
--- A table model's weights belong to the very vectors that it was trained on.
+-- A graph model's vectors, and the checks that a table model is given the same vectors that it was
+-- trained on.
 
--- Names a version's vectors. Its number will not do: that changes on import, and starts again
--- when a model is dropped. No two runs have the same timings, and they are quick to read.
-CREATE FUNCTION joinfit.fingerprint(version bigint) RETURNS text
+-- Returns the fingerprint that identifies a version's vectors. The version's number will not do: it
+-- changes on import, and starts again when a model is dropped.
+CREATE OR REPLACE FUNCTION joinfit._fingerprint(version bigint) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN (SELECT md5(v.timings::jsonb::text || v.counts::jsonb::text)
@@ -10,26 +11,15 @@ BEGIN
 END
 $$;
 
--- Table models that were stored before this revision have a sum over all the vectors instead.
-CREATE FUNCTION joinfit.has_fingerprint(version bigint, fingerprint text) RETURNS boolean
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-BEGIN
-    IF length(fingerprint) = 32 THEN
-        RETURN joinfit.fingerprint(version) = fingerprint;
-    END IF;
-    RETURN (SELECT sum(('x' || left(md5(array_send(v.embedding)), 8))::bit(32)::int8)::text
-            FROM joinfit.model_vertex v WHERE v.version_id = version) = fingerprint;
-END
-$$;
-
-CREATE FUNCTION joinfit.fingerprinted_version(model text, fingerprint text) RETURNS bigint
+-- Returns the id of the model's version that has a fingerprint, or raises an error.
+CREATE OR REPLACE FUNCTION joinfit._fingerprinted_version(model text, fingerprint text) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
-    named bigint := joinfit.model_id(model);
+    named bigint := joinfit._model_id(model);
     kept bigint;
 BEGIN
     FOR kept IN SELECT id FROM joinfit.model_version WHERE model_id = named ORDER BY id DESC LOOP
-        IF joinfit.has_fingerprint(kept, fingerprint) THEN
+        IF joinfit._fingerprint(kept) = fingerprint THEN
             RETURN kept;
         END IF;
     END LOOP;
@@ -38,24 +28,39 @@ BEGIN
 END
 $$;
 
--- As embeddings(model), but of the version with this fingerprint.
-CREATE FUNCTION joinfit.embeddings(model text, fingerprint text)
+-- The last condition raises the error for a wrong name even when there is no row to compare.
+CREATE OR REPLACE FUNCTION joinfit.embeddings(model text)
 RETURNS TABLE (vertex text, side text, embedding real[])
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
 SELECT v.vertex, v.side, v.embedding FROM joinfit.model_vertex v
-WHERE v.version_id = (SELECT joinfit.fingerprinted_version(model, fingerprint))
-  AND (SELECT joinfit.fingerprinted_version(model, fingerprint)) IS NOT NULL
+WHERE v.version_id = (SELECT joinfit._graph_version(model))
+  AND (SELECT joinfit._graph_version(model)) IS NOT NULL
 $$;
+COMMENT ON FUNCTION joinfit.embeddings(text) IS
+'Lists the vector of each vertex of a graph model.';
 
+CREATE OR REPLACE FUNCTION joinfit.embeddings(model text, fingerprint text)
+RETURNS TABLE (vertex text, side text, embedding real[])
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+SELECT v.vertex, v.side, v.embedding FROM joinfit.model_vertex v
+WHERE v.version_id = (SELECT joinfit._fingerprinted_version(model, fingerprint))
+  AND (SELECT joinfit._fingerprinted_version(model, fingerprint)) IS NOT NULL
+$$;
+COMMENT ON FUNCTION joinfit.embeddings(text, text) IS
+'Lists the vectors of the version with this fingerprint. The SQL that to_sql writes calls it.';
+
+-- Citus cannot plan a sub-select that joins a distributed table to these functions inlined, and
+-- PostgreSQL does not inline a strict function.
 DO $$ BEGIN
     IF EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') THEN
+        ALTER FUNCTION joinfit.embeddings(text) STRICT;
         ALTER FUNCTION joinfit.embeddings(text, text) STRICT;
     END IF;
 END $$;
 
--- For rows whose vectors may be a graph model's current ones. `trained` has a fingerprint by each
--- model's name. One that is not here gave no vectors, so there is nothing to hold against it.
-CREATE FUNCTION joinfit.check_embeddings(trained json) RETURNS boolean
+-- `trained` maps each graph model's name to a fingerprint. A model that does not exist here cannot
+-- have given the row its vectors, so it is passed over.
+CREATE OR REPLACE FUNCTION joinfit.check_embeddings(trained json) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     model text;
@@ -64,7 +69,7 @@ BEGIN
     FOR model, fingerprint IN SELECT * FROM json_each_text(trained) LOOP
         CONTINUE WHEN NOT EXISTS (
             SELECT FROM joinfit.model m WHERE model IN (m.name, m.owner || '.' || m.name));
-        IF joinfit.has_fingerprint(joinfit.version_id(model), fingerprint) IS NOT true THEN
+        IF joinfit._fingerprint(joinfit._version_id(model)) IS DISTINCT FROM fingerprint THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = format(
                 'the embeddings of %L are not those that this model was trained on: retrain it,'
                 ' roll them back, or give predict, predict_into or to_sql a query that calls'
@@ -74,10 +79,13 @@ BEGIN
     RETURN true;
 END
 $$;
+COMMENT ON FUNCTION joinfit.check_embeddings IS
+'Raises an error unless the current embeddings are those that a model was trained on. The SQL '
+'that to_sql writes calls it.';
 
--- The versions of a graph model whose vectors a materialised view may hold; the current one first.
--- NULL if this role has no such model.
-CREATE FUNCTION joinfit.stored_versions(stored text, model text) RETURNS bigint[]
+-- Returns the versions of a graph model whose vectors a materialised view may hold, with the
+-- current one first. Returns NULL if this role has no such model.
+CREATE OR REPLACE FUNCTION joinfit._stored_versions(stored text, model text) RETURNS bigint[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     latest bigint;
@@ -92,7 +100,7 @@ BEGIN
     IF NOT EXISTS (SELECT FROM joinfit.model m WHERE model IN (m.name, m.owner || '.' || m.name)) THEN
         RETURN NULL;
     END IF;
-    latest := joinfit.graph_version(model);
+    latest := joinfit._graph_version(model);
     BEGIN
         top := stored::regclass;
         EXECUTE format('SELECT FROM %s LIMIT 0', top);
@@ -111,7 +119,7 @@ BEGIN
                  WHERE version_id IN (SELECT id FROM joinfit.model_version WHERE model_id = $1)
                    AND embedding IN (%s) AND embedding <> array_fill(0::real, ARRAY[cardinality(embedding)])
                  GROUP BY 1) matches WHERE rank = 1', some_vectors)
-        INTO found USING joinfit.model_id(model), latest;
+        INTO found USING joinfit._model_id(model), latest;
         IF found IS NOT NULL THEN
             RETURN found;
         END IF;
@@ -119,7 +127,7 @@ BEGIN
 
     -- It holds what was computed from the vectors. They were the current ones if each materialised
     -- view on the way from them was filled after the one below it, and after the model last changed.
-    changed := (SELECT age(m.xmin) FROM joinfit.model m WHERE m.id = joinfit.model_id(model));
+    changed := (SELECT age(m.xmin) FROM joinfit.model m WHERE m.id = joinfit._model_id(model));
     FOR below IN
         WITH RECURSIVE paths (class, oid, way) AS (
             SELECT 'pg_class'::regclass::oid, top::oid, '{}'::oid[]
@@ -144,13 +152,13 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION joinfit.check_stored_embeddings(stored text, model text, fingerprint text)
+CREATE OR REPLACE FUNCTION joinfit.check_stored_embeddings(stored text, model text, fingerprint text)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    held bigint[] := joinfit.stored_versions(stored, model);
+    held bigint[] := joinfit._stored_versions(stored, model);
 BEGIN
     IF held IS NOT NULL
-       AND NOT EXISTS (SELECT FROM unnest(held) id WHERE joinfit.has_fingerprint(id, fingerprint)) THEN
+       AND NOT EXISTS (SELECT FROM unnest(held) id WHERE joinfit._fingerprint(id) = fingerprint) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format(
             'the embeddings of %L in %s are not those that this model was trained on: refresh that'
             ' view, and then retrain the model if they are still not', model, stored);
@@ -158,20 +166,21 @@ BEGIN
     RETURN true;
 END
 $$;
+COMMENT ON FUNCTION joinfit.check_stored_embeddings IS
+'Raises an error unless a materialised view holds the embeddings that a model was trained on. '
+'The SQL that to_sql writes calls it.';
 
--- joinfit.predict checks these for each row, so the slow fingerprints are left out.
-ALTER TABLE joinfit.model_scorer ADD embeddings json;
-
-CREATE FUNCTION joinfit.note_embeddings() RETURNS trigger
+-- Copies a table model's fingerprints to its scorer, where joinfit.predict checks them.
+CREATE OR REPLACE FUNCTION joinfit._note_embeddings() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     NEW.embeddings := (
         SELECT json_object_agg(key, value)
         FROM joinfit.model_version v, json_each_text(v.parameters -> 'embeddings')
-        WHERE v.id = NEW.version_id AND length(value) = 32);
+        WHERE v.id = NEW.version_id);
     RETURN NEW;
 END
 $$;
 
-CREATE TRIGGER note_embeddings BEFORE INSERT ON joinfit.model_scorer
-FOR EACH ROW EXECUTE FUNCTION joinfit.note_embeddings();
+CREATE OR REPLACE TRIGGER note_embeddings BEFORE INSERT ON joinfit.model_scorer
+FOR EACH ROW EXECUTE FUNCTION joinfit._note_embeddings();

@@ -1,11 +1,12 @@
 -- The queue of jobs, as workers see it.
 --
 -- A job's statements run as the same role as its worker, so the role is no proof of being the
--- worker. The proof is a token that the worker draws for each attempt, and of which the table
--- keeps only the hash. These functions have their owner's rights, and run no text of a job's.
+-- worker. The proof is a token that the worker draws for each attempt, and of which the table keeps
+-- only the hash. These functions have their owner's rights, and run none of a job's text.
 
--- Ends an attempt that did not finish its job. Only the functions below can call this.
-CREATE FUNCTION joinfit.end_attempt(job joinfit.job, outcome text, reason text) RETURNS text
+-- Ends an attempt that did not finish its job, and returns the job's new status. Only the functions
+-- below can call this.
+CREATE OR REPLACE FUNCTION joinfit._end_attempt(job joinfit.job, outcome text, reason text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     verdict text := 'failed';
@@ -36,10 +37,9 @@ BEGIN
     RETURN verdict;
 END
 $$;
-REVOKE EXECUTE ON FUNCTION joinfit.end_attempt FROM PUBLIC;
 
 -- Takes back the jobs of this login's dead workers, and then leases its oldest waiting job.
-CREATE FUNCTION joinfit.claim_job(token bytea, worker_name text, term interval)
+CREATE OR REPLACE FUNCTION joinfit._claim_job(token bytea, worker_name text, term interval)
 RETURNS SETOF joinfit.job
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -65,7 +65,7 @@ BEGIN
           AND (j.lease_ends_at < now() OR j.worker_pid NOT IN (SELECT pid FROM joinfit.workers))
         FOR UPDATE SKIP LOCKED
     LOOP
-        PERFORM joinfit.end_attempt(job, 'lost', 'its worker died, or lost touch with the server');
+        PERFORM joinfit._end_attempt(job, 'lost', 'its worker died, or lost touch with the server');
     END LOOP;
 
     RETURN QUERY
@@ -76,15 +76,15 @@ BEGIN
     WHERE claimed.id = (
         SELECT j.id FROM joinfit.job j
         WHERE j.owner = session_user::text AND j.status = 'queued' AND j.due_at <= clock_timestamp()
-          AND joinfit.refusal(j) IS NULL
+          AND joinfit._refusal(j) IS NULL
         ORDER BY j.id LIMIT 1
         FOR UPDATE SKIP LOCKED)
     RETURNING claimed.*;
 END
 $$;
 
--- The heartbeat. Returns the job's status, or NULL if the lease has gone to another worker.
-CREATE FUNCTION joinfit.renew_job(job_id bigint, token bytea, term interval, doing text)
+-- Extends a lease. Returns the job's status, or NULL if the lease has gone to another worker.
+CREATE OR REPLACE FUNCTION joinfit._renew_job(job_id bigint, token bytea, term interval, doing text)
 RETURNS text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE joinfit.job SET lease_ends_at = clock_timestamp() + term, progress = doing
@@ -95,9 +95,9 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT status FROM joinfit.job WHERE id = job_id AND lease = sha256(token);
 $$;
 
--- The fence, called on the job's own connection. It fails unless the job is still this attempt's,
--- and so undoes whatever the attempt did in the same transaction.
-CREATE FUNCTION joinfit.advance_job(
+-- Records a job's progress, on the job's own connection. It fails unless the job still belongs to
+-- this attempt, which undoes whatever the attempt did in the same transaction.
+CREATE OR REPLACE FUNCTION joinfit._advance_job(
     job_id bigint,
     token bytea,
     done integer DEFAULT NULL,
@@ -127,13 +127,13 @@ $$;
 
 -- Gives up a lease. The outcome is 'failed', 'lost' (try again), or 'returned' (try again, and do
 -- not count this attempt). Returns the job's status, or NULL if the lease has gone.
-CREATE FUNCTION joinfit.release_job(
+CREATE OR REPLACE FUNCTION joinfit._release_job(
     job_id bigint, token bytea, outcome text, reason text, more_output text
 ) RETURNS text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE joinfit.job
     SET output = output || CASE status WHEN 'running' THEN more_output ELSE '' END
     WHERE id = job_id AND lease = sha256(token);
-    SELECT joinfit.end_attempt(j, outcome, reason) FROM joinfit.job j
+    SELECT joinfit._end_attempt(j, outcome, reason) FROM joinfit.job j
     WHERE id = job_id AND lease = sha256(token);
 $$;

@@ -1,6 +1,8 @@
--- Scoring a row by any model, and by a polynomial.
+-- Scoring a row by a polynomial. engine/scoring/sql/pages.py explains how one is stored.
 
-CREATE OR REPLACE FUNCTION joinfit.polynomial_scores(
+-- Returns a polynomial's outputs for one row. Each term looks up the weights of the row's levels,
+-- and multiplies each weight by its centred numeric features.
+CREATE OR REPLACE FUNCTION joinfit._polynomial_scores(
     m joinfit.model_scorer, numbers float8[], levels text[]
 ) RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
@@ -42,7 +44,7 @@ BEGIN
         END IF;
         at := array_position(keys, key);
         weights := CASE WHEN at IS NOT NULL THEN reals[m.starts[at] : m.starts[at + 1] - 1]
-                        WHEN m.key_pages > 0 THEN joinfit.paged(m.version_id, t, CASE
+                        WHEN m.key_pages > 0 THEN joinfit._paged(m.version_id, t, CASE
                             WHEN categories[t][2] > 0 THEN substr(key, length(t::text) + 1)
                             ELSE levels[categories[t][1]]::json #>> '{}' END) END;
         -- A statement costs more than its arithmetic, so the usual cases have a loop of just one.
@@ -81,33 +83,5 @@ BEGIN
         total := total + CASE WHEN abs(sums[k]) > 1e-150 THEN sums[k] * sums[k] / 2 ELSE 0 END;
     END LOOP;
     RETURN ARRAY[sums[1] + total];
-END
-$$;
-
-CREATE OR REPLACE FUNCTION joinfit.score(model text, item anyelement) RETURNS joinfit.scored
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
-DECLARE
-    version bigint := joinfit.version_id(model);
-    m joinfit.model_scorer;
-    f record;
-BEGIN
-    SELECT * INTO m FROM joinfit.model_scorer WHERE version_id = version;
-    IF NOT FOUND THEN
-        RAISE wrong_object_type USING MESSAGE = format('model %L does not score rows', model),
-            HINT = 'A graph model has joinfit.embeddings and joinfit.predict_vertices.';
-    ELSIF pg_typeof(item) <> 'record'::regtype AND pg_typeof(item)::oid < 10000 THEN
-        RAISE datatype_mismatch USING
-            MESSAGE = format('a model scores a whole row, not %s', pg_typeof(item)),
-            HINT = 'Write joinfit.predict(''model'', t.*), where t is a table or a sub-select.';
-    END IF;
-    IF m.embeddings IS NOT NULL THEN
-        PERFORM joinfit.check_embeddings(m.embeddings);
-    END IF;
-    f := joinfit.features(item, m.columns, m.kinds, m.lengths, m.numbers);
-    RETURN ROW(
-        CASE WHEN m.base IS NOT NULL THEN joinfit.forest_scores(m, f.numbers, f.levels)
-             WHEN m.radix IS NULL THEN joinfit.polynomial_scores(m, f.numbers, f.levels)
-             ELSE joinfit.automaton_scores(m, f.numbers, f.levels) END,
-        m.link, m.classes, m.positive, m.cut);
 END
 $$;

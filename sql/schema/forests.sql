@@ -1,13 +1,7 @@
--- Scoring a row by a forest. engine/scoring/sql/steps.py explains the pages.
+-- Scoring a row by a forest. engine/scoring/sql/steps.py explains the pages that hold the trees.
 
-ALTER TABLE joinfit.model_scorer ADD base float8[], ADD top_pages integer[];
-
--- A page's leaves are in `reals`, and its edges in `bounds`.
-ALTER TABLE joinfit.model_page
-    ADD tree integer, ADD roots integer[], ADD features integer[], ADD tests float8[],
-    ADD children integer[];
-
-CREATE FUNCTION joinfit.level_codes(m joinfit.model_scorer, levels text[]) RETURNS float8[]
+-- Returns the forest's code for the level of each category. An unseen level has the code 0.
+CREATE OR REPLACE FUNCTION joinfit._level_codes(m joinfit.model_scorer, levels text[]) RETURNS float8[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     codes float8[];
@@ -16,15 +10,16 @@ BEGIN
         codes[c] := coalesce(
             m.reals[array_position(m.keys, (c || levels[c]) COLLATE "C")],
             CASE WHEN m.key_pages > 0
-                 THEN (joinfit.paged(m.version_id, c, levels[c]::json #>> '{}'))[1] END,
+                 THEN (joinfit._paged(m.version_id, c, levels[c]::json #>> '{}'))[1] END,
             0);
     END LOOP;
     RETURN codes;
 END
 $$;
 
--- The settings keep one plan, by the index, whatever the table held when it was made.
-CREATE OR REPLACE FUNCTION joinfit.forest_scores(
+-- Returns a forest's outputs for one row, reading only the pages that the row reaches. The settings
+-- keep one plan, by the index, whatever the table held when it was planned.
+CREATE OR REPLACE FUNCTION joinfit._forest_scores(
     m joinfit.model_scorer, numbers float8[], levels text[]
 ) RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
@@ -32,7 +27,7 @@ DECLARE
     link CONSTANT integer := 1 << 30;
     n integer := m.numbers;
     x float8[] := numbers || numbers;
-    codes float8[] := joinfit.level_codes(m, levels);
+    codes float8[] := joinfit._level_codes(m, levels);
     firsts integer[] := m.targets;
     wanted integer[] := m.top_pages;
     entered integer[];
@@ -85,52 +80,6 @@ BEGIN
     FOR i IN 0 .. coalesce(cardinality(leaves), 0) - 1 LOOP
         s := firsts[i / width + 1] + i % width + 1;
         sums[s] := sums[s] + leaves[i + 1];
-    END LOOP;
-    RETURN sums;
-END
-$$;
-
--- For the forests that were stored before this revision. A state is node × radix + feature, and
--- the last of `bounds` that node × radix + the feature's bin reaches gives the next.
-CREATE FUNCTION joinfit.automaton_scores(m joinfit.model_scorer, numbers float8[], levels text[])
-RETURNS float8[] LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-DECLARE
-    cuts float8[] := m.cuts;
-    roots bigint[] := m.roots;
-    firsts integer[] := m.targets;
-    radix bigint := m.radix;
-    page_states bigint := m.page_states;
-    sums float8[] := array_fill(0::float8, ARRAY[m.outputs]);
-    bins integer[];  -- each less its feature, which the state that it is added to holds
-    codes float8[] := joinfit.level_codes(m, levels);
-    state bigint;
-    held integer := -1;  -- the page that the next three are of
-    bounds float8[];
-    targets bigint[];
-    leaves float8[];
-BEGIN
-    FOR i IN 1 .. m.numbers LOOP
-        bins[i] := coalesce(
-            width_bucket(numbers[i], cuts[m.cut_ends[i] + 1 : m.cut_ends[i + 1]]) + 1, 0) - i;
-    END LOOP;
-    FOR c IN 1 .. cardinality(levels) LOOP
-        bins[m.numbers + c] := codes[c] - m.numbers - c;
-    END LOOP;
-    FOR tree IN 1 .. cardinality(roots) LOOP
-        state := roots[tree];
-        LOOP
-            IF state / page_states <> held THEN
-                held := state / page_states;
-                SELECT p.bounds, p.targets, p.reals INTO STRICT bounds, targets, leaves
-                FROM joinfit.model_page p WHERE p.version_id = m.version_id AND p.page = held;
-            END IF;
-            EXIT WHEN state % radix = 0;
-            state := targets[width_bucket((state + bins[state % radix])::float8, bounds)];
-        END LOOP;
-        FOR k IN 1 .. array_length(leaves, 2) LOOP
-            sums[firsts[tree] + k] := sums[firsts[tree] + k]
-                + leaves[state % page_states / radix + 1][k];
-        END LOOP;
     END LOOP;
     RETURN sums;
 END

@@ -1,9 +1,7 @@
--- Searching a graph model's vectors, by a pgvector index or by a scan.
+-- pgvector indexes on a graph model's vectors.
 
--- pgvector ----------------------------------------------------------------------------------------
-
--- Its schema, quoted, if it is installed and this role may use it.
-CREATE FUNCTION joinfit.pgvector_schema() RETURNS text
+-- Returns pgvector's schema, quoted, or NULL unless it is installed and this role may use it.
+CREATE OR REPLACE FUNCTION joinfit._pgvector_schema() RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN (SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension
@@ -11,13 +9,14 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION joinfit.index_lists(size bigint) RETURNS integer
+-- Returns the number of lists in the IVFFlat index of so many vectors.
+CREATE OR REPLACE FUNCTION joinfit._index_lists(size bigint) RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN least(ceil(sqrt(size) / 2), 500);
 
 -- Gives each large side of a model's current version an index, on a table of its own. So a search
 -- meets no other model's rows, the index is built in bulk, and no shared table is locked. Only the
 -- schema's owner may create tables here, and only a model's owner can fire this trigger.
-CREATE FUNCTION joinfit.build_indexes() RETURNS trigger
+CREATE OR REPLACE FUNCTION joinfit._build_indexes() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET client_min_messages = warning
 SET maintenance_work_mem = '512MB' AS $$
@@ -33,8 +32,8 @@ BEGIN
     IF dim IS NULL THEN
         RETURN NULL;
     END IF;
-    pgvector := joinfit.pgvector_schema();
-    FOR s IN SELECT g.*, g.last - g.first + 1 AS size FROM joinfit.graph_sides(chosen) g LOOP
+    pgvector := joinfit._pgvector_schema();
+    FOR s IN SELECT g.*, g.last - g.first + 1 AS size FROM joinfit._graph_sides(chosen) g LOOP
         CONTINUE WHEN s.size < 2000;
         -- Until it has statistics, the planner reads a whole model's keys to find one vertex.
         IF (SELECT reltuples FROM pg_class WHERE oid = 'joinfit.model_vertex'::regclass) < 2000 THEN
@@ -54,13 +53,19 @@ BEGIN
             WHERE version_id = %4$s AND position BETWEEN %5$s AND %6$s;
             CREATE INDEX %1$s_index ON joinfit.%1$s
             USING ivfflat (embedding %2$s.vector_cosine_ops) WITH (lists = %7$s)
-        $sql$, name, pgvector, dim, chosen, s.first, s.last, joinfit.index_lists(s.size));
+        $sql$, name, pgvector, dim, chosen, s.first, s.last, joinfit._index_lists(s.size));
     END LOOP;
     RETURN NULL;
 END
 $$;
 
-CREATE FUNCTION joinfit.drop_indexes() RETURNS trigger
+-- Deferred, since a version and its vertices are written after the model's row.
+DROP TRIGGER IF EXISTS build_indexes ON joinfit.model;
+CREATE CONSTRAINT TRIGGER build_indexes AFTER INSERT OR UPDATE OF current_version ON joinfit.model
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION joinfit._build_indexes();
+
+-- Drops the indexes of a deleted version.
+CREATE OR REPLACE FUNCTION joinfit._drop_indexes() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
@@ -69,32 +74,20 @@ BEGIN
 END
 $$;
 
-REVOKE EXECUTE ON FUNCTION joinfit.build_indexes, joinfit.drop_indexes FROM PUBLIC;
-
--- Deferred, since a version and its vertices are written after the model's row.
-CREATE CONSTRAINT TRIGGER build_indexes AFTER INSERT OR UPDATE OF current_version ON joinfit.model
-DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION joinfit.build_indexes();
-
-CREATE TRIGGER drop_indexes AFTER DELETE ON joinfit.model_version FOR EACH ROW
+CREATE OR REPLACE TRIGGER drop_indexes AFTER DELETE ON joinfit.model_version FOR EACH ROW
 WHEN (OLD.model_type IN ('node_embedding', 'node_classifier', 'category_embedding'))
-EXECUTE FUNCTION joinfit.drop_indexes();
+EXECUTE FUNCTION joinfit._drop_indexes();
 
--- The models that are stored already.
-SET CONSTRAINTS joinfit.build_indexes IMMEDIATE;
-UPDATE joinfit.model SET current_version = current_version;
-SET CONSTRAINTS joinfit.build_indexes DEFERRED;
-
--- Searching ---------------------------------------------------------------------------------------
-
--- The `k` nearest by a side's index, or no rows if it cannot say. Three times as many of its lists
--- are searched until that changes nothing, so vectors without clusters get their answer too.
-CREATE FUNCTION joinfit.indexed_nearest(own joinfit.model_vertex, side integer, size bigint, k integer)
+-- Returns the `k` nearest vertices by a side's index, or no rows if the index cannot say. Each
+-- round searches three times as many lists, until the answer stops changing, so that vectors
+-- without clusters get the right answer too.
+CREATE OR REPLACE FUNCTION joinfit._indexed_nearest(own joinfit.model_vertex, side integer, size bigint, k integer)
 RETURNS TABLE (place bigint, score float8)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    pgvector text := joinfit.pgvector_schema();
+    pgvector text := joinfit._pgvector_schema();
     name text := format('joinfit.nearest_%s_%s', own.version_id, side);
-    lists integer := joinfit.index_lists(size);
+    lists integer := joinfit._index_lists(size);
     probes integer := ceil(lists * greatest(0.05, (1000 + 10.0 * k) / size));
     users_probes text := current_setting('ivfflat.probes', true);
     places bigint[];
@@ -123,11 +116,19 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION joinfit.checked_k(k integer) RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION joinfit.index_vectors(model text) RETURNS void LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    chosen bigint := joinfit._graph_version(model);
 BEGIN
-    IF k IS NULL OR k < 1 THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('k must be at least 1, not %L', k);
+    IF joinfit._pgvector_schema() IS NULL THEN
+        RAISE undefined_object USING MESSAGE = 'an index needs pgvector: CREATE EXTENSION vector';
     END IF;
-    RETURN k;
+    UPDATE joinfit.model m SET current_version = m.current_version
+    FROM joinfit.model_version v WHERE v.id = chosen AND m.id = v.model_id;
+    IF NOT FOUND THEN
+        RAISE insufficient_privilege USING MESSAGE = format('only its owner can index %L', model);
+    END IF;
 END
 $$;
+COMMENT ON FUNCTION joinfit.index_vectors IS
+'Builds the index of a graph model that was stored before pgvector was installed, at COMMIT.';
