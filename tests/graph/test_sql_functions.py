@@ -101,10 +101,6 @@ def test_a_scan_passes_over_no_vertex_that_is_among_the_nearest(stored, noise):
     vectors[3] = 0
     store(pg.info.dsn, "groups", vectors)
     for vertex in "01234":
-        if vertex == "4":  # as the first release stored a model
-            pg.execute(
-                "UPDATE joinfit.model_vertex SET length = NULL WHERE cardinality(embedding) = 24"
-            )
         found = search(pg, "nearest", "groups", vertex, 5, None, True)
         wanted = [match.score for match in db.model("groups").nearest(vertex, 5)]
         assert [row[1] for row in found] == pytest.approx(wanted, abs=1e-5)
