@@ -15,6 +15,7 @@ from joinfit.engine.models import table
 from joinfit.engine.models.bayes import tallies
 from joinfit.engine.models.bayes.tallies import Tallies
 from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
+from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.notices import of_constants, of_duplicates, of_levels
 from joinfit.engine.models.table_model import TableModel
 from joinfit.engine.models.verdicts import report_giveaways
@@ -78,7 +79,7 @@ def _from_sums(job: Job) -> Record:
 
         def fitted(own: list[int]) -> _Fit:
             counted = tallies.of_sums(sums, own)
-            return _Fit(job, sums.features, levels, classes, counted, sums.count(own))
+            return _Fit(job, sums.features, levels, classes, counted, rows_behind(sums, own).rows)
 
         tested = fitted(training)
         fit = tested if final == training else fitted(final)
@@ -111,12 +112,13 @@ def _from_rows(job: Job) -> Record:
         fit_of = partial(_Fit, job, blocks.features, blocks.levels, classes)
         pulse = partial(job.advance, 0)
         counted = tallies.of_blocks(blocks, training, pulse)
-        fit = fit_of(counted, blocks.rows(training))
+        fit = fit_of(counted, rows_behind(blocks, training).rows)
         on = table.measured_on(held_out)
         measured = measure(fit.predictor, blocks, held_out or training, on)
         if held_out and job.options["refit"]:
             training = training + held_out
-            fit = fit_of(tallies.of_blocks(blocks, held_out, pulse, counted), blocks.rows(training))
+            counted = tallies.of_blocks(blocks, held_out, pulse, counted)
+            fit = fit_of(counted, rows_behind(blocks, training).rows)
         record = fit.record(job, blocks, training, held_out)
         for notice in of_duplicates(blocks):
             job.notice(notice)
@@ -150,7 +152,7 @@ class _Fit:
         distances = (self._means - counted.shifts) ** 2 * (counted.weights > 0)[:, None]
         self.blurred = bool((self._variances < _RESOLVED * distances)[:, self._slots].any())
 
-        alpha = options["alpha"] * counted.weights.sum() / rows  # in rows of the mean weight
+        alpha = options["alpha"] * counted.weights.sum() / rows  # `rows` are those stood for
         self._seen = [np.flatnonzero(own.any(axis=0)) for own in counted.levels]
         smoothed = [
             own[:, seen] + alpha for own, seen in zip(counted.levels, self._seen, strict=True)

@@ -1,6 +1,6 @@
 """Fitting a factorisation machine to either source, and choosing its penalties."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,14 +10,19 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
+from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.factorization.sources import Source
 from joinfit.engine.models.glm.gram import Cover, Gram
 from joinfit.engine.models.glm.lbfgs import Fit, Preconditioner, evaluated, minimise
+from joinfit.engine.normalised.blocks import Blocks
 
 _TOLERANCE, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-6, 1e-5, 40
 _KRYLOV_BLOCKS = 6
 _AMPLE_ROWS = 500  # for each weight: with so many, no penalty that is worth trying matters
+_ROWS_WORTH = [100 / 3**step for step in range(7)]  # the linear penalties to try
+_FEWEST_CELLS = 500  # weighted rows, for a third of them to stand for the rest
 _PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 200
 
 
@@ -129,19 +134,25 @@ def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats
 
 
 def first_fit(
-    job: Job, source: Source, parts: Sequence[int], rows: Mapping[int, float]
+    job: Job, source: Source, parts: Sequence[int], data: Blocks | Sums
 ) -> tuple[Fit, Penalties]:
     """The fit to `parts`, with the penalties that are given or else chosen."""
-    options, count = job.options, sum(rows[part] for part in parts)
+    options, behind = job.options, rows_behind(data, parts)
+    count = behind.rows
     linear = options["l2_reg"]
     factors = linear if options["factor_l2_reg"] is None else options["factor_l2_reg"]
     size = source.columns.size * (options["rank"] + 1)
-    if linear is None and len(parts) > 1 and count < _AMPLE_ROWS * size:
+    can_validate = len(parts) > 1 and not (behind.repeats and behind.listed < _FEWEST_CELLS)
+    if linear is None and can_validate and count < _AMPLE_ROWS * size:
         rough = Machine(job, source.standardised_on(parts[:-1]))
         # A penalty stands for a prior, which counts for less the more rows there are.
-        share = 1 - rows[parts[-1]] / count
+        share = 1 - data.counts[parts[-1]] / behind.listed
         given = None if factors is None else factors / share
-        start, chosen = _validated(rough, parts[-1:], count * share, given)
+        # Counts may cut rows with the same features apart by their label. A fold then disagrees
+        # with the others, and would favour the largest linear penalty, so only one is offered.
+        rows_worth = [3.0] if behind.repeats and behind.are_counts else _ROWS_WORTH
+        candidates = [worth / (count * share) for worth in rows_worth]
+        start, chosen = _validated(rough, parts[-1:], candidates, given)
         start = source.columns.carried(start, rough.source.columns)
         penalties = Penalties(chosen.linear * share, chosen.factors * share)
         return Machine(job, source).fit(start, penalties), penalties
@@ -165,15 +176,14 @@ def refit(job: Job, source: Source, before: Source, fit: Fit, penalties: Penalti
 
 
 def _validated(
-    machine: Machine, parts: Sequence[int], rows: float, factors: float | None
+    machine: Machine, parts: Sequence[int], candidates: list[float], factors: float | None
 ) -> tuple[Floats, Penalties]:
     """The penalties that predict `parts` best: the linear one first, and then the factors'."""
 
     def error(fit: Fit) -> float:
         return machine.source.error(fit.weights, parts)
 
-    weights = (100 / 3**step / rows for step in range(7))  # from 100 rows' worth
-    penalty, linear = _descend(weights, machine.linear, error)
+    penalty, linear = _descend(candidates, machine.linear, error)
     start, largest = machine.seeded(linear)
     if factors is not None:
         return start, Penalties(penalty, factors)

@@ -136,7 +136,7 @@ def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan:
     with one_blas_thread(isinstance(rows, Blocks)):
         with job.stage("solve"):
             source = source_of(training)
-            first, penalties = first_fit(job, source, training, rows.counts)
+            first, penalties = first_fit(job, source, training, rows)
         with job.stage("evaluate"):
             on = table.measured_on(held_out)
             measured = _measure(rows, source, first.weights, held_out or training, on)

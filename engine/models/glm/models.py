@@ -17,6 +17,7 @@ from joinfit.engine.models.classes import (
     class_totals,
     class_weights,
 )
+from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.glm import diagnostics, losses
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
@@ -29,6 +30,7 @@ from joinfit.engine.models.table_model import PenalisedModel
 from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.normalised import read
 from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.engine.scoring.classes import Classes
@@ -56,6 +58,7 @@ class Task:
     classes: Classes | None = None
     intercept: float = 0  # to start from
     gain: float = 1  # from a score to what the link takes
+    loss_unit: float = 1  # the size of the loss, if it grows with the label's units
 
     @property
     def width(self) -> int:
@@ -96,12 +99,10 @@ class LinearByLoss(Solved):
 
     @classmethod
     def _train(cls, job: Job, blocks: Blocks, training: list[int], held_out: list[int]) -> Record:
-        penalty = job.options["l2_reg"]
-        if penalty is None:
-            penalty = 1 / blocks.rows(blocks.counts)
         with job.stage("solve"):
             task = cls.task(job, blocks, training)
             design = Design(job, blocks, training, task.width)
+            penalty = _penalty(design, task)
             fits = first = _fit(design, task, penalty, [None] * len(task.targets))
         with job.stage("evaluate"):
             on = table.measured_on(held_out)
@@ -111,6 +112,7 @@ class LinearByLoss(Solved):
             with job.stage("refit"):
                 task, before = cls.task(job, blocks, training + held_out), design.columns
                 design = design.standardised_on(training + held_out)
+                penalty = _penalty(design, task)
                 warm = [replace(f, weights=design.columns.carried(f.weights, before)) for f in fits]
                 fits = _fit(design, task, penalty, warm)
 
@@ -207,12 +209,31 @@ class PoissonRegression(LinearByLoss):
                 f'the label "{blocks.features.numbers[0].column}" is {least:g} in some row, and'
                 " poisson_reg needs labels of 0 or more"
             )
-        totals = blocks.map(lambda chunk: chunk.label.sum(), blocks.of(parts))
-        mean = sum(totals) / sum(chunk.rows.size for chunk in blocks.of(parts))
+
+        def sums(chunk: Chunk) -> Floats:
+            weights = chunk.weights_or_ones()
+            return np.array([weights.sum(), weights @ (chunk.label > 0), weights @ chunk.label])
+
+        weight, weight_above_0, total = np.sum(blocks.map(sums, blocks.of(parts)), axis=0).tolist()
+        mean = total / weight
         if not logarithmic:
             return Task(own or losses.poisson, "identity", [Target()], intercept=mean)
         start = float(np.log(mean)) if mean > 0 else 0
-        return Task(own or losses.poisson, "exp", [Target()], intercept=start)
+        # The unit is about 1 for counts of rare events, and the mean for amounts.
+        unit = 1 if own or not total else total / weight_above_0
+        return Task(own or losses.poisson, "exp", [Target()], intercept=start, loss_unit=unit)
+
+
+def _penalty(design: Design, task: Task) -> float:
+    """Return `l2_reg`, or else a penalty that weighs like one row of the whole query.
+
+    Rows outside the design have no say, so they are taken to weigh what its own do on average.
+    """
+    if (given := design.job.options["l2_reg"]) is not None:
+        return float(given)
+    blocks = design.blocks
+    count = rows_behind(blocks, design.parts)
+    return task.loss_unit / (count.rows / count.listed * blocks.rows(blocks.counts))
 
 
 def _one_against_the_rest(job: Job, blocks: Blocks, parts: list[int]) -> Task:

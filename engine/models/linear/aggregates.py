@@ -47,6 +47,7 @@ def encode(aggregates: Aggregates) -> Arrays:
         "levels": list(map(list, moments.levels)),
         "counts": [[int(part), moments.counts[part]] for part in moments.parts],
         "unlabelled": moments.unlabelled,
+        "mean_weight": moments.mean_weight,
         "training": list(map(int, aggregates.training)),
         "held_out": list(map(int, aggregates.held_out)),
         "notices": aggregates.notices,
@@ -84,6 +85,7 @@ def decode(arrays: Arrays) -> Aggregates | None:
             header["unlabelled"],
             expansion,
             lost_digits=0,
+            mean_weight=float(header.get("mean_weight", 1)),
         )
         return Aggregates(moments, header["training"], header["held_out"], header["notices"])
     except (KeyError, TypeError, ValueError):

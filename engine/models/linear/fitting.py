@@ -8,10 +8,11 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.inference import Errors, errors
 from joinfit.engine.models.linear.lasso import lasso
-from joinfit.engine.models.linear.penalty import choose_penalty
+from joinfit.engine.models.linear.penalty import Problem, Trial, choose_penalty
 from joinfit.engine.models.linear.solvers import Ridge, Solution
 from joinfit.engine.record import Weight, Weights
 from joinfit.engine.scoring.polynomial import Polynomial, linear
@@ -76,10 +77,8 @@ class Fitter:
     def tune(self, samples: Iterable[Moments]) -> None:
         """Choose `l2_reg`, unless the options give it."""
         if searches(self._options):
-            ordered = self._options["split_column"] is not None
-            self.l2_reg, tried = choose_penalty(
-                samples, self.training, self._design, ordered, self._pulse
-            )
+            trained = (each for each in samples if each.parts.keys() & self.training)
+            self.l2_reg, tried = choose_penalty(map(self._problem, trained), self._options)
             self.penalty_curve = np.array(sorted(tried.items())).reshape(-1, 2)
 
     def fit(self, moments: Moments) -> Fit:
@@ -101,6 +100,20 @@ class Fitter:
         by_category = design.by_category(formula.level_weights[design.trained])
         line = Line(moments.features, formula, design.levels, by_category, found)
         return Fit(line, design, tested, solution.collinear)
+
+    def _problem(self, moments: Moments) -> Problem:
+        def trial(fitted: list[int], tested: list[int]) -> Trial:
+            design = self._design(moments, fitted)
+            ridge = Ridge(design.system, self._pulse)
+
+            def error(penalty: float) -> float:
+                formula = design.formula(ridge.solve(penalty, rough=True).weights)
+                return formula.squared_error(moments, tested)
+
+            return Trial(design.system, error)
+
+        part_rows = {part: moments.counts[part] for part in self.training if part in moments.parts}
+        return Problem(part_rows, rows_behind(moments, part_rows), trial)
 
     def _design(self, moments: Moments, parts: list[int]) -> Design:
         return Design(moments, parts, self._options["standardize"], self._options["fit_intercept"])

@@ -1,61 +1,117 @@
 """Choosing `l2_reg` by cross-validation, on sums that are already in hand."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from math import inf, log10
+from typing import Any, NamedTuple
 
-from joinfit.engine.evaluator.moments import Moments
-from joinfit.engine.models.linear.design import Design
-from joinfit.engine.models.linear.solvers import Ridge
+import numpy as np
+
+from joinfit.engine.arrays import Floats
+from joinfit.engine.models.counting import RowCount
+from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
 
-UNVALIDATED = 1e-3  # for rows too few to be cut in two
+_UNVALIDATED = 1e-3  # for rows too few to be cut in two
 _LARGEST = 3  # as a power of ten
 _GAIN = 1e-6  # a smaller share of the error is no reason to move
 _AMPLE_ROWS, _MANY_UNKNOWNS = 10_000, 400
+_FEW_ROWS_PER_UNKNOWN = 3
+
+Error = Callable[[float], float]  # a sum of squared errors, as a function of the penalty
+
+
+class Trial(NamedTuple):
+    """A ridge regression that is fitted to some parts and tested on some, for any penalty."""
+
+    system: System
+    error: Error
+
+
+class Problem(NamedTuple):
+    """The training rows of one model."""
+
+    part_rows: Mapping[int, float]  # of each training part that has any
+    row_count: RowCount  # of those parts together
+    trial: Callable[[list[int], list[int]], Trial]  # fits the first parts, and tests the second
+
+
+class _Validation(NamedTuple):
+    errors: list[Error]
+    rows: float  # that the penalty is weighed against
+    decades: int  # how far below its start the search may go
 
 
 def choose_penalty(
-    samples: Iterable[Moments],
-    training: Sequence[int],
-    design: Callable[[Moments, list[int]], Design],
-    ordered: bool,
-    pulse: Callable[[], None],
+    problems: Iterable[Problem], options: Mapping[str, Any]
 ) -> tuple[float, dict[float, float]]:
-    """The penalty that serves a model of each sample best, and the error of each that was tried.
-
-    Each part is predicted from the others; of `ordered` parts, only the last is.
-    """
-    folds, counts, large = [], [], False
-    for moments in samples:
-        parts = [part for part in training if part in moments.parts]
-        if len(parts) > 1:
-            large = one_fold_is_enough(moments.count(parts[-1:]), moments.offsets[-1])
-            counts.append(moments.count(parts))
-            for validated in parts[-1:] if ordered or large else parts:
-                own = design(moments, [part for part in parts if part != validated])
-                folds.append((own, Ridge(own.system, pulse), [validated]))
-    if not folds:
-        return UNVALIDATED, {}
+    """Return the penalty that serves all the problems best, and the error of each one tried."""
+    validations = [found for problem in problems if (found := _validation(problem, options))]
+    if not validations:
+        return _UNVALIDATED, {}
     tried = {}
 
-    def error(penalty: float) -> float:
-        tried[penalty] = sum(
-            own.formula(ridge.solve(penalty, rough=True).weights).squared_error(own.moments, part)
-            for own, ridge, part in folds
-        )
+    def total_error(penalty: float) -> float:
+        tried[penalty] = sum(error(penalty) for each in validations for error in each.errors)
         return tried[penalty]
 
-    return search(error, sum(counts) / len(counts), large), tried
+    rows = sum(each.rows for each in validations) / len(validations)
+    return _search(total_error, rows, min(each.decades for each in validations)), tried
 
 
-def one_fold_is_enough(rows: float, unknowns: int) -> bool:
-    """Whether a fold has the rows to judge a penalty alone, where each more would be dear."""
-    return rows >= _AMPLE_ROWS and unknowns > _MANY_UNKNOWNS
+def _validation(problem: Problem, options: Mapping[str, Any]) -> _Validation | None:
+    """Choose how to estimate a problem's error on new rows. Return None if nothing can."""
+    parts, count = list(problem.part_rows), problem.row_count
+    ordered = options["split_column"] is not None
+    if count.repeats and not (ordered or options["split_by"]):
+        # A fold takes a weighted row whole, though the rows that it stands for would be in every
+        # fold. That misleads when a level has only a few such rows, or when counts cut the rows
+        # with the same features apart by their label.
+        whole = problem.trial(parts, parts)
+        if count.are_counts or count.listed < _FEW_ROWS_PER_UNKNOWN * len(whole.system.target):
+            return _Validation([_generalised_error(whole, count.rows)], count.rows, decades=2)
+    if len(parts) < 2:
+        return None
+
+    def fold(tested: int) -> Trial:
+        return problem.trial([part for part in parts if part != tested], [tested])
+
+    last = fold(parts[-1])
+    rows = count.rows if count.are_counts else count.listed
+    # One large fold can judge a penalty alone, where each other one would be dear.
+    if problem.part_rows[parts[-1]] >= _AMPLE_ROWS and len(last.system.target) > _MANY_UNKNOWNS:
+        return _Validation([last.error], rows, decades=2)
+    others = [] if ordered else [fold(part).error for part in parts[:-1]]
+    return _Validation([*others, last.error], rows, decades=4)
 
 
-def search(error: Callable[[float], float], rows: float, large: bool) -> float:
-    """Downhill in steps of ten and then of three, from a penalty that weighs like ten rows."""
+def _generalised_error(trial: Trial, rows: float) -> Error:
+    """Estimate the leave-one-out error from the training error, as RSS / (1 - df / rows)².
+
+    This is generalised cross-validation. The degrees of freedom df are the sum of v / (v + λ)
+    over the eigenvalues v of the features' covariance.
+    """
+    variances = _spectrum(trial.system)
+
+    def error(penalty: float) -> float:
+        freedom = trial.system.intercept + float(np.sum(variances / (variances + penalty)))
+        return trial.error(penalty) / (1 - freedom / rows) ** 2 if freedom < rows else inf
+
+    return error
+
+
+def _spectrum(system: System) -> Floats:
+    """Return the covariance's eigenvalues. Of a large one, the diagonal stands in for them."""
+    unknowns = np.flatnonzero(system.diagonal * system.penalised)
+    means = system.means[unknowns]
+    if len(unknowns) > _MANY_UNKNOWNS:
+        return np.maximum(system.diagonal[unknowns] / system.rows - means**2, 0)
+    covariance = system.among(unknowns).toarray() / system.rows - np.outer(means, means)
+    return np.maximum(np.linalg.eigvalsh(covariance), 0).astype(np.float64)
+
+
+def _search(error: Error, rows: float, decades: int) -> float:
+    """Go downhill in steps of ten and then of three, from a penalty that weighs like ten rows."""
 
     @cache
     def at(power: float) -> float:
@@ -65,7 +121,7 @@ def search(error: Callable[[float], float], rows: float, large: bool) -> float:
             return inf
 
     best = float(max(round(1 - log10(rows)), -6))
-    smallest = max(best - (2 if large else 4), -9)
+    smallest = max(best - decades, -9)
     for step in (1, -1, 0.5, -0.5):
         while smallest <= best + step <= _LARGEST and (
             at(best) * (1 - _GAIN) > at(best + step) or (step > 0 and at(best) == inf)

@@ -13,6 +13,7 @@ from joinfit.engine.evaluator import sums
 from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
+from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.pca.spectrum import spectrum
@@ -53,7 +54,7 @@ class PCA(TableModel):
             job.notice(notice)
 
         names = [f"pc{number + 1}" for number in range(len(fit.variances))]
-        weights = predictor.linear_weights()
+        weights, rows = predictor.linear_weights(), rows_behind(moments, design.parts).rows
         return predictor.record(
             parameters={
                 "outputs": names,
@@ -62,7 +63,7 @@ class PCA(TableModel):
             },
             weights=weights,
             arrays={
-                "explained_variance": fit.variances * design.count / (design.count - 1),
+                "explained_variance": fit.variances * rows / (rows - 1),
                 "explained_variance_ratio": fit.variances / fit.total(design.parts),
             },
             metrics=metrics,

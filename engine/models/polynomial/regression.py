@@ -11,7 +11,8 @@ from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
-from joinfit.engine.models.linear.penalty import UNVALIDATED, one_fold_is_enough, search
+from joinfit.engine.models.counting import rows_behind
+from joinfit.engine.models.linear.penalty import Problem, Trial, choose_penalty
 from joinfit.engine.models.linear.solvers import Ridge
 from joinfit.engine.models.notices import of_constants, of_levels
 from joinfit.engine.models.polynomial.design import Design
@@ -103,26 +104,18 @@ def _ridge(job: Job, design: Design, **settings: Any) -> Ridge:
 def _chosen_penalty(
     job: Job, sums: higher.Sums, parts: list[int], design_of: Callable[[list[int]], Design]
 ) -> float:
-    """Each part is predicted from the others; of parts that are in order, only the last is."""
-    if len(parts) < 2:
-        return UNVALIDATED
-    designs = {parts[-1]: design_of(parts[:-1])}
-    large = one_fold_is_enough(sums.count(parts[-1:]), len(designs[parts[-1]].trained))
-    if not large and job.options["split_column"] is None:
-        designs |= {part: design_of([p for p in parts if p != part]) for part in parts[:-1]}
-    folds = [
-        (design, _ridge(job, design, tolerance=_TO_COMPARE), [part])
-        for part, design in designs.items()
-    ]
+    def trial(fitted: list[int], tested: list[int]) -> Trial:
+        design = design_of(fitted)
+        ridge = _ridge(job, design, tolerance=_TO_COMPARE)
 
-    # Rough solutions will not do: on monomials they improve with each try, whatever the penalty.
-    def error(penalty: float) -> float:
-        return sum(
-            design.squared_error(ridge.solve(penalty).weights, part)
-            for design, ridge, part in folds
-        )
+        # Rough solutions will not do: on monomials each try improves them, whatever its penalty.
+        def error(penalty: float) -> float:
+            return design.squared_error(ridge.solve(penalty).weights, tested)
 
-    return search(error, sums.count(parts), large)
+        return Trial(design.system, error)
+
+    problem = Problem({part: sums.counts[part] for part in parts}, rows_behind(sums, parts), trial)
+    return choose_penalty([problem], job.options)[0]
 
 
 def _notices(design: Design) -> Iterator[str]:
