@@ -40,7 +40,7 @@ def probabilities(join, trained=slice(None), weights=None, priors=None, standard
     """Of every row, from one Gaussian and one categorical model of the `trained` rows."""
     y = join.categories["class"][trained].astype(str)
     x = np.column_stack([v for name, v in join.numbers.items() if name != "w" or weights is None])
-    weights = np.ones(len(y)) if weights is None else weights[trained] / weights[trained].mean()
+    weights = np.ones(len(y)) if weights is None else weights[trained]
     means = np.ma.average(np.ma.masked_invalid(x[trained]), axis=0, weights=weights).data
     x = np.where(np.isnan(x), means, x) - means
     x /= x[trained].std(axis=0) if standardize else 1
