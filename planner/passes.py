@@ -40,13 +40,14 @@ class Pass:
 
 def read_rows(projection: Projection, connections: int) -> Pass:
     packing = Packing(list(projection.fields.values()))
-    block_rows = packing.block_rows
+    block_rows = _block_rows(packing, projection)
     count, slices = _ranges(projection, connections), 1
     text_bytes = _text_bytes(projection)
     if projection.is_scan:
         # A block for each range. The estimate may be far too low, so the pages are bounded too.
         blocks = max(projection.profile.rows / block_rows, projection.pages / _MAX_BLOCK_PAGES)
-        blocks = max(blocks, projection.profile.rows * (text_bytes or 0) / BLOCK_TEXT)
+        block_text = BLOCK_TEXT * projection.block_scale
+        blocks = max(blocks, projection.profile.rows * (text_bytes or 0) / block_text)
         count *= max(ceil(blocks / count), 1)
         slices = _slices(projection, count)
     parts = projection.parts(count * slices)
@@ -95,7 +96,7 @@ def compute_views(
             settings |= _compiled(projection.profile.rows / len(parts), view.aggregates)
         passes.append(
             Pass(
-                [[_numbered(0, _packed(sql, rows))] for rows in parts],
+                [[_numbered(0, _packed(sql, rows, projection))] for rows in parts],
                 sql.select(projection.parts(1)[0]),
                 [sql.packing],
                 [sql],
@@ -159,6 +160,10 @@ def _text_bytes(projection: Projection) -> float | None:
     return profile.text_bytes
 
 
+def _block_rows(packing: Packing, projection: Projection) -> int:
+    return ceil(packing.block_rows * projection.block_scale)
+
+
 def _ranges(projection: Projection, connections: int) -> int:
     return connections if projection.portable and projection.pages >= _SHARED_PAGES else 1
 
@@ -172,8 +177,8 @@ def _slices(projection: Projection, blocks: int) -> int:
     return max(min(ceil(values / blocks / _SLICE_VALUES), table.longest // blocks), 1)
 
 
-def _packed(sql: ViewSql, rows: str) -> str:
-    return sql.packing.select(sql.select(rows), sql.packing.block_rows)
+def _packed(sql: ViewSql, rows: str, projection: Projection) -> str:
+    return sql.packing.select(sql.select(rows), _block_rows(sql.packing, projection))
 
 
 def _numbered(result: int, packed: str) -> str:
@@ -193,7 +198,7 @@ def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]
         settings["cpu_operator_cost"] = "0"  # so that what counts is the rows that are fetched
     else:
         select = shown = on_workers(sql.grouping, projection)
-    packed = _numbered(0, sql.packing.select(select, sql.packing.block_rows))
+    packed = _numbered(0, sql.packing.select(select, _block_rows(sql.packing, projection)))
     return Pass([[packed]], shown, [sql.packing], [sql], parameters, settings)
 
 
@@ -211,7 +216,9 @@ def _one_statement(
     parameters: list[Parameter] = []
     sqls = [write(view, projection, shifts, parameters) for view in views]
     packing = Packing([Field(name, "float8") for name in chosen])
-    results = [_packed(sql, "TABLE once") for sql in sqls] + [packing.select("TABLE shifts")]
+    results = [_packed(sql, "TABLE once", projection) for sql in sqls] + [
+        packing.select("TABLE shifts")
+    ]
     head = (
         f"WITH once AS MATERIALIZED ({projection.parts(1)[0]}),\nshifts AS MATERIALIZED"
         f" (SELECT {', '.join(f'{sql} AS {name}' for name, sql in chosen.items()) or 1})\n"

@@ -20,9 +20,10 @@ MAX_SUMMED_TOGETHER = 36  # the products of two such blocks fit in one statement
 class Projection:
     """The names of a node's fields. They are never in scope together with the user's."""
 
-    def __init__(self, node: Node, profile: Profile) -> None:
+    def __init__(self, node: Node, profile: Profile, block_scale: float = 1) -> None:
         self.node = node
         self.profile = profile
+        self.block_scale = block_scale  # of the usual size of the blocks that it is read in
         self.fields: dict[str, Field] = {}
         self.texts: dict[str, Text] = {}
         self._names: dict[Text, str] = {}

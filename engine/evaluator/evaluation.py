@@ -16,7 +16,6 @@ from joinfit.planner.factorise import Tree
 from joinfit.planner.features import not_finite
 from joinfit.planner.node import Node
 from joinfit.planner.placement import below_root
-from joinfit.planner.projection import Projection
 
 
 class Evaluation:
@@ -35,7 +34,7 @@ class Evaluation:
         self._messages: dict[Node, Message] = {}
 
         decoder = Decoder(setting.levels, self.shifts)
-        root, *others = (Projection(node, tree.profiles[node]) for node in tree.root.walk())
+        root, *others = setting.projections(tree)
         connections = setting.snapshot.max_connections
         # Monomials go over the root's rows many times, so then the client holds those too.
         held = {

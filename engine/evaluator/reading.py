@@ -4,12 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from joinfit.engine.evaluator.levels import Levels
+from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
 from joinfit.planner.passes import Pass
+from joinfit.planner.projection import Projection
 from joinfit.sql.crew import Task
 from joinfit.sql.packing import Values, end_to_end
 from joinfit.sql.snapshot import Snapshot
 from joinfit.sql.statement import Binary, Row, Statement
+
+# A full block has 8 MB of values, and about eight copies exist while it is received and decoded.
+# With less memory than this for each connection, blocks shrink to stay within a quarter of it.
+_FULL_BLOCKS_MEMORY = 256 << 20
 
 # Takes the number of a view, the fields of a block, and its count of rows.
 Use = Callable[[int, dict[str, Values], int], None]
@@ -24,6 +30,12 @@ class Setting:
     levels: Sequence[Levels]
     execution: str
     memory_limit: int
+
+    def projections(self, tree: Tree) -> list[Projection]:
+        """Return the fields to read of each node, the root's first, in blocks that fit."""
+        scale = self.memory_limit / self.snapshot.max_connections / _FULL_BLOCKS_MEMORY
+        scale = min(max(scale, 1 / 16), 1)
+        return [Projection(node, tree.profiles[node], scale) for node in tree.root.walk()]
 
 
 def task(

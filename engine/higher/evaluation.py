@@ -53,7 +53,7 @@ class Evaluation:
         self._lock = threading.Lock()
 
         decoder = Decoder(setting.levels, shifts)
-        root, *others = (Projection(node, tree.profiles[node]) for node in tree.root.walk())
+        root, *others = setting.projections(tree)
         connections = setting.snapshot.max_connections
         held = {
             projection: placement.below_root(

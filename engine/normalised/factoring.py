@@ -77,7 +77,7 @@ def _attempt(job: Job) -> Attempt:
 
 
 def _passes(tree: Tree, setting: Setting) -> dict[Projection, Pass]:
-    projections = (Projection(node, tree.profiles[node]) for node in tree.root.walk())
+    projections = setting.projections(tree)
     connections, reason = setting.snapshot.max_connections, "the model needs them"
     return {each: replace(read_rows(each, connections), reason=reason) for each in projections}
 
