@@ -64,13 +64,14 @@ class Job:
         self._check_deadline()
         self.progress.stage(name, total)
         start = time.monotonic()
-        with threads_within_quota():
+        with threads_within_quota(), self.memory.active():
             yield
         self.timings[name] = self.timings.get(name, 0.0) + time.monotonic() - start
 
     def advance(self, units: int = 1) -> None:
         """Report work done in the current stage. A job past its limits stops here."""
         self._check_deadline()
+        self.memory.check()
         self.progress.advance(units)
 
     def notice(self, text: str) -> None:

@@ -19,6 +19,7 @@ TINY = 2.0**-300
 _SHARED_PAGES = 400  # a smaller table is read before another connection has opened
 _MAX_BLOCK_PAGES, _PAGE_BYTES = 16_384, 8192
 _SLICE_VALUES, _WORTH_SLICING = 1 << 18, 1 << 21
+_FEWEST_RANGE_ROWS = 1024
 _COMPILED_ROWS = 1_000_000
 
 
@@ -43,21 +44,22 @@ def read_rows(projection: Projection, connections: int) -> Pass:
     block_rows = _block_rows(packing, projection)
     count, slices = _ranges(projection, connections), 1
     text_bytes = _text_bytes(projection)
+    # A scan has a statement for each block, unless the block would be little more than its SQL.
+    by_range = projection.is_scan and block_rows >= _FEWEST_RANGE_ROWS
     if projection.is_scan:
-        # A block for each range. The estimate may be far too low, so the pages are bounded too.
-        blocks = max(projection.profile.rows / block_rows, projection.pages / _MAX_BLOCK_PAGES)
+        # The estimate of rows may be far too low, so the pages are bounded too.
+        range_rows = block_rows if by_range else packing.block_rows
+        blocks = max(projection.profile.rows / range_rows, projection.pages / _MAX_BLOCK_PAGES)
         block_text = BLOCK_TEXT * projection.block_scale
         blocks = max(blocks, projection.profile.rows * (text_bytes or 0) / block_text)
         count *= max(ceil(blocks / count), 1)
-        slices = _slices(projection, count)
+        slices = _slices(projection, count) if by_range else 1
     parts = projection.parts(count * slices)
     long = text_bytes is None or text_bytes * block_rows > BLOCK_TEXT
-    packed = [
-        packing.select(rows, None if projection.is_scan else block_rows, long) for rows in parts
-    ]
+    packed = [packing.select(rows, None if by_range else block_rows, long) for rows in parts]
     queries = [_numbered(0, sql) for sql in packed]
     settings = {"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {}
-    if not projection.is_scan and projection.profile.rows > block_rows / 16:
+    if not by_range and projection.profile.rows > block_rows / 16:
         settings["work_mem"] = f"{WORK_MEM >> 20}MB"  # or the blocks are sorted on disk
     return Pass(
         [queries[i : i + slices] for i in range(0, len(queries), slices)],

@@ -48,7 +48,7 @@ def read_factors(job: Job, choose: Choice) -> Factored:
 
 
 def factored(job: Job, trees: list[Tree], setting: Setting) -> Factored:
-    # The other half is for the relations below the roots.
+    # The other half is for the blocks that are being read, and then for the fit.
     store = Store(job.memory_limit // 2)
     try:
         readers = [_Reader(tree, setting, store) for tree in trees]
@@ -105,6 +105,7 @@ class _Reader:
         return len(self._pass.statements)
 
     def run(self, job: Job) -> Pieces:
+        before = job.memory.used
         rows = hold(self._below, self._decoder, self._setting)
         for node in reversed(list(rows)):
             below = {child: self._messages.pop(child) for child in node.children}
@@ -115,6 +116,7 @@ class _Reader:
         self._messages = {child: self._messages[child] for child in self._root.node.children}
         if not all(message.size for message in self._messages.values()):
             return []
+        self._store.give_up(max(job.memory.used - before, 0))  # to the relations below the root
         # A list for each statement keeps the pieces in one order, whichever ends first.
         kept: list[Pieces] = [[] for _ in self._pass.statements]
         self._setting.snapshot.run(

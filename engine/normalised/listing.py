@@ -12,6 +12,7 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Chunk, Codes, Keep, Link, Relation
 from joinfit.engine.normalised.store import Store
+from joinfit.memory import current_budget
 
 CHUNK_ROWS = 1 << 18
 
@@ -21,6 +22,8 @@ Choices = dict[Factor, Codes]
 
 def listed(root: Factor, rows: Codes) -> Iterator[Choices]:
     """Every row of the join that holds one of these, some at a time."""
+    # A pass over a chunk makes about 200 bytes of arrays for each row, on each thread.
+    size = min(CHUNK_ROWS, current_budget().enforced_limit // 2048)
     steps = [(p, c, entries) for p in root.walk() for c, entries in p.children if not c.single]
 
     def expand(choices: Choices, done: int) -> Iterator[Choices]:
@@ -32,7 +35,7 @@ def listed(root: Factor, rows: Codes) -> Iterator[Choices]:
         firsts = child.starts.take(entries)
         lengths = child.starts.take(entries + 1) - firsts
         ends = np.cumsum(lengths)
-        cuts = np.searchsorted(ends, np.arange(0, ends[-1], CHUNK_ROWS), "right")
+        cuts = np.searchsorted(ends, np.arange(0, ends[-1], size), "right")
         for start, stop in pairwise([*np.unique(cuts).tolist(), len(ends)]):
             own = slice(start, stop)
             more = {factor: np.repeat(r[own], lengths[own]) for factor, r in choices.items()}
@@ -41,8 +44,8 @@ def listed(root: Factor, rows: Codes) -> Iterator[Choices]:
             more[child] = (offsets + places).astype(np.int32)
             yield from expand(more, done + 1)
 
-    for start in range(0, len(rows), CHUNK_ROWS):
-        yield from expand({root: rows[start : start + CHUNK_ROWS]}, 0)
+    for start in range(0, len(rows), size):
+        yield from expand({root: rows[start : start + size]}, 0)
 
 
 def chunk_of(root: Factor, choices: Choices | None, part: int, shared: bool, keep: Keep) -> Chunk:

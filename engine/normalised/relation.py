@@ -78,3 +78,11 @@ class Chunk:
 
     def weights_or_ones(self) -> Floats:
         return np.ones(self.rows.size) if self.weights is None else self.weights
+
+    def take(self, rows: slice | NDArray[np.integer]) -> "Chunk":
+        """Some of its rows. A slice copies nothing."""
+        whole, label = self.rows, self.label[rows]
+        links = tuple(Link(relation, linked[rows]) for relation, linked in whole.links)
+        numbers, codes = whole.numbers[rows], whole.codes[rows]
+        some = replace(whole, size=len(label), numbers=numbers, codes=codes, links=links)
+        return Chunk(some, self.part, label, None if self.weights is None else self.weights[rows])

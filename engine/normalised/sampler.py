@@ -7,6 +7,9 @@ from joinfit.engine.normalised._drawing import draw_rows, guide_table
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.listing import Choices
 from joinfit.engine.normalised.relation import Codes
+from joinfit.memory import current_budget
+
+_BYTES_PER_ROW = 24  # of a guide table, and the counts that it is made from
 
 
 class Sampler:
@@ -14,6 +17,9 @@ class Sampler:
 
     def __init__(self, root: Factor) -> None:
         self.root = root
+        rows = sum(factor.rows.size for factor in root.walk() if not factor.star)
+        what = f"sampling a many-to-many join of relations with {rows:,} rows"
+        current_budget().require(_BYTES_PER_ROW * rows, what, "select fewer rows")
         self._tables: dict[Factor, tuple[Floats, Codes]] = {
             factor: guide_table(factor.starts, factor.counts)
             for factor in root.walk()

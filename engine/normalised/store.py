@@ -18,15 +18,30 @@ class Store:
     """The file has no name, so nothing outlives the process. Any thread may use this."""
 
     def __init__(self, memory_limit: int) -> None:
+        self.capacity = memory_limit
         self._room = memory_limit
         self._files: list[IO[bytes]] = []
         self._maps: list[mmap.mmap] = []
         self._used = 0  # of the last map
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Store"], tuple[int]]:
+        """Pickling copies the arrays into memory, so the other process gets an empty store."""
+        return Store, (self.capacity,)
+
     @property
     def streamed(self) -> bool:
         return bool(self._maps)
+
+    @property
+    def room(self) -> int:
+        """The bytes that may still be kept in memory."""
+        return self._room
+
+    def give_up(self, size: int) -> None:
+        """Keep so many bytes fewer in memory, because something else has taken them."""
+        with self._lock:
+            self._room = max(self._room - size, 0)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         sizes = (shape,) if isinstance(shape, int) else shape
@@ -53,7 +68,7 @@ class Store:
             each.madvise(mmap.MADV_DONTNEED)
 
     def close(self) -> None:
-        self._maps = []  # each is unmapped when its last array goes
+        """Close the files. Each stays mapped until the store and its arrays are gone."""
         for file in self._files:
             file.close()
 

@@ -40,6 +40,7 @@ OPTIONS = (
 )
 
 _DRAWN_ROWS = 4096  # at a time: enough to repay Python, and few enough to stay in the cache
+_DRAWN_VALUES = 1 << 19  # which makes them fewer where they are wide
 _WORKERS = 1024  # of a loader, whose passes are counted apart
 
 
@@ -81,11 +82,12 @@ class _Batches(IterableDataset[dict[str, Any]]):
 
     def _batches(self, random: np.random.Generator) -> Iterator[dict[str, Any]]:
         size = self.batch_size
-        count = size * max(_DRAWN_ROWS // size, 1)
-        while True:
-            drawn, *more = map(self._arrays, self._population.draw(count, random))
+        features = self._population.features
+        rows = min(_DRAWN_ROWS, _DRAWN_VALUES // (len(features.numbers) + len(features.coded)))
+        count = size * max(rows // size, 1)
+        for chunks, order in self._population.draws(count, random):
+            drawn, *more = map(self._arrays, chunks)
             if more:
-                order = random.permutation(count)
                 drawn = {
                     k: np.concatenate([v, *(m[k] for m in more)])[order] for k, v in drawn.items()
                 }
@@ -102,7 +104,7 @@ class Sample(_Batches):
     def __init__(self, population: Population, batch_size: int, seed: int) -> None:
         super().__init__(population, batch_size, seed)
         features = population.features
-        nulls = {slot for slot, _, column in population.numbers() if np.isnan(column).any()}
+        nulls = {slot for slot, column in population.numbers() if np.isnan(column).any()}
         rounded = population.copies.values()
         self._dtypes = [
             np.int64

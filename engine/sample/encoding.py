@@ -66,15 +66,15 @@ class Encoder:
             raise DataError(f"the label has the class {min(unseen)!r}, which `like` does not")
         self._classes = _places(population.classes, encoding.classes)
         factors = (factor for sampler in population.samplers for factor in sampler.root.walk())
-        self._placed = {factor.linked: self._place(factor.linked) for factor in factors}
+        self._placed = {(f.rows.slots, f.rows.categories): self._place(f.rows) for f in factors}
 
     def __call__(self, chunk: Chunk) -> Arrays:
         numbers = np.empty((chunk.rows.size, len(self._slots)), np.float32)
         categories = np.empty((chunk.rows.size, len(self._coded)), np.int64)
         for relation, rows in chunk.rows.reach():
             if rows is not None:
-                own = (relation.numbers, relation.codes, *self._placed[relation])
-                encode_rows(numbers, categories, rows, *own)
+                placed = self._placed[relation.slots, relation.categories]
+                encode_rows(numbers, categories, rows, relation.numbers, relation.codes, *placed)
         for place, indices in self._recoded.items():
             categories[:, place] = indices.take(categories[:, place])
         arrays: Arrays = {"numbers": numbers, "categories": categories}

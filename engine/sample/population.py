@@ -1,22 +1,25 @@
 """Reading the join that a sample is drawn from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
+from math import hypot
 
 import numpy as np
 
-from joinfit.engine.arrays import Floats
+from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.evaluator.spread import is_constant
 from joinfit.engine.job import Job
 from joinfit.engine.models import table
 from joinfit.engine.normalised.factor import Factor, total_rows
 from joinfit.engine.normalised.factoring import Factored, read_factors
-from joinfit.engine.normalised.listing import chunk_of, whole
+from joinfit.engine.normalised.listing import Choices, chunk_of, whole
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.normalised.sampler import Sampler
+from joinfit.engine.normalised.store import Store
+from joinfit.engine.sample.sweeping import Sweeper, row_bytes
 from joinfit.errors import DataError
 from joinfit.planner import values
 from joinfit.planner.features import Features, Target
@@ -40,20 +43,35 @@ class Population:
     rows: float  # of the join
     # A bigint that float8 would round is also read as levels: its name, by that copy's.
     copies: dict[str, str]
+    sweeper: Sweeper | None  # for roots that do not fit in memory
 
-    def draw(self, size: int, random: np.random.Generator) -> Iterator[Chunk]:
-        """Independent rows, a chunk from each branch."""
+    def draws(
+        self, size: int, random: np.random.Generator
+    ) -> Iterator[tuple[list[Chunk], Ints | None]]:
+        """Yield `size` independent rows for ever: a chunk from each branch, and how to mix them.
+
+        The rows depend on `random` alone, and not on how many are drawn ahead.
+        """
         shares = [sampler.root.joined_rows / self.rows for sampler in self.samplers]
-        for sampler, own in zip(self.samplers, random.multinomial(size, shares), strict=True):
-            yield chunk_of(sampler.root, sampler.draw(0, own, random), 0, True, np.asarray)
+        ahead = max(self.sweeper.window_rows // size, 1) if self.sweeper else 1
+        while True:
+            draws, orders = [], []
+            for _ in range(ahead):
+                counts = zip(self.samplers, random.multinomial(size, shares), strict=True)
+                draws.append([sampler.draw(0, own, random) for sampler, own in counts])
+                orders.append(random.permutation(size) if len(shares) > 1 else None)
+            branches = [
+                self._chunks(sampler.root, [draw[i] for draw in draws])
+                for i, sampler in enumerate(self.samplers)
+            ]
+            for order, *chunks in zip(orders, *branches, strict=True):
+                yield chunks, order
 
-    def numbers(self) -> Iterator[tuple[int, Factor, Floats]]:
-        """Each stored column of numbers, with its slot."""
-        for factor in (f for sampler in self.samplers for f in sampler.root.walk()):
-            for slot, column in zip(factor.rows.slots, factor.rows.numbers.T, strict=True):
-                yield slot, factor, column
-            if factor.label is not None and self.features.target == "number":
-                yield 0, factor, factor.label
+    def numbers(self) -> Iterator[tuple[int, Floats]]:
+        """Yield each stored column of numbers with its slot, perhaps in several pieces."""
+        for root in (sampler.root for sampler in self.samplers):
+            for factor in chain(self._windows(root), list(root.walk())[1:]):
+                yield from self._columns(factor)
 
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
@@ -61,26 +79,48 @@ class Population:
 
         A constant column is given a deviation of 1, so that its rounding is not magnified.
         """
-        repeats: dict[Factor, Floats] = {}
-        for sampler in self.samplers:
-            repeats |= sampler.root.marginals(lambda factor: np.ones(factor.rows.size))
-        columns = defaultdict(list)
-        for slot, factor, column in self.numbers():
-            used = (repeats[factor] > 0) & ~np.isnan(column)
-            columns[slot].append((column[used], repeats[factor][used] / self.rows))
+        pieces = defaultdict(list)
+        for factor, repeats in self._repeats():
+            for slot, column in self._columns(factor):
+                if (used := (repeats > 0) & ~np.isnan(column)).any():
+                    shares = repeats[used] / self.rows
+                    pieces[slot].append((*_moments(column[used], shares), shares.sum()))
         means, deviations, present = np.zeros((3, len(self.features.numbers)))
-        for slot, parts in columns.items():
-            numbers, shares = map(np.concatenate, zip(*parts, strict=True))
-            means[slot], deviations[slot] = _moments(numbers, shares)
+        for slot, own in pieces.items():
+            # The variance is that of the pieces' means, plus the mean of their variances.
+            piece_means, piece_deviations, shares = np.transpose(own)
+            means[slot], between = _moments(piece_means, shares)
+            deviations[slot] = hypot(between, *_moments(piece_deviations, shares))
             present[slot] = shares.sum()
         constant = is_constant(self.features.numbers, means, deviations)
         return means, np.where(constant, 1, deviations * np.sqrt(present))
 
+    def _chunks(self, root: Factor, draws: list[Choices]) -> list[Chunk]:
+        if self.sweeper:
+            root, draws = self.sweeper.gather(root, draws)
+        return [chunk_of(root, draw, 0, True, np.asarray) for draw in draws]
+
+    def _windows(self, root: Factor) -> Iterable[Factor]:
+        return self.sweeper.windows(root) if self.sweeper else [root]
+
+    def _columns(self, factor: Factor) -> Iterator[tuple[int, Floats]]:
+        yield from zip(factor.rows.slots, factor.rows.numbers.T, strict=True)
+        if factor.label is not None and self.features.target == "number":
+            yield 0, factor.label
+
+    def _repeats(self) -> Iterator[tuple[Factor, Floats]]:
+        """Yield each relation, or window of one, with how often the join repeats each row."""
+        for sampler in self.samplers:
+            below: dict[Factor, Floats] = {}
+            for window in self._windows(sampler.root):
+                repeats = window.marginals(lambda factor: np.ones(factor.rows.size))
+                yield window, repeats.pop(window)
+                below = {factor: own + below.get(factor, 0) for factor, own in repeats.items()}
+            yield from below.items()
+
 
 def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of numbers of any size."""
-    if not len(numbers):
-        return 0, 0
     # Scaled by a power of two, no square overflows. Shifted, a constant has no deviation at all.
     exponent = np.frexp(abs(numbers).max())[1]
     numbers = np.ldexp(numbers, -exponent)
@@ -95,7 +135,7 @@ def read_population(job: Job) -> Population:
     numbers = found.features.numbers
     rounded = {
         numbers[slot].column
-        for slot, _, column in found.numbers()
+        for slot, column in found.numbers()
         if found.columns[numbers[slot].column].type_name == "int8" and (abs(column) >= _EXACT).any()
     }
     if not rounded:
@@ -119,7 +159,8 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
 
     factored = read_factors(job, choose)
     try:
-        samplers = _samplers(factored)
+        with job.memory.active():
+            samplers = _samplers(factored)
     finally:
         factored.store.close()
     rows = total_rows(sampler.root.joined_rows for sampler in samplers)
@@ -131,7 +172,14 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         samplers,
         rows,
         copies,
+        _sweeper([sampler.root for sampler in samplers], factored.store, job.memory.enforced_limit),
     )
+
+
+def _sweeper(roots: list[Factor], store: Store, memory_limit: int) -> Sweeper | None:
+    if sum(root.rows.size * row_bytes(root) for root in roots) <= memory_limit // 2:
+        return None
+    return Sweeper(store, max(memory_limit // 16 // max(map(row_bytes, roots)), 1))
 
 
 def _samplers(factored: Factored) -> list[Sampler]:

@@ -15,7 +15,7 @@ from joinfit.engine.scoring import ranking
 from joinfit.engine.scoring.predictor import Predictor
 
 LEAST_PROBABILITY = 2.0**-52  # or one sure mistake would make the log loss infinite
-_RANKED_BYTES = 256 << 20  # scores past this are sorted in a temporary file
+_SHORTEST_RUN = 1 << 19  # scores that are sorted at once, however little memory there is
 
 
 def measure_classes(
@@ -53,14 +53,15 @@ def measure_classes(
             others = totals[k] + before[chunk].sum() - before[chunk][k]
             for start, side in ((before[chunk][k], actual == k), (others, actual != k)):
                 kept[start : start + np.count_nonzero(side)] = values[side]
-        store.release()
+            store.release()
 
-    with closing(Store(0 if blocks.store.streamed else _RANKED_BYTES)) as store:
+    run_size = max(blocks.store.capacity // 32, _SHORTEST_RUN)
+    with closing(Store(blocks.store.room)) as store:
         entries = [store.zeros(rows, complex if weighted else float) for _ in ranked]
         runs: list[Any] = blocks.fold(add, lambda: [np.zeros((count + 1) * count), 0.0], chunks)
         areas, curves = {}, {}
         for k, kept in zip(ranked, entries, strict=True):
-            sides = ranking.Side(kept[: totals[k]]), ranking.Side(kept[totals[k] :])
+            sides = [ranking.Side(s, run_size, store.release) for s in np.split(kept, [totals[k]])]
             areas[k] = ranking.areas(*sides)
             curves = ranking.curves(*sides) if count == 2 else {}
             store.release()

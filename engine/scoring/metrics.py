@@ -10,6 +10,8 @@ from joinfit.engine.scoring.class_metrics import measure_classes
 from joinfit.engine.scoring.number_metrics import exact_errors, measure_numbers, of_squared_error
 from joinfit.engine.scoring.predictor import Predictor
 
+_PIECE_SCORES = 1 << 18
+
 
 class Measured(NamedTuple):
     metrics: dict[str, Any]
@@ -27,10 +29,14 @@ def measure(
 
     Where rows are sampled, `sampled` names the metrics that rest on the sample.
     """
+    chunks = [chunk for chunk in blocks.of(parts) if chunk.rows.size]
     if scores is None:
         score = predictor.scorer(blocks.levels)
-        return measure(predictor, blocks, parts, on, lambda chunk: score(chunk.rows))
-    chunks = [chunk for chunk in blocks.of(parts) if chunk.rows.size]
+        chunks = [piece for chunk in chunks for piece in _pieces(chunk, predictor.form.width)]
+
+        def scores(chunk: Chunk) -> Floats:
+            return score(chunk.rows)
+
     of_task = measure_numbers if predictor.classes is None else measure_classes
     metrics, curves = of_task(predictor, blocks, chunks, scores)
     if blocks.sampled:
@@ -42,6 +48,12 @@ def measure(
         }
         metrics |= exact | {"baseline": baseline, "sampled": sampled}
     return Measured({"on": on, "rows": round(blocks.rows(parts))} | metrics, curves)
+
+
+def _pieces(chunk: Chunk, width: int) -> list[Chunk]:
+    """Cut a chunk so that its scores, `width` for each row, take little memory."""
+    size = _PIECE_SCORES // max(width, 4)
+    return [chunk.take(slice(start, start + size)) for start in range(0, chunk.rows.size, size)]
 
 
 def regression_metrics(on: str, rows: float, error: float, variance: float) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """How much memory is free, and the budget that a job's readers and fit share."""
 
 import ctypes
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -42,7 +46,8 @@ class MemoryBudget:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._allowed = max(limit, SMALLEST_ENFORCED)
+        self.enforced_limit = max(limit, SMALLEST_ENFORCED)
+        self._allowed = self.enforced_limit  # with the limits of jobs that run beside it
         self._baseline: int | None = None
         self._next_check = 0.0
 
@@ -56,8 +61,17 @@ class MemoryBudget:
             self._by_thread[threading.get_ident()] = self
             for other in self._by_thread.values():
                 if other is not self:
-                    self._allowed += max(other.limit, SMALLEST_ENFORCED)
-                    other._allowed += max(self.limit, SMALLEST_ENFORCED)
+                    self._allowed += other.enforced_limit
+                    other._allowed += self.enforced_limit
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the `current_budget` of this thread, for solvers that know no job."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
     @property
     def used(self) -> int:
@@ -91,6 +105,14 @@ class MemoryBudget:
             return used
         _return_freed_memory()
         return self.used
+
+
+_current: ContextVar[MemoryBudget] = ContextVar("memory budget")
+
+
+def current_budget() -> MemoryBudget:
+    """Return the budget of the job's stage that this thread is in. Elsewhere there is no limit."""
+    return _current.get(None) or MemoryBudget(sys.maxsize)
 
 
 def _refusal(needed: float, limit: int, what: str, remedy: str) -> LimitError:

@@ -1,12 +1,16 @@
 """A container's limits, from fake control groups, and the accounting of a job's memory."""
 
+import pickle
 import threading
+from itertools import count, islice
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from joinfit import cgroups, cores, memory
 from joinfit.engine import blas
+from joinfit.engine.sample import dataset, population
 from joinfit.errors import LimitError
 from joinfit.memory import MemoryBudget, available_memory
 
@@ -117,3 +121,59 @@ def test_jobs_side_by_side_pool_their_limits(resident):
     thread.join()
     resident[0] += 250 * MB
     assert first.free == second.free == 50 * MB
+
+
+@pytest.fixture
+def sales(pg):
+    pg.execute("""
+        CREATE TABLE sale AS SELECT i % 40 AS shop, sin(i) AS x, nullif(i % 7, 0) AS n, i % 3 AS y
+        FROM generate_series(1, 9000) i;
+        CREATE TABLE shop AS SELECT i % 40 AS shop, 1e9 + cos(i) AS z, (i % 4)::text AS kind
+        FROM generate_series(1, 100) i;
+        ANALYZE""")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT y, x, n FROM sale",
+        "SELECT y, x, n, z, kind FROM sale JOIN shop USING (shop)",
+        "SELECT y, x FROM sale UNION ALL (SELECT shop, z FROM shop ORDER BY z LIMIT 1)",
+    ],
+)
+def test_a_sample_from_a_file_is_the_same_as_from_memory(db, sales, monkeypatch, query):
+    held = db.sample(query, label="y", batch_size=50)
+    monkeypatch.setattr(population, "row_bytes", lambda _: 4000)
+    monkeypatch.setattr(dataset, "_DRAWN_ROWS", 100)
+    swept = db.sample(query, label="y", batch_size=50, memory_limit="64kB")
+    assert held._population.sweeper is None
+    assert swept._population.sweeper.store.streamed
+    for pair in ((held, swept), (held.encoded(), pickle.loads(pickle.dumps(swept.encoded())))):
+        for wanted, found in islice(zip(*pair, strict=True), 50):
+            for name, column in wanted.items():
+                if name == "numbers":
+                    np.testing.assert_allclose(found[name], column, atol=1e-5)
+                else:
+                    np.testing.assert_array_equal(found[name], column)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ("(shop * 40 + n)::text AS c, x::text", {"l2_reg": 0}, "solving for .* l2_reg above 0"),
+        ("array_fill(x, ARRAY[1590]) AS a", {"model_type": "logistic_reg"}, "fewer features"),
+    ],
+)
+def test_a_solver_that_cannot_fit_is_refused(db, sales, columns, options, message):
+    query = f"SELECT y, {columns} FROM (SELECT * FROM sale LIMIT 1700) s"
+    options = {"model_type": "linear_reg", "label": "y", "memory_limit": "64MB"} | options
+    with pytest.raises(LimitError, match=message):
+        db.train(None, query, **options)
+
+
+@pytest.mark.parametrize("model_type", ["linear_reg", "naive_bayes", "svm", "decision_tree"])
+def test_a_job_that_outgrows_its_limit_is_stopped(db, sales, resident, monkeypatch, model_type):
+    sizes = count(0, 100 * MB)
+    monkeypatch.setattr(memory, "_private_bytes", lambda: next(sizes))
+    with pytest.raises(LimitError, match="memory_limit is 64 MB; raise memory_limit"):
+        db.train(None, "TABLE sale", model_type=model_type, label="y", memory_limit="64MB")

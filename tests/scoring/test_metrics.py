@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 
 import joinfit
 from joinfit.engine.models import table_model
-from joinfit.engine.scoring import ranking
+from joinfit.engine.scoring import class_metrics, ranking
 from tests.scoring.rows import AMOUNT, LABELS
 
 JOIN = "FROM sale JOIN shop USING (shop)"
@@ -16,6 +16,7 @@ JOIN = "FROM sale JOIN shop USING (shop)"
 def fitted(request, db, pg, monkeypatch):
     """A model, its query in order, and that query's labels and weights."""
     monkeypatch.setattr(ranking, "_SLICE", 100)
+    monkeypatch.setattr(class_metrics, "_SHORTEST_RUN", 250)
 
     def fit(label, features="price, count, code, size", **options):
         query = f"SELECT {label} AS y, {request.param or 1} AS w, {features} {JOIN}"

@@ -3,20 +3,20 @@
 import threading
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.job import Job
 from joinfit.engine.models.glm._rows import Rows, column_moments
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
-from joinfit.engine.normalised.relation import Chunk, Codes, Link, Relation
+from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 from joinfit.errors import DataError
 
 T = TypeVar("T")
@@ -185,10 +185,11 @@ class Design:
             if every > 1:  # not by a stride, which may keep step with the table's order
                 starts = np.arange(0, chunk.rows.size, every)
                 rows = starts + random.integers(every, size=len(starts))
-                kept = _some(chunk, rows[rows < chunk.rows.size])
+                kept = chunk.take(rows[rows < chunk.rows.size])
+                self.blocks.store.release()
             pieces = -(-kept.rows.size // self._tile_rows)
             cuts = np.linspace(0, kept.rows.size, pieces + 1).astype(int).tolist()
-            self._tiles[chunk, every] = [_some(kept, rows) for rows in map(slice, cuts, cuts[1:])]
+            self._tiles[chunk, every] = [kept.take(rows) for rows in map(slice, cuts, cuts[1:])]
         return [tile for chunk in chunks for tile in self._tiles[chunk, every]]
 
     def _columns(self) -> Columns:
@@ -241,12 +242,3 @@ def _pooled(a: Floats, b: Floats) -> list[Floats]:
     weight, gap = a[0] + b[0], b[1] - a[1]
     share = b[0] / np.where(weight > 0, weight, 1)
     return [weight, a[1] + gap * share, a[2] + b[2] + (a[0] * share * gap) * gap]
-
-
-def _some(chunk: Chunk, rows: slice | Ints) -> Chunk:
-    whole, label = chunk.rows, chunk.label[rows]
-    links = tuple(Link(relation, linked[rows]) for relation, linked in whole.links)
-    some = replace(
-        whole, size=len(label), numbers=whole.numbers[rows], codes=whole.codes[rows], links=links
-    )
-    return Chunk(some, chunk.part, label, None if chunk.weights is None else chunk.weights[rows])

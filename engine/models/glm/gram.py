@@ -14,11 +14,13 @@ from joinfit.engine.models.glm._rows import cross_levels, standardised, systemat
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.normalised.relation import Chunk, Codes
+from joinfit.memory import current_budget
 
 Solve = Callable[[Floats], Floats]
 
 _CORE = 1000  # columns, unless the numbers alone are more
 _ENTRIES = 12_000_000  # of the matrices of all scores together
+_ENTRY_BYTES = 40  # in each thread's sums, and in the factorisation
 _ELIMINATION_WORK = 3e9
 _FEWEST_DRAWS, _MOST_DRAWS = 40, 1000  # rows for each column
 _SMALL_SAMPLE = 20_000
@@ -40,7 +42,8 @@ class Cover:
 
     @classmethod
     def of(cls, columns: Columns, copies: int = 1) -> Self:
-        bounds, entries = columns.offsets, _ENTRIES // copies
+        most = min(_ENTRIES, current_budget().enforced_limit // (4 * _ENTRY_BYTES))
+        bounds, entries = columns.offsets, most // copies
         spans = list(map(np.arange, bounds[:-1], bounds[1:]))
         by_size = sorted(range(len(spans)), key=lambda category: len(spans[category]))
         core, largest, taken = np.arange(columns.slots), np.arange(0), []
@@ -97,6 +100,11 @@ class Gram:
         So a rare level or an outlier is not missed, and a row with no curvature is not drawn.
         """
         columns, crossed = design.columns, cover.crossed
+        current_budget().require(
+            _ENTRY_BYTES * len(crossed) * len(cover.core),
+            f"the solver's matrix for {len(crossed):,} columns",
+            "use fewer features or classes",
+        )
         _, sums = design.sweep(lambda tile: (0, curvature(tile)[:, None]), 1, squares=True)
         listed = diagonal_of(sums.rows, sums.squares)
         rates = np.zeros(columns.size)

@@ -15,11 +15,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 from joinfit.engine.arrays import Floats
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
+from joinfit.memory import current_budget
 
 Solve = Callable[[Floats], Floats]
 
 _DIRECT = 400  # levels
 _DIRECT_UNPENALISED = 2500
+_DIRECT_BYTES = 72  # for each entry: the sums in extended precision, and a decomposition's copies
 _DENSE_CORE = 300
 _NEGLIGIBLE = 1e-4  # a penalty that weighs less than this share of one row
 _TOLERANCE, _ITERATIONS = 1e-12, 20_000
@@ -76,6 +78,12 @@ class Ridge:
         So γ is solved for, with the penalty γᵀ(EᵀE)⁻¹γ, and then θ = E(EᵀE)⁻¹γ.
         """
         system, free = self._system, self._system.free_levels
+        unknowns = system.numbers + len(free)
+        current_budget().require(
+            _DIRECT_BYTES * unknowns**2,
+            f"solving for {unknowns:,} weights exactly",
+            "select fewer features, or give an l2_reg above 0 if most are levels",
+        )
         inverse, sigma = np.eye(len(free)), system.sigma
         if system.expansion.shape != (len(free), len(free)):
             expansion, sigma = system.expansion[:, free], sigma.of_levels(free)

@@ -1,0 +1,52 @@
+"""Reading a root relation that is in a temporary file, without making all of it resident.
+
+A random row of a mapped file brings its neighbours into memory too, so drawing rows one batch at
+a time would soon map the whole file. Instead many batches are drawn ahead, and their rows are
+copied out in one sweep, a window at a time.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from joinfit.engine.normalised.factor import Factor
+from joinfit.engine.normalised.listing import Choices, whole
+from joinfit.engine.normalised.store import Store
+
+
+def row_bytes(root: Factor) -> int:
+    """Return the most that one row takes, with its label, weight, entry and links."""
+    return 8 * len(root.rows.slots) + 4 * (len(root.rows.categories) + len(root.children)) + 24
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    store: Store
+    window_rows: int  # that may be in memory at once
+
+    def windows(self, root: Factor) -> Iterator[Factor]:
+        """Yield copies of all the root's rows, in order."""
+        for start in range(0, root.rows.size, self.window_rows):
+            window = root.take(np.arange(start, min(start + self.window_rows, root.rows.size)))
+            self.store.release()
+            yield window
+
+    def gather(self, root: Factor, draws: list[Choices]) -> tuple[Factor, list[Choices]]:
+        """Return a root of just the drawn rows, and the same draws from that root."""
+        rows = np.concatenate([draw[root] for draw in draws])
+        order = np.argsort(rows)
+        cuts = np.flatnonzero(np.diff(rows[order] // self.window_rows)) + 1
+        pieces = []
+        for within in np.split(rows[order].astype(np.int64), cuts):
+            pieces.append(root.take(within))
+            self.store.release()
+        drawn = whole(pieces, Store(sys.maxsize)) if len(pieces) > 1 else pieces[0]
+        places = np.empty(len(rows), np.int32)
+        places[order] = np.arange(len(rows))
+        ends = np.cumsum([len(draw[root]) for draw in draws])
+        return drawn, [
+            {drawn: own} | {factor: picks for factor, picks in draw.items() if factor is not root}
+            for draw, own in zip(draws, np.split(places, ends[:-1]), strict=True)
+        ]
