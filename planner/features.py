@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from joinfit.planner import values
+from joinfit.planner.keys import find_keys
 from joinfit.planner.text import Text
 from joinfit.planner.values import Value
 from joinfit.sql.catalog import Catalog
@@ -66,6 +67,8 @@ class Features:
     target: Target = "number"
     groups: tuple[Feature, ...] = ()  # read as categories, but not features; a class comes first
     weight: Feature | None = None
+    foreign_keys: tuple[str, ...] = ()  # integer columns that are categories for being such keys
+    row_keys: tuple[str, ...] = ()  # columns that are ids for being the key of the label's row
 
     def __post_init__(self) -> None:
         if (count := len(self.numbers) + len(self.categories)) > MAX_FEATURES:
@@ -82,7 +85,8 @@ class Features:
             for kind in ("numbers", "categories", "groups")
         )
         weight = Feature(**stored["weight"]) if stored.get("weight") else None
-        return cls(numbers, categories, stored.get("target", "number"), groups, weight)
+        keys = (tuple(map(str, stored.get(kind, ()))) for kind in ("foreign_keys", "row_keys"))
+        return cls(numbers, categories, stored.get("target", "number"), groups, weight, *keys)
 
     def stored(self) -> dict[str, Any]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
@@ -96,6 +100,13 @@ class Features:
     def coded(self) -> tuple[Feature, ...]:
         """All that is read as levels."""
         return self.categories + self.groups
+
+    def key_notices(self) -> list[str]:
+        """Say which columns got their role from a declared key, and how to undo that."""
+        category = "a foreign key, so it is a category: cast it to float8 to make it a number"
+        id_ = "the key of its row, so it is an id: cast it to another type to make it a feature"
+        roles = dict.fromkeys(self.foreign_keys, category) | dict.fromkeys(self.row_keys, id_)
+        return [f'column "{name}" is {role}' for name, role in roles.items()]
 
     def check(self, columns: Sequence[Column]) -> None:
         """Refuse a query that lacks one of these, or has it in a type that cannot serve."""
@@ -133,12 +144,17 @@ class Roles:
     id_columns: Collection[str] = ()
     group_by: Sequence[str] = ()
     weight: str | None = None
+    reads_row_keys: bool = False  # a sample gives every column, and leaves ids out only later
 
 
 def choose_features(
     query: str, columns: Sequence[Column], roles: Roles, catalog: Catalog
 ) -> Features:
-    """Every column with no other role is a feature, of the kind that its type suggests."""
+    """Make a feature of every column with no other role, of the kind that its type suggests.
+
+    Declared keys are the exception. An integer foreign key is a category, and the key of the
+    label's row is an id.
+    """
     by_name, categorical = _by_name(columns), roles.categorical
     _check_roles(roles, by_name)
 
@@ -147,14 +163,22 @@ def choose_features(
 
     numbers = [Feature("", "number") if roles.label is None else plain(roles.label)]
     groups = (*numbers[: roles.target == "class"], *map(plain, roles.group_by))
-    taken = {roles.label, roles.weight, *roles.id_columns, *roles.group_by}
-    categories = []
+    taken = {roles.label, roles.weight, *roles.group_by} | {*roles.id_columns} - {*categorical}
+    keys = find_keys(query, list(by_name), roles.label, catalog)
+    categories, foreign_keys, row_keys = [], [], []
     for name, column in by_name.items():
         kind = values.kind_of(column)
         if name in taken:
             continue
+        if name in keys.of_row and name not in categorical:
+            row_keys.append(name)
+            if not roles.reads_row_keys:
+                continue
         if name in categorical or values.is_category(column):
             categories.append(plain(name))
+        elif name in keys.foreign - keys.of_row and column.type_name in values.INTEGERS:
+            categories.append(plain(name))
+            foreign_keys.append(name)
         elif values.is_number(column):
             numbers.append(plain(name))
         elif kind == "array":
@@ -173,7 +197,15 @@ def choose_features(
                 " select its times as columns of their own"
             )
     weight = None if roles.weight is None else plain(roles.weight)
-    return Features(tuple(numbers), tuple(categories), roles.target, groups, weight)
+    return Features(
+        tuple(numbers),
+        tuple(categories),
+        roles.target,
+        groups,
+        weight,
+        tuple(foreign_keys),
+        tuple(row_keys),
+    )
 
 
 def bad_weight(feature: Feature) -> DataError:

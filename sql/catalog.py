@@ -25,6 +25,7 @@ class Table:
     not_null: frozenset[str]
     primary_key: tuple[str, ...]  # empty unless this role may read it
     unique_keys: tuple[frozenset[str], ...]
+    foreign_keys: frozenset[str]  # the columns that are one by themselves
     pages: int  # of all its partitions
     longest: int  # the pages of its longest partition
     remote: bool  # it is a foreign table, or one of its partitions is
@@ -62,20 +63,30 @@ class Catalog:
         self._plans: dict[str, shards.Plan] = {}
         self.tables: dict[str, Table] = {}  # by the name as a query writes it
         self.functions: dict[str, Function] = {}
+        self._asked_tables: set[str] = set()
+        self._asked_functions: set[str] = set()
 
     def look_up(self, tables: Iterable[str], functions: Iterable[str]) -> None:
-        """Add those that exist to `tables` and `functions`."""
-        [(found,)] = self._snapshot.rows(_looking_up(tables, functions))
+        """Add those that exist to `tables` and `functions`. No name is asked for twice."""
+        tables, functions = set(tables) - self._asked_tables, set(functions) - self._asked_functions
+        if not (tables or functions):
+            return
+        [(found,)] = self._snapshot.rows(self._looking_up(tables, functions))
         self._add(found)
 
     def describe_and_look_up(
         self, query: str, tables: Iterable[str], functions: Iterable[str]
     ) -> list[Column]:
         """In one round trip."""
-        question = _looking_up(tables, functions)
+        question = self._looking_up(set(tables), set(functions))
         columns, [(found,)] = describe_and_ask(self._snapshot, query, question)
         self._add(found)
         return columns
+
+    def _looking_up(self, tables: set[str], functions: set[str]) -> str:
+        self._asked_tables |= tables
+        self._asked_functions |= functions
+        return _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
 
     def _add(self, found: dict[str, Any]) -> None:
         fresh = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
@@ -142,10 +153,6 @@ class Catalog:
         return {name: replace(each, **spread.get(each.oid, {})) for name, each in tables.items()}
 
 
-def _looking_up(tables: Iterable[str], functions: Iterable[str]) -> str:
-    return _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
-
-
 def _array(texts: Iterable[str]) -> str:
     return f"ARRAY[{', '.join(map(literal, sorted(texts)))}]"
 
@@ -156,6 +163,7 @@ def _table(facts: dict[str, Any]) -> Table:
     return Table(
         columns=facts.pop("columns") or {},
         not_null=frozenset(facts.pop("not_null")),
+        foreign_keys=frozenset(facts.pop("foreign_keys")),
         partitions=tuple(facts.pop("partitions") or ()),
         stored_calls=tuple(facts.pop("stored_calls") or ()),
         primary_key=tuple(primary[0]) if primary else (),

@@ -34,6 +34,10 @@ SELECT json_build_object(
         SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnotnull AND files.constrained AND NOT EXISTS (
           SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)),
+      'foreign_keys', ARRAY(
+        SELECT attname FROM pg_constraint
+        JOIN pg_attribute ON attrelid = conrelid AND ARRAY[attnum] = conkey
+        WHERE conrelid = c.oid AND contype = 'f'),
       'keys', (
         SELECT json_agg(json_build_object('primary', i.indisprimary, 'readable', key.readable,
                                           'unique', files.constrained, 'columns', key.columns))

@@ -64,6 +64,8 @@ def _choose(
 ) -> tuple[Features, Split]:
     options, names = job.options, [column.name for column in columns]
     features = features_of(job.query, options, columns, catalog, target)
+    for notice in features.key_notices():
+        job.notice(notice)
     by = tuple(named("split_by", given, names) for given in options["split_by"])
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
     split = Split(fraction, folds, options["seed"], by)
@@ -96,6 +98,7 @@ def features_of(
     columns: Sequence[Column],
     catalog: Catalog,
     target: Target | None,
+    reads_row_keys: bool = False,
 ) -> Features:
     names = [column.name for column in columns]
     categorical, id_columns, group_by = (
@@ -112,7 +115,7 @@ def features_of(
         target = "class" if classes else "number"
     if options.get("sample_weight") is not None:
         weight = named("sample_weight", options["sample_weight"], names)
-    roles = Roles(label, target, categorical, id_columns, group_by, weight)
+    roles = Roles(label, target, categorical, id_columns, group_by, weight, reads_row_keys)
     return choose_features(query, columns, roles, catalog)
 
 

@@ -186,8 +186,11 @@ class TableModel(Model):
         parameterised: bool = False,
     ) -> Select:
         predictor = self.predictor
-        given = self.record.options.get("id_columns") if id_columns is None else id_columns
-        ids = check_option(_ID_COLUMNS, given)
+        if id_columns is None:
+            listed = check_option(_ID_COLUMNS, self.record.options.get("id_columns"))
+            ids = list(dict.fromkeys([*predictor.features.row_keys, *listed]))
+        else:
+            ids = check_option(_ID_COLUMNS, id_columns)
         if query is None:
             source = embeddings.guarded("new_rows", embeddings.are_current(self._embeddings))
             columns = trained_columns(predictor.features)
