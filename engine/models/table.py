@@ -98,7 +98,6 @@ def features_of(
     columns: Sequence[Column],
     catalog: Catalog,
     target: Target | None,
-    reads_row_keys: bool = False,
 ) -> Features:
     names = [column.name for column in columns]
     categorical, id_columns, group_by = (
@@ -115,6 +114,7 @@ def features_of(
         target = "class" if classes else "number"
     if options.get("sample_weight") is not None:
         weight = named("sample_weight", options["sample_weight"], names)
+    reads_row_keys = "id_columns" not in options  # a sample chooses its ids as it is encoded
     roles = Roles(label, target, categorical, id_columns, group_by, weight, reads_row_keys)
     return choose_features(query, columns, roles, catalog)
 
