@@ -81,7 +81,9 @@ def find_keys(query: str, names: Sequence[str], label: str | None, catalog: Cata
     if len(outputs) == len(names):
         outputs = _renamed(outputs, names)
     foreign = tracer.joined_to(tracer.foreign)
-    row_keys = {key for column in outputs if label in (column.name, None) for key in column.row_keys}
+    row_keys = {
+        key for column in outputs if label in (column.name, None) for key in column.row_keys
+    }
     if label is None or len(row_keys) > 1:
         # Of several rows, those that the join refers to are repeated, and are not the label's own.
         row_keys -= tracer.joined_to(tracer.foreign - row_keys)

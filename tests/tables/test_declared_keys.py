@@ -29,7 +29,8 @@ INSERT INTO parted SELECT id, user_id, y FROM ratings;
 CREATE TABLE pairs (user_id int, film_id int, y float8, PRIMARY KEY (user_id, film_id),
     FOREIGN KEY (user_id, film_id) REFERENCES ratings (user_id, film_id));
 INSERT INTO pairs SELECT user_id, film_id, y FROM ratings;
-CREATE TABLE profiles (user_id int PRIMARY KEY REFERENCES users, boss int REFERENCES profiles, y real);
+CREATE TABLE profiles (user_id int PRIMARY KEY REFERENCES users,
+    boss int REFERENCES profiles, y real);
 INSERT INTO profiles SELECT id, 1 + id / 10, taste FROM users;
 """
 JOIN = "FROM ratings r JOIN users u ON r.user_id = u.id"
