@@ -41,7 +41,10 @@ def spectrum(
     if dense:
         means = system.means[unknowns]
         covariance = system.among(unknowns).toarray() / system.rows - np.outer(means, means)
-        values, axes = linalg.eigh(covariance, subset_by_index=(size - count, size - 1))
+        # The drivers that find only some eigenvalues can fail where many are equal, as those of
+        # a category's levels of equal counts are.
+        values, axes = linalg.eigh(covariance, driver="evd", overwrite_a=True)
+        values, axes = values[-count:], axes[:, -count:]
     else:
         values, axes = _lanczos(multiply, size, count)
     order = np.argsort(-values, kind="stable")
