@@ -6,7 +6,6 @@ A record may come from a file or from another role, so what is read is forced to
 every index is checked before a kernel follows it.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import fields
 from math import prod
@@ -19,8 +18,8 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forest import LEAF, Forest
-from joinfit.engine.scoring.polynomial import Polynomial, Terms, linear
-from joinfit.engine.scoring.predictor import Level, LinkName, Predictor
+from joinfit.engine.scoring.polynomial import Polynomial, Terms
+from joinfit.engine.scoring.predictor import LinkName, Predictor
 from joinfit.engine.texts import Texts
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.planner.features import Features
@@ -68,7 +67,7 @@ def encode(predictor: Predictor, weights: Weights) -> tuple[dict[str, Any], Arra
 
 
 def has_predictor(record: Record) -> bool:
-    return "predictor" in record.parameters or record.model_type == "linear_reg"
+    return "predictor" in record.parameters
 
 
 def decode(record: Record) -> Predictor:
@@ -87,8 +86,6 @@ def _decode(record: Record) -> Predictor:
         _require(
             type(feature.column) is str and {type(feature.element), type(feature.length)} == {int}
         )
-    if "predictor" not in record.parameters:
-        return _from_weights(record, features)
     shape = record.parameters["predictor"]
     arrays = {name.removeprefix(_PREFIX): array for name, array in record.arrays.items()}
     levels, listed = _levels(shape, arrays, Weights.of(record.weights))
@@ -109,9 +106,6 @@ def _decode(record: Record) -> Predictor:
 
 
 def _levels(shape: dict[str, Any], arrays: Arrays, weights: Weights) -> tuple[list[Texts], Listed]:
-    if "levels" not in shape:  # in format 1
-        levels = list(map(Texts.of, json.loads(arrays["levels"].tobytes())))
-        return levels, [None] * len(levels)
     texts, done = Texts.checked([arrays["texts"].tobytes()]), 0
     levels, listed = [], list[Floats | None]()
     for start, count in shape["levels"]:
@@ -210,23 +204,6 @@ def _forest(arrays: Arrays, slots: int, levels: Ints) -> Forest:
     limits = np.append(levels, 0).take(np.where(forest.feature < 0, ~forest.feature, -1))
     _require(_within(forest.members, limits.repeat(np.diff(forest.starts))))
     return forest
-
-
-def _from_weights(record: Record, features: Features) -> Predictor:
-    """The first linear_reg records have only weights: the intercept, the numbers, the levels."""
-    slots = len(features.numbers)
-    known: dict[str, dict[Level, float]] = {f.column: {} for f in features.categories}
-    for column, level, weight in record.weights[slots:]:
-        known[column][level] = weight
-    weights = np.array([[row.weight] for row in record.weights[:slots]])
-    form = linear(
-        np.array([0, *record.parameters["means"]], float),
-        np.zeros(slots),
-        weights[0],
-        weights,
-        [np.array(list(own.values())).reshape(-1, 1) for own in known.values()],
-    )
-    return Predictor(features, [list(own) for own in known.values()], form)
 
 
 def _within(indices: NDArray[Any], limit: Any) -> bool:
