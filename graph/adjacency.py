@@ -1,4 +1,4 @@
-"""What is asked of any graph, and a graph as compressed sparse rows."""
+"""The interface that every graph has, and a graph stored as compressed sparse rows (CSR)."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -12,84 +12,105 @@ from numpy.typing import ArrayLike, NDArray
 
 from joinfit.errors import DataError
 from joinfit.graph import _kernels, _sampling
-from joinfit.graph.threads import share
+from joinfit.graph.threads import run_in_parallel
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
-# Whether the edges between some sources and targets are among a given share of all edges.
-Lottery = Callable[[Any, Ints, float], NDArray[np.bool_]]
+# Given edges' sources and targets, and a fraction, marks about that fraction of the edges.
+EdgeSelector = Callable[[Any, Ints, float], NDArray[np.bool_]]
 
 
 class Adjacency(ABC):
-    """Vertices 0 to `size` - 1, and the edges among them."""
+    """A graph on the vertices 0 to `size` - 1, however its edges are stored.
+
+    In a bipartite graph the vertices below `split` are one side, and the rest are the other. In any
+    other graph `split` is 0.
+    """
 
     directed: bool = False
     split: int = 0  # of a bipartite graph: the first vertex of its second side
 
     @property
     @abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of vertices."""
 
     @property
     @abstractmethod
-    def edge_count(self) -> int: ...
+    def edge_count(self) -> int:
+        """The number of distinct edges. An undirected edge counts once."""
 
     @property
     @abstractmethod
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The approximate memory that the graph takes."""
 
     @property
     @abstractmethod
     def degrees(self) -> NDArray[np.int64]:
-        """How many edges leave each vertex."""
+        """The number of edges that leave each vertex, with shape (size,)."""
 
     @property
     @abstractmethod
     def strengths(self) -> NDArray[np.float64]:
-        """The weight of the edges that leave each vertex."""
+        """The total weight of the edges that leave each vertex, with shape (size,)."""
 
     @abstractmethod
-    def neighbours(self, vertex: int) -> Ints: ...
+    def neighbours(self, vertex: int) -> Ints:
+        """Return the vertices that `vertex` has an edge to, in increasing order."""
 
     @abstractmethod
     def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
-        """Multiplication by the matrix of weights, with its rows and its columns scaled."""
+        """Return the function X ↦ S A S X, for X of shape (size, any).
+
+        A is the (size, size) matrix of edge weights. S is diag(`scales`), or else the identity.
+        """
 
     @abstractmethod
-    def hold_out(self, lottery: Lottery, fraction: float) -> tuple["Adjacency", Ints]:
-        """The graph less the edges that win the lottery, and those edges."""
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Adjacency", Ints]:
+        """Set aside about `fraction` of the edges, as `selector` chooses them.
+
+        Return the graph without them, and those edges as an array of shape (held out, 2).
+        """
 
     @abstractmethod
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """What a model stores of the edges, for `stored_neighbours`."""
+        """Return the arrays that a model stores, from which `stored_neighbours` reads edges."""
 
     @abstractmethod
-    def digest(self) -> str: ...
+    def digest(self) -> str:
+        """Return a hash of the edges, by which a checkpoint recognises its graph."""
 
     @abstractmethod
     def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]: ...
 
     @property
     def undirected(self) -> "Adjacency":
+        """The same graph with every edge in both directions."""
         return self
 
     def has_edges(self, pairs: NDArray[Any]) -> NDArray[np.bool_]:
+        """Return whether each row of `pairs`, of shape (m, 2), is an edge."""
         if pairs.size and (pairs.min() < 0 or pairs.max() >= self.size):
             raise IndexError(f"a vertex number is outside 0 to {self.size - 1}")
         return self._has_edges(np.ascontiguousarray(pairs, np.int32))
 
     def side_of(self, vertex: int) -> slice:
-        """The vertices of the same kind as `vertex`."""
+        """Return the range of vertices on `vertex`'s side, or all if there are no sides."""
         return slice(0, self.split) if vertex < self.split else slice(self.split, self.size)
 
     def partners_of(self, vertex: int) -> slice:
-        """The vertices that `vertex` could have an edge to."""
+        """Return the range of vertices that `vertex` could have an edge to."""
         return self.side_of(self.split if vertex < self.split else 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph(Adjacency):
-    """Listed edges. Rows are sorted, and an undirected edge is in two of them."""
+    """A graph whose edges are listed, in compressed sparse rows.
+
+    The neighbours of vertex v are `indices[indptr[v] : indptr[v + 1]]`, in increasing order, and
+    `weights` runs beside `indices`. An undirected edge is listed under both of its ends.
+    """
 
     indptr: NDArray[np.int64]
     indices: Ints
@@ -108,9 +129,13 @@ class Graph(Adjacency):
         directed: bool = False,
         split: int = 0,
     ) -> Self:
-        """Repeated edges become one, with the sum of their weights.
+        """Build a graph with an edge from each of `sources` to the matching one of `targets`.
 
-        A self-loop and an edge of zero weight are left out.
+        Repeated edges become one, with the sum of their weights if weights are given. Self-loops
+        and edges of zero weight are left out.
+
+        >>> Graph.from_edges([0, 1, 1], [1, 2, 0]).neighbours(1).tolist()
+        [0, 2]
         """
         sources, targets = _vertex_numbers(sources), _vertex_numbers(targets)
         if len(sources) != len(targets):
@@ -181,6 +206,7 @@ class Graph(Adjacency):
 
     @cached_property
     def cumulative_weights(self) -> NDArray[np.float64] | None:
+        """The running sum of the weights within each row, for drawing a weighted neighbour."""
         return None if self.weights is None else _sampling.cumulate_rows(self.indptr, self.weights)
 
     @property
@@ -194,7 +220,7 @@ class Graph(Adjacency):
         )
 
     def sources(self) -> Ints:
-        """The row of each entry of `indices`."""
+        """Return the vertex that each edge in `indices` starts from."""
         return np.repeat(np.arange(self.size, dtype=np.int32), self.degrees)
 
     def neighbours(self, vertex: int) -> Ints:
@@ -210,14 +236,14 @@ class Graph(Adjacency):
         def multiply(rows: Floats) -> Floats:
             out = np.empty_like(rows)
             arguments = rows, self.indptr, self.indices, entries, out
-            share(_kernels.sum_rows, *arguments, rows=self.size, reads=len(self.indices))
+            run_in_parallel(_kernels.sum_rows, *arguments, rows=self.size, reads=len(self.indices))
             return out
 
         return multiply
 
-    def hold_out(self, lottery: Lottery, fraction: float) -> tuple["Graph", Ints]:
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Graph", Ints]:
         sources, targets = self.sources(), self.indices
-        held = lottery(sources, targets, fraction)
+        held = selector(sources, targets, fraction)
         once = held if self.directed else held & (sources < targets)
         indptr = np.searchsorted(sources[~held], np.arange(self.size + 1, dtype=np.int32))
         weights = None if self.weights is None else self.weights[~held]
@@ -235,7 +261,10 @@ class Graph(Adjacency):
 
 
 def stored_neighbours(arrays: dict[str, NDArray[Any]], vertex: int) -> NDArray[Any]:
-    """A vertex's neighbours, from any graph's `arrays()`. It may be among them itself."""
+    """Return a vertex's neighbours from the `arrays()` of any graph.
+
+    For a self-join's graph the result may repeat vertices, and include `vertex` itself.
+    """
     if "edge_offsets" in arrays:
         return arrays["edge_targets"][slice(*arrays["edge_offsets"][vertex : vertex + 2])]
     spans = arrays["spans"][slice(*arrays["span_offsets"][vertex : vertex + 2])]
@@ -243,6 +272,7 @@ def stored_neighbours(arrays: dict[str, NDArray[Any]], vertex: int) -> NDArray[A
 
 
 def digest_of(text: str, *arrays: NDArray[Any] | None) -> str:
+    """Return the SHA-256 of a text and the bytes of some arrays, in hexadecimal."""
     hasher = hashlib.sha256(text.encode())
     for array in arrays:
         hasher.update(b"" if array is None else array.data)
@@ -260,12 +290,14 @@ def _vertex_numbers(given: ArrayLike) -> Ints:
 
 
 def _pack(high: Ints, low: Ints, out: NDArray[np.int64]) -> None:
+    """Write each pair of 32-bit numbers into `out` as one 64-bit word."""
     out[:] = high
     out <<= 32
     out |= low
 
 
 def _run_starts(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the first of each run of equal values in sorted `keys`."""
     starts = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=starts[1:])
     return starts

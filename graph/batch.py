@@ -1,4 +1,4 @@
-"""What a sampler yields."""
+"""The batch of subgraphs that a sampler yields, and that a loss is computed on."""
 
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,7 @@ class Bags(NamedTuple):
 
     @classmethod
     def of(cls, offsets: NDArray[Any], members: NDArray[Any]) -> Self:
+        """Wrap two NumPy arrays, converting them only if their types are not the kernels'."""
         return cls(
             torch.from_numpy(offsets.astype(np.int64, copy=False)),
             torch.from_numpy(members.astype(np.int32, copy=False)),
@@ -25,7 +26,11 @@ class Bags(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Several subgraphs as one. Each vertex is here once, however many pairs it is in."""
+    """Several sampled subgraphs, merged into n distinct vertices and m pairs of them.
+
+    A loss usually needs only `pairs` and `weights`. `partners` and `pair_of` list the same pairs by
+    vertex, for computing the gradient.
+    """
 
     vertices: Tensor  # (n,) numbers in the graph
     draws: Tensor  # (n,) how many of the subgraphs hold each vertex; 0 if only negatives do
@@ -42,6 +47,7 @@ class Batch(NamedTuple):
         pairs: NDArray[np.int32],
         weights: NDArray[np.float32],
     ) -> Self:
+        """Make a batch from a sampler's arrays, and list its pairs by vertex."""
         # Listing pairs by vertex lets each row of a gradient have one writer, on any device.
         offsets, partners, pair_of = _kernels.list_partners(pairs.ravel(), len(vertices))
         return cls(

@@ -1,4 +1,4 @@
-"""A file from which an interrupted run goes on."""
+"""Saves training's state to a file, so that an interrupted run can be resumed."""
 
 import time
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from joinfit.errors import OptionError
 from joinfit.files import replacing
 
 
-class Live(NamedTuple):
-    """All that changes as a run goes."""
+class TrainingState(NamedTuple):
+    """Everything that changes during training. Restoring writes into these objects in place."""
 
     model: nn.Module
     optimizer: torch.optim.Optimizer | None
@@ -25,7 +25,7 @@ class Live(NamedTuple):
 
 @dataclass
 class Checkpoint:
-    """Holds tensors and numbers only, and is read without running any code."""
+    """A checkpoint file. It holds only tensors and numbers, so reading it runs no code."""
 
     path: Path
     run: str  # identifies the data and settings; a file from another run is refused
@@ -34,9 +34,11 @@ class Checkpoint:
     _saved: float = field(default_factory=time.monotonic)
 
     def due(self) -> bool:
+        """Return whether `interval` has passed since the last save."""
         return time.monotonic() - self._saved >= self.interval
 
-    def save(self, step: int, live: Live) -> None:
+    def save(self, step: int, live: TrainingState) -> None:
+        """Replace the file atomically with the state after `step` steps."""
         model, optimizer, curve, generators = live
         state = {
             "run": self.run,
@@ -50,8 +52,11 @@ class Checkpoint:
             torch.save(state, file)
         self._saved = time.monotonic()
 
-    def restore(self, live: Live) -> int:
-        """Load the file, and return its number of steps. With no file, start one."""
+    def restore(self, live: TrainingState) -> int:
+        """Load the file into `live`, and return the number of steps already taken.
+
+        If there is no file yet, one is written and the result is 0.
+        """
         if not self.path.exists():
             self.save(0, live)  # a path that cannot be written fails now
             return 0

@@ -1,4 +1,4 @@
-"""From a graph and settings to trained vectors."""
+"""Turns a graph and a job's options into a sampler, a module and a loss, and trains them."""
 
 import inspect
 import math
@@ -37,10 +37,12 @@ _RESOURCES = {"threads", "device", "memory_limit", "timeout", "max_connections"}
 _RESOURCES |= {"checkpoint", "checkpoint_interval", "distributed"}
 _BATCH_PAIRS = {"cpu": 16_000, "cuda": 400_000}  # at most: the CPU's rows should stay in its cache
 _MIN_BATCH_PAIRS, _MIN_STEPS = 2_000, 200
-_SETTLED_SQUARES = 50.0  # Adagrad's sum for a vector that a stored model has already trained
+_WARM_ACCUMULATOR = 50.0  # Adagrad's sum for a vector that a stored model has already trained
 
 
 class Reporter(Protocol):
+    """Receives a job's stages, progress and notices. `advance` raises if the job must stop."""
+
     def stage(self, name: str, total: int | None = None) -> AbstractContextManager[None]: ...
     def advance(self, units: int = 1) -> None: ...
     def notice(self, text: str) -> None: ...
@@ -48,7 +50,11 @@ class Reporter(Protocol):
 
 @dataclass
 class Problem:
-    """What one run learns from."""
+    """The data that one training run learns from.
+
+    `labels` has shape (vertices, labels), `categories` (vertices, categories) and `features`
+    (vertices, features). `known` holds the vectors of a warm start.
+    """
 
     graph: Adjacency
     labels: "csr_array[np.bool_] | None" = None
@@ -57,9 +63,11 @@ class Problem:
     known: starts.Known | None = None
 
     def digest(self) -> str:
+        """Return a hash of all the data, by which a checkpoint recognises its run."""
         arrays: list[Any] = [self.features, *(self.known or ())]
         for tags in (self.labels, self.categories):
-            arrays += [] if tags is None else [tags.indptr, tags.indices]
+            if tags is not None:
+                arrays += [tags.indptr, tags.indices]
         return digest_of(self.graph.digest(), *arrays)
 
 
@@ -103,7 +111,11 @@ class Fitter:
         return repr(chosen)
 
     def fit(self, problem: Problem, *, held_out: bool = False) -> "Fit":
-        """`held_out` marks the run that is only for evaluation."""
+        """Train a model on `problem`.
+
+        `held_out` marks a run on part of the data, which is made only to compute metrics. It has
+        its own checkpoint file and its own name in the progress.
+        """
         advance = self._reporter.advance
         sampler = attend(lambda _: self._sampler(problem.graph), advance)
         if self._choice.is_gpu:
@@ -182,6 +194,7 @@ class Fitter:
         return int(4 * (dim + 1) * rows + 48 * pairs + 12 * dim * batch_rows)
 
     def _sampler(self, graph: Adjacency) -> Sampler:
+        """Make the sampler, with a default batch size that suits the graph and the device."""
         given = {name: self.settings[name] for name in self._sampler_fields & self.settings.keys()}
         with blaming("sampler"):
             sampler = self._sampler_class(graph, **given)
@@ -194,6 +207,7 @@ class Fitter:
         return sampler
 
     def _steps(self, sampler: Sampler) -> int:
+        """Return the number of steps that each rank takes."""
         if "steps" in self.settings:
             return int(self.settings["steps"])
         pairs = self.settings["pairs_per_vertex"] * sampler.graph.size
@@ -201,6 +215,7 @@ class Fitter:
         return max(_MIN_STEPS, math.ceil(float(subgraphs) / sampler.batch_size / self._ranks.count))
 
     def _module(self, problem: Problem, needs_start: bool) -> nn.Module:
+        """Make the module. Without `needs_start` its vectors are zero, to be overwritten."""
         if "module" in self.settings:
             return _own_module(self.settings["module"], problem)
         size = problem.graph.size if problem.categories is None else problem.categories.shape[1]
@@ -211,10 +226,11 @@ class Fitter:
                 start = attend(partial(self._start, problem, size), self._reporter.advance)
         table = Table(size, start.shape[1], start)
         if problem.known:
-            table.squares.numpy()[problem.known.rows] = _SETTLED_SQUARES
+            table.squares.numpy()[problem.known.rows] = _WARM_ACCUMULATOR
         return table if problem.categories is None else CategorySums(problem.categories, table)
 
     def _start(self, problem: Problem, size: int, advance: Advance) -> Floats:
+        """Compute the initial vectors, of shape (size, dim)."""
         graph, dim, seed = problem.graph, self.settings["dim"], self.settings["seed"]
         directions = None
         if self.settings["start"] == "spectral":
@@ -261,18 +277,21 @@ class Fitter:
         path = Path(self.settings["checkpoint"]).expanduser()
         if path.is_dir():
             path /= digest_of(run)[:32]
-        path = path.with_name(f"{path.name}.eval") if held_out else path
+        if held_out:
+            path = path.with_name(f"{path.name}.eval")
         self._checkpoints.append(path)
         interval = self.settings.get("checkpoint_interval", 60)
         return Checkpoint(path, run, interval, self._reporter.notice)
 
 
 class Fit(NamedTuple):
+    """A finished training run."""
+
     trainer: Trainer
     settings: Settings  # as they were used, with nothing left open
 
     def learned(self) -> Floats:
-        """The vectors to store: the categories' if there are any, else the vertices'."""
+        """Return the vectors to store: the categories' if there are any, else the vertices'."""
         module = self.trainer.module
         if isinstance(module, CategorySums):
             return finite(module.table.weight)
@@ -280,7 +299,11 @@ class Fit(NamedTuple):
 
 
 def hold_out_vertices(graph: Adjacency, candidates: Ints, count: int, how: str, seed: int) -> Ints:
-    """The first `count` candidates that a sampler meets. Uniform draws make up any shortfall."""
+    """Choose `count` of the `candidates` to hold out, and return them sorted.
+
+    `how` is 'uniform', or names a sampler: 'p_sampling' or 'walk'. With a sampler, the first
+    candidates that it visits are chosen, and uniform draws make up any shortfall.
+    """
     order = []
     if how != "uniform":
         sampler = PSampling(graph) if how == "p_sampling" else SkipgramWalk(graph)
@@ -298,6 +321,7 @@ def hold_out_vertices(graph: Adjacency, candidates: Ints, count: int, how: str, 
 
 
 def _own_module(given: Any, problem: Problem) -> nn.Module:
+    """Return the user's module, calling `given` to make it if it is a class or a function."""
     if isinstance(given, nn.Module):
         if problem.features is not None:
             raise OptionError("with features, module must be a class that takes (graph, features)")

@@ -1,4 +1,8 @@
-"""A logistic head on vertices' vectors, and its scores."""
+"""Classifies vertices by logistic regression on their vectors, and measures the result.
+
+The regression is called the head, as it sits on top of the embedding. Shapes below use n vertices,
+d dimensions and L labels.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,7 +20,11 @@ _CHUNK_CELLS = 2**24
 
 
 class Head(NamedTuple):
-    """A softmax if every vertex has one label, else a sigmoid for each label."""
+    """A fitted logistic regression from vectors to labels.
+
+    If the labels are `exclusive`, so that no vertex has two, it is a softmax. Otherwise it has an
+    independent sigmoid for each label.
+    """
 
     weights: Floats  # (dim, labels)
     biases: Floats
@@ -24,10 +32,11 @@ class Head(NamedTuple):
     threshold: float = 1.0  # a label beyond the likeliest is given at this probability
 
     def probabilities(self, vectors: Floats) -> Floats:
+        """Map vectors of shape (n, d) to the labels' probabilities, of shape (n, L)."""
         return _link(vectors @ self.weights + self.biases, self.exclusive)[0]
 
     def decide(self, probabilities: Floats) -> Flags:
-        """The likeliest label of each vertex, and every other that reaches the threshold."""
+        """Mark each vertex's likeliest label, and every other that reaches the threshold."""
         chosen = probabilities >= self.threshold
         chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
         return chosen
@@ -41,9 +50,11 @@ def predicted(
     *,
     all_labels: bool = False,
 ) -> list[NDArray[Any]]:
-    """What a stored classifier gives some rows, as columns: a place in `rows`, a label, a chance.
+    """Predict labels for `vectors[rows]` with a stored classifier's arrays and parameters.
 
-    A row's likeliest label is first. A row of -1 gets the labels' frequencies.
+    Return three arrays with an entry for each predicted label: the position in `rows`, the label's
+    number, and its probability. Each row's likeliest label comes first. A row of -1 is an unknown
+    vertex, whose probabilities are the labels' frequencies.
     """
     weights, biases = arrays["head_weights"], arrays["head_biases"]
     head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])
@@ -60,11 +71,17 @@ def predicted(
 
 
 def is_exclusive(labels: "csr_array[np.bool_]") -> bool:
+    """Return whether no vertex has more than one label."""
     return bool(np.diff(labels.indptr).max() <= 1)
 
 
 def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> Head:
-    """Minimise the summed cross-entropy + `l2_reg`/2 · ‖weights‖²."""
+    """Fit a head to `vectors`, of shape (n, d), and the true labels, of shape (n, L).
+
+    It minimises, over weights W of shape (d, L) and biases b of shape (L,),
+
+        Σᵢ cross_entropy(truth[i], vectors[i] @ W + b) + l2_reg / 2 · ‖W‖²
+    """
     count, centre = len(vectors), vectors.mean(axis=0)
     centred = vectors - centre
     # Scaling each principal axis and label by its curvature makes the search end in a few steps.
@@ -96,7 +113,11 @@ def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> H
 
 
 def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]:
-    """F1 of the model's own decisions, and of the top k labels when each vertex's k is told."""
+    """Return the accuracy or the micro F1, and the macro F1, of the head's decisions.
+
+    Where vertices have several labels, the `top_k` metrics also score the choice of each vertex's k
+    likeliest labels, with k its true number of labels, as the literature does.
+    """
     probabilities = head.probabilities(vectors)
     chosen = head.decide(probabilities)
     if head.exclusive:
@@ -109,7 +130,7 @@ def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]
 def baseline_metrics(
     rates: NDArray[np.floating], exclusive: bool, truth: Flags
 ) -> dict[str, float]:
-    """The same for a head that knows only each label's frequency."""
+    """Return `label_metrics` for a head that knows only each label's frequency."""
     rates = rates.clip(1e-9, 1 - 1e-9)
     biases = np.log(rates if exclusive else rates / (1 - rates)).astype(np.float32)
     head = Head(np.zeros((0, len(rates)), np.float32), biases, exclusive, 1.0 if exclusive else 0.5)
@@ -117,19 +138,22 @@ def baseline_metrics(
 
 
 def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> Flags:
+    """Mark the `counts[i]` highest scores in each row i of `scores`."""
     chosen: Flags = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1) < counts[:, None]
     return chosen
 
 
 def f1(chosen: Flags, truth: Flags) -> tuple[float, float]:
-    """Macro and micro. A label that is neither true nor chosen anywhere is left out."""
+    """Return the macro and the micro F1. A label that is never true or chosen is left out."""
     hits, sizes = (chosen & truth).sum(axis=0), chosen.sum(axis=0) + truth.sum(axis=0)
-    return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])), float(
-        2 * hits.sum() / sizes.sum()
-    )
+    macro = np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])
+    micro = 2 * hits.sum() / sizes.sum()
+    return float(macro), float(micro)
 
 
 def _best_threshold(head: Head, probabilities: Floats, truth: Flags) -> float:
+    """Return the threshold, from 0.05 to 0.5 in steps of 0.05, with the best micro F1."""
+
     def score(threshold: float) -> float:
         return f1(head._replace(threshold=threshold).decide(probabilities), truth)[1]
 
@@ -137,7 +161,7 @@ def _best_threshold(head: Head, probabilities: Floats, truth: Flags) -> float:
 
 
 def _link(logits: Floats, exclusive: bool) -> tuple[Floats, Floats]:
-    """Probabilities, and the logarithms of their normalisers."""
+    """Apply the softmax or the sigmoid, and return the probabilities and the log normalisers."""
     if exclusive:
         top = logits.max(axis=1, keepdims=True)
         masses = np.exp(logits - top)

@@ -1,4 +1,4 @@
-"""Scoring edges that a model has not seen: holding them out, ranking them, and the metrics."""
+"""Link prediction: holds edges out, scores and ranks pairs of vertices, and measures the result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _BLOCK_SCORES = 1 << 22
 
 
 class LinkScorer(NamedTuple):
-    """The score of a pair is the dot product of its vectors, plus a prior for each end.
+    """Scores a pair (u, v) as `vectors[u] @ vectors[v] + priors[u] + priors[v]`.
 
     Popular vertices are drawn as negatives more often, which takes their popularity out of the dot
     product. The prior, the logarithm of that rate, puts it back.
@@ -25,6 +25,7 @@ class LinkScorer(NamedTuple):
     priors: Floats
 
     def of_pairs(self, pairs: Ints) -> Floats:
+        """Return the score of each row of `pairs`, which has shape (m, 2)."""
         dots = np.empty(len(pairs), np.float32)
         _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
         dots += self.priors[pairs].sum(axis=1)
@@ -33,7 +34,10 @@ class LinkScorer(NamedTuple):
     def best_new(
         self, vertices: Sequence[int], partners: slice, neighbours: Callable[[int], Ints], k: int
     ) -> Iterator[tuple[NDArray[np.intp], Floats]]:
-        """For each vertex, the `k` likeliest of `partners` that it has no edge to, and scores."""
+        """Yield, for each vertex, its `k` best new partners and their scores.
+
+        The candidates are the range `partners`, less the vertex itself and its `neighbours`.
+        """
         first, others = partners.start, self.vectors[partners]
         step = max(1, _BLOCK_SCORES // len(others))
         for start in range(0, len(vertices), step):
@@ -49,13 +53,14 @@ class LinkScorer(NamedTuple):
 
 
 def link_priors(graph: Adjacency, power: float) -> Floats:
+    """Return each vertex's prior: `power` × log(its strength / the mean strength)."""
     strengths = graph.undirected.strengths
     floor = strengths[strengths > 0].min() / 2
     return np.asarray(power * np.log(np.maximum(strengths, floor) / strengths.mean()), np.float32)
 
 
 def row_lengths(vectors: Floats) -> Floats:
-    """Never zero, so that they can be divided by."""
+    """Return each row's Euclidean length, raised above zero so that it can be divided by."""
     lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     return np.maximum(lengths, np.float32(1e-18))
 
@@ -63,7 +68,7 @@ def row_lengths(vectors: Floats) -> Floats:
 def nearest_rows(
     vectors: Floats, lengths: Floats, row: int, among: slice, k: int
 ) -> tuple[NDArray[np.intp], Floats]:
-    """The `k` others `among` whose vectors have the highest cosine with a row's, and those."""
+    """Return the `k` other rows in `among` with the highest cosine to `row`, and the cosines."""
     cosines = vectors[among] @ (vectors[row] / lengths[row]) / lengths[among]
     cosines[row - among.start] = -np.inf
     best = top_k(cosines, k)
@@ -71,16 +76,18 @@ def nearest_rows(
 
 
 def top_k(scores: Floats, k: int) -> NDArray[np.intp]:
-    """The positions of the highest finite scores, best first, with ties in order of position."""
+    """Return the positions of the `k` highest finite scores, best first and ties in order."""
     k = min(k, len(scores))
     found = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
     return found[np.argsort(-scores[found], kind="stable")[:k]]
 
 
 def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjacency, Ints]:
-    """The graph less about `fraction` of its edges, and those edges.
+    """Return the graph without about `fraction` of its edges, and those edges.
 
-    An edge and its reverse go together, since the score cannot tell them apart.
+    An edge and its reverse are held out together, since the score cannot tell them apart. Each
+    vertex gets a random odd number, and an edge is chosen by the product of its ends' numbers
+    modulo 2³², which is the same in both directions.
     """
     lots = np.random.default_rng([seed, 1]).integers(2**32, size=graph.size, dtype=np.uint32) | 1
     return graph.hold_out(
@@ -92,7 +99,11 @@ def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjace
 def link_metrics(
     scorer: LinkScorer, whole: Adjacency, trained_on: Adjacency, held: Ints, k: int, seed: int
 ) -> dict[str, float]:
-    """AUC, and recall at `k` on a bipartite graph, each beside a ranking by degree alone."""
+    """Measure how well `scorer` finds the `held` edges, which `trained_on` lacks and `whole` has.
+
+    The metrics are the AUC and, on a bipartite graph, the recall at `k`. Each is also given, as
+    `popular_...`, for a ranking by degree alone.
+    """
     rng = np.random.default_rng([seed, 2])
     degrees = np.log1p(trained_on.undirected.degrees).astype(np.float32)
     scorers = {"": scorer, "popular_": LinkScorer(np.zeros((whole.size, 1), np.float32), degrees)}
@@ -121,7 +132,7 @@ def link_metrics(
 
 
 def auc(positives: Floats, negatives: Floats) -> float:
-    """The chance that a positive outscores a negative, a tie counting as half."""
+    """Return the chance that a positive outscores a negative, with a tie counting as half."""
     ordered = np.sort(negatives)
     below = np.searchsorted(ordered, positives) + np.searchsorted(ordered, positives, "right")
     return float(below.mean() / (2 * len(ordered)))

@@ -1,4 +1,7 @@
-"""The built-in models' Torch modules, beside the plain `Table` of an embedding."""
+"""The Torch modules of `category_embedding` and `node_classifier`.
+
+`node_embedding` needs none of its own, as its module is a plain `Table`.
+"""
 
 import numpy as np
 import torch
@@ -14,7 +17,10 @@ from joinfit.graph.table import Table
 
 
 class CategorySums(nn.Module):
-    """A vertex's vector is the sum of its categories' vectors."""
+    """Gives each vertex the sum of its categories' vectors.
+
+    `memberships` has shape (vertices, categories), and `table` has a row for each category.
+    """
 
     def __init__(self, memberships: "csr_array[np.bool_]", table: Table) -> None:
         super().__init__()
@@ -23,6 +29,11 @@ class CategorySums(nn.Module):
         self._bags = offsets, members, memberships.shape[1]
 
     def prepare(self, vertices: Tensor) -> tuple[Tensor, Bags, Bags]:
+        """Look up the categories of `vertices`, on a sampling thread.
+
+        Return the distinct categories, each vertex's positions among them, and the inverse, which
+        lists each category's vertices for the gradient.
+        """
         rows, offsets, places, holders = _kernels.select_bags(*self._bags, vertices.numpy())
         inverse = _kernels.group(places, len(rows), holders)
         return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(*inverse)
@@ -32,7 +43,13 @@ class CategorySums(nn.Module):
 
 
 class LabelLoss(nn.Module):
-    """(1 − q) × the edge loss + q × a logistic head's loss on each subgraph's labelled vertices."""
+    """The loss of an embedding that is trained together with a classifier.
+
+        (1 − q) × pair_loss + q × (cross-entropy + penalty / 2 × ‖weight‖²)
+
+    The cross-entropy is of a logistic regression on the vectors. A labelled vertex counts in it
+    once for each of the batch's subgraphs that holds the vertex.
+    """
 
     def __init__(self, labels: "csr_array[np.bool_]", dim: int, q: float, penalty: float) -> None:
         super().__init__()
@@ -43,6 +60,7 @@ class LabelLoss(nn.Module):
         self._q, self._penalty = q, penalty
 
     def prepare(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the positions of the batch's labelled vertices, and their labels as 0s and 1s."""
         vertices = batch.vertices.numpy()
         rows = np.flatnonzero(self._labelled[vertices] & (batch.draws.numpy() > 0))
         return torch.from_numpy(rows), torch.from_numpy(self._labels[vertices[rows]].toarray())

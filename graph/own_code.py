@@ -1,4 +1,4 @@
-"""Running a user's sampler, module or loss, and saying what is wrong with it."""
+"""Turns mistakes in a user's sampler, module or loss into errors that point at them."""
 
 import traceback
 from collections.abc import Iterator
@@ -31,6 +31,7 @@ def blaming(what: str) -> Iterator[None]:
 
 
 def checked_vectors(vectors: object, count: int) -> Tensor:
+    """Return a module's output, or raise if it is not a matrix of `count` rows."""
     if isinstance(vectors, Tensor) and vectors.ndim == 2 and len(vectors) == count:
         return vectors
     raise OptionError(
@@ -40,6 +41,7 @@ def checked_vectors(vectors: object, count: int) -> Tensor:
 
 
 def checked_loss(loss: object) -> Tensor:
+    """Return a loss as a scalar tensor, or raise if it is not one number with a gradient."""
     if not (isinstance(loss, Tensor) and loss.numel() == 1):
         raise OptionError(f"loss must give a tensor of one number, a sum, not {_described(loss)}")
     if torch.is_grad_enabled() and not loss.requires_grad:

@@ -1,6 +1,7 @@
-"""Training as one of the processes that torchrun starts.
+"""Data-parallel training across the processes, or ranks, that torchrun starts.
 
-Every rank holds the whole model and takes the same steps, with gradients summed over the ranks.
+Every rank holds the whole model and takes the same steps, with gradients summed over the ranks. All
+ranks must call the methods here in the same order.
 """
 
 import atexit
@@ -27,7 +28,7 @@ _DENSE = -1  # in place of a number of rows
 
 
 class Ranks:
-    """This process's place in the job. With one rank, nothing is ever sent."""
+    """This process's `rank` among `count` processes. With a count of 1, nothing is ever sent."""
 
     def __init__(self) -> None:
         self.rank, self.count = 0, 1
@@ -107,7 +108,9 @@ class Ranks:
 
     def copy_first(self, model: nn.Module) -> None:
         """Give every rank the parameters and buffers of rank 0."""
-        for tensor in model.state_dict().values() if self.count > 1 else ():
+        if self.count == 1:
+            return
+        for tensor in model.state_dict().values():
             with _communicating():
                 dist.broadcast(tensor, 0, self._groups[tensor.device.type])
 
@@ -117,7 +120,11 @@ class Ranks:
         touched: list[RowGradients | None],
         parameters: Sequence[nn.Parameter],
     ) -> list[RowGradients | None]:
-        """Sum the gradients over the ranks: the parameters' in place, and the tables' `touched`."""
+        """Sum the gradients over the ranks.
+
+        `touched` holds this rank's gradients for each of `tables`, and their sums are returned. The
+        gradients of `parameters` are summed in place.
+        """
         if self.count == 1:
             return touched
         own = touched + [_sparse_rows(parameter.grad) for parameter in parameters]
@@ -148,13 +155,14 @@ class Ranks:
     def _sum_rows(
         self, weight: Tensor, own: RowGradients | None, counts: list[int]
     ) -> RowGradients | None:
+        """Sum one weight's sparse gradients, of which each rank r has `counts[r]` rows."""
         if _DENSE in counts or not any(counts):
             return None
         none = weight.new_empty(0, dtype=torch.int32), weight.new_empty(0, *weight.shape[1:])
         return summed([RowGradients(*(self._gather(part, counts) for part in own or none))])
 
     def _gather(self, own: Tensor, counts: list[int]) -> Tensor:
-        """Every rank's rows, end to end. Unlike all_gather, this needs no padding."""
+        """Concatenate every rank's rows. Unlike `all_gather`, this needs no padding."""
         whole = own.new_empty(sum(counts), *own.shape[1:])
         parts = torch.split(whole, counts)
         parts[self.rank].copy_(own)
@@ -169,13 +177,14 @@ class Ranks:
 
 
 def world_size() -> int:
+    """Return the number of ranks, which is 1 outside torchrun."""
     if dist.is_available() and dist.is_initialized():
         return int(dist.get_world_size())
     return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
 def local_place() -> tuple[int, int]:
-    """This process's number among torchrun's on this machine, and how many of those there are."""
+    """Return this process's number among the ranks on this machine, and how many those are."""
     return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
@@ -186,7 +195,7 @@ def _abort(group: Any = None) -> None:
 
 
 def _sparse_rows(gradient: Tensor | None) -> RowGradients | None:
-    """The rows of a gradient such as `nn.Embedding(sparse=True)` has."""
+    """Return the rows of a sparse gradient, such as `nn.Embedding(sparse=True)` has."""
     if gradient is None or not gradient.is_sparse:
         return None
     gradient = gradient.coalesce()

@@ -1,4 +1,9 @@
-"""Routines that draw random subgraphs. The routine is part of the model: it defines the risk."""
+"""Samplers, which draw the random subgraphs that a model trains on.
+
+The sampler is part of the model: training minimises the loss expected over its subgraphs, so
+another sampler gives other vectors. Each subgraph's edges are joined by sampled non-edges, which
+are called negatives.
+"""
 
 import itertools
 import math
@@ -45,17 +50,17 @@ class Sampler(IterableDataset[Batch]):
     METHOD: ClassVar[Method] = Method.GIVEN
 
     def draw(self, rng: np.random.Generator) -> ArrayLike:
-        """The edges of one subgraph, as pairs of vertex numbers."""
+        """Return the edges of one random subgraph, as pairs of vertex numbers."""
         raise NotImplementedError("a sampler must define draw(self, rng)")
 
     def batch(self, index: int) -> Batch:
-        """Batch number `index`. Any thread may call this."""
-        if not hasattr(self._scratch, "drawer"):
+        """Draw batch number `index`, with its negatives. Any thread may call this."""
+        if not hasattr(self._per_thread, "drawer"):
             drawer = self._drawer(edge_weight=self.edge_weight)
             drawer.add_negatives(self.negative_samples, self.check_negatives, *self._noise_tables)
-            self._scratch.drawer = drawer
+            self._per_thread.drawer = drawer
         first = index * self.batch_size
-        return Batch.of(*self._draw(self._scratch.drawer, self.seed, first, self.batch_size))
+        return Batch.of(*self._draw(self._per_thread.drawer, self.seed, first, self.batch_size))
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
@@ -63,10 +68,13 @@ class Sampler(IterableDataset[Batch]):
         return map(self.batch, itertools.count(start, stride))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_scratch"}
+        return {name: value for name, value in vars(self).items() if name != "_per_thread"}
 
     def subgraphs(self, seed: int, count: int) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
-        """`count` subgraphs from another stream and with no negatives, some at a time."""
+        """Yield `count` subgraphs with no negatives, a few at a time, from the stream of `seed`.
+
+        Each item holds the `vertices`, `draws`, `pairs` and `weights` that a `Batch` would.
+        """
         drawer = self._drawer()
         chunk = math.ceil(_CHUNK_PAIRS / self.pairs_per_subgraph)
         for first in range(0, count, chunk):
@@ -74,7 +82,7 @@ class Sampler(IterableDataset[Batch]):
 
     @cached_property
     def pairs_per_subgraph(self) -> float:
-        """An estimate of a subgraph's edges."""
+        """The mean number of edges in a subgraph, estimated from a few draws."""
         drawer, pairs, drawn = self._drawer(), 0, 0
         while pairs < _CHUNK_PAIRS and drawn < 1_000:
             pairs += len(self._draw(drawer, 0, drawn, drawn + 1)[2])
@@ -83,7 +91,11 @@ class Sampler(IterableDataset[Batch]):
 
     @cached_property
     def noise(self) -> NDArray[np.float64]:
-        """Each vertex's chance of being drawn as a partner, among those of its side."""
+        """The distribution that negatives are drawn from. It sums to 1 on each side.
+
+        A vertex's chance is in proportion to its strength, or to its `inclusion`, raised to
+        `unigram_power`.
+        """
         graph = self.graph
         counts = graph.undirected.strengths if self.unigram == "degree" else self.inclusion()
         weights = np.where(counts > 0, (counts / counts.max()) ** self.unigram_power, 0)
@@ -92,7 +104,7 @@ class Sampler(IterableDataset[Batch]):
         return weights
 
     def inclusion(self) -> NDArray[np.float64]:
-        """Each vertex's chance of being in a subgraph, estimated in a seeded pass."""
+        """Return each vertex's chance of being in a subgraph, estimated from seeded draws."""
         # Counts start at the degrees, scaled to a mean of 1, so no vertex is ruled out.
         strengths = self.graph.undirected.strengths
         counts: NDArray[np.float64] = strengths / strengths.mean()
@@ -104,6 +116,7 @@ class Sampler(IterableDataset[Batch]):
         return counts
 
     def _settings(self) -> dict[str, Any]:
+        """Return this sampler's own arguments for the compiled `Drawer`."""
         return {}
 
     @property
@@ -137,7 +150,7 @@ class Sampler(IterableDataset[Batch]):
         return np.ascontiguousarray(edges.reshape(-1, 2), np.int32)
 
     @cached_property
-    def _scratch(self) -> threading.local:
+    def _per_thread(self) -> threading.local:
         return threading.local()
 
     @cached_property
@@ -151,7 +164,7 @@ class Sampler(IterableDataset[Batch]):
 
 @dataclass(eq=False, kw_only=True)
 class InducedWalk(Sampler):
-    """The graph's edges among the vertices of a random walk from a uniform start."""
+    """Draws a random walk from a uniform start, and takes all edges among its vertices."""
 
     walk_length: int = 40
 
@@ -167,7 +180,7 @@ class InducedWalk(Sampler):
 
 @dataclass(eq=False, kw_only=True)
 class SkipgramWalk(InducedWalk):
-    """The pairs that lie within a window on such a walk."""
+    """Draws a random walk, and pairs its vertices up to `window` steps apart, like DeepWalk."""
 
     window: int = 5
 
@@ -179,7 +192,7 @@ class SkipgramWalk(InducedWalk):
 
 @dataclass(eq=False, kw_only=True)
 class Node2vec(SkipgramWalk):
-    """The same on a walk that weighs a step back by 1/p, and a step further away by 1/q."""
+    """A `SkipgramWalk` that weighs a step back by 1/p, and a step further away by 1/q."""
 
     p: float = 1.0
     q: float = 1.0
@@ -190,7 +203,10 @@ class Node2vec(SkipgramWalk):
 
 @dataclass(eq=False, kw_only=True)
 class PSampling(Sampler):
-    """The edges among vertices kept independently, so that about `sample_edges` remain."""
+    """Keeps each vertex independently, and takes all edges among those kept.
+
+    The probability is chosen so that about `sample_edges` edges remain.
+    """
 
     sample_edges: int = 400
 
@@ -198,6 +214,7 @@ class PSampling(Sampler):
 
     @property
     def probability(self) -> float:
+        """The chance that a vertex is kept. An edge remains with the square of it."""
         return min(1.0, math.sqrt(self.sample_edges / self.graph.edge_count))
 
     def inclusion(self) -> NDArray[np.float64]:
@@ -210,7 +227,7 @@ class PSampling(Sampler):
 
 @dataclass(eq=False, kw_only=True)
 class UniformEdge(Sampler):
-    """`sample_edges` independent edges, each drawn in proportion to its weight."""
+    """Draws `sample_edges` independent edges, each in proportion to its weight."""
 
     sample_edges: int = 800
 

@@ -1,4 +1,8 @@
-"""The defaults. Each layer overrides the one before, and the user's options override them all."""
+"""The default settings of graph models.
+
+They are built in layers: a base, then the defaults for the kind of start, the model, the optimizer
+and the preset. Each layer overrides those before it, and the user's options override them all.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,7 +51,10 @@ _PAPER_BY_MODEL: dict[str, Settings] = {
 
 
 def settle(options: Mapping[str, Any]) -> Settings:
-    """Every setting that does not depend on the graph. An option of None is one not given."""
+    """Return `options` with every default that does not depend on the graph filled in.
+
+    An option whose value is None counts as not given.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     paper = given.get("preset") == "paper"
     if "warm_start" in given:

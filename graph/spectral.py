@@ -1,4 +1,8 @@
-"""A start for the vectors, from the leading eigenvectors of the normalised adjacency matrix."""
+"""Computes initial vectors from the leading eigenvectors of the normalised adjacency matrix.
+
+That matrix is N = S A S, of shape (V, V). A holds the edge weights, and S is diagonal with
+(strength + τ)^-½ for each vertex, where τ is a small share of the mean strength.
+"""
 
 from collections.abc import Callable
 
@@ -9,16 +13,20 @@ from joinfit.graph.links import row_lengths
 
 ROUNDS = 4
 _DEGREE = 4  # of the Chebyshev filter in each round; even, and low enough for float32
-_SPARE = 32  # eigenvectors beyond those wanted, which speed the others' convergence
+_EXTRA_EIGENVECTORS = 32  # eigenvectors beyond those wanted, which speed the others' convergence
 _REGULARISER = 0.15  # of the mean degree, added to each, or dangling trees would lead the spectrum
 
 
 def spectral_start(
     graph: Adjacency, dim: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
 ) -> Floats:
-    """A unit vector for each vertex with an edge, in O(V + E) time and memory."""
+    """Return initial vectors of shape (V, dim), in O(V + E) time and memory.
+
+    Column j is N's jth eigenvector, scaled by its eigenvalue to the power 1.5. Each row is then
+    scaled to length 1, except that a vertex with no edge gets zeros.
+    """
     graph = graph.undirected
-    values, vectors = leading_eigenpairs(graph, dim + _SPARE, seed, advance)
+    values, vectors = leading_eigenpairs(graph, dim + _EXTRA_EIGENVECTORS, seed, advance)
     kept = min(dim, len(values))
     # The first eigenvector says little but degree, so it must not outweigh the rest.
     weights = np.clip(values[:kept], 0, max(values[1], values[0] / 2)) ** 1.5
@@ -30,14 +38,20 @@ def spectral_start(
 
 
 def spectral_bytes(graph: Adjacency, dim: int) -> int:
+    """Estimate the peak memory of `spectral_start`."""
     entries = 2 * graph.edge_count if isinstance(graph, Graph) else 0
-    return 16 * graph.size * (dim + _SPARE) + 12 * entries
+    return 16 * graph.size * (dim + _EXTRA_EIGENVECTORS) + 12 * entries
 
 
 def leading_eigenpairs(
     graph: Adjacency, count: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
 ) -> tuple[Floats, Floats]:
-    """Approximately, largest first, by filtered subspace iteration."""
+    """Approximate N's `count` largest eigenvalues, in falling order, and their eigenvectors.
+
+    This is Chebyshev-filtered subspace iteration on a random basis of shape (V, count). Each round
+    multiplies the basis by a polynomial in N that is small on the unwanted part of the spectrum,
+    and then takes the best eigenvectors within its span.
+    """
     multiply = _normalised_adjacency(graph)
     if graph.size <= 3 * count:
         values, basis = np.linalg.eigh(multiply(np.eye(graph.size, dtype=np.float32)))
@@ -53,6 +67,7 @@ def leading_eigenpairs(
         for _ in range(_DEGREE):
             following = multiply(basis)
             following -= centre * basis
+            # Chebyshev's recurrence: T₁(x) = x, and then Tₖ₊₁(x) = 2x Tₖ(x) − Tₖ₋₁(x).
             following *= (1 if previous is None else 2) / radius
             if previous is not None:
                 following -= previous
@@ -67,6 +82,7 @@ def leading_eigenpairs(
 
 
 def _ritz_pairs(basis: Floats, multiply: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """Return the best eigenpairs within the span of `basis`, by the Rayleigh-Ritz method."""
     gram = (basis.T @ basis).astype(np.float64)
     scales = np.diag(gram) ** -0.5
     lengths, axes = np.linalg.eigh(gram * np.outer(scales, scales))

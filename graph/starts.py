@@ -1,4 +1,4 @@
-"""Where the vectors begin."""
+"""Initial vectors that are random, or that come from a stored model. See also `spectral`."""
 
 from typing import NamedTuple
 
@@ -12,20 +12,25 @@ _SPREAD_ROUNDS = 8
 
 
 class Known(NamedTuple):
-    """Vectors from a stored model, and the rows that they are now."""
+    """The vectors that a warm start takes from a stored model, and their rows in the new table."""
 
     rows: Ints
     vectors: Floats
 
 
 def random_start(size: int, dim: int, deviation: float, seed: int) -> Floats:
+    """Return independent normal numbers of shape (size, dim)."""
     start = np.random.default_rng([seed, 3]).standard_normal((size, dim), np.float32)
     start *= deviation
     return start
 
 
 def spread(graph: Adjacency, start: Floats, known: Ints) -> None:
-    """Point each other vertex the way of its nearest known neighbours, at their usual length."""
+    """Give the vertices that are not `known` a start near their neighbours, in place.
+
+    In each round, a vertex next to ones that have a vector takes the direction of their sum, at the
+    median length of the known vectors. A vertex that no round reaches keeps its row of `start`.
+    """
     graph = graph.undirected
     length = np.median(row_lengths(start)[known])
     placed = np.zeros(graph.size, bool)

@@ -1,4 +1,4 @@
-"""A table of vectors that learns through the rows that a batch touches."""
+"""An embedding table, whose training step reads and writes only the rows that a batch used."""
 
 from typing import NamedTuple
 
@@ -8,18 +8,28 @@ from torch import Tensor, nn
 
 from joinfit.graph.ops import apply_rows, gather
 
-_FIRST_SQUARE = 1e-4  # Adagrad's sums start here, so a tiny first gradient takes no full step
+_INITIAL_ACCUMULATOR = (
+    1e-4  # Adagrad's sums start here, so a tiny first gradient takes no full step
+)
 
 
 class RowGradients(NamedTuple):
+    """The gradient of some rows of a table: `values[i]` belongs to row `rows[i]`."""
+
     rows: Tensor  # int32
     values: Tensor
 
 
 class Table(nn.Module):
-    """Like `nn.Embedding`, but a step costs only the rows used.
+    """A trainable matrix of shape (size, dim), used like `nn.Embedding`.
 
-    A float32 `start` is trained in place.
+    `weight` is a buffer and not a parameter, so Torch's optimizers ignore it. Instead the table
+    remembers the rows that it gave out, and `step` updates only those. A float32 `start` is trained
+    in place.
+
+    >>> table = Table(100, 8)
+    >>> table(torch.tensor([3, 7])).square().sum().backward()
+    >>> table.step(rate=0.1, adaptive=True)
     """
 
     weight: Tensor
@@ -29,10 +39,11 @@ class Table(nn.Module):
         super().__init__()
         weight = torch.randn(size, dim).div_(dim) if start is None else torch.as_tensor(start)
         self.register_buffer("weight", weight.float().contiguous())
-        self.register_buffer("squares", torch.full((size,), _FIRST_SQUARE))
+        self.register_buffer("squares", torch.full((size,), _INITIAL_ACCUMULATOR))
         self._used: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Return the vectors of `rows`, with shape (*rows.shape, dim)."""
         flat = rows if rows.ndim == 1 else rows.reshape(-1)
         flat = flat.int().contiguous()
         vectors = gather(self.weight, flat)
@@ -41,9 +52,10 @@ class Table(nn.Module):
         return vectors if rows.ndim == 1 else vectors.view(*rows.shape, self.weight.shape[1])
 
     def take_gradients(self, distinct: Tensor | None = None) -> RowGradients | None:
-        """The gradients of the rows used since the last call.
+        """Return the gradients of the rows used since the last call, with each row once.
 
-        `distinct` is a tensor known to repeat no row. Other uses have their repeats summed.
+        If the only use was of the tensor `distinct`, which must repeat no row, the work of summing
+        repeats is skipped.
         """
         used = [RowGradients(rows, each.grad) for rows, each in self._used if each.grad is not None]
         self._used.clear()
@@ -52,16 +64,17 @@ class Table(nn.Module):
         return summed(used) if used else None
 
     def descend(self, gradients: RowGradients | None, rate: float, adaptive: bool) -> None:
+        """Update the rows that have `gradients`, by Adagrad if `adaptive` and else by SGD."""
         if gradients:
             apply_rows(self.weight, *gradients, rate, self.squares if adaptive else None)
 
     def step(self, rate: float, adaptive: bool, distinct: Tensor | None = None) -> None:
-        """Take the gradients and descend, as a training loop of your own must."""
+        """Take the gradients and descend. A training loop of your own calls this each step."""
         self.descend(self.take_gradients(distinct), rate, adaptive)
 
 
 def summed(parts: list[RowGradients]) -> RowGradients:
-    """With each row once."""
+    """Merge several gradients into one that has each row once."""
     given, values = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
     rows, places = torch.unique(given, return_inverse=True)
     return RowGradients(

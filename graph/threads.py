@@ -1,4 +1,7 @@
-"""Work on other threads. OpenMP would hang forked DataLoader workers."""
+"""Runs compiled kernels on several threads, and keeps long computations interruptible.
+
+Python's threads are used, because OpenMP would hang forked DataLoader workers.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,49 +12,55 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Advance = Callable[[int], None]  # hears of work done, and raises if the job is to stop
+Advance = Callable[[int], None]  # is told of work done, and raises if the job is to stop
 
-_PULSE = 0.1  # seconds between chances to stop
-_GRAIN = 8192  # the rows that a thread must read to repay waking it
+_POLL_SECONDS = 0.1  # seconds between chances to stop
+_MIN_READS_PER_THREAD = 8192  # the rows that a thread must read to repay waking it
 
-_team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
+_kernel_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
 def kernel_threads(count: int) -> Iterator[None]:
-    """Let `share` use this many threads, the caller's among them."""
+    """Let `run_in_parallel` use `count` threads inside this block, including the caller's."""
     with ThreadPoolExecutor(max(1, count - 1), "joinfit-kernel") as pool:
-        token = _team.set((pool, count))
+        token = _kernel_pool.set((pool, count))
         try:
             yield
         finally:
-            _team.reset(token)
+            _kernel_pool.reset(token)
 
 
-def share(kernel: Callable[..., None], *arguments: Any, rows: int, reads: int) -> None:
-    """Call `kernel(*arguments, start, stop)` on ranges that cover `rows`."""
-    team = _team.get()
-    if team is None or (parts := min(team[1], reads // _GRAIN)) < 2:
+def run_in_parallel(kernel: Callable[..., None], *arguments: Any, rows: int, reads: int) -> None:
+    """Call `kernel(*arguments, start, stop)` on ranges that together cover 0 to `rows`.
+
+    `reads` is the number of rows that the kernel reads in all. It decides how many threads are
+    worth waking.
+    """
+    pool, available = _kernel_pool.get() or (None, 1)
+    threads = min(available, reads // _MIN_READS_PER_THREAD)
+    if pool is None or threads < 2:
         kernel(*arguments, 0, rows)
         return
     # The first rows tend to be the heaviest, so threads take small ranges as they come free.
-    count = 4 * parts
+    count = 4 * threads
     ranges = iter([(rows * i // count, rows * (i + 1) // count) for i in range(count)])
 
     def work() -> None:
         for start, stop in ranges:
             kernel(*arguments, start, stop)
 
-    helpers = [team[0].submit(work) for _ in range(parts - 1)]
+    helpers = [pool.submit(work) for _ in range(threads - 1)]
     work()
     for helper in helpers:
         helper.result()
 
 
 def attend(work: Callable[[Advance], T], advance: Advance) -> T:
-    """Do long `work` on another thread, so that the job can stop in the middle of a NumPy call.
+    """Run `work` on another thread and return its result, calling `advance` while it runs.
 
-    If it does stop, the work ends at its next report.
+    So Ctrl-C or a timeout can stop the job in the middle of a long NumPy call. `work` is given a
+    function to report progress with, which raises once the job has stopped.
     """
     future: Future[T] = Future()
     reports: SimpleQueue[int] = SimpleQueue()
@@ -81,6 +90,7 @@ def attend(work: Callable[[Advance], T], advance: Advance) -> T:
 
 
 def result_of(future: Future[T], advance: Advance) -> T:
-    while not future.done() and wait([future], _PULSE).not_done:
+    """Wait for `future`, calling `advance(0)` regularly so that it can stop the job."""
+    while not future.done() and wait([future], _POLL_SECONDS).not_done:
         advance(0)
     return future.result()

@@ -1,4 +1,4 @@
-"""Stochastic gradient descent on a sampler's subgraphs."""
+"""The training loop: stochastic gradient descent on a sampler's batches."""
 
 import math
 from collections import deque
@@ -16,8 +16,8 @@ from joinfit.cores import available_cores
 from joinfit.errors import TrainingError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.batch import Batch
-from joinfit.graph.checkpoint import Checkpoint, Live
-from joinfit.graph.losses import LossWatch, diverged
+from joinfit.graph.checkpoint import Checkpoint, TrainingState
+from joinfit.graph.losses import LossMonitor, diverged
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming, checked_loss, checked_vectors
 from joinfit.graph.ranks import Ranks
@@ -35,9 +35,12 @@ _CHECK_STEPS = 256  # the loss is read this seldom, because reading it waits for
 class Trainer:
     """Minimises the mean of `loss(module(batch.vertices), batch)` over a sampler's batches.
 
-    Two optional methods run on the sampling threads, and return tuples of tensors. Those of
-    `module.prepare(vertices)` replace the module's argument, and the first repeats no value. Those
-    of `loss.prepare(batch)` follow the loss's two.
+    The module and the loss may each have a `prepare` method, which runs ahead on the sampling
+    threads and returns a tuple of tensors:
+
+    - After `inputs = module.prepare(vertices)`, the call is `module(*inputs)`. If `inputs[0]` is
+      passed to a `Table`, it must repeat no row.
+    - After `extras = loss.prepare(batch)`, the call is `loss(vectors, batch, *extras)`.
     """
 
     sampler: Sampler
@@ -53,7 +56,7 @@ class Trainer:
     ranks: Ranks = field(default_factory=Ranks)
 
     def __post_init__(self) -> None:
-        self.watch = LossWatch(self.steps, self.device)
+        self.watch = LossMonitor(self.steps, self.device)
         parts = (part for part in (self.module, self.loss) if isinstance(part, nn.Module))
         self._model = nn.ModuleList(parts).to(self.device)
         self._tables = [part for part in self._model.modules() if isinstance(part, Table)]
@@ -68,7 +71,7 @@ class Trainer:
         advance: Advance = lambda steps: None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
-        """Train, or go on from `checkpoint`. `advance` hears of the steps as they are taken."""
+        """Train, resuming from `checkpoint` if it has a file. `advance` is told of each step."""
         done = self._begin(checkpoint)
         advance(done)
         self._model.train()
@@ -83,7 +86,7 @@ class Trainer:
                 if saving or step % _CHECK_STEPS == 0 or step == self.steps:
                     watch.check(step)
                 if checkpoint and saving:
-                    checkpoint.save(step, self._live)
+                    checkpoint.save(step, self._state)
                 advance(1)
             if done < self.steps:  # no loss has yet seen what the last step did
                 self._model.eval()
@@ -99,7 +102,7 @@ class Trainer:
             )
 
     def vectors(self) -> Floats:
-        """What the module gives for each vertex."""
+        """Return the module's vector for every vertex, with shape (vertices, dim)."""
         self._model.eval()
         if isinstance(self.module, Table):
             return finite(self.module.weight)
@@ -115,9 +118,9 @@ class Trainer:
         return finite(torch.cat(parts))
 
     def _begin(self, checkpoint: Checkpoint | None) -> int:
-        """Put every rank in rank 0's state, and return the number of steps behind it."""
+        """Give every rank the state of rank 0, and return the number of steps already taken."""
         ranks, dense = self.ranks, self._dense
-        done = ranks.on_first(lambda: checkpoint.restore(self._live) if checkpoint else 0)
+        done = ranks.on_first(lambda: checkpoint.restore(self._state) if checkpoint else 0)
         with _computing(1, self.device):
             ranks.copy_first(self._model)
         if done and dense and ranks.count > 1:
@@ -141,7 +144,7 @@ class Trainer:
             return checked_vectors(self.module(*inputs), count)
 
     def _step(self, contents: Any, scale: float) -> Tensor:
-        """Descend at `scale` times the learning rates, and return the loss from before."""
+        """Take a step at `scale` times the learning rates, and return the loss before it."""
         batch, inputs, extras = contents
         loss = self._forward(batch, inputs, extras)
         if loss.requires_grad:
@@ -158,7 +161,7 @@ class Trainer:
         return loss.detach()
 
     def _batches(self, start: int, threads: int, advance: Advance) -> Any:
-        """Prepared batches in order, drawn ahead while the device works."""
+        """Yield the prepared batches from step `start` on, which other threads draw ahead."""
         chunk = math.ceil(_TASK_PAIRS / (self.sampler.pairs_per_subgraph * self.sampler.batch_size))
         pending: deque[Future[list[Any]]] = deque()
         pool = ThreadPoolExecutor(threads, "joinfit-sampler")
@@ -176,7 +179,7 @@ class Trainer:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _prepare(self, step: int) -> tuple[int, Any]:
-        """A step's number of pairs, and its input."""
+        """Draw a step's batch, and return its number of pairs and the input to `_forward`."""
         # The ranks deal out one stream, so together they draw one larger batch.
         batch = self.sampler.batch(step * self.ranks.count + self.ranks.rank)
         with blaming("prepare"):
@@ -191,8 +194,8 @@ class Trainer:
         return prepare(vertices) if prepare else (vertices,)
 
     @property
-    def _live(self) -> Live:
-        return Live(self._model, self._dense, self.watch.state(), generators(self.device))
+    def _state(self) -> TrainingState:
+        return TrainingState(self._model, self._dense, self.watch.state(), generators(self.device))
 
     @property
     def _is_remote(self) -> bool:
@@ -200,7 +203,7 @@ class Trainer:
 
 
 def finite(values: Tensor) -> Floats:
-    """`values` as an array that is fit to store."""
+    """Return `values` as a NumPy array, or raise if they show that training diverged."""
     array = values.detach().float().cpu().numpy()
     # Past this size, a dot product of two vectors overflows.
     if array.size and not np.maximum(array.max(), -array.min()) < 1e15:
@@ -210,7 +213,10 @@ def finite(values: Tensor) -> Floats:
 
 @contextmanager
 def _computing(threads: int, device: torch.device) -> Iterator[None]:
-    """Keep Torch's own threads, which spin while they wait, off the sampling threads' cores."""
+    """Use `threads` threads and `device` for the arithmetic inside this block.
+
+    Torch's own threads spin while they wait, so they are kept off the sampling threads' cores.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

@@ -1,4 +1,9 @@
-"""A graph whose edges join the vertices that share a key. The pairs are never listed."""
+"""The graph of a self-join, stored without listing its pairs.
+
+Two vertices are joined when they share a key, as two products do that were in one order. A key with
+n vertices stands for n(n − 1)/2 edges, so only the (vertex, key) rows are kept. An edge is followed
+in two steps: from a vertex to one of its keys, and from the key to another vertex.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,8 +16,8 @@ from numpy.typing import NDArray
 from joinfit.errors import DataError, LimitError
 from joinfit.graph import _kernels
 from joinfit.graph._two_step import BLOCK, Stepper
-from joinfit.graph.adjacency import Adjacency, Floats, Graph, Ints, Lottery, digest_of
-from joinfit.graph.threads import share
+from joinfit.graph.adjacency import Adjacency, EdgeSelector, Floats, Graph, Ints, digest_of
+from joinfit.graph.threads import run_in_parallel
 
 Counts = NDArray[np.int64]
 
@@ -22,10 +27,12 @@ HELD_EDGES = 200_000  # may always be held out; past this, one for every four en
 
 @dataclass(frozen=True, eq=False)
 class TwoStepGraph(Adjacency):
-    """An undirected multigraph, in memory that is proportional to its entries.
+    """An undirected multigraph, in memory proportional to its number of entries.
 
-    An entry says that a vertex has a key, with two counts. For each key that u < v share, they
-    have u's lower count × v's upper count edges. Any self-join's pairs can be put in that form.
+    An entry says that a vertex has a key. It has two counts: how many rows let the vertex be the
+    lower end of a pair with that key, and how many let it be the upper end. For each key that
+    vertices u < v share, they have (u's lower count) × (v's upper count) edges. Any self-join's
+    pairs can be put in that form.
     """
 
     # The entries, in order of key and then of vertex.
@@ -47,16 +54,19 @@ class TwoStepGraph(Adjacency):
     def from_rows(
         cls, vertices: Ints, keys: Ints, size: int, sides: Ints | None = None, ordered: bool = False
     ) -> Self:
-        """The pairs of rows that have one key and two vertices.
+        """Build the graph that pairs any two rows with the same key and different vertices.
 
-        With `sides`, a pair has a row of side 0 and a row of side 1. If it is `ordered`, side 0
-        has the lower vertex. A pair counts once, whichever way round its rows are.
+        With `sides`, which holds 0 or 1 for each row, a pair takes a row from each side. If it is
+        also `ordered`, the row of side 0 must have the lower vertex. A pair counts once, whichever
+        way round its rows are.
         """
         if len(vertices) >= 2**30:
             raise LimitError("the two sides of a self-join may have 1,073,741,823 rows in all")
+        # A row is one word, its key above its vertex and its side, so one sort orders everything.
         words = keys.astype(np.int64) << 32 | vertices
         words <<= 1
-        words |= 0 if sides is None else sides
+        if sides is not None:
+            words |= sides
         words.sort()
         starts = np.flatnonzero(np.diff(words >> 1, prepend=-1))
         upper = lower = np.diff(starts, append=len(words))
@@ -76,11 +86,12 @@ class TwoStepGraph(Adjacency):
     def _of_entries(
         cls, members: Ints, keys: Ints, lower: Counts, upper: Counts, size: int
     ) -> Self:
+        """Build the graph from entries sorted by key and vertex, dropping those in no edge."""
         changes = np.diff(keys, prepend=-1) != 0
         key_starts = np.append(np.flatnonzero(changes), len(keys))
         keys = np.cumsum(changes, dtype=np.int32) - np.int32(1)
-        lower_sums = _running(lower)
-        upper_sums = lower_sums if upper is lower else _running(upper)
+        lower_sums = _prefix_sums(lower)
+        upper_sums = lower_sums if upper is lower else _prefix_sums(upper)
         edges = upper * (lower_sums[:-1] - lower_sums[key_starts][keys])
         edges += lower * (upper_sums[key_starts[1:]][keys] - upper_sums[1:])
         if not (used := edges > 0).any():
@@ -90,11 +101,11 @@ class TwoStepGraph(Adjacency):
             upper = lower if same else upper[used]
             return cls._of_entries(members[used], keys[used], lower, upper, size)
         offsets, entries = _kernels.group(members, size)
-        by_vertex = offsets, entries, keys[entries], _running(edges[entries])
+        by_vertex = offsets, entries, keys[entries], _prefix_sums(edges[entries])
         return cls(key_starts, members, lower_sums, upper_sums, *by_vertex)
 
     def without_isolated(self) -> tuple[Self, NDArray[np.bool_]]:
-        """The graph of only the vertices that have an edge, and which those are."""
+        """Return the graph of only the vertices that have an edge, and a mask of those."""
         used = np.diff(self.offsets) > 0
         numbers = np.cumsum(used, dtype=np.int32) - np.int32(1)
         offsets = np.append(self.offsets[:-1][used], self.offsets[-1])
@@ -106,7 +117,7 @@ class TwoStepGraph(Adjacency):
 
     @property
     def pair_count(self) -> int:
-        """The edges of the multigraph."""
+        """The number of edges in the multigraph, where a pair counts as often as it is joined."""
         return int(self.reach[-1]) // 2
 
     @cached_property
@@ -155,19 +166,21 @@ class TwoStepGraph(Adjacency):
         def multiply(rows: Floats) -> Floats:
             out = -held(rows) if held else np.zeros_like(rows)
             blocks = -(-rows.shape[1] // BLOCK)
-            share(stepper.add_products, rows, factors, out, rows=blocks, reads=len(self.members))
+            run_in_parallel(
+                stepper.add_products, rows, factors, out, rows=blocks, reads=len(self.members)
+            )
             return out
 
         return multiply
 
-    def hold_out(self, lottery: Lottery, fraction: float) -> tuple[Self, Ints]:
-        """Held-out edges are listed, so their number is kept in proportion to the entries."""
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple[Self, Ints]:
+        """Hold out edges, but no more than memory in proportion to the entries can list."""
         within_reach = self.degrees[self._surveyed].sum() / 2
         fraction = min(fraction, max(HELD_EDGES, len(self.members) / 4) / within_reach)
         stepper, partners = Stepper(self), []
         for u in self._surveyed.tolist():
             row = stepper.row(u)
-            partners.append(row[(row > u) & lottery(u, row, fraction)])
+            partners.append(row[(row > u) & selector(u, row, fraction)])
         sources = np.repeat(self._surveyed.astype(np.int32), list(map(len, partners)))
         if not len(sources):
             return self, np.empty((0, 2), np.int32)
@@ -177,12 +190,15 @@ class TwoStepGraph(Adjacency):
         return replace(self, held=held, whole=self), pairs[pairs[:, 0] < pairs[:, 1]]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Each vertex has spans of `span_members`, which hold its neighbours and perhaps itself."""
+        """Return each vertex's neighbours as spans of the array `span_members`.
+
+        The (start, stop) rows of vertex v are `spans[span_offsets[v] : span_offsets[v + 1]]`.
+        """
         starts, stops = self.key_starts[self.keys], self.key_starts[self.keys + 1]
         offsets, members, spans = self.offsets, self.members, np.column_stack([starts, stops])
         if self.lower_sums is not self.upper_sums:
             is_lower, is_upper = np.diff(self.lower_sums) > 0, np.diff(self.upper_sums) > 0
-            lowers, uppers, own = _running(is_lower), _running(is_upper), self.entries
+            lowers, uppers, own = _prefix_sums(is_lower), _prefix_sums(is_upper), self.entries
             below = np.column_stack([lowers[starts], lowers[own]]) * is_upper[own, None]
             above = np.column_stack([uppers[own + 1], uppers[stops]]) * is_lower[own, None]
             offsets, members = 2 * offsets, np.append(members[is_lower], members[is_upper])
@@ -198,19 +214,21 @@ class TwoStepGraph(Adjacency):
 
     @cached_property
     def _edges_at(self) -> Counts:
+        """The number of the multigraph's edges at each vertex, less those held out."""
         edges = np.diff(self.reach[self.offsets])
         return edges - self.held.strengths.astype(np.int64) if self.held else edges
 
     @cached_property
     def _surveyed(self) -> Counts:
-        """The vertices whose neighbours are gone through: all, or as many as time allows."""
-        steps = np.diff(_running(np.diff(self.key_starts)[self.keys])[self.offsets])
+        """The vertices whose neighbours are counted exactly: all, or a sample if that is slow."""
+        steps = np.diff(_prefix_sums(np.diff(self.key_starts)[self.keys])[self.offsets])
         order = np.random.default_rng(0).permutation(self.size)
         count = np.searchsorted(np.cumsum(steps[order]), SURVEY_STEPS + len(self.members), "right")
         return np.sort(order[: max(1, int(count))])
 
 
-def _running(counts: NDArray[Any]) -> Counts:
+def _prefix_sums(counts: NDArray[Any]) -> Counts:
+    """Return the running sums of `counts`, beginning with 0."""
     sums = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=sums[1:])
     return sums

@@ -1,1 +1,1 @@
-"""Reading graphs from PostgreSQL. The rest of `joinfit.graph` needs no database."""
+"""Reads graphs from PostgreSQL. The rest of `joinfit.graph` needs no database."""

@@ -1,4 +1,4 @@
-"""What a second query says about vertices: labels, categories or features."""
+"""Reads the labels, categories or features that a second query gives to a graph's vertices."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _ARRAY_BLOCK_ROWS = 1_024  # a row may be tens of kilobytes
 
 @dataclass
 class Tags:
-    """Any number of labels or categories for each vertex."""
+    """The labels or the categories of a graph's vertices. A vertex may have any number of them."""
 
     matrix: "csr_array[np.bool_]"  # a row for each vertex, and a column for each name
     names: IdSpace
@@ -35,7 +35,10 @@ class Tags:
 def read_tags(
     snapshot: Snapshot, option: str, query: str, named: NamedGraph, memory_limit: int
 ) -> Tags:
-    """Read rows of (vertex, tag or tags). A tag that no vertex of the graph has is left out."""
+    """Read rows of (vertex, tag), or of (vertex, array of tags), from the query of `option`.
+
+    A tag that no vertex of the graph has is left out.
+    """
     source = Source(query, describe(snapshot, query))
     if len(source.columns) != 2:
         raise OptionError(f"the {option} query must have two columns, a vertex and its value")
@@ -58,7 +61,10 @@ def read_tags(
 def read_features(
     snapshot: Snapshot, query: str, named: NamedGraph, memory_limit: int
 ) -> tuple[Floats, int]:
-    """Read rows of (vertex, numbers, ...) as a matrix, and count the cells filled with a mean."""
+    """Read rows of (vertex, number or array, ...) into a matrix of shape (vertices, features).
+
+    A missing value takes its column's mean. Return the matrix, and the number of cells so filled.
+    """
     source = Source(query, describe(snapshot, query))
     columns = dict(enumerate(source.columns[1:], 1))
     numbers = [i for i, column in columns.items() if column.category == "N"]
@@ -78,8 +84,9 @@ def read_features(
     space, places = owners.finish(snapshot)
     vertices, _ = _locate(snapshot, "features", source, space, named)
     rows = np.concatenate([vertices[places[block.ids[0]]] for block in blocks])
-    for vertex in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1)[:1]:
-        raise DataError(f"the features query has more than one row for {named.id_of(vertex)}")
+    repeated = np.flatnonzero(np.bincount(rows[rows >= 0]) > 1)
+    if len(repeated):
+        raise DataError(f"the features query has more than one row for {named.id_of(repeated[0])}")
 
     parts: list[Floats] = []
     filled = 0
@@ -104,7 +111,10 @@ def read_features(
 
 
 def _array_text(position: int, type_name: str) -> str | None:
-    """SQL for an array's numbers with commas between, where a NULL one is "nan"."""
+    """Return SQL that prints an array as numbers and commas, or None for another type.
+
+    A NULL element prints as "nan".
+    """
     if type_name not in _NUMBER_ARRAYS | _PGVECTORS:
         return None
     cast = "::float4[]" if type_name in _PGVECTORS else ""
@@ -112,6 +122,7 @@ def _array_text(position: int, type_name: str) -> str | None:
 
 
 def _width(name: str, spellings: list[str]) -> int:
+    """Return the length that all of a feature's arrays have, or raise if they differ."""
     widths = sorted({text.count(",") + 1 for text in spellings if text})
     if not widths:
         raise DataError(f"feature {name} is NULL or empty in every row")
@@ -121,6 +132,7 @@ def _width(name: str, spellings: list[str]) -> int:
 
 
 def _fill_with_means(name: str, values: NDArray[np.float64]) -> int:
+    """Replace each NaN with its column's mean, in place, and return how many there were."""
     if (np.abs(values) > np.finfo(np.float32).max).any():
         raise DataError(f"feature {name} holds NaN, infinity or a number past 3e38")
     missing = np.isnan(values)
@@ -130,7 +142,7 @@ def _fill_with_means(name: str, values: NDArray[np.float64]) -> int:
 
 
 def _select(snapshot: Snapshot, source: Source, values: list[str]) -> Source:
-    """`source` with expressions in place of the columns after the vertex, under the same names."""
+    """Return `source` with `values` in place of the columns after the first, under their names."""
     query = f"SELECT c0, {', '.join(values)} FROM {source.relation()}"
     pairs = zip(describe(snapshot, query), source.columns, strict=True)
     return Source(query, [replace(new, name=old.name) for new, old in pairs])
@@ -160,7 +172,11 @@ def _read(
 def _locate(
     snapshot: Snapshot, option: str, source: Source, space: IdSpace, named: NamedGraph
 ) -> tuple[Ints, slice]:
-    """Each id's vertex or -1, on the side named like the ids' column or alone in holding any."""
+    """Return the vertex of each id in `space`, or -1, and the side of the graph that they are on.
+
+    In a bipartite graph that is the side named like the query's first column, or else the only side
+    that has any of the ids.
+    """
     name, graph = source.columns[0].name, named.graph
     sides = [named.ends.index(name)] if graph.split and name in named.ends else [0, 1]
     found = {i: named.spaces[i].find(snapshot, space) for i in sides[: len(named.spaces)]}

@@ -1,4 +1,4 @@
-"""Reading a query as packed blocks, so that no row becomes a Python object."""
+"""Reads a query's rows in packed blocks, so that no row becomes a Python object."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -29,18 +29,21 @@ FROM pg_catalog.pg_settings WHERE name = 'work_mem'
 
 
 class Source(NamedTuple):
-    """A query with its columns."""
+    """A query's text, and the columns that it returns."""
 
     query: str
     columns: list[Column]
 
     def relation(self) -> str:
-        """The query with its columns named c0, c1 and so on, so that no name of its can collide."""
+        """Return the query as a FROM item whose columns are named c0, c1 and so on.
+
+        The user's own column names then cannot collide with ours.
+        """
         return f"(\n{self.query}\n) q ({', '.join(f'c{i}' for i in range(len(self.columns)))})"
 
 
 class IdField(NamedTuple):
-    """A column of ids, and what numbers them."""
+    """A column of ids: how it is sent, and the `Numbering` that gives each distinct id a number."""
 
     position: int
     column: Column
@@ -49,11 +52,13 @@ class IdField(NamedTuple):
 
     @property
     def field(self) -> Field:
+        """The column's name and type in a packed block."""
         carrier = INTEGERS[self.column.type_name] if self.as_integers else "text"
         return Field(f"id{self.position}", carrier)
 
     @property
     def sql(self) -> str:
+        """The expression that gives the id as an integer or as text."""
         name = f"c{self.position}"
         if self.as_integers or self.column.type_name in ("text", "varchar"):
             return f"{name}::{self.field.carrier}"
@@ -61,11 +66,13 @@ class IdField(NamedTuple):
         return f"CASE WHEN {name} IS NOT NULL THEN concat({name}) END"
 
     def nulls(self, values: Values) -> NDArray[np.bool_] | None:
+        """Return a mask of the block's NULL ids, or None if there are none."""
         if self.as_integers or NULL_TEXT[0] not in values.data:
             return values.nulls
         return np.asarray(values.data[_text_offsets(values)[:-1]] == NULL_TEXT[0])
 
     def numbers(self, values: Values, keep: NDArray[np.bool_]) -> Ints:
+        """Return the number of the id in each row that `keep` marks."""
         data, count = values.data, int(keep.sum())
         if count < len(keep):
             sizes = 1 if self.as_integers else np.diff(_text_offsets(values))
@@ -76,6 +83,8 @@ class IdField(NamedTuple):
 
 
 class Block(NamedTuple):
+    """Some rows of a query, as an array for each column."""
+
     ids: list[Ints]
     numbers: list[NDArray[np.float64]]  # NULL is NaN, and NaN is infinity
     null_rows: int  # left out for a NULL id
@@ -88,7 +97,11 @@ def read_blocks(
     numbers: Sequence[int] = (),
     block_rows: int = BLOCK_ROWS,
 ) -> Generator[Block]:
-    """The rows of `source`, evaluated once. Close this if it is not read to its end."""
+    """Run `source` once and yield its rows, leaving out those with a NULL id.
+
+    `numbers` holds the positions of the numeric columns to read. Close the generator if it is not
+    read to its end.
+    """
     snapshot.rows(_SETTINGS)
     packing = _packing(ids, numbers)
     with closing(snapshot.stream(blocks_sql(source, ids, numbers, block_rows))) as rows:
@@ -110,6 +123,7 @@ def blocks_sql(
     numbers: Sequence[int] = (),
     block_rows: int = BLOCK_ROWS,
 ) -> str:
+    """Return the SQL that `read_blocks` runs."""
     columns = [f"{each.sql} AS {each.field.name}" for each in ids]
     columns += [f"c{i}::float8 AS number{i}" for i in numbers]
     packing = _packing(ids, numbers)
@@ -122,4 +136,5 @@ def _packing(ids: Sequence[IdField], numbers: Sequence[int]) -> Packing:
 
 
 def _text_offsets(values: Values) -> NDArray[np.intp]:
+    """Return where each of a block's zero-terminated texts starts, and where the last ends."""
     return np.append(0, np.flatnonzero(values.data == 0) + 1)

@@ -1,4 +1,4 @@
-"""An edge query as a graph."""
+"""Reads a query that returns one row for each edge into a `Graph`."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -24,7 +24,7 @@ _ROW_BYTES, _WEIGHTED_ROW_BYTES, _ID_BYTES = 48, 128, 200
 
 @dataclass
 class NamedGraph:
-    """A graph with the ids of its vertices."""
+    """A graph, with the id that each of its vertices has in the database."""
 
     graph: Adjacency
     spaces: list[IdSpace]  # one, or one for each side
@@ -32,10 +32,11 @@ class NamedGraph:
     counts: dict[str, int]
 
     def id_of(self, vertex: int) -> str:
+        """Return a vertex's id, as PostgreSQL prints it."""
         split = self.graph.split
-        return (
-            self.spaces[0].text(vertex) if vertex < split else self.spaces[-1].text(vertex - split)
-        )
+        if vertex < split:
+            return self.spaces[0].text(vertex)
+        return self.spaces[-1].text(vertex - split)
 
 
 class EdgeQuery:
@@ -61,6 +62,7 @@ class EdgeQuery:
 
     @property
     def sql(self) -> str:
+        """The SQL that `read` runs."""
         return blocks_sql(self.source, self._fields, self._numbers)
 
     def read(
@@ -71,7 +73,11 @@ class EdgeQuery:
         largest_component: bool = False,
         advance: Callable[[int], None] = lambda rows: None,
     ) -> NamedGraph:
-        """Leave out rows with a NULL end, no weight or equal ends, and merge repeated edges."""
+        """Read the edges, and count the rows that are left out for each reason.
+
+        A row with a NULL end, a weight of zero or equal ends is left out. Repeated edges are
+        merged.
+        """
         blocks = self._blocks(memory_limit, advance)
         counts = {"rows": sum(len(block.ids[0]) + block.null_rows for block in blocks)}
         counts["null_end_rows"] = sum(block.null_rows for block in blocks)
@@ -96,6 +102,10 @@ class EdgeQuery:
         directed: bool,
         largest_component: bool,
     ) -> NamedGraph:
+        """Build the graph, emptying `blocks` to free their memory.
+
+        For each side, `places` maps the numbers in the blocks to positions in its `spaces` entry.
+        """
         split = len(spaces[0]) if self.bipartite else 0
         sources = np.concatenate([places[0][block.ids[0]] for block in blocks])
         targets = np.concatenate([places[-1][block.ids[1]] + split for block in blocks])
@@ -156,7 +166,9 @@ class EdgeQuery:
 
     def _check_weights(self, block: Block) -> None:
         for weights in block.numbers:
-            for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+            invalid = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+            if len(invalid):
+                row = invalid[0]
                 a = self._collectors[0].spellings()[block.ids[0][row]]
                 b = self._collectors[-1].spellings()[block.ids[1][row]]
                 value = f"{weights[row]:g}"
@@ -184,6 +196,7 @@ def _present(vertices: Ints, size: int) -> NDArray[np.bool_]:
 
 
 def _largest_component(sources: Ints, targets: Ints, size: int) -> NDArray[np.bool_]:
+    """Return a mask of the vertices in the largest connected component."""
     matrix = coo_array((np.ones(len(sources), bool), (sources, targets)), (size, size))
     _, components = csgraph.connected_components(matrix, directed=False)
     return np.equal(components, np.bincount(components).argmax())

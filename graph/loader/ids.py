@@ -1,4 +1,8 @@
-"""Sets of ids of any type. PostgreSQL decides which of them are equal."""
+"""Sets of vertex ids of any SQL type. PostgreSQL decides which ids are equal.
+
+Ids other than integers arrive as text. One value may have several spellings, as 1.0 and 1.00 do, so
+the server is asked which texts are the same value.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,13 +22,13 @@ Origin = tuple[Source, int]  # a query's column
 
 
 def comparable(a: Column, b: Column) -> bool:
-    """Whether the two types hold the same kind of value, as integer and numeric do."""
+    """Return whether two columns hold the same kind of value, as integer and numeric do."""
     return a.type_oid == b.type_oid or (a.category == b.category and a.category in "NSD")
 
 
 @dataclass
 class IdSpace:
-    """Distinct ids, in an order that does not depend on the rows'. Integers are sorted."""
+    """A set of distinct ids, sorted so that their order does not depend on the order of rows."""
 
     keys: NDArray[Any]  # 64-bit integers, or else texts
     type_name: str
@@ -34,17 +38,19 @@ class IdSpace:
         return len(self.keys)
 
     def text(self, position: int) -> str:
+        """Return the id at `position`, as PostgreSQL prints it."""
         return str(self.keys[position])
 
     def texts(self) -> list[str]:
-        """Each id as PostgreSQL prints it."""
+        """Return every id, as PostgreSQL prints it."""
         return list(map(str, self.keys.tolist()))
 
     def only(self, wanted: NDArray[np.bool_]) -> "IdSpace":
+        """Return the ids that the mask `wanted` marks."""
         return replace(self, keys=self.keys[wanted])
 
     def in_server_order(self, snapshot: Snapshot) -> tuple["IdSpace", Ints]:
-        """The ids in the order of their own `<`, collation included, and where each one went."""
+        """Return the ids sorted by their type's `<` and collation, and each one's new position."""
         order = np.arange(len(self))
         if self.keys.dtype != np.int64:
             ids = _typed(snapshot, self.texts(), self.origins)
@@ -52,7 +58,7 @@ class IdSpace:
         return replace(self, keys=self.keys[order]), np.argsort(order).astype(np.int32)
 
     def find(self, snapshot: Snapshot, other: "IdSpace") -> Ints:
-        """The position here of each of `other`'s ids, or -1."""
+        """Return the position here of each of `other`'s ids, or -1 for one that is absent."""
         if self.keys.dtype == other.keys.dtype == np.int64:
             at = np.searchsorted(self.keys[:-1], other.keys)
             return np.where(self.keys[at] == other.keys, at, -1).astype(np.int32)
@@ -64,7 +70,7 @@ class IdSpace:
 
 
 class IdCollector:
-    """Gathers the ids of some columns into one space."""
+    """Numbers the ids of some columns as they are read, and then makes one `IdSpace` of them."""
 
     def __init__(self, source: Source, *positions: int) -> None:
         self.numbering = Numbering()
@@ -76,13 +82,13 @@ class IdCollector:
         ]
 
     def spellings(self) -> list[str]:
-        """The ids so far, by the numbers that their blocks have."""
+        """Return the texts of the ids seen so far, indexed by the numbers that blocks hold."""
         if self._as_integers:
             return list(map(str, self.numbering.integers().tolist()))
         return [text.decode() for text in self.numbering.texts()]
 
     def finish(self, snapshot: Snapshot) -> tuple[IdSpace, Ints]:
-        """The ids sorted, so that row order is forgotten, and where each block's number went."""
+        """Return the distinct ids, and the position among them of each number in the blocks."""
         places = np.empty(self.numbering.count, np.int32)
         if self._as_integers:
             values = self.numbering.integers()
@@ -100,7 +106,7 @@ class IdCollector:
 
 
 def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> Ints:
-    """For each text, the first that spells an equal value, as 1.0 does for 1.00."""
+    """Return, for each text, the position of the first text that spells an equal value."""
     first = np.arange(len(texts), dtype=np.int32)
     common = _common_type(snapshot, origins)
     if not texts or common is None or _has_one_spelling(snapshot, common):
@@ -114,7 +120,7 @@ def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]
 
 
 def _typed(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> str:
-    """A relation of the texts as values, `id`, and of their places from 1, `i`."""
+    """Return a FROM item with the texts cast to their type as `id`, and numbered from 1 as `i`."""
     common = _common_type(snapshot, origins)
     assert common is not None
     [[type_sql]] = snapshot.rows(f"SELECT format_type({common.type_oid}, -1)")
@@ -127,7 +133,7 @@ def _typed(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> s
 
 
 def _common_type(snapshot: Snapshot, origins: Sequence[Origin]) -> Column | None:
-    """None if the columns have none, and so can only be compared as text."""
+    """Return the type that the columns share, or None if they can be compared only as text."""
     head, *rest = (source.columns[i] for source, i in origins)
     if all(column.type_oid == head.type_oid for column in rest):
         return head
@@ -137,6 +143,7 @@ def _common_type(snapshot: Snapshot, origins: Sequence[Origin]) -> Column | None
 
 
 def _has_one_spelling(snapshot: Snapshot, column: Column) -> bool:
+    """Return whether equal values of the column's type always print as the same text."""
     if column.type_name in ("text", "varchar"):
         return not snapshot.rows(
             "SELECT FROM pg_catalog.pg_collation WHERE NOT collisdeterministic"
@@ -146,6 +153,7 @@ def _has_one_spelling(snapshot: Snapshot, column: Column) -> bool:
 
 
 def _no_rows(origins: Sequence[Origin]) -> str:
+    """Return a UNION of the columns that has no rows, but has their common type and collation."""
     return " UNION ALL ".join(
         f"SELECT c{i}, 0::int8 FROM {source.relation()} WHERE false" for source, i in origins
     )

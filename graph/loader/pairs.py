@@ -1,4 +1,4 @@
-"""A self-join as a graph, read from the rows of its two sides."""
+"""Reads a self-join into a `TwoStepGraph`, from the rows of its sides and not from its pairs."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -23,14 +23,17 @@ _ROW_BYTES, _SIDED_ROW_BYTES, _ID_BYTES = 100, 200, 200
 
 @dataclass(frozen=True)
 class SelfJoin:
-    """Pairs of rows with equal keys. A side is a query of a vertex and then the key's columns."""
+    """A join that pairs the rows with equal keys.
+
+    Each side is a query whose first column is a vertex, and whose other columns are the key.
+    """
 
     sides: list[str]  # one, if the two are the same
     ordered: bool  # whether the first side's vertex must be the lower
 
 
 class PairQuery:
-    """Reads a `SelfJoin` in one statement."""
+    """Reads both sides of a `SelfJoin` in one statement."""
 
     def __init__(self, snapshot: Snapshot, join: SelfJoin, ends: list[str]) -> None:
         self._snapshot, self._join, self._ends = snapshot, join, ends
@@ -43,7 +46,8 @@ class PairQuery:
             f"SELECT *, {number} FROM ({side}) side" for number, side in enumerate(join.sides)
         )
         query = f"SELECT c0, {key}, side FROM ({rows}) q (c0, {keys}, side)"
-        query += "" if plain else f" WHERE num_nulls({keys}) = 0"
+        if not plain:
+            query += f" WHERE num_nulls({keys}) = 0"
         self._source = source = Source(query, describe(snapshot, query))
         self._vertices, self._keys = IdCollector(source, 0), IdCollector(source, 1)
         self._fields = self._vertices.fields + self._keys.fields
@@ -51,9 +55,11 @@ class PairQuery:
 
     @property
     def sql(self) -> str:
+        """The SQL that `read` runs."""
         return blocks_sql(self._source, self._fields, self._numbers)
 
     def read(self, memory_limit: int, advance: Callable[[int], None]) -> NamedGraph:
+        """Read the rows, and build the graph of the vertices that are in some pair."""
         vertices, keys, sides = self._rows(memory_limit, advance)
         space, places = self._vertices.finish(self._snapshot)
         if sides is not None and self._join.ordered:
@@ -78,6 +84,7 @@ class PairQuery:
         return attend(build, advance)
 
     def _rows(self, limit: int, advance: Callable[[int], None]) -> tuple[Ints, Ints, Ints | None]:
+        """Return each row's vertex and key as numbers, and its side if the two sides differ."""
         blocks, rows = [], 0
         row_bytes = _SIDED_ROW_BYTES if self._numbers else _ROW_BYTES
         stream = read_blocks(self._snapshot, self._source, self._fields, self._numbers)

@@ -1,4 +1,8 @@
-"""Telling from the catalog that an edge's two ends name different things."""
+"""Infers from types and foreign keys whether a graph is bipartite.
+
+In `SELECT user_id, movie_id FROM ratings`, user 7 and movie 7 are different vertices. In `SELECT
+follower, followed FROM follows`, the two 7s are one.
+"""
 
 import re
 from contextlib import suppress
@@ -52,6 +56,8 @@ WHERE oid = {table} AND relkind IN ('v', 'm') AND {attnum} > 0
 
 
 class Referent(NamedTuple):
+    """A table's column that an end of the edges comes from, or refers to through foreign keys."""
+
     table: str  # this and the column are quoted for SQL
     column: str
     noun: str  # the table's bare name
@@ -62,12 +68,16 @@ class Referent(NamedTuple):
         return f"{self.table}.{self.column}"
 
     def is_named_by(self, name: str) -> bool:
-        """As movies.id is by movie_id, and planes.tailnum by tailnum."""
+        """Return whether `name` suggests this column, as movie_id does movies.id."""
         return self.noun.removesuffix("s") in name.lower() or name == self.column != "id"
 
 
 class LoneKey(NamedTuple):
-    """A key that only one end leads to. The other may be of its kind, and lack the constraint."""
+    """A key that only one end of the edges refers to.
+
+    That is weak evidence of two kinds of vertex, because the other end may be of the same kind and
+    only lack the constraint. `keyed` is the first of those ends, and `plain` the second.
+    """
 
     key: Referent
     keyed: Column
@@ -75,7 +85,7 @@ class LoneKey(NamedTuple):
     plain_side: int
 
     def confirm(self, snapshot: Snapshot, spaces: list[IdSpace]) -> None:
-        """Refuse to guess, where the two readings differ and names or ids fit both."""
+        """Raise if some ids stand at both ends, unless names and data both show two kinds."""
         shared = int((spaces[0].find(snapshot, spaces[1]) >= 0).sum())
         named = [self.key.is_named_by(end.name) for end in (self.keyed, self.plain)]
         # Dangling links look like another kind's ids, so the name or the overlap must agree.
@@ -92,7 +102,7 @@ class LoneKey(NamedTuple):
             )
 
     def _has_outsiders(self, snapshot: Snapshot, spaces: list[IdSpace]) -> bool:
-        """Whether the key lacks too many of the plain end's ids for them to be its own."""
+        """Return whether the key lacks too many of the plain end's ids for them to be its own."""
         if not self.key.readable:
             return False
         space = spaces[self.plain_side]
@@ -106,7 +116,10 @@ class LoneKey(NamedTuple):
 
 
 def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None, LoneKey | None]:
-    """The evidence that the ends are of two kinds, and what the rows must still confirm."""
+    """Return a sentence on why the ends `a` and `b` are of two kinds, or None if they are not.
+
+    The second result is set when that evidence is weak, and the rows must still confirm it.
+    """
     if not comparable(a, b):
         return f"{a.name} is {a.type_sql} and {b.name} is {b.type_sql}", None
     ends, origins = (a, b), [_behind_views(snapshot, column) for column in (a, b)]
@@ -128,7 +141,7 @@ def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None,
 
 
 def _behind_views(snapshot: Snapshot, column: Column) -> Column:
-    """The column that a view passes on, as far down as this role may look."""
+    """Follow a view's column back to its table, as far as this role may look."""
     for [definition] in snapshot.rows(_VIEW.format(table=column.table_oid, attnum=column.attnum)):
         with suppress(InsufficientPrivilege), snapshot.connection.transaction():
             return _behind_views(snapshot, describe(snapshot, definition)[column.attnum - 1])

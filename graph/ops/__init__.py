@@ -1,4 +1,8 @@
-"""The hot step: `gather`, `pair_loss` and `apply_rows`. Every model is made of these three."""
+"""The three operations of a training step: `gather`, `pair_loss` and `apply_rows`.
+
+Each runs a Cython kernel on the CPU, and a Triton kernel on CUDA. Tables are contiguous float32
+matrices, and row numbers are int32.
+"""
 
 from importlib import import_module
 from types import ModuleType
@@ -13,9 +17,10 @@ from joinfit.graph.ops import cpu
 
 
 def gather(table: Tensor, rows: Tensor | Bags, inverse: Bags | None = None) -> Tensor:
-    """Rows of `table`, or the sum of each bag's rows.
+    """Return some rows of `table`, or for `Bags` the sum of each bag's rows.
 
-    Sums are differentiable when `inverse` lists, for each row of `table`, the bags that hold it.
+    Plain rows carry no gradient. Sums are differentiable if `inverse` lists, for each row of
+    `table`, the bags that hold it.
     """
     gathered: Tensor
     if isinstance(rows, Tensor):
@@ -26,9 +31,12 @@ def gather(table: Tensor, rows: Tensor | Bags, inverse: Bags | None = None) -> T
 
 
 def pair_loss(vectors: Tensor, batch: Batch) -> Tensor:
-    """−Σ log σ(λᵢ·λⱼ) over the batch's edges, −Σ log(1 − σ(λᵢ·λⱼ)) over its non-edges.
+    """Return the logistic loss of telling the batch's edges from its non-edges.
 
-    `vectors` has a row for each of `batch.vertices`. Each term is scaled by its pair's weight.
+    `vectors` has shape (n, dim), with a row for each of `batch.vertices`. Over the pairs (i, j)
+    with weights w, which are positive for edges and negative for non-edges, the loss is
+
+        −Σ |w| · log σ(sign(w) · vectors[i] @ vectors[j])
     """
     if vectors.ndim != 2 or len(vectors) != len(batch.vertices):
         raise ValueError(
@@ -41,11 +49,16 @@ def pair_loss(vectors: Tensor, batch: Batch) -> Tensor:
 def apply_rows(
     table: Tensor, rows: Tensor, gradients: Tensor, rate: float, squares: Tensor | None = None
 ) -> None:
-    """Take a step on distinct `rows`: SGD, or row-wise Adagrad with each row's sum in `squares`."""
+    """Update `rows` of `table` in place, by SGD or row-wise Adagrad. No row may repeat.
+
+    For SGD a row with gradient g moves by −rate × g. With `squares`, which has a number for each
+    row of the table, the row's number first grows by mean(g²), and the step is divided by its root.
+    """
     _kernels(table).apply_rows(table, rows, gradients.contiguous(), squares, rate)
 
 
 def _kernels(tensor: Tensor) -> ModuleType:
+    """Return the module of kernels for the device that `tensor` is on."""
     return import_module("joinfit.graph.ops.cuda") if tensor.is_cuda else cpu
 
 

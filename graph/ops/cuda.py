@@ -20,12 +20,14 @@ _TILE = 16  # rows that a program holds at a time
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """Return `table[rows]`."""
     checks.take_rows(table, rows)
     _check_range(rows, table)
     return table.index_select(0, rows)
 
 
 def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor:
+    """Return the sum of each bag's rows of `table`, with each member scaled by its weight."""
     checks.sum_rows(table, bags, weights)
     _check_range(bags.members, table)
     out = table.new_empty(len(bags.offsets) - 1, table.shape[1])
@@ -35,7 +37,7 @@ def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None = None) -> Tensor
 
 
 def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss, and its slope in each pair's dot product."""
+    """Return `pair_loss`, and its derivative by each pair's dot product, of shape (m,)."""
     checks.pair_terms(vectors, pairs, weights)
     _check_range(pairs, vectors)
     count = len(weights)
@@ -50,6 +52,7 @@ def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> tuple[Tensor,
 def apply_rows(
     table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None, rate: float
 ) -> None:
+    """Take the step that `ops.apply_rows` describes."""
     checks.apply_rows(table, rows, gradients, squares)
     _check_range(rows, table)
     if count := len(rows):
@@ -64,6 +67,7 @@ def _check_range(rows: Tensor, table: Tensor) -> None:
 
 
 def _shape(table: Tensor) -> dict[str, int]:
+    """Return the kernels' compile-time constants. Triton's blocks are a power of 2 wide."""
     return {"DIM": table.shape[1], "WIDTH": triton.next_power_of_2(table.shape[1]), "TILE": _TILE}
 
 
