@@ -23,6 +23,7 @@ _SUMMING_ERROR = 1e-12  # relative
 _LARGEST_COUNT = 1e11  # past this, that error hides whether a sum is a whole number
 _LARGEST_DENOMINATOR = 10**7  # that the digits of a float8 share can tell
 _REPEATING = 1.5  # the mean count from which a row mostly stands for several
+_FEW_PER_UNKNOWN = 3  # listed rows
 
 
 class RowCount(NamedTuple):
@@ -34,6 +35,15 @@ class RowCount(NamedTuple):
     def repeats(self) -> bool:
         """Whether a listed row mostly stands for several."""
         return self.rows >= _REPEATING * self.listed
+
+    def is_aggregated(self, unknowns: int) -> bool:
+        """Whether holding out whole listed rows would misjudge a model with so many unknowns.
+
+        The rows that one stands for would be in every fold, and it is in only one. That misleads
+        when counts cut rows with the same features apart by their label, or when a level has only
+        a few listed rows.
+        """
+        return self.repeats and (self.are_counts or self.listed < _FEW_PER_UNKNOWN * unknowns)
 
 
 def rows_behind(data: "Blocks | Moments | Sums", parts: Collection[int]) -> RowCount:

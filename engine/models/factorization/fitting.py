@@ -12,7 +12,7 @@ from scipy import linalg
 from joinfit.engine.arrays import Floats
 from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
-from joinfit.engine.models.counting import rows_behind
+from joinfit.engine.models.counting import RowCount, rows_behind
 from joinfit.engine.models.factorization.sources import Source
 from joinfit.engine.models.glm.gram import Cover, Gram
 from joinfit.engine.models.glm.lbfgs import Fit, Preconditioner, evaluated, minimise
@@ -22,7 +22,7 @@ _TOLERANCE, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-6, 1e-5, 40
 _KRYLOV_BLOCKS = 6
 _AMPLE_ROWS = 500  # for each weight: with so many, no penalty that is worth trying matters
 _ROWS_WORTH = [100 / 3**step for step in range(7)]  # the linear penalties to try
-_FEWEST_CELLS = 500  # weighted rows, for a third of them to stand for the rest
+_FEW_CELLS, _HEAVY_CELL = 500, 10  # listed rows, and the rows that each stands for
 _PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 200
 
 
@@ -142,7 +142,7 @@ def first_fit(
     linear = options["l2_reg"]
     factors = linear if options["factor_l2_reg"] is None else options["factor_l2_reg"]
     size = source.columns.size * (options["rank"] + 1)
-    can_validate = len(parts) > 1 and not (behind.repeats and behind.listed < _FEWEST_CELLS)
+    can_validate = len(parts) > 1 and not _is_few_heavy_cells(behind, source.columns.size)
     if linear is None and can_validate and count < _AMPLE_ROWS * size:
         rough = Machine(job, source.standardised_on(parts[:-1]))
         # A penalty stands for a prior, which counts for less the more rows there are.
@@ -169,6 +169,11 @@ def first_fit(
     firmer = Penalties(max(linear, least), max(penalties.factors, spread * least))
     start = rough.fit(start, firmer, rough=True).weights
     return Machine(job, source).fit(start, penalties), penalties
+
+
+def _is_few_heavy_cells(count: RowCount, columns: int) -> bool:
+    """Whether the rows are a small GROUP BY, one third of which cannot judge a fit to the rest."""
+    return count.is_aggregated(columns) and count.listed < min(_FEW_CELLS, count.rows / _HEAVY_CELL)
 
 
 def refit(job: Job, source: Source, before: Source, fit: Fit, penalties: Penalties) -> Fit:

@@ -95,7 +95,7 @@ class Aggregates:
 
     def __init__(self, job: Job, sums: Sums, parts: Sequence[int]) -> None:
         intercept, standardize = job.options["fit_intercept"], job.options["standardize"]
-        self._job, self._sums = job, sums
+        self._job, self._sums, self._parts = job, sums, parts
         self._monomials = monomials = Monomials(sums, parts, True, intercept)
         offsets = np.cumsum([len(sums.shifts), *map(len, sums.levels)])
         self.columns = Columns.of(monomials.spread, offsets, intercept, standardize)
@@ -124,7 +124,7 @@ class Aggregates:
 
     def fingerprints(self) -> tuple[Floats, float]:
         noise = np.random.default_rng(0).normal(size=self.columns.size)
-        return self._products @ noise, self.columns.total
+        return self._products @ noise, self._sums.count(self._parts)
 
     @cached_property
     def _products(self) -> csr_array:

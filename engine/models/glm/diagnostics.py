@@ -6,12 +6,13 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
+from joinfit.engine.models import duplicates
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.lbfgs import Fit
 from joinfit.engine.models.notices import constant, duplicate, of_level_count
 from joinfit.engine.normalised.relation import Chunk
-from joinfit.planner.features import Feature, Features
+from joinfit.planner.features import Features
 
 _CURVE_POINTS = 1000
 
@@ -21,27 +22,18 @@ def column_notices(
 ) -> Iterator[str]:
     """Of the columns that can add nothing to a model."""
     prints, *of_levels = np.split(fingerprints, columns.offsets[:-1])
-    varying = np.flatnonzero(columns.variances > 0)
+    found = duplicates.Fingerprints(prints * (columns.variances > 0), of_levels)
+    copies = duplicates.find(features, found, rows)
     for slot, feature in enumerate(features.numbers[1:], 1):
-        twins = varying[np.isclose(abs(prints[varying]), abs(prints[slot]), 1e-9, 0)]
         if columns.variances[slot] == 0:
             yield constant(feature, columns.all_null[slot])
-        elif twins[0] < slot and rows > 2:
-            yield duplicate(feature, features.numbers[twins[0]])
-
-    seen: list[tuple[Feature, Floats]] = []
+        elif feature in copies:
+            yield duplicate(feature, copies[feature])
     for feature, own in zip(features.categories, of_levels, strict=True):
-        own = np.sort(own[own != 0])
-        alike = (
-            earlier
-            for earlier, other in seen
-            if len(other) == len(own) and np.allclose(own, other, 1e-9, 0)
-        )
-        if notice := of_level_count(feature, len(own), rows):
+        if notice := of_level_count(feature, int(np.count_nonzero(own)), rows):
             yield notice
-        elif twin := next(alike, None):
-            yield duplicate(feature, twin)
-        seen.append((feature, own))
+        elif feature in copies:
+            yield duplicate(feature, copies[feature])
 
 
 def fingerprints(design: Design) -> Floats:

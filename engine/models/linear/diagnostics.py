@@ -4,45 +4,37 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from joinfit.engine.models import duplicates
 from joinfit.engine.models.linear.design import Design
-from joinfit.engine.models.notices import duplicate, of_constants, of_level_count
+from joinfit.engine.models.notices import of_constants, of_copies, of_level_count
 
 
 def notices(design: Design, collinear: Sequence[int]) -> Iterator[str]:
-    yield from of_numbers(design, collinear)
-    yield from _of_categories(design)
-
-
-def of_numbers(design: Design, collinear: Sequence[int]) -> Iterator[str]:
+    """`collinear` are the unknowns that the solver could not tell apart."""
     features, lead = design.moments.features, int(design.system.intercept)
     yield from of_constants(features, design.spread.constant, design.spread.all_null)
+    for feature, levels in zip(features.categories, design.levels, strict=True):
+        if notice := of_level_count(feature, len(levels), design.count):
+            yield notice
+    copies = duplicates.find(features, _fingerprints(design), design.count)
+    yield from of_copies(copies)
 
-    numbers = [features.numbers[slot] for slot in design.slots]
-    block = design.system.sigma.numbers[lead:, lead:].astype(float)
-    spread = np.sqrt(block.diagonal())
-    twins = np.triu(np.abs(block) >= (1 - 1e-11) * np.outer(spread, spread), 1)
-    for j in np.flatnonzero(twins.any(axis=0)).tolist():
-        yield duplicate(numbers[j], numbers[twins[:, j].argmax()])
-    paired = twins.any(axis=0) | twins.any(axis=1)
-    if tied := [numbers[i - lead] for i in collinear if i >= lead and not paired[i - lead]]:
-        listed = ", ".join(f'"{feature.name}"' for feature in tied)
+    numbers = (features.numbers[design.slots[i - lead]] for i in collinear if i >= lead)
+    paired = {*copies, *copies.values()}
+    if listed := ", ".join(f'"{feature.name}"' for feature in numbers if feature not in paired):
         yield f"collinear with other features, so given the weights of least norm: {listed}"
 
 
-def _of_categories(design: Design) -> Iterator[str]:
-    categories, system = design.moments.features.categories, design.system
-    bounds = system.categories
-    spans = [
-        span[system.level_counts[span] > 0] for span in map(np.arange, bounds[:-1], bounds[1:])
-    ]
-    counts = [np.sort(system.level_counts[span]) for span in spans]
-    for j, (feature, span) in enumerate(zip(categories, spans, strict=True)):
-        if notice := of_level_count(feature, len(span), design.count):
-            yield notice
-        if len(span) == 1:
-            continue
-        for i in range(j):
-            alike = len(spans[i]) == len(span) and np.allclose(counts[i], counts[j])
-            if alike and system.between(spans[i], span).nnz == len(span):
-                yield duplicate(feature, categories[i])
-                break
+def _fingerprints(design: Design) -> duplicates.Fingerprints:
+    """Multiply the normal equations by a random vector: equal columns have equal rows there."""
+    system, slots = design.system, design.slots
+    # Each number is brought to unit variance, or to 0 if it is constant.
+    factors = design.scales / np.where(design.spread.constant, np.inf, design.deviations)
+    own = slice(int(system.intercept), system.numbers)
+    noise = np.random.default_rng(0).random(len(system.target)) - 0.5
+    noise[own] *= factors[slots]
+    products = system.dot(noise).astype(np.float64)
+    numbers = np.zeros(len(factors))
+    numbers[slots] = products[own] * factors[slots]
+    levels = np.split(products[system.numbers :], system.categories[1:])[:-1]
+    return duplicates.Fingerprints(numbers, levels)

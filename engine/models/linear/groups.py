@@ -13,7 +13,7 @@ from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.higher.grouped import Grouped
 from joinfit.engine.job import Job
 from joinfit.engine.models.linear.design import Design, Formula
-from joinfit.engine.models.linear.diagnostics import of_numbers
+from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.models.linear.subset import columns_of, of_columns
@@ -58,7 +58,7 @@ def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) ->
             except TrainingError as fault:
                 raise TrainingError(f"in group {_name(grouped, group)!r}, {fault}") from None
             job.advance()
-    for notice in of_numbers(pooled.design, pooled.collinear):
+    for notice in notices(pooled.design, pooled.collinear):
         job.notice(notice)
     lines = {group: own for group, (own, _) in sorted(found.items()) if own is not None}
     cells = grouped.cells[list(lines)].astype(np.int32)

@@ -16,7 +16,6 @@ _UNVALIDATED = 1e-3  # for rows too few to be cut in two
 _LARGEST = 3  # as a power of ten
 _GAIN = 1e-6  # a smaller share of the error is no reason to move
 _AMPLE_ROWS, _MANY_UNKNOWNS = 10_000, 400
-_FEW_ROWS_PER_UNKNOWN = 3
 
 Error = Callable[[float], float]  # a sum of squared errors, as a function of the penalty
 
@@ -64,11 +63,8 @@ def _validation(problem: Problem, options: Mapping[str, Any]) -> _Validation | N
     parts, count = list(problem.part_rows), problem.row_count
     ordered = options["split_column"] is not None
     if count.repeats and not (ordered or options["split_by"]):
-        # A fold takes a weighted row whole, though the rows that it stands for would be in every
-        # fold. That misleads when a level has only a few such rows, or when counts cut the rows
-        # with the same features apart by their label.
         whole = problem.trial(parts, parts)
-        if count.are_counts or count.listed < _FEW_ROWS_PER_UNKNOWN * len(whole.system.target):
+        if count.is_aggregated(len(whole.system.target)):
             return _Validation([_generalised_error(whole, count.rows)], count.rows, decades=2)
     if len(parts) < 2:
         return None

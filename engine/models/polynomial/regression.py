@@ -10,11 +10,11 @@ from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.planning import Choice
 from joinfit.engine.higher import sums as higher
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.models import duplicates, table
 from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.linear.penalty import Problem, Trial, choose_penalty
 from joinfit.engine.models.linear.solvers import Ridge
-from joinfit.engine.models.notices import of_constants, of_levels
+from joinfit.engine.models.notices import of_constants, of_copies, of_levels
 from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
 from joinfit.engine.models.table_model import PenalisedModel
@@ -121,4 +121,21 @@ def _chosen_penalty(
 def _notices(design: Design) -> Iterator[str]:
     sums = design.sums
     yield from of_constants(sums.features, design.spread.constant, design.spread.all_null)
-    yield from of_levels(sums.features, sums.levels, sums.count(sums.counts))
+    rows = sums.count(sums.counts)
+    yield from of_levels(sums.features, sums.levels, rows)
+    yield from of_copies(duplicates.find(sums.features, _fingerprints(design), rows))
+
+
+def _fingerprints(design: Design) -> duplicates.Fingerprints:
+    """Multiply the normal equations of the terms of degree 1 by a random vector."""
+    spread, offsets = design.spread, np.cumsum([len(design.scales), *map(len, design.sums.levels)])
+    linear = np.flatnonzero(np.count_nonzero(design.factors, axis=1) == 1)
+    columns = design.factors[linear].max(axis=1)
+    factors = np.ones(offsets[-1])
+    deviations = np.sqrt(np.where(spread.constant, np.inf, spread.variances))
+    factors[: offsets[0]] = design.scales / deviations  # to unit variance, or 0 for a constant
+    noise, prints = np.zeros(len(design.factors)), np.zeros(offsets[-1])
+    noise[linear] = (np.random.default_rng(0).random(len(linear)) - 0.5) * factors[columns]
+    prints[columns] = design.system.dot(noise)[linear] * factors[columns]
+    numbers, *levels = np.split(prints, offsets[:-1])
+    return duplicates.Fingerprints(numbers, levels)
