@@ -23,6 +23,7 @@ cdef extern from "simd.h" nogil:
 
 def take_rows(const float[:, ::1] table, const int32_t[::1] rows, float[:, ::1] out,
               Py_ssize_t start, Py_ssize_t stop):
+    """Set out[i] to table[rows[i]]."""
     check_range(rows[start:stop], table.shape[0])
     with nogil:
         simd_take_rows(&table[0, 0], table.shape[1], &rows[start], stop - start, &out[start, 0])
@@ -30,6 +31,7 @@ def take_rows(const float[:, ::1] table, const int32_t[::1] rows, float[:, ::1] 
 
 def sum_rows(const float[:, ::1] table, const int64_t[::1] offsets, const int32_t[::1] members,
              const float[::1] weights, float[:, ::1] out, Py_ssize_t start, Py_ssize_t stop):
+    """Set out[i] to the sum of weights[j] × table[members[j]] over the positions j of bag i."""
     cdef const float* scales = NULL if weights is None else &weights[0]
     check_range(members[offsets[start] : offsets[stop]], table.shape[0])
     with nogil:
@@ -39,6 +41,7 @@ def sum_rows(const float[:, ::1] table, const int64_t[::1] offsets, const int32_
 
 def pair_dots(const float[:, ::1] vectors, const int32_t[::1] ends, float[::1] out,
               Py_ssize_t start, Py_ssize_t stop):
+    """Set out[i] to the dot product of the vectors of ends[2i] and ends[2i + 1]."""
     check_range(ends[2 * start : 2 * stop], vectors.shape[0])
     with nogil:
         simd_pair_dots(&vectors[0, 0], vectors.shape[1], &ends[2 * start], stop - start,
@@ -47,6 +50,7 @@ def pair_dots(const float[:, ::1] vectors, const int32_t[::1] ends, float[::1] o
 
 def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1] gradients,
                float[::1] squares, float rate, Py_ssize_t start, Py_ssize_t stop):
+    """Take the step that `ops.apply_rows` describes."""
     cdef float* sums = NULL if squares is None else &squares[0]
     check_range(rows[start:stop], table.shape[0])
     with nogil:
@@ -55,7 +59,10 @@ def apply_rows(float[:, ::1] table, const int32_t[::1] rows, const float[:, ::1]
 
 
 def group(const int32_t[::1] keys, Py_ssize_t size, const int32_t[::1] values=None):
-    """Sort by keys below `size`: each key's offset, and the values, which default to positions."""
+    """Sort `values` by their `keys`, which are below `size`, and return CSR offsets and values.
+
+    The values default to the positions 0, 1, 2 and so on.
+    """
     cdef int64_t[::1] offsets = np.empty(size + 2, np.int64)
     cdef int32_t[::1] order = np.empty(keys.shape[0], np.int32)
     cdef Py_ssize_t i
@@ -68,7 +75,10 @@ def group(const int32_t[::1] keys, Py_ssize_t size, const int32_t[::1] values=No
 
 
 def list_partners(const int32_t[::1] ends, Py_ssize_t size):
-    """Pairs, listed under each of their ends: the offsets, the other ends, and the pairs' numbers."""
+    """List each pair under both of its ends, which are below `size`.
+
+    Return the CSR offsets, and for each entry the other end and the number of the pair.
+    """
     cdef Py_ssize_t i, count = ends.shape[0]
     cdef int64_t[::1] offsets = np.empty(size + 2, np.int64)
     cdef int32_t[::1] partners = np.empty(count, np.int32), order = np.empty(count, np.int32)
@@ -82,8 +92,11 @@ def list_partners(const int32_t[::1] ends, Py_ssize_t size):
 
 def select_bags(const int64_t[::1] offsets, const int32_t[::1] members, Py_ssize_t size,
                 const int32_t[::1] chosen):
-    """The `chosen` bags of members below `size`: their distinct members and their offsets, and for
-    each member of a bag, its position among the former and the bag's among the chosen."""
+    """Take the `chosen` bags, whose members are below `size`, and renumber their members.
+
+    Return the distinct members, the offsets of the chosen bags, and two arrays with an entry for
+    each member of each bag: its position among the distinct ones, and that of its bag in `chosen`.
+    """
     cdef Py_ssize_t i, at, count = 0, bags = chosen.shape[0]
     cdef int64_t[::1] starts = np.empty(bags + 1, np.int64), firsts = np.empty(bags, np.int64)
     with nogil:
@@ -129,7 +142,10 @@ def pack(unsigned char[::1] buffer, const int64_t[:, ::1] parts):
 
 
 cpdef int check_range(const int32_t[::1] indices, Py_ssize_t size) except -1 nogil:
-    """Users' modules reach these kernels, and a stray index must not become a stray write."""
+    """Raise IndexError unless every index is from 0 to `size` - 1.
+
+    Users' modules reach these kernels, and a stray index must not become a stray write.
+    """
     cdef unsigned int limit = size, outside = 0
     cdef Py_ssize_t i
     for i in range(indices.shape[0]):

@@ -1,4 +1,4 @@
-"""Drawing subgraphs and their negatives, without the GIL.
+"""Draws subgraphs and their negatives, without the GIL.
 
 Subgraph i of a seed has a random stream of its own, so it is the same whichever thread draws it.
 """
@@ -38,7 +38,7 @@ cdef struct Place:
 
 @cython.final
 cdef class Alias:
-    """Walker's table: draws `first + i` in proportion to `weights[i]`, in constant time."""
+    """Walker's alias table, which draws `first + i` in proportion to `weights[i]` in O(1)."""
 
     cdef Choice[::1] choices
     cdef int32_t first
@@ -77,7 +77,11 @@ cdef class Alias:
 
 @cython.final
 cdef class Drawer:
-    """One thread's scratch space for a sampler. It is O(V) once; a draw clears what it touched."""
+    """Draws a sampler's batches on one thread.
+
+    Its scratch arrays have an entry for each vertex. They are allocated once, and a draw resets
+    only the entries that it used. "The members" are the vertices of the subgraph being drawn.
+    """
 
     # The graph: its rows, or else a stepper and the weight of each row of its join.
     cdef Stepper stepper
@@ -127,12 +131,19 @@ cdef class Drawer:
         self.pair_weights = np.empty(1024, np.float32)
 
     def add_negatives(self, int samples, bint check, Alias noise=None, Alias far_noise=None):
-        """Draw negatives too: from `noise` (`far_noise` past the split), else among the sample."""
+        """Add negatives to each subgraph from now on.
+
+        Partners come from `noise`, or from `far_noise` for the first side of a bipartite graph.
+        With no `noise`, negatives are pairs of the subgraph's own vertices.
+        """
         self.negative_samples, self.check_negatives = samples, check
         self.noise, self.far_noise, self.induced_negatives = noise, far_noise, noise is None
 
     def draw(self, uint64_t seed, uint64_t first, Py_ssize_t count, given=None):
-        """Subgraphs `first` onward as one batch: vertices, their draws, local pairs and weights."""
+        """Draw `count` subgraphs from number `first` on, and return the arrays of a `Batch`.
+
+        With the method GIVEN, `given` holds each subgraph's edges, and only negatives are drawn.
+        """
         cdef const int32_t[:, ::1] edges
         cdef Py_ssize_t i, j, start, lane
         with nogil:
@@ -166,6 +177,7 @@ cdef class Drawer:
         return self.method == SKIPGRAM_WALK or self.method == INDUCED_WALK
 
     cdef void begin_lanes(self, uint64_t first, int count) noexcept nogil:
+        """Seed the next `count` subgraphs, and take their walks together."""
         cdef int lane
         for lane in range(count):
             self.states[lane] = mix(first + lane)
@@ -173,6 +185,7 @@ cdef class Drawer:
             self.take_walks(count)
 
     cdef tuple hand_over(self):
+        """Return copies of the arrays of the batch, and empty it."""
         cdef Py_ssize_t n = self.vertex_count, m = self.pair_count
         self.vertex_count = self.pair_count = 0
         vertices, draws = np.empty(n, np.int32), np.empty(n, np.int32)
@@ -394,6 +407,7 @@ cdef class Drawer:
         return 0
 
     cdef inline int32_t local(self, int32_t v) noexcept nogil:
+        """Return the position of vertex `v` in the batch, adding it if it is new."""
         if self.places[v].in_batch < 0:
             self.places[v].in_batch = self.vertex_count
             self.vertices[self.vertex_count] = v
@@ -424,6 +438,7 @@ cdef class Drawer:
 
 
 def has_edges(const int64_t[::1] indptr, const int32_t[::1] indices, const int32_t[:, ::1] pairs):
+    """Return whether each row of `pairs` is an edge of a CSR graph with sorted rows."""
     cdef unsigned char[::1] found = np.empty(pairs.shape[0], np.uint8)
     cdef Py_ssize_t i
     cdef int64_t at, stop
@@ -436,7 +451,7 @@ def has_edges(const int64_t[::1] indptr, const int32_t[::1] indices, const int32
 
 
 def cumulate_rows(const int64_t[::1] indptr, const double[::1] weights):
-    """Running sums that start again in each row, so that a heavy row costs no other its digits."""
+    """Return running sums that start again in each row, so that no row loses precision."""
     cdef double[::1] sums = np.array(weights)
     cdef Py_ssize_t row, at
     with nogil:

@@ -14,7 +14,7 @@ cpdef enum:
 
 @cython.final
 cdef class Stepper:
-    """One thread's view of the graph. Its scratch space is touched only where it is used."""
+    """Follows the edges of a `TwoStepGraph`. Each thread needs its own, for scratch space."""
 
     def __init__(self, graph):
         self.key_starts, self.members = graph.key_starts, graph.members
@@ -31,12 +31,13 @@ cdef class Stepper:
         self.marked_before = np.empty(len(graph.members), np.int32)
 
     def row(self, int32_t u):
-        """The neighbours of `u`, in no order."""
+        """Return the neighbours of `u`, in no order."""
         with nogil:
             self.find_neighbours(u)
         return np.array(self.found[: self.found_count])
 
     def degrees(self, const int64_t[::1] vertices):
+        """Return the number of distinct neighbours of each of `vertices`."""
         cdef int64_t[::1] out = np.empty(vertices.shape[0], np.int64)
         cdef Py_ssize_t i
         with nogil:
@@ -45,7 +46,7 @@ cdef class Stepper:
         return np.asarray(out)
 
     def rows_of(self, const int32_t[:, ::1] pairs, bint any_will_do):
-        """How many rows of the join give each pair, or only whether any does."""
+        """Return how many rows of the join give each pair. `any_will_do` stops at the first."""
         cdef int64_t[::1] out = np.empty(pairs.shape[0], np.int64)
         cdef Py_ssize_t i
         with nogil:
@@ -83,7 +84,7 @@ cdef class Stepper:
                         pass_on(running, &rows[v, first], &out[v, first], lower, upper, width)
 
     cdef int32_t neighbour(self, int32_t u, uint64_t* state) noexcept nogil:
-        """The other end of a uniform row, of those that `u` is in. There must be one."""
+        """Draw one of the join's rows that hold `u`, which must exist, and return its other end."""
         cdef int64_t first = self.offsets[u], stop = self.offsets[u + 1]
         cdef int64_t point, slot, own, start, end, below, upper, at
         cdef const int64_t* lowers = &self.lower_sums[0]
@@ -105,7 +106,7 @@ cdef class Stepper:
                 return self.members[at]
 
     cdef int64_t shared_rows(self, int32_t u, int32_t v, bint any_will_do) noexcept nogil:
-        """Intersect the two vertices' keys, by a search if one has far more of them."""
+        """Count the rows of the join that pair `u` with `v`, by intersecting their keys."""
         if u == v or self.is_held(u, v):
             return 0
         if self.offsets[u + 1] - self.offsets[u] > self.offsets[v + 1] - self.offsets[v]:
@@ -131,6 +132,7 @@ cdef class Stepper:
         return rows
 
     cdef Py_ssize_t find_neighbours(self, int32_t u) noexcept nogil:
+        """Put the neighbours of `u` in `found` and `found_rows`, and return their number."""
         cdef int64_t slot, own, at, mine
         cdef const int64_t* lowers = &self.lower_sums[0]
         cdef const int64_t* uppers = &self.upper_sums[0]
@@ -181,6 +183,7 @@ cdef class Stepper:
         self.tally[v] += rows
 
     cdef Py_ssize_t close_row(self, int32_t u) noexcept nogil:
+        """Move the tallies to `found_rows`, drop held-out neighbours, and count the rest."""
         cdef Py_ssize_t i, kept = 0
         cdef int32_t v
         for i in range(self.found_count):
@@ -200,6 +203,7 @@ cdef inline void clear(float* running) noexcept nogil:
 
 cdef inline void pass_on(float* running, const float* row, float* out, float taken, float given,
                          Py_ssize_t width) noexcept nogil:
+    """Add `taken` × the running sum to `out`, and then `given` × `row` to the running sum."""
     cdef Py_ssize_t i
     for i in range(width):
         out[i] += taken * running[i]
