@@ -27,7 +27,7 @@ def explain_tree(
         for node in nodes
         for lookup in node.lookups
     ]
-    sections = {
+    sections: dict[str, Sequence[str]] = {
         "Variable order": list(_branches(order_of(tree, features), "")),
         "Passes": list(_passes(nodes, passes)),
         "Pruned partitions": [
@@ -46,6 +46,9 @@ def explain_tree(
         ],
         "Spanning relations, kept factorised": spanning,
         "Rows are split by a hash of": [Text.join(",", key).sql for key in tree.hashed],
+        "Copies of the label are told by": tree.copies,
+        "Rows are held out by the window's order": [tree.window_order] if tree.window_order else [],
+        "Keys": features.key_notices(),
         "Not factorised": tree.notes or ["nothing"],
         "Views": [line for node in nodes for line in _views(tree, node, passes[node])],
     }

@@ -46,7 +46,12 @@ class Tree:
     notes: list[str] = field(default_factory=list)  # what was not factorised, and why
     profiles: dict[Node, Profile] = field(default_factory=dict)
     hashed: list[list[Text]] = field(default_factory=list)  # the keys that rows are split by
-    may_leak: bool = False  # those may differ between the repeats of one label
+    # The key of the label's row, or of its copies. A second key stands in where an outer join
+    # leaves all of the first NULL. Empty unless the split hashes it or asks for `clusters`.
+    label_row: list[list[Text]] = field(default_factory=list)
+    label_repeats: bool = False  # several rows of the join may share that key
+    copies: Sequence[str] = ()  # the columns by which the data showed copies of the label
+    window_order: str | None = None  # the rows at the end of this order are held out
     query: Query = field(default_factory=Query)
     cell_bits: Sequence[Text] = ()
 

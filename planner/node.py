@@ -34,7 +34,6 @@ class Node:
     numbers: dict[int, Value] = field(default_factory=dict)  # by slot
     categories: dict[int, Value] = field(default_factory=dict)  # by feature
     cell_bits: list[Text] = field(default_factory=list)
-    counted: list[Text] = field(default_factory=list)  # more, whose values its sample is to count
     label: int | None = None  # the slot that is NULL in a row with no label
     weight: int | None = None  # the slot of the sample weight's reciprocal
     cells: int = 1  # that its rows are expected to fall in

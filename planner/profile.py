@@ -1,6 +1,6 @@
 """What a small sample says of a node, measured in the server. It needs no statistics."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import log2, prod, sqrt
 from statistics import median_low
@@ -12,6 +12,7 @@ from joinfit.planner.text import Text
 from joinfit.planner.values import Element, Value
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
+from joinfit.sql.statement import Row
 
 SAMPLE_PAGES = 256
 SAMPLE_ROWS = 3000
@@ -41,8 +42,13 @@ class Profile:
         return min(self.rows, prod(self.distinct.get(text, _UNKNOWN_DISTINCT) for text in texts))
 
 
-def profile_nodes(root: Node, catalog: Catalog, numbers: bool) -> dict[Node, Profile]:
-    """Without `numbers`, the samples leave them out: only sums need their centres and NULLs."""
+def profile_nodes(
+    root: Node, catalog: Catalog, numbers: bool, also: Sequence[str] = ()
+) -> tuple[dict[Node, Profile], list[Row]]:
+    """Profile each node, and answer the one-row queries in `also` in the same round trip.
+
+    Without `numbers`, the samples leave them out: only sums need their centres and NULLs.
+    """
     profiles, sampled = {}, []
     for node in root.walk():
         profile = profiles[node] = Profile(node.rows, citus=catalog.citus)
@@ -56,23 +62,25 @@ def profile_nodes(root: Node, catalog: Catalog, numbers: bool) -> dict[Node, Pro
         # A large dimension with a composite key may be worth reducing by a part of that.
         elif not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
-    if tailed := _measure(sampled, root, profiles, catalog, SAMPLE_ROWS, numbers):
-        _measure(tailed, root, profiles, catalog, _SECOND_ROWS, numbers)
-    return profiles
+    queries = [_query(node, SAMPLE_ROWS, _numbers(node, numbers)) for node in sampled]
+    rows = catalog.measure([*queries, *also])
+    if tailed := _record(sampled, rows[: len(sampled)], root, profiles, SAMPLE_ROWS, numbers):
+        queries = [_query(node, _SECOND_ROWS, _numbers(node, numbers)) for node in tailed]
+        _record(tailed, catalog.measure(queries), root, profiles, _SECOND_ROWS, numbers)
+    return profiles, rows[len(sampled) :]
 
 
-def _measure(
+def _record(
     nodes: list[Node],
+    rows: list[Row],
     root: Node,
     profiles: dict[Node, Profile],
-    catalog: Catalog,
     wanted: int,
     numbers: bool,
 ) -> list[Node]:
-    """From samples of about `wanted` rows. Gives the nodes that need a larger one."""
+    """Record what samples of about `wanted` rows say. Return the nodes that need a larger one."""
     tailed = []
-    queries = [_query(node, wanted, _numbers(node, numbers)) for node in nodes]
-    for node, row in zip(nodes, catalog.measure(queries), strict=True):
+    for node, row in zip(nodes, rows, strict=True):
         size, pages, repeats, centres, nulls, counts, text_bytes = row
         profile, thinning = profiles[node], _thinning(node, wanted)
         profile.text_bytes = text_bytes
@@ -195,7 +203,7 @@ def _thinning(node: Node, wanted: int) -> int:
 
 def _grouped(node: Node) -> list[Text]:
     values = (*node.keys.values(), *node.categories.values())
-    return list(dict.fromkeys([*(value.text for value in values), *node.counted]))
+    return list(dict.fromkeys(value.text for value in values))
 
 
 def _query(node: Node, wanted: int, by_slot: Mapping[int, Value]) -> str:

@@ -28,6 +28,7 @@ class Split:
     column: str | None = None  # rows are held out by its order
     held_from: str | None = None
     validated_from: str | None = None  # the rows from here to `held_from` are fold 1
+    clusters: bool = False  # find the label's row, even if the rows are not split by it
 
     @property
     def parts(self) -> int:
@@ -48,11 +49,7 @@ def cell_bits(
 ) -> list[Text]:
     """Expressions for the bits that give a row's part."""
     if split.column is not None and split.held_from is not None:
-        value = outputs[split.column].wrapped()
-        arms = [Text.of("WHEN", value, f">= {literal(split.held_from)} THEN {HELD_OUT * _PART}")]
-        if split.validated_from is not None:
-            arms.append(Text.of("WHEN", value, f">= {literal(split.validated_from)} THEN {_PART}"))
-        return [Text.of("CASE", *arms, "ELSE 0 END")]
+        return ordered_bits(outputs[split.column], split.held_from, split.validated_from)
     if not (split.fraction or split.folds):
         return []
     keys = [[outputs[name] for name in split.by]] if split.by else identities
@@ -65,6 +62,16 @@ def cell_bits(
         Text.of("CASE WHEN", padded, f"THEN {_PADDED} ELSE", own, f"* {_PART} END"),
         Text.of(spare[0], f"* {_SPARE_PART}"),
     ]
+
+
+def ordered_bits(value: Text, held_from: str | None, validated_from: str | None) -> list[Text]:
+    """Return bits that hold rows out from one value on, and make fold 1 of those just before."""
+    arms = [
+        Text.of("WHEN", value.wrapped(), f">= {literal(start)} THEN {part * _PART}")
+        for start, part in ((held_from, HELD_OUT), (validated_from, 1))
+        if start is not None
+    ]
+    return [Text.of("CASE", *arms, "ELSE 0 END") if arms else Text.of("0")]
 
 
 def is_held_out(bits: list[str]) -> str:

@@ -1,6 +1,6 @@
 """Planning a job's query in one snapshot, and more cautiously if the plan's SQL fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
@@ -85,6 +85,20 @@ def root_levels(tree: Tree) -> dict[int, float]:
     return {f: profile.distinct_of(value.text) for f, value in tree.root.categories.items()}
 
 
+def _split_notices(tree: Tree) -> Iterator[str]:
+    if tree.copies and tree.hashed:
+        names = " or else ".join(f'"{name}"' for name in tree.copies)
+        yield (
+            f"rows that share a value of {names} also share their label, so they are taken for"
+            " copies, and are held out together: give split_by to choose the groups yourself"
+        )
+    if tree.window_order:
+        yield (
+            "the label comes from a window frame, so the rows that are held out are the last by"
+            f" {tree.window_order}"
+        )
+
+
 def _wakes_blas(tree: Tree) -> bool:
     return any(node.rows * max(len(node.values), 7) ** 2 > _SMALL for node in tree.root.walk())
 
@@ -112,7 +126,8 @@ def _attempt(
                 for feature, count in root_levels(tree).items():
                     if count > MAX_LEVELS:
                         raise too_many_levels(features.coded[feature].column)
-                job.may_leak = tree.may_leak
+                for text in _split_notices(tree):
+                    job.notice(text)
                 if tree.gathered and attempt.execution != "client":
                     job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
             if embeddings := fingerprints(job.query, catalog):

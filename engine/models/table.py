@@ -155,14 +155,6 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
     ):
         return parts, []
     if HELD_OUT in parts and len(parts) > 1:
-        if job.may_leak:
-            raise OptionError(
-                "no rows can be held out soundly: the query may repeat the label's row, and that"
-                " row's key is hidden. Give eval_fraction = 0 to train on every row. To hold rows"
-                " out, select a column that all copies of a row share, such as its key, and give it"
-                " as split_by and in id_columns. If a view's joins repeat nothing, its owner can"
-                " show that with a primary key on each table"
-            )
         return [part for part in parts if part != HELD_OUT], [HELD_OUT]
     side = "every" if HELD_OUT in parts else "no"
     if by_order:

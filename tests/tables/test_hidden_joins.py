@@ -45,7 +45,7 @@ def test_the_key_is_carried_out(db, rentals, query):
     )
     assert model.metrics["r2"] < 0.1
     assert "SQL failed" not in model.record.plan
-    assert not model.notices
+    assert "Copies" not in model.record.plan
 
 
 DISTINCT = JOIN.replace("SELECT", "SELECT DISTINCT")
@@ -66,15 +66,10 @@ SUMMARIES = [
 ]
 
 
-@pytest.mark.parametrize("query", SUMMARIES, ids=range(len(SUMMARIES)))
-def test_the_key_is_carried_through_a_summary(db, rentals, query):
-    test_the_key_is_carried_out(db, rentals, query)
-
-
 @pytest.mark.parametrize(
     "query",
     [
-        *(SUMMARIES[i] for i in (0, 3, 5, 8)),
+        *SUMMARIES,
         f"SELECT avg(length) AS y, title, customer {FROM} GROUP BY title, customer",
         f"{DISTINCT} LIMIT 9000",
         f"{JOIN} EXCEPT ALL {JOIN} WHERE rental < 0",
@@ -97,17 +92,17 @@ def test_no_held_out_film_was_trained_on(db, pg, rentals, query):
     known = sum(row.feature == "title" for row in model.weights())
     assert model.record.counts["rows"] == 6000
     assert 300 < model.record.counts["held_out_rows"] == 20 * (300 - known) < 900
-    assert not model.notices
+    assert model.metrics["r2"] < 0.1
+    assert "SQL failed" not in model.record.plan
 
 
 @pytest.mark.parametrize("kind", ["UNION", "UNION ALL", "INTERSECT", "EXCEPT"])
-def test_a_keyed_set_operation_has_the_same_rows(db, pg, rentals, kind):
+def test_a_set_operation_has_the_same_rows(db, pg, rentals, kind):
     side = f"SELECT length % 7 AS y, {{}} AS x {FROM} WHERE rental % {{}} = 0"
     sides = side.format("nullif(rental % 90, 0)", 2), side.format("nullif(rental % 60, 0)", 3)
     query = f"SELECT * FROM ({side.format('NULL', 5)} UNION {f' {kind} '.join(sides)}) t"
     model = train(db, query, l2_reg=0.1, eval_fraction=0.3)
     assert_weights(model, Join.of(pg, query).ridge(0.1))
-    assert "t.key_0" in model.record.plan
 
 
 def test_a_view_of_a_private_schema_is_split_by_a_key_that_it_shows(dsn, pg, rentals):
@@ -118,23 +113,21 @@ def test_a_view_of_a_private_schema_is_split_by_a_key_that_it_shows(dsn, pg, ren
         CREATE SCHEMA private; ALTER TABLE films SET SCHEMA private;
         CREATE ROLE {role} LOGIN; GRANT SELECT ON shown, once TO {role}""")
     with joinfit.connect(make_conninfo(dsn, user=role)) as db:
-        assert '  "shown"."film"\n' in train(db, "SELECT y, customer FROM shown").record.plan
+        model = train(db, "TABLE shown", id_columns=["film"])
+        assert "Copies of the label are told by\n  film\n" in model.record.plan
         assert train(db, "TABLE once").record.counts["held_out_rows"]
 
 
 @pytest.mark.parametrize(
     "query", ["TABLE guarded", "SELECT length AS y, customer FROM (films NATURAL JOIN rentals) j"]
 )
-def test_it_is_refused_where_nothing_tells_the_copies(db, pg, rentals, query):
+def test_copies_that_share_only_their_label_give_nothing_away(db, pg, rentals, query):
     pg.execute(f"CREATE VIEW guarded WITH (security_barrier) AS SELECT length y, customer {FROM}")
-    pg.execute("UPDATE films SET length = hashint4(film)")
-    assert 300 < (held := train(db, query).record.counts["held_out_rows"]) < 900
-    assert held % 20 == 0  # a label of many values tells them itself
-    pg.execute("UPDATE films SET length = length % 9")
-    with pytest.raises(joinfit.Error, match="give it as split_by"):
-        train(db, query)
-    assert train(db, query, split_by="y").metrics["on"] == "held-out rows"
-    assert train(db, query, eval_fraction=0).metrics["on"] == "training rows"
+    for length in ("hashint4(film)", "length % 9"):
+        pg.execute(f"UPDATE films SET length = {length}")
+        metrics = train(db, query).metrics
+        assert metrics["on"] == "held-out rows"
+        assert metrics["r2"] < 0.1
 
 
 def test_a_recursive_query_is_a_relation_of_its_own(db, rentals):

@@ -1,0 +1,68 @@
+"""Sampling a node's rows so that some pairs of copies are among them, in any row order.
+
+A uniform sample of n out of N rows holds about n² / 2N pairs, if each row has one copy. So the
+sample grows as the square root of the table: 25,000 of 10 million rows hold about 30 pairs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+
+from joinfit.planner.holdout.copies import Floats
+from joinfit.planner.node import Node
+from joinfit.planner.profile import SAMPLE_PAGES, SAMPLE_ROWS
+from joinfit.planner.query import Source
+from joinfit.planner.text import Text
+from joinfit.sql.quoting import identifier
+
+_ROWS_PER_ROOT = 8
+# The copies of one page's rows are often together on another, so pages must pair up as well.
+_PAGES_PER_ROOT = 4
+_LONGEST_STREAM = 1_000_000  # rows that are read of a relation that has no pages to choose from
+
+
+def sample_query(node: Node, values: Sequence[Text], scale: int = 1) -> str:
+    """Write a query whose one value is the sampled rows, packed. `values` are float8."""
+    packed = Text.join("||", (Text.of("float8send(coalesce(", v, ", 'NaN'))") for v in values))
+    wanted = scale * max(SAMPLE_ROWS, round(_ROWS_PER_ROOT * sqrt(node.rows)))
+    source = max(node.sources, key=_pages)
+    if source.partitions or source.shards or _pages(source) > SAMPLE_PAGES:
+        rows = f"{_from_table(node, source, wanted, scale, packed).sql} LIMIT {4 * wanted}"
+    else:
+        # Keeping row i with probability 8 / sqrt(i) needs no estimate of the number of rows.
+        place = "row_number() OVER ()"
+        chance = f"{scale * _ROWS_PER_ROOT * 2**20} / sqrt({place})"
+        kept = f"{place} <= {scale * SAMPLE_ROWS} OR hashint8({place}) & {2**20 - 1} < {chance}"
+        item = Text.of(f"CASE WHEN {kept} THEN", packed, "END")
+        rows = f"{node.select(item).sql} LIMIT {scale * _LONGEST_STREAM}"
+    return f"SELECT string_agg(packed, '') FROM ({rows}) sample (packed)"
+
+
+def unpack(packed: bytes | None, width: int) -> Floats:
+    """Return a sample as an array of shape (rows, width), with NaN for all that is not finite."""
+    rows = np.frombuffer(packed or b"", ">f8").reshape(-1, width).astype(np.float64)
+    rows[~(np.abs(rows) < 1e150)] = np.nan
+    return rows
+
+
+def _pages(source: Source) -> int:
+    return source.stored.pages if source.stored and source.on is None else 0
+
+
+def _from_table(node: Node, source: Source, wanted: int, scale: int, item: Text) -> Text:
+    """Select a few rows from each of many pages."""
+    share, pages = min(wanted / node.rows, 1), _pages(source)
+    has_ctid = source.partitions or (source.stored and source.stored.readable)
+    page_share = 1.0
+    if pages > SAMPLE_PAGES:
+        fewest = max(SAMPLE_PAGES, scale * _PAGES_PER_ROOT * sqrt(pages)) if has_ctid else 0
+        page_share = min(max(share, fewest / pages), 1)
+        method = f"TABLESAMPLE SYSTEM ({100 * page_share:.9f}) REPEATABLE (0)"
+        sampled = replace(source, text=Text.of(source.text, method))
+        node = replace(node, sources=[sampled if s is source else s for s in node.sources])
+    if not has_ctid or share == page_share:
+        return node.select(item)
+    lot = f"hashtid({identifier(source.relations[0].alias)}.ctid) & {2**20 - 1}"
+    return node.select(item, Text.of(f"{lot} < {int(2**20 * share / page_share)}"))
