@@ -210,6 +210,8 @@ class _Branch:
         """Profile the tree. If there is a label to check, return the answer to `probe` too."""
         task, root = self._task, self._tree.root
         node = self._label_node()
+        if node is not None and any(source.partitions for source in node.sources):
+            sample = False
         if sample and node is not None and task.features.target != "none":
             self.probe = Probe(
                 node,
@@ -220,6 +222,8 @@ class _Branch:
                 task.features,
                 self._types,
             )
+            if not self.probe.candidates and any(source.gathered for source in node.sources):
+                self.probe = None  # nothing can give the label away, so spare the shard
         also = [self.probe.query()] if self.probe else []
         self._tree.profiles, answers = profile_nodes(root, self._catalog, task.sums, also)
         return answers

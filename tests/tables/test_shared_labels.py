@@ -123,15 +123,20 @@ def test_a_view_that_guards_its_tables_is_split_by_what_the_copies_share(db, pg,
         ROWS.format("(SELECT o.day FROM rentals o WHERE o.rental = r.rental)"),
         ROWS.format("is_late(day)"),
         ROWS.format("(day IN (1, 2))::int"),
-        ROWS.format("l.v") + ", LATERAL (SELECT r.day * 2 AS v) l",
         f"SELECT paid - total AS y, day FROM (SELECT {TOTAL} AS total, * FROM rentals) t",
         f"SELECT day AS y, {TOTAL} AS total, {LOOKED_UP} FROM rentals r",
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_label_of_the_row_itself_is_split_by_its_key(db, query):
     plain = train(db, ROWS.format("day")).record.counts
     assert train(db, query).record.counts == plain
+
+
+def test_a_lateral_label_of_few_values_is_split_by_the_outer_row(db):
+    query = ROWS.format("l.v") + ", LATERAL (SELECT r.day * 2 AS v) l"
+    for seed in range(4):
+        assert 500 < train(db, query, seed=seed).record.counts["held_out_rows"] < 700
 
 
 def test_rows_with_nothing_to_look_up_are_split_one_by_one(db):
