@@ -70,7 +70,8 @@ class Probe:
             self.label = self._hashed(own or keys[0])
 
         def is_here(text: Text) -> bool:
-            return bool(text.aliases) and text.aliases <= node.aliases and text != label
+            is_of_label = text == label or text.columns == {label.column}
+            return bool(text.aliases) and text.aliases <= node.aliases and not is_of_label
 
         names = [
             column
