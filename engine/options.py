@@ -7,6 +7,7 @@ import math
 import numbers
 import operator
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -53,7 +54,7 @@ COMMON_OPTIONS = (
     Option("refit", "bool", True),
     Option("memory_limit", "bytes", above=0),
     Option("max_connections", "int", 2, at_least=1, at_most=64),
-    Option("timeout", "seconds", above=0),
+    Option("timeout", "seconds", above=0, at_most=10**9),
 )
 
 
@@ -80,14 +81,14 @@ def check_option(option: Option, given: object) -> Any:
         value = read(given.item() if isinstance(given, np.generic) else given)
     except QueryError as error:
         raise OptionError(f"option {option.name}: {error}") from None
-    except (TypeError, ValueError, OverflowError):
-        raise OptionError(f"option {option.name} must be {expected}, not {given!r}") from None
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        raise OptionError(f"option {option.name} must be {expected}, not {_shown(given)}") from None
     if option.choices and isinstance(value, str):
         value = value.lower()
         if value not in option.choices:
             # The choices are few, so all of them help more than a far-fetched one.
             advice = suggestion(value, option.choices, cutoff=0.7)
-            raise OptionError(f"unknown {option.name} {given!r}: {advice}")
+            raise OptionError(f"unknown {option.name} {_shown(given)}: {advice}")
     for words, bound, holds in (
         ("at least", option.at_least, operator.ge),
         ("above", option.above, operator.gt),
@@ -95,8 +96,15 @@ def check_option(option: Option, given: object) -> Any:
         ("below", option.below, operator.lt),
     ):
         if bound is not None and not holds(value, bound):
-            raise OptionError(f"option {option.name} must be {words} {bound}, not {given!r}")
+            raise OptionError(f"option {option.name} must be {words} {bound}, not {_shown(given)}")
     return value
+
+
+def _shown(given: object) -> str:
+    """Return a value of any size or depth as a message may quote it."""
+    if isinstance(given, int) and given.bit_length() > 1024:  # `repr` refuses very long ones
+        return "a number of hundreds of digits"
+    return f"{given!r:.200}" if isinstance(given, str) else reprlib.repr(given)
 
 
 def recorded(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -268,7 +268,8 @@ def stored_neighbours(arrays: dict[str, NDArray[Any]], vertex: int) -> NDArray[A
     if "edge_offsets" in arrays:
         return arrays["edge_targets"][slice(*arrays["edge_offsets"][vertex : vertex + 2])]
     spans = arrays["spans"][slice(*arrays["span_offsets"][vertex : vertex + 2])]
-    return np.concatenate([arrays["span_members"][start:stop] for start, stop in spans.tolist()])
+    members = arrays["span_members"]
+    return np.concatenate([members[:0], *(members[start:stop] for start, stop in spans.tolist())])
 
 
 def digest_of(text: str, *arrays: NDArray[Any] | None) -> str:

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from sqlglot import exp
 
@@ -14,6 +15,10 @@ from joinfit.planner.text import Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog, Table
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
+
+_LONG_QUERY = 100_000  # characters, from which parsing takes far longer than a round trip
+# A WITH query is written out for each use, so a chain of them can double in size at each link.
+_MOST_EXPANSIONS = 5000
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class Inside:
 
 def described(sql: str, catalog: Catalog) -> tuple[list[Column], Names | None]:
     """A query's columns. If it can be parsed, its names are looked up in the same round trip."""
+    if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
+        return catalog.describe(sql), None
     try:
         names = Names(sql, catalog)
         wanted = names.wanted()
@@ -86,6 +93,7 @@ class Definitions:
         self.top = known or Names(sql, catalog)
         self._views: dict[str, Names | None] = {}
         self._evaluated: set[tuple[Names, int]] = set()
+        self._expansions = count(1)
         fresh = [self.top]
         while fresh:
             tables, functions = zip(*(names.wanted() for names in fresh), strict=True)
@@ -184,6 +192,8 @@ class Definitions:
     def _common_table(
         self, table: CommonTable, context: Context, repeated: bool, counted: bool
     ) -> Text:
+        if next(self._expansions) > _MOST_EXPANSIONS:
+            raise Unsupported("its WITH queries use each other too many times")
         body = self.expand(table.body, context, counted)
         if counted:
             self.count_use(table, context)

@@ -1,5 +1,6 @@
 """From a query's text to flat joins whose names are bound."""
 
+from joinfit.errors import LimitError
 from joinfit.planner import clauses
 from joinfit.planner.definitions import Context, Definitions, Inside
 from joinfit.planner.flatten import flatten
@@ -9,6 +10,8 @@ from joinfit.planner.plainness import summarises
 from joinfit.planner.query import Query, Summary, one_relation
 from joinfit.planner.text import Text, Unsupported
 from joinfit.sql.catalog import Catalog
+
+MAX_RELATIONS = 100
 
 
 def resolve(sql: str, width: int, catalog: Catalog, known: Names | None = None) -> list[Query]:
@@ -29,10 +32,21 @@ def resolve(sql: str, width: int, catalog: Catalog, known: Names | None = None) 
             query.sources[0].summary = reason if isinstance(reason, Summary) else None
             return [query]
         assert select is not None
+        # Count what is written first, as flattening takes time in the square of the count.
+        _check_relations(sum(1 + len(item.find("JOIN")) for item in select.from_items))
         query = flatten(select, context, definitions)
+        _check_relations(len(query.sources))
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
         locate_partitions(query, catalog)
         return [query]
 
     return branches(definitions.top.text, Context(definitions.top))
+
+
+def _check_relations(count: int) -> None:
+    if count > MAX_RELATIONS:
+        raise LimitError(
+            f"the query joins {count:,} relations, and the limit is {MAX_RELATIONS}:"
+            " put some of them in a WITH query that is AS MATERIALIZED"
+        )

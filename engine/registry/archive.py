@@ -1,8 +1,10 @@
 """A model in a file: a ZIP of one JSON document and NumPy arrays, with no pickle and no code."""
 
 import json
+import tokenize
 import zipfile
 import zlib
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,10 @@ from joinfit.memory import available_memory
 _KIND = "joinfit model"
 _OLDEST_FORMAT = 2
 _DOCUMENT = "model.json"
+# We write members uncompressed. Someone may zip them again, but a file must not be a bomb.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_GREATEST_RATIO, _ALWAYS_UNPACKED = 20, 1 << 20
+_BYTES_PER_JSON_BYTE = 25  # at worst, once it is parsed: "[]," becomes a list and a pointer to it
 _OPTIONAL_TEXT = (str, type(None))
 # Each entry of the document: its type, and that of its members.
 _SHAPE: dict[str, tuple[Any, Any]] = {
@@ -32,7 +38,10 @@ _SHAPE: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("notices", "features", "arrays"), (list, str)),
     **dict.fromkeys(("vertices", "sides"), ((list, type(None)), str)),
 }
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError),
+    *(SyntaxError, TypeError, tokenize.TokenError),  # from the header of an array
+)
 
 
 def write_archive(record: Record, path: Path) -> None:
@@ -66,9 +75,7 @@ def read_archive(path: Path) -> Record:
     """The record in a file, which may come from anyone."""
     try:
         with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            if size > available_memory():
-                raise LimitError(f"{path} unpacks to {size:,} bytes, which is more than is free")
+            _check_size(archive, path)
             return _record(archive, _document(archive))
     except OSError as error:
         raise RegistryError(f"cannot read {path}: {error.strerror}") from None
@@ -77,8 +84,24 @@ def read_archive(path: Path) -> Record:
         raise RegistryError(f"{path} is not a whole joinfit model: {reason}") from None
 
 
+def _check_size(archive: zipfile.ZipFile, path: Path) -> None:
+    """Refuse, from its directory alone, a file that would take too much memory to read."""
+    if any(member.compress_type not in _METHODS for member in archive.infolist()):
+        raise ValueError("it is compressed by a method other than deflate")
+    size = sum(member.file_size for member in archive.infolist())
+    if size > _GREATEST_RATIO * path.stat().st_size + _ALWAYS_UNPACKED:
+        raise LimitError(
+            f"{path} unpacks to {size:,} bytes, and the limit is {_GREATEST_RATIO} times its size:"
+            " import it as it was exported, uncompressed"
+        )
+    size += _BYTES_PER_JSON_BYTE * archive.getinfo(_DOCUMENT).file_size
+    if size > available_memory():
+        raise LimitError(f"{path} may take {size:,} bytes to read, which is more than is free")
+
+
 def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
-    document = json.loads(archive.read(_DOCUMENT))
+    with archive.open(_DOCUMENT) as member:  # with no size, `read` would unpack past a false one
+        document = json.loads(member.read(archive.getinfo(_DOCUMENT).file_size))
     if not (isinstance(document, dict) and document.get("kind") == _KIND):
         raise ValueError(f"{_DOCUMENT} is not a model's")
     if not isinstance(document.get("format"), int):
@@ -138,6 +161,15 @@ def _numbers(
 
 def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     with archive.open(f"{name}.npy") as member:
+        # NumPy allocates what the header asks for. A length of 0 must not hide a huge other one.
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{name}.npy is of another version than 1.0")
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        size = archive.getinfo(f"{name}.npy").file_size
+        claimed = dtype.itemsize * prod(max(length, 1) for length in shape)
+        if claimed > size + _ALWAYS_UNPACKED:
+            raise ValueError(f"{name}.npy has a header that does not fit its size")
+        member.seek(0)
         array = npy.read_array(member, allow_pickle=False)
         if member.read(1) or array.dtype.kind not in "biuf":  # reading to the end checks the CRC
             raise ValueError(f"{name}.npy is not an array of numbers")

@@ -8,7 +8,9 @@ every index is checked before a kernel follows it.
 
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import groupby
 from math import prod
+from operator import attrgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -22,12 +24,13 @@ from joinfit.engine.scoring.polynomial import Polynomial, Terms
 from joinfit.engine.scoring.predictor import LinkName, Predictor
 from joinfit.engine.texts import Texts
 from joinfit.errors import RegistryError, TrainingError
-from joinfit.planner.features import Features
+from joinfit.planner.features import Features, Target
 
 Arrays = dict[str, NDArray[Any]]
 Listed = Sequence[Floats | None]  # of each category: its levels' values among the weights
 
 _PREFIX = "predictor."
+_KINDS = ("number", "boolean", "instant", "duration", "array", "text")
 _FOREST_TYPES = {field.name: "i4" for field in fields(Forest)} | {
     "base": "f8",
     "threshold": "f8",
@@ -73,7 +76,7 @@ def has_predictor(record: Record) -> bool:
 def decode(record: Record) -> Predictor:
     try:
         return _decode(record)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         raise RegistryError(
             f"model {record.name!r} is damaged, or was made by a newer joinfit"
         ) from None
@@ -82,10 +85,7 @@ def decode(record: Record) -> Predictor:
 def _decode(record: Record) -> Predictor:
     features = Features.of(record.parameters["features"])
     numbers, categories = features.numbers, features.categories
-    for feature in (*features.read, *features.coded):
-        _require(
-            type(feature.column) is str and {type(feature.element), type(feature.length)} == {int}
-        )
+    _check_features(features)
     shape = record.parameters["predictor"]
     arrays = {name.removeprefix(_PREFIX): array for name, array in record.arrays.items()}
     levels, listed = _levels(shape, arrays, Weights.of(record.weights))
@@ -98,11 +98,36 @@ def _decode(record: Record) -> Predictor:
         else _polynomial(shape, arrays, slots, sizes, listed)
     )
     _require(shape["link"] in get_args(LinkName))
-    if classes := shape["classes"]:
-        names = tuple(map(str, classes["names"]))
-        classes = Classes(names, int(classes["positive"]), float(classes["threshold"]))
+    classes = None
+    if (stored := shape["classes"]) is not None:
+        names = tuple(map(str, stored["names"]))
+        classes = Classes(names, int(stored["positive"]), float(stored["threshold"]))
         _require(len(names) == max(form.width, 2) and 0 <= classes.positive < len(names))
+        _require(len(set(names)) == len(names) and 0 <= classes.threshold <= 1)
+    else:
+        outputs = record.parameters.get("outputs", ["prediction"])
+        _require(isinstance(outputs, list) and len(set(map(str, outputs))) == form.width)
+        _require(len(outputs) == form.width and shape["link"] in ("identity", "exp"))
+    if runs := record.parameters.get("weight_runs"):
+        _require(all(type(count) is int and count >= 0 for _, count in runs))
+        _require(sum(count for _, count in runs) == len(record.weights))
     return Predictor(features, levels, form, shape["link"], classes)
+
+
+def _check_features(features: Features) -> None:
+    _require(features.numbers and features.target in get_args(Target))
+    for feature in (*features.read, *features.coded):
+        _require(type(feature.column) is type(feature.type_name) is str and feature.kind in _KINDS)
+        _require(type(feature.element) is type(feature.length) is int)
+    label, *numbers = features.read
+    _require(not any(feature.element or feature.length for feature in (label, *features.coded)))
+    # An array's elements are all there, side by side and in order.
+    for (_, kind, length), run in groupby(numbers, attrgetter("column", "kind", "length")):
+        elements = [feature.element for feature in run]
+        if kind == "array":
+            _require(length == len(elements) and elements == list(range(1, length + 1)))
+        else:
+            _require(not length and not any(elements))
 
 
 def _levels(shape: dict[str, Any], arrays: Arrays, weights: Weights) -> tuple[list[Texts], Listed]:
@@ -166,9 +191,15 @@ def _polynomial(
         return taken.reshape(sizes)
 
     fills, outputs, terms = take("reals", slots), int(shape["outputs"]), []
+    # A size that no array has to back could ask for any amount of memory.
+    _require(1 <= outputs <= arrays["reals"].size)
+    listed_cells = sum(int(own["weights"][0]) for own in shape["terms"] if own.get("listed"))
+    _require(listed_cells <= 2 * outputs * int(levels.sum()))
     for own in shape["terms"]:
         categories, first = tuple(map(int, own["categories"])), int(own["first"])
         count, monomials, width = map(int, own["weights"])
+        _require(count >= 0 and monomials >= 0 and width >= 1)
+        _require((categories or count == 1) and (int(own["degree"]) > 0 or monomials <= 1))
         is_listed = own.get("listed", False)
         cells = take("integers", 0 if is_listed else count, len(categories))
         factors = take("integers", monomials, int(own["degree"]))
@@ -190,6 +221,7 @@ def _polynomial(
 def _forest(arrays: Arrays, slots: int, levels: Ints) -> Forest:
     forest = Forest(**{name: arrays[name].astype(to) for name, to in _FOREST_TYPES.items()})
     nodes, width = forest.values.shape
+    _require(width >= 1 and forest.base.ndim == forest.roots.ndim == forest.members.ndim == 1)
     by_node = forest.feature, forest.threshold, forest.left, forest.right, forest.default_left
     _require(all(array.shape == (nodes,) for array in (*by_node, forest.starts[1:])))
     _require(forest.first.shape == forest.roots.shape and _within(forest.roots, nodes))

@@ -12,7 +12,7 @@ import pytest
 import joinfit
 from joinfit.engine.record import Record
 from joinfit.engine.registry.archive import read_archive, write_archive
-from joinfit.errors import RegistryError
+from joinfit.errors import LimitError, RegistryError
 from tests.product.test_registry import assert_same, awkward_record
 from tests.product.toy import Mean
 
@@ -63,6 +63,9 @@ def npy(array):
         ({"arrays/0.npy": npy(np.array(["text"]))}, "not an array of numbers"),
         ({"weights.npy": npy(np.full(11, np.inf))}, "NaN or infinity"),
         ({"vectors.npy": npy(np.zeros((10, 0), np.float32))}, "type or shape"),
+        ({"arrays/0.npy": npy(np.zeros((10**9, 0)))}, "does not fit its size"),
+        ({"arrays/0.npy": npy(np.zeros(10**6))[:200]}, "does not fit its size"),
+        ({"arrays/0.npy": npy(np.zeros(1)).replace(b"}", b"(")}, "not a whole joinfit model"),
         ({"model.json": b"[" * 10**5}, "recursion"),
     ],
 )
@@ -76,6 +79,38 @@ def test_a_bad_file_is_refused(archive, change, message):
             new.writestr(name, content)
     with pytest.raises(RegistryError, match=message):
         read_archive(archive)
+
+
+def rezipped(path, method, **changes):
+    with zipfile.ZipFile(path) as old:
+        members = {name: old.read(name) for name in old.namelist()}
+    members["model.json"] = json.dumps(json.loads(members["model.json"]) | changes)
+    with zipfile.ZipFile(path, "w", method) as new:
+        for name, content in members.items():
+            new.writestr(name, content)
+    return path
+
+
+def test_a_file_may_be_zipped_again_but_a_bomb_is_not_unpacked(archive, monkeypatch):
+    right = read_archive(archive)
+    assert_same(read_archive(rezipped(archive, zipfile.ZIP_DEFLATED)), right)
+    with pytest.raises(RegistryError, match="other than deflate"):
+        read_archive(rezipped(archive, zipfile.ZIP_BZIP2))
+    rezipped(archive, zipfile.ZIP_DEFLATED, notices=[[]] * 10**6)
+    monkeypatch.delattr(zipfile.ZipExtFile, "read")
+    with pytest.raises(LimitError, match="20 times its size"):
+        read_archive(archive)
+
+
+@pytest.mark.parametrize(
+    "term", [{"weights": [0, 10**9, 1], "degree": 0}, {"weights": [10**9, 0, 1]}]
+)
+def test_a_size_that_no_array_backs_is_refused(db, tmp_path, term):
+    parameters = db.train("m", LINE, model_type="linear_reg", label="y").record.parameters
+    db.export_model("m", path := tmp_path / "file")
+    parameters["predictor"]["terms"][0] |= term
+    with pytest.raises(RegistryError, match="damaged"):
+        db.import_model(rezipped(path, zipfile.ZIP_STORED, parameters=parameters), "other")
 
 
 def test_a_damaged_file_is_refused_or_still_right(archive):

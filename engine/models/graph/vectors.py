@@ -18,11 +18,13 @@ from joinfit.engine.job import Job
 from joinfit.engine.models.base import Model
 from joinfit.engine.models.graph.reading import Reading
 from joinfit.engine.models.graph.run import Run
+from joinfit.engine.models.graph.validation import check_graph_record
 from joinfit.engine.options import Option, check_option
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import DataError, OptionError
 from joinfit.graph.adjacency import Floats
 from joinfit.graph.links import nearest_rows, row_lengths
+from joinfit.sql.session import Session
 
 _UUID = adapters.types["uuid"].oid
 _from_bytes = cast(Any, adapters.get_loader(_UUID, Format.BINARY))(_UUID).load
@@ -61,6 +63,10 @@ class VectorModel(Model):
     """A model that holds a vector for each id."""
 
     REQUIRED: ClassVar[str | None] = None  # an option that the type cannot do without
+
+    def __init__(self, record: Record, session: Session) -> None:
+        check_graph_record(record)
+        super().__init__(record, session)
 
     @classmethod
     def train(cls, job: Job) -> Record:
