@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from joinfit.errors import LimitError
 from joinfit.planner.definitions import Definitions
 from joinfit.planner.factorise import Request, Tree, factorise
 from joinfit.planner.features import Features, number_value, reciprocal, weighs
@@ -28,7 +27,6 @@ from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Row
 
-MAX_RELATIONS = 100
 _BEFORE_VALIDATION = 0.8  # the share of the training rows, where they are cut in order
 _NEARLY_ALL = 0.9
 
@@ -61,11 +59,6 @@ class Task:
 def plan(task: Task, catalog: Catalog) -> list[Tree]:
     """One tree for each branch of a UNION ALL. Their sums add up to the query's."""
     queries = flat_queries(task, catalog)
-    if (count := max(len(query.sources) for query in queries)) > MAX_RELATIONS:
-        raise LimitError(
-            f"the query joins {count} relations, and the limit is {MAX_RELATIONS}:"
-            " put some of them in a WITH query that is AS MATERIALIZED"
-        )
     if task.split.column is not None and task.split.folds:
         task = replace(task, split=_with_validation(queries, task, catalog))
     branches = [_Branch(query, task, catalog) for query in queries]
