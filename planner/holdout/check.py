@@ -9,7 +9,7 @@ import numpy as np
 from joinfit.planner.features import Features, number_value
 from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Telling, find_copies
 from joinfit.planner.holdout.label_row import Key, columns_in
-from joinfit.planner.holdout.sample import sample_query, unpack
+from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.node import Node
 from joinfit.planner.profile import SAMPLE_ROWS
 from joinfit.planner.text import Text
@@ -50,6 +50,7 @@ class Probe:
         self._keys, self._types = keys, types
         name = features.numbers[0].column
         label = outputs[name]
+        self._label_columns = columns_in(label)
         numbers = {f.column: f for f in reversed(features.numbers[1:])}
         if features.target == "number":
             numbers[name] = features.numbers[0]
@@ -91,22 +92,26 @@ class Probe:
 
     def query(self, scale: int = 1) -> str:
         sampled = [self._hashed(self._keys[0]), self.label, *self.candidates.values()]
-        return sample_query(self.node, [each.value for each in sampled], scale)
+        query = sample_query(self.node, [each.value for each in sampled], scale)
+        if not any(source.partitions for source in self.node.sources):
+            return query
+        columns = [text for each in self.candidates.values() for text in columns_in(each.text)]
+        suspected = shards_suspect(self.node, self._label_columns, columns, self._types)
+        return f"SELECT CASE WHEN {suspected} THEN ({query}) END"
 
     def keys_by(self, columns: Sequence[Telling]) -> list[Key]:
         """Return the keys that keep the copies together, in place of those of the label's row."""
         [own, *spare] = self._keys
-        chosen = [self.candidates.get(column.name, self.label) for column in columns]
+        chosen = [[self.candidates.get(name, self.label) for name in c.names] for c in columns]
         if not (columns[0].common or spare):
-            return [[chosen[0].text]]
+            return [[candidate.text for candidate in chosen[0]]]
         arms = []
         if spare:
             arms.append(Text.of("WHEN num_nonnulls(", Text.join(",", own), ") = 0 THEN NULL"))
-        for column, candidate in zip(columns, chosen, strict=True):
-            common = ",".join(repr(value) for value in column.common if not isnan(value))
-            uncommon = Text.of(candidate.value.wrapped(), f"<> ALL ('{{{common}}}'::float8[])")
-            applies = Text.of(candidate.text.wrapped(), "IS NOT NULL AND", uncommon)
-            arms.append(Text.of("WHEN", applies, "THEN", hashed([candidate.text], self._types, 0)))
+        for column, candidates in zip(columns, chosen, strict=True):
+            applies = _is_uncommon(candidates[0], column.common)
+            key = hashed([candidate.text for candidate in candidates], self._types, 0)
+            arms.append(Text.of("WHEN", applies, "THEN", key))
         return [[Text.of("CASE", *arms, "ELSE", hashed(own, self._types, 0), "END")], *spare]
 
     def _hashed(self, texts: list[Text]) -> Candidate:
@@ -114,6 +119,14 @@ class Probe:
         value = Text.of("(", hashed(texts, self._types, 0), ">> 11)::float8")
         known = Text.of("num_nonnulls(", Text.join(",", texts), ") > 0")
         return Candidate(texts[0], Text.of("CASE WHEN", known, "THEN", value, "END"))
+
+
+def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> Text:
+    if not common:
+        return Text.of("true")
+    listed = ",".join(repr(value) for value in common if not isnan(value))
+    differs = Text.of(candidate.value.wrapped(), f"<> ALL ('{{{listed}}}'::float8[])")
+    return Text.of(candidate.text.wrapped(), "IS NOT NULL AND", differs)
 
 
 @dataclass(frozen=True)

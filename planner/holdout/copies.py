@@ -16,6 +16,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from joinfit.planner.holdout.combinations import telling_combination
+
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
@@ -31,11 +33,15 @@ GROWTH = 5  # of a second sample over the first, which gives it 25 times the pai
 
 @dataclass(frozen=True)
 class Telling:
-    """A column that tells the copies, except in rows where it has one of the `common` values."""
+    """A column that tells the copies, or several that do so together."""
 
-    name: str
-    common: tuple[float, ...]  # such as a default; NaN is NULL
-    pairs: int  # of copies that it finds in the sample
+    names: tuple[str, ...]
+    common: tuple[float, ...] = ()  # values at which one column tells nothing; NaN is NULL
+    pairs: int = 0  # of copies that it finds in the sample
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.names)
 
 
 @dataclass
@@ -74,7 +80,7 @@ class _Groups:
 
     def telling(self, name: str, usable: NDArray[np.bool_]) -> Telling:
         common = [*self.values[~usable].tolist(), *[np.nan] * (len(self.rows) < self.size)]
-        return Telling(name, tuple(common), int((self.counts[usable] - 1).sum()))
+        return Telling((name,), tuple(common), int((self.counts[usable] - 1).sum()))
 
 
 class _Distance:
@@ -134,6 +140,9 @@ def find_copies(
             # Another column is the better explanation, unless it misses many of the copies.
             if all(own.pairs > 1.1 * other.pairs for other in found):
                 found.append(own)
+    has_classes = label_name is None or len(np.unique(label[:1000])) < MANY_VALUES
+    if has_classes and not (found or explained) and (names := telling_combination(label, columns)):
+        found.append(Telling(tuple(names)))
     for telling in sorted(found, key=lambda each: -each.pairs)[:_MOST_COLUMNS]:
         finding.columns.append(telling)
         if not telling.common:

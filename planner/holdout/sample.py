@@ -14,20 +14,23 @@ from joinfit.planner.holdout.copies import Floats
 from joinfit.planner.node import Node
 from joinfit.planner.profile import SAMPLE_PAGES, SAMPLE_ROWS
 from joinfit.planner.query import Source
+from joinfit.planner.shipping import sendable
 from joinfit.planner.text import Text
+from joinfit.planner.values import NUMBERS, Types, hashed
 from joinfit.sql.quoting import identifier
 
 _ROWS_PER_ROOT = 8
 # The copies of one page's rows are often together on another, so pages must pair up as well.
 _PAGES_PER_ROOT = 4
+_HASHED_ON_SHARDS = (*NUMBERS, "bool", "date", "timestamp", "timestamptz", "uuid")
 _LONGEST_STREAM = 1_000_000  # rows that are read of a relation that has no pages to choose from
 
 
 def sample_query(node: Node, values: Sequence[Text], scale: int = 1) -> str:
     """Write a query whose one value is the sampled rows, packed. `values` are float8."""
     packed = Text.join("||", (Text.of("float8send(coalesce(", v, ", 'NaN'))") for v in values))
-    wanted = scale * max(SAMPLE_ROWS, round(_ROWS_PER_ROOT * sqrt(node.rows)))
-    source = max(node.sources, key=_pages)
+    wanted = scale * _wanted(node.rows)
+    source = max(node.sources, key=lambda each: (bool(each.partitions), _pages(each)))
     if source.partitions or source.shards or _pages(source) > SAMPLE_PAGES:
         rows = f"{_from_table(node, source, wanted, scale, packed).sql} LIMIT {4 * wanted}"
     else:
@@ -40,11 +43,57 @@ def sample_query(node: Node, values: Sequence[Text], scale: int = 1) -> str:
     return f"SELECT string_agg(packed, '') FROM ({rows}) sample (packed)"
 
 
+def shards_suspect(node: Node, label: list[Text], columns: list[Text], types: Types) -> str:
+    """Write a condition, on aggregates alone, that a foreign table may hold copies.
+
+    No row need leave a shard unless it holds. It does if, in some partition, a column repeats, and
+    has hardly more distinct values together with the label's columns than by itself.
+    """
+    source = max(node.sources, key=lambda each: each.partitions.rows if each.partitions else -1)
+    assert source.partitions is not None
+    known = source.partitions.columns
+
+    def is_sent(text: Text) -> bool:
+        if not text.aliases <= source.aliases:
+            return False
+        return types[text].type_name in _HASHED_ON_SHARDS or types.is_plain_text(text)
+
+    label = [text for text in label if is_sent(text)]
+    columns = [text for text in dict.fromkeys(columns) if is_sent(text) and text not in label]
+    if not (label and columns):
+        return "false"
+    items, tests = [], []
+    for i, text in enumerate(columns):
+        both = sendable(hashed([text, *label], types, 0), known)
+        items.append(
+            f"count({text.sql}) AS n{i}, count(DISTINCT {text.sql}) AS d{i},"
+            f" count(DISTINCT {both.sql}) FILTER (WHERE {text.sql} IS NOT NULL) AS b{i}"
+        )
+        tests.append(f"d{i} >= 18 AND n{i} - d{i} >= 4 AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10")
+    lot = _lot(source, min(_wanted(source.partitions.rows) / max(source.partitions.rows, 1), 1)).sql
+    alias = identifier(source.relations[0].alias)
+    counts = " UNION ALL ".join(
+        f"SELECT {', '.join(items)} FROM ONLY {member.sql} AS {alias} WHERE {lot}"
+        for member in source.partitions.members
+    )
+    return f"(SELECT bool_or({' OR '.join(tests)}) FROM ({counts}) counts)"
+
+
 def unpack(packed: bytes | None, width: int) -> Floats:
     """Return a sample as an array of shape (rows, width), with NaN for all that is not finite."""
     rows = np.frombuffer(packed or b"", ">f8").reshape(-1, width).astype(np.float64)
     rows[~(np.abs(rows) < 1e150)] = np.nan
     return rows
+
+
+def _wanted(rows: float) -> int:
+    return max(SAMPLE_ROWS, round(_ROWS_PER_ROOT * sqrt(rows)))
+
+
+def _lot(source: Source, share: float) -> Text:
+    """Write a condition that keeps this share of a table's rows."""
+    ctid = f"{identifier(source.relations[0].alias)}.ctid"
+    return Text.of(f"hashtid({ctid}) & {2**20 - 1} < {int(2**20 * share)}")
 
 
 def _pages(source: Source) -> int:
@@ -64,5 +113,4 @@ def _from_table(node: Node, source: Source, wanted: int, scale: int, item: Text)
         node = replace(node, sources=[sampled if s is source else s for s in node.sources])
     if not has_ctid or share == page_share:
         return node.select(item)
-    lot = f"hashtid({identifier(source.relations[0].alias)}.ctid) & {2**20 - 1}"
-    return node.select(item, Text.of(f"{lot} < {int(2**20 * share / page_share)}"))
+    return node.select(item, _lot(source, share / page_share))

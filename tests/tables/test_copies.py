@@ -98,6 +98,23 @@ def test_the_plan_names_the_column_that_tells_the_copies(db, query, told_by):
     assert section(db, query) == told_by
 
 
+@pytest.mark.parametrize("label", ["y > 0.5", "(y > 0.8)::int", "(y * 3)::int::text"])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "(a * 60)::int AS p, (b * 40)::int AS q, (id % 7)::text AS r",
+        "(a * 9)::int AS p, (b * 9)::int AS q, id % 10 AS r, (id / 100)::text AS s",
+        "round(a::numeric, 3) AS p, round(b::numeric, 2) AS q",
+    ],
+    ids=range(3),
+)
+def test_several_coarse_columns_tell_the_copies_together(db, label, columns):
+    query = f"SELECT {label} AS y, {columns}, amt, (amt * 4)::int AS channel FROM flat"
+    [told_by] = section(db, query)
+    assert {*told_by.split(", ")} <= {*"pqrs"}
+    assert db.train(None, query, **TREES).record.counts["held_out_rows"] % 10 == 0
+
+
 def test_an_id_column_tells_the_copies(db):
     query = "SELECT id > 500 AS y, id, a + amt / 1000 AS a FROM flat"
     assert section(db, query, id_columns=["id"]) == ["id"]
@@ -128,8 +145,11 @@ def test_one_column_stands_in_where_another_is_null(db):
         "x AS y, CASE WHEN u < 0.02 THEN noise END AS rare, u",
         "ln(1 + round(300 * x + 50 * noise + 25)) AS y, x, member",
         "greatest(x - 0.9, 0) AS y, greatest(x - 0.9, 0) * u AS refund, u",
+        "(x * 30)::int + (u * 30)::int > 30 AS y, (x * 30)::int AS p, (u * 30)::int AS q, id % 3 r",
+        "hashint4(id % 20 * 20 + id / 500) > 0 AS y, (id % 20)::text AS p, (id / 500)::text AS q",
+        "(member % 2 = 0) <> (x < 0.2) AS y, member % 20 AS p, member / 20 AS q, u",
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_honest_signal_is_not_taken_for_copies(db, items):
     assert section(db, f"SELECT {items} FROM plain") == []
