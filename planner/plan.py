@@ -203,8 +203,6 @@ class _Branch:
         """Profile the tree. If there is a label to check, return the answer to `probe` too."""
         task, root = self._task, self._tree.root
         node = self._label_node()
-        if node is not None and any(source.partitions for source in node.sources):
-            sample = False
         if sample and node is not None and task.features.target != "none":
             self.probe = Probe(
                 node,

@@ -69,7 +69,9 @@ def shards_suspect(node: Node, label: list[Text], columns: list[Text], types: Ty
             f"count({text.sql}) AS n{i}, count(DISTINCT {text.sql}) AS d{i},"
             f" count(DISTINCT {both.sql}) FILTER (WHERE {text.sql} IS NOT NULL) AS b{i}"
         )
-        tests.append(f"d{i} >= 18 AND n{i} - d{i} >= 4 AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10")
+        tests.append(
+            f"d{i} >= 18 AND n{i} - d{i} >= 4 AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10"
+        )
     lot = _lot(source, min(_wanted(source.partitions.rows) / max(source.partitions.rows, 1), 1)).sql
     alias = identifier(source.relations[0].alias)
     counts = " UNION ALL ".join(

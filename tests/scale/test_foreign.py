@@ -145,6 +145,17 @@ def test_what_cannot_be_summed_on_the_shards_is_gathered_once(cluster, pg, exact
         assert reason in section(exact(query), GATHERED)
 
 
+@pytest.mark.parametrize("told_by", ["a", "name"])
+def test_copies_on_the_shards_are_held_out_together(cluster, pg, db, told_by):
+    pg.execute("""CREATE TABLE flat AS
+        SELECT i AS id, hashint4(e) > 0 AS y, hashint4(-e) / 1e9::float8 AS a, 'n' || e AS name
+        FROM (SELECT i, 1 + i % 500 AS e FROM generate_series(1, 10000) i) rows""")
+    cluster.spread("flat")
+    model = train(db, f"SELECT y::int AS y, {told_by}, id FROM flat", eval_fraction=0.1)
+    assert section(model.record.plan, "Copies of the label are told by").split() == [told_by]
+    assert model.record.counts["held_out_rows"] % 20 == 0
+
+
 def test_a_view_on_the_shard_is_evaluated_once(cluster, pg, session):
     cluster.shards[0].execute(
         "CREATE VIEW drawn AS SELECT random() AS y FROM generate_series(1, 99)"
