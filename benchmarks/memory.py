@@ -88,6 +88,14 @@ def cases() -> dict[str, Case]:
     classes = f"SELECT (y * 299)::int::text AS y, {_MIDDLING} FROM middling"
     for kind in ("naive_bayes", "logistic_reg", "random_forest", "boosted_trees", "evaluate"):
         found[f"{kind}/classes"] = Case(kind, classes, _TYPES[kind][1])
+        quick = _TYPES[kind][1]
+        few = "(y * 29)::int::text AS y"
+        found[f"{kind}/classes_levels"] = Case(
+            kind, f"SELECT {few}, left(a, 11) FROM levels", quick
+        )
+        found[f"{kind}/classes_dimension"] = Case(
+            kind, f"SELECT {few}, z0 FROM fact JOIN dimension USING (k)", quick
+        )
     middling = f"SELECT y, {_MIDDLING} FROM middling"
     small_edges = "SELECT a % 20000 AS a, b % 20000 AS b FROM edges"
     labels = "SELECT i, i % 200 FROM generate_series(1, 10000) i"

@@ -20,7 +20,6 @@ from joinfit.graph import spectral, starts
 from joinfit.graph.adjacency import Adjacency, Floats, Ints, digest_of
 from joinfit.graph.checkpoint import Checkpoint
 from joinfit.graph.devices import DeviceChoice, describe_failure
-from joinfit.graph.memory import check_memory
 from joinfit.graph.modules import CategorySums, LabelLoss
 from joinfit.graph.ops import pair_loss
 from joinfit.graph.own_code import blaming
@@ -31,6 +30,7 @@ from joinfit.graph.settings import Settings, settle
 from joinfit.graph.table import Table
 from joinfit.graph.threads import Advance, attend, kernel_threads
 from joinfit.graph.trainer import Trainer, finite
+from joinfit.memory import check_memory
 
 _SAMPLER_OPTIONS = {field.name for kind in SAMPLERS.values() for field in fields(kind)} - {"graph"}
 _RESOURCES = {"threads", "device", "memory_limit", "timeout", "max_connections"}

@@ -65,7 +65,7 @@ class Levels:
                 codes[~values.nulls] = (
                     self._integers.number_integers(values.data[~values.nulls]) + 1
                 )
-        if self._name is not None and self.count > MAX_LEVELS:
+        if self._name is not None and self.count - 1 > MAX_LEVELS:  # NULL is not counted
             raise too_many_levels(self._name)
         if self._name is not None and self._room is not None:
             self._room.take(self._name, self._texts.nbytes)

@@ -8,7 +8,7 @@ from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, Room, too_many_levels
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.job import Job
-from joinfit.errors import QueryError
+from joinfit.errors import LimitError, QueryError
 from joinfit.planner.definitions import described
 from joinfit.planner.embeddings import fingerprints
 from joinfit.planner.explain import order_of
@@ -60,6 +60,10 @@ def planned(
     while True:
         try:
             return job.read(lambda s: _attempt(job, choose, work, attempt, s)), attempt  # noqa: B023
+        except RecursionError:
+            raise LimitError(
+                "the query is nested too deeply to be planned: store an inner part of it in a table"
+            ) from None
         except _PlanFailed as failed:
             error = failed.error
             if error.sqlstate == _OUT_OF_RANGE and attempt.execution == "auto":
@@ -124,7 +128,7 @@ def _attempt(
                 trees = plan(task, catalog)
             for tree in trees:
                 for feature, count in root_levels(tree).items():
-                    if count > MAX_LEVELS:
+                    if count > 2 * MAX_LEVELS:  # an estimate: near the limit, reading decides
                         raise too_many_levels(features.coded[feature].column)
                 for text in _split_notices(tree):
                     job.notice(text)

@@ -14,6 +14,7 @@ from joinfit.engine.evaluator.blocks import CONSTANT, NUMBERS, Block
 from joinfit.engine.evaluator.crossing import Matrix
 from joinfit.engine.evaluator.sigma import Sigma
 from joinfit.errors import LimitError
+from joinfit.memory import current_budget
 from joinfit.planner.split import UNLABELLED
 
 BYTES_PER_ENTRY = 100  # in these pieces, and in the matrices that a model then makes of them
@@ -28,6 +29,7 @@ class Totals:
 
     def __init__(self, memory_limit: int) -> None:
         self._most = memory_limit // BYTES_PER_ENTRY
+        self._budget = current_budget()  # which the threads that add cannot look up
         self._pieces: dict[tuple[int, int, int], list[Entries]] = defaultdict(list)
         self._held = self._merged = 0
         self._lock = threading.Lock()
@@ -97,6 +99,8 @@ class Totals:
         for pieces in self._pieces.values():
             rows, columns, values = _joined(pieces)
             if len(values):
+                pieces.clear()  # before the merge makes two more copies
+                self._budget.check()
                 merged = csr_array((values, (rows, columns))).tocoo()
                 pieces[:] = [(merged.row, merged.col, merged.data)]
         self._held = self._merged = sum(len(p[2]) for each in self._pieces.values() for p in each)

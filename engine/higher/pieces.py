@@ -131,7 +131,9 @@ class Total:
                 own.append(piece)
                 if sum(each.size for each in own[1:]) >= own[0].size:
                     own[:] = [merged(own)]
-            self._ring.check(sum(own[0].values.size for own in self._pieces.values()))
+            # Merging sorts the keys, which takes several times the memory of a value for each.
+            firsts = [own[0] for own in self._pieces.values()]
+            self._ring.check(sum(p.values.size + 2 * p.size * len(p.keys) for p in firsts))
 
     def table(self) -> dict[Subset, Piece]:
         """The sum, in one basis."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Chunk, Relation
 from joinfit.engine.normalised.store import Store
+from joinfit.memory import MemoryBudget, current_budget
 from joinfit.planner.features import Features
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Blocks:
     store: Store  # also for a model's own values of each row
     pool: ThreadPoolExecutor
     threads: int
+    memory: MemoryBudget = field(default_factory=current_budget)
 
     def __enter__(self) -> "Blocks":
         return self

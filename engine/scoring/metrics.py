@@ -8,6 +8,7 @@ from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.scoring.class_metrics import measure_classes
 from joinfit.engine.scoring.number_metrics import exact_errors, measure_numbers, of_squared_error
+from joinfit.engine.scoring.polynomial import Polynomial
 from joinfit.engine.scoring.predictor import Predictor
 
 _PIECE_SCORES = 1 << 18
@@ -31,6 +32,10 @@ def measure(
     """
     chunks = [chunk for chunk in blocks.of(parts) if chunk.rows.size]
     if scores is None:
+        if isinstance(predictor.form, Polynomial):  # which keeps each dimension row's share
+            rows = sum(relation.size for relation in blocks.dimensions)
+            what = f"scoring {rows:,} rows of dimensions"
+            blocks.memory.require(16 * rows * predictor.form.outputs, what, "select fewer rows")
         score = predictor.scorer(blocks.levels)
         chunks = [piece for chunk in chunks for piece in _pieces(chunk, predictor.form.width)]
 

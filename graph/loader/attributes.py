@@ -12,7 +12,7 @@ from joinfit.graph.adjacency import Floats, Ints
 from joinfit.graph.loader.blocks import BLOCK_ROWS, Block, IdField, Source, read_blocks
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdCollector, IdSpace
-from joinfit.graph.memory import check_memory
+from joinfit.memory import check_memory
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import Snapshot
 

@@ -13,8 +13,8 @@ from joinfit.graph.adjacency import Adjacency, Graph, Ints
 from joinfit.graph.loader.blocks import Block, Source, blocks_sql, read_blocks
 from joinfit.graph.loader.ids import IdCollector, IdSpace
 from joinfit.graph.loader.sides import why_bipartite
-from joinfit.graph.memory import check_memory
 from joinfit.graph.threads import attend
+from joinfit.memory import check_memory
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import Snapshot
 

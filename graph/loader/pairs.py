@@ -11,9 +11,9 @@ from joinfit.graph.adjacency import Ints
 from joinfit.graph.loader.blocks import INTEGERS, Source, blocks_sql, read_blocks
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdCollector
-from joinfit.graph.memory import check_memory
 from joinfit.graph.threads import attend
 from joinfit.graph.two_step import TwoStepGraph
+from joinfit.memory import check_memory
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import Snapshot
 

@@ -177,3 +177,10 @@ def test_a_job_that_outgrows_its_limit_is_stopped(db, sales, resident, monkeypat
     monkeypatch.setattr(memory, "_private_bytes", lambda: next(sizes))
     with pytest.raises(LimitError, match="memory_limit is 64 MB; raise memory_limit"):
         db.train(None, "TABLE sale", model_type=model_type, label="y", memory_limit="64MB")
+
+
+@pytest.mark.parametrize("model_type", ["naive_bayes", "logistic_reg"])
+def test_levels_times_classes_are_refused_before_they_are_made(db, model_type):
+    query = "SELECT (i % 500)::text AS y, (i % 9001)::text AS g FROM generate_series(1, 20000) i"
+    with pytest.raises(LimitError, match=r"needs about [\d,]{3,} MB.* use fewer"):
+        db.train(None, query, model_type=model_type, label="y", memory_limit="64MB")

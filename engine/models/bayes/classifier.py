@@ -27,6 +27,7 @@ from joinfit.engine.scoring.in_database import of_scores
 from joinfit.engine.scoring.metrics import measure
 from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
+from joinfit.engine.texts import Texts
 from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
 from joinfit.planner.plan import held_out_rows
@@ -197,5 +198,5 @@ class _Fit:
             yield [Weight(name, "mean", float(self._means[label, slot]))]
             yield [Weight(name, "variance", float(self._variances[label, slot]))]
         for c, feature in enumerate(features.categories):
-            levels = list(map(self.predictor.levels[c].__getitem__, self._seen[c].tolist()))
+            levels = Texts.of(self.predictor.levels[c]).take(self._seen[c])
             yield Weights.of_feature(feature.column, levels, self._shares[c][label])

@@ -1,6 +1,6 @@
 """What naive Bayes needs of a join: each feature's sums by class, from aggregates or from rows."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,9 +14,11 @@ from joinfit.engine.models.bayes._numbers import tally
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.factor import Factor
 from joinfit.engine.normalised.relation import Relation
+from joinfit.memory import current_budget
 from joinfit.planner.features import Features
 
 _GATHERED = 1 << 23  # the most weights, by row and class, that are gathered on one dimension
+_BYTES_PER_COUNT = 100  # as a count, a share, its logarithm, and a stored weight with its level
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Tallies:
 def of_sums(sums: Sums, parts: Collection[int]) -> Tallies:
     label = len(sums.features.categories)
     classes = len(sums.levels[label])
+    _check_size(classes, sums.levels[:label])
     piece = sums.table[()].within(parts)
     weights, numbers = np.zeros(classes), np.zeros((3, classes, len(sums.shifts)))
     weights[piece.keys[label]] = piece.values[:, 0]
@@ -71,6 +74,8 @@ def of_blocks(
 ) -> Tallies:
     """Exact on a join that is sampled, too. Those of other parts may be given, to be added to."""
     classes, slots = len(blocks.classes), len(blocks.features.numbers)
+    if before is None:
+        _check_size(classes, blocks.levels)
     tallies = before or Tallies(
         np.full((classes, slots), np.nan),
         np.zeros(classes),
@@ -88,6 +93,12 @@ def of_blocks(
     if not blocks.sampled:
         _add_chunks(tallies, blocks, parts, pulse)
     return tallies
+
+
+def _check_size(classes: int, levels: Sequence[Sized]) -> None:
+    count = sum(map(len, levels))
+    what = f"a model of {count:,} levels in each of {classes:,} classes"
+    current_budget().require(_BYTES_PER_COUNT * classes * count, what, "use fewer of either")
 
 
 def _weights(root: Factor, parts: Collection[int], label: int, factor: Factor) -> Floats:

@@ -22,6 +22,7 @@ from joinfit.errors import DataError
 T = TypeVar("T")
 
 _TILE_SCORES = 1 << 16  # so that the arrays of one tile stay in the cache
+_SOLVER_COPIES = 14  # of the weights: gradients, steps, and the fewest pairs that L-BFGS keeps
 
 
 @dataclass
@@ -55,6 +56,12 @@ class Design:
         ends = np.cumsum([self._offsets[-1], *(each.size for each in blocks.dimensions)]).tolist()
         self._places = dict(zip(blocks.dimensions, map(slice, ends, ends[1:]), strict=False))
         self._length: int = ends[-1]
+        # Each thread sums into a table of its own, and one more holds the weights.
+        job.memory.require(
+            8 * width * ((blocks.threads + 1) * self._length + _SOLVER_COPIES * ends[0]),
+            f"keeping {width:,} scores for each of {self._length:,} columns and dimension rows",
+            "use fewer levels, classes or factors",
+        )
         self._kernels: dict[Relation, Rows] = {}
         self._tiles: dict[tuple[Chunk, int], list[Chunk]] = {}
         self._scratch: dict[tuple[str, Chunk], NDArray[Any]] = {}

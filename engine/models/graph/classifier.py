@@ -25,7 +25,7 @@ from joinfit.graph.labels import (
     label_metrics,
     predicted,
 )
-from joinfit.graph.memory import check_memory
+from joinfit.memory import check_memory
 
 _MIN_TO_HOLD_OUT = 500  # labelled vertices, below which none is held out by default
 _MANY_LABELLED = 100_000  # from here on, BLAS threads repay their waiting
