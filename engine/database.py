@@ -19,6 +19,7 @@ from joinfit.engine.training import Trainer, Training
 from joinfit.engine.worker.queue import JobState, Queue
 from joinfit.errors import RegistryError
 from joinfit.sql.connection import translated_errors
+from joinfit.sql.intervals import EpochIntervalLoader
 from joinfit.sql.session import Session
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Database:
         if isinstance(result, Cursor):
             if result.description is None:
                 return None
+            result.adapters.register_loader("interval", EpochIntervalLoader)
             with translated_errors():
                 return Rows(result.fetchall(), [column.name for column in result.description])
         return result

@@ -172,6 +172,7 @@ model_scorer = sa.Table(
     *(sa.Column(name, pg.ARRAY(sa.Integer), nullable=False) for name in ("lengths", "starts")),
     sa.Column("reals", pg.ARRAY(sa.Double), nullable=False),
     sa.Column("embeddings", pg.JSON),  # the fingerprints of those that it was trained on
+    sa.Column("settings", pg.JSON),  # by column: the settings that its meaning depends on
     # The rest are a polynomial's or a forest's.
     sa.Column("squared", sa.Boolean),
     *(sa.Column(name, pg.ARRAY(sa.Double)) for name in ("fills", "centres", "base")),

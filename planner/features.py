@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
-from joinfit.planner import values
+from joinfit.planner import level_settings, values
 from joinfit.planner.keys import find_keys
 from joinfit.planner.text import Text
 from joinfit.planner.values import Value
@@ -19,22 +19,6 @@ Target = Literal["number", "class", "none"]
 # Products of weights outside these would leave the range of float8. A smaller one counts as 0.
 LEAST_WEIGHT, GREATEST_WEIGHT = 1e-60, 1e60
 MAX_FEATURES = 1600  # PostgreSQL returns at most 1,664 columns, and keys need some
-_A_KIND = {
-    "number": "a number",
-    "boolean": "a boolean",
-    "instant": "a date or timestamp",
-    "duration": "a time or interval",
-    "array": "an array of numbers",
-    "text": "text",
-}
-_TIME_TYPES = {
-    "date": "date",
-    "timestamp": "timestamp without time zone",
-    "timestamptz": "timestamp with time zone",
-    "time": "time without time zone",
-    "timetz": "time with time zone",
-    "interval": "interval",
-}
 _ZONED = ("_timestamptz", "tstzrange", "tstzmultirange")  # their text is in the session's time zone
 
 
@@ -47,15 +31,12 @@ class Feature:
     element: int = 0  # from 1
     length: int = 0
     type_name: str = field(default="", compare=False)  # in training
+    # The settings that its meaning depends on, as `level_settings` probed them in training.
+    settings: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
         return f"{self.column}[{self.element}]" if self.element else self.column
-
-    @property
-    def level_type(self) -> str | None:
-        """The one type that has its levels' names, where others of its kind name them otherwise."""
-        return _TIME_TYPES.get(self.type_name)
 
 
 @dataclass(frozen=True)
@@ -89,7 +70,10 @@ class Features:
         return cls(numbers, categories, stored.get("target", "number"), groups, weight, *keys)
 
     def stored(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {k: list(v) if isinstance(v, tuple) else v for k, v in items if v != {}}
+
+        return asdict(self, dict_factory=plain)
 
     @property
     def read(self) -> tuple[Feature, ...]:
@@ -107,31 +91,6 @@ class Features:
         id_ = "the key of its row, so it is an id: cast it to another type to make it a feature"
         roles = dict.fromkeys(self.foreign_keys, category) | dict.fromkeys(self.row_keys, id_)
         return [f'column "{name}" is {role}' for name, role in roles.items()]
-
-    def check(self, columns: Sequence[Column]) -> None:
-        """Refuse a query that lacks one of these, or has it in a type that cannot serve."""
-        numbers = self.read[self.target != "number" :]
-        wanted = {feature.column for feature in (*numbers, *self.coded)}
-        by_name = _by_name([column for column in columns if column.name in wanted])
-        for feature in (*numbers, *self.coded):
-            if feature.column not in by_name:
-                raise QueryError(
-                    f'the query has no column "{feature.column}", which the model needs'
-                )
-            found = values.kind_of(by_name[feature.column])
-            # A level is known by its text, and a boolean that is a number is 0 or 1.
-            also = "boolean" if feature in numbers else "text"
-            if found != feature.kind and {found, feature.kind} != {also, "number"}:
-                raise QueryError(
-                    f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
-                    f" model was trained on {_A_KIND[feature.kind]} there: cast it"
-                )
-            kept = feature.level_type if feature in self.coded else None
-            if kept and by_name[feature.column].type_name != feature.type_name:
-                raise QueryError(
-                    f'column "{feature.column}" is {by_name[feature.column].type_sql}, but the'
-                    f" model's levels are of type {kept}: cast it"
-                )
 
 
 @dataclass(frozen=True)
@@ -155,14 +114,21 @@ def choose_features(
     Declared keys are the exception. An integer foreign key is a category, and the key of the
     label's row is an id.
     """
-    by_name, categorical = _by_name(columns), roles.categorical
+    by_name, categorical = columns_by_name(columns), roles.categorical
     _check_roles(roles, by_name)
 
     def plain(name: str) -> Feature:
         return Feature(name, values.kind_of(by_name[name]), type_name=by_name[name].type_name)
 
-    numbers = [Feature("", "number") if roles.label is None else plain(roles.label)]
-    groups = (*numbers[: roles.target == "class"], *map(plain, roles.group_by))
+    def number(name: str) -> Feature:
+        return replace(plain(name), settings=level_settings.of_number(by_name[name], catalog))
+
+    def category(name: str) -> Feature:
+        return replace(plain(name), settings=level_settings.of_levels(by_name[name], catalog))
+
+    of_label = category if roles.target == "class" else number
+    numbers = [Feature("", "number") if roles.label is None else of_label(roles.label)]
+    groups = (*numbers[: roles.target == "class"], *map(category, roles.group_by))
     taken = {roles.label, roles.weight, *roles.group_by} | {*roles.id_columns} - {*categorical}
     keys = find_keys(query, list(by_name), roles.label, catalog)
     categories, foreign_keys, row_keys = [], [], []
@@ -175,12 +141,12 @@ def choose_features(
             if not roles.reads_row_keys:
                 continue
         if name in categorical or values.is_category(column):
-            categories.append(plain(name))
+            categories.append(category(name))
         elif name in keys.foreign - keys.of_row and column.type_name in values.INTEGERS:
-            categories.append(plain(name))
+            categories.append(category(name))
             foreign_keys.append(name)
         elif values.is_number(column):
-            numbers.append(plain(name))
+            numbers.append(number(name))
         elif kind == "array":
             length = _length(query, column, catalog)
             elements = range(1, min(length, 10**5) + 1)
@@ -227,12 +193,22 @@ def weighs(weight: Value) -> Text:
     return Text.of("(", weight.text.wrapped(), f"BETWEEN 0 AND {LEAST_WEIGHT}::float8) IS NOT TRUE")
 
 
+class BadArray(DataError):
+    """An array holds NaN, or has the wrong shape and was read as NaN. See `shapes_named`."""
+
+    feature: Feature
+
+
 def not_finite(feature: Feature) -> DataError:
-    shape = f", or an array that is not a list of {feature.length}" if feature.element == 1 else ""
-    return DataError(
-        f'column "{feature.column}" holds NaN or infinity{shape}:'
+    message = (
+        f'column "{feature.column}" holds NaN or infinity:'
         " filter those rows out, or make the values NULL"
     )
+    if not feature.element:
+        return DataError(message)
+    error = BadArray(message)
+    error.feature = feature
+    return error
 
 
 def number_value(feature: Feature, text: Text, column: Column) -> Value:
@@ -259,7 +235,7 @@ def _check_roles(roles: Roles, by_name: Mapping[str, Column]) -> None:
         )
 
 
-def _by_name(columns: Sequence[Column]) -> dict[str, Column]:
+def columns_by_name(columns: Sequence[Column]) -> dict[str, Column]:
     for name, count in Counter(column.name for column in columns).items():
         if count > 1:
             raise QueryError(
@@ -270,7 +246,7 @@ def _by_name(columns: Sequence[Column]) -> dict[str, Column]:
 
 def _length(query: str, column: Column, catalog: Catalog) -> int:
     name = identifier(column.name)
-    array = name if column.category == "A" else f"{name}::real[]"
+    array = values.as_array(Text.of(name), column).sql
     first = f"SELECT cardinality({array}) FROM (\n{query}\n) q WHERE {name} IS NOT NULL LIMIT 1"
     [(length,)] = catalog.measure([f"SELECT ({first})"])
     return max(length or 0, 1)

@@ -158,8 +158,13 @@ def as_number(text: Text, column: Column) -> Value:
     return Value(cast(text, column, "float8"), "float8")
 
 
+def as_array(text: Text, column: Column) -> Text:
+    """Return an array as it is, or a pgvector value as an array."""
+    return text.wrapped() if column.category == "A" else Text.of("(", text.wrapped(), "::real[])")
+
+
 def as_element(text: Text, column: Column, place: int, length: int) -> Value:
-    array = text.wrapped() if column.category == "A" else Text.of("(", text.wrapped(), "::real[])")
+    array = as_array(text, column)
     value = element_of(array, place, length)
     if length <= _SHORT_ARRAY:
         return Value(value, "float8")

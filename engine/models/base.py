@@ -19,9 +19,11 @@ class Model(ABC):
     """A trained model. A subclass is a model type."""
 
     OPTIONS: ClassVar[tuple[Option, ...]]  # the type's own, beside COMMON_OPTIONS
+    record: Record
 
     def __init__(self, record: Record, session: Session) -> None:
-        self.record = record
+        # On a trained model, `explain` hides the class's own, which plans a training.
+        vars(self).update(record=record, explain=_refuse_to_explain)
         self._session = session
 
     @classmethod
@@ -46,6 +48,18 @@ class Model(ABC):
             own = set(dir(type(self))) - set(dir(Model))
             listed = ", ".join(each for each in sorted(own) if each[0].islower())
             raise NoSuchMethod(f"a {self.record.model_type} model has no {name}: it has {listed}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            return super().__setattr__(name, value)
+        remedy = "keep the value in a variable of your own"
+        if name == "threshold" and name in self.record.options:
+            remedy = f"train it with threshold={value!r}, or compare predict_proba() with that"
+        elif name in self.record.options:
+            remedy = f"train it with {name}={value!r}"
+        elif name == "name":
+            remedy = "db.store(name, model) stores it under another name"
+        raise NoSuchMethod(f"setting {name} has no effect on a trained model: {remedy}")
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -95,3 +109,10 @@ class Model(ABC):
 
     def _measured_for_report(self, query: str) -> "Measured":
         raise OptionError(f"a {self.record.model_type} model is not measured on a query: omit it")
+
+
+def _refuse_to_explain(*_: object, **__: object) -> NoReturn:
+    raise NoSuchMethod(
+        "a trained model does not explain rows: a table model's weights() shows what it learnt,"
+        " report() draws that, and db.explain(query, ...) shows the plan of a training"
+    )

@@ -16,7 +16,7 @@ from joinfit.engine.models.base import Model
 from joinfit.engine.normalised import read
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
 from joinfit.engine.record import Weight
-from joinfit.engine.scoring import embeddings, from_query, storage
+from joinfit.engine.scoring import compatibility, embeddings, from_query, storage
 from joinfit.engine.scoring.metrics import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
@@ -75,7 +75,7 @@ class TableModel(Model):
 
             blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
             return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
-        return from_query.scores(self._job(rows)[0], predictor)
+        return from_query.scores(self._job(rows, predictor.inputs)[0], predictor)
 
     def predict(self, query: object) -> NDArray[Any]:
         """A prediction for each row of a query or a data frame, in order. Columns bind by name."""
@@ -116,10 +116,10 @@ class TableModel(Model):
                 groups=trained.groups[: trained.target == "class"],
                 weight=trained.weight if weighted else None,
             )
-            features.check(columns)
+            compatibility.check_columns(self.predictor, features, columns)
             return features
 
-        (job, _), predictor, on = self._job(query), self.predictor, "the query's rows"
+        (job, _), predictor, on = self._job(query, trained), self.predictor, "the query's rows"
         if self.record.options.get("execution") == "database":
             from joinfit.engine.models.linear.evaluation import of_moments  # it imports this
             from joinfit.engine.scoring.in_database import of_scores
@@ -191,14 +191,16 @@ class TableModel(Model):
             ids = list(dict.fromkeys([*predictor.features.row_keys, *listed]))
         else:
             ids = check_option(_ID_COLUMNS, id_columns)
+        conditions = compatibility.setting_conditions(predictor.inputs)
         if query is None:
-            source = embeddings.guarded("new_rows", embeddings.are_current(self._embeddings))
+            source, checks = "new_rows", embeddings.are_current(self._embeddings)
+            conditions += compatibility.type_conditions(predictor)
             columns = trained_columns(predictor.features)
         else:
-            job, checks = self._job(query)
-            source = embeddings.guarded(f"(\n{keeping_order(job.query)}\n)", checks)
+            job, checks = self._job(query, predictor.inputs)
+            source = f"(\n{keeping_order(job.query)}\n)"
             columns = job.read(lambda snapshot: describe(snapshot, job.query))
-            predictor.inputs.check(columns)
+            compatibility.check_columns(predictor, predictor.inputs, columns)
             names = [column.name for column in columns]
             ids = [name if name in names else name.lower() for name in ids]
             if id_columns is not None and (missing := [name for name in ids if name not in names]):
@@ -206,10 +208,13 @@ class TableModel(Model):
                     f"the query has no column {missing[0]!r}: {suggestion(missing[0], names)}"
                 )
             ids = [name for name in dict.fromkeys(ids) if name in names]
+        if conditions:
+            every = "\nAND ".join(conditions)
+            source = f"(SELECT * FROM {source} q\nWHERE {every})"
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
         return select(
             predictor,
-            source,
+            embeddings.guarded(source, checks),
             columns,
             ids,
             outputs,
@@ -237,11 +242,13 @@ class TableModel(Model):
     def _embeddings(self) -> embeddings.Fingerprints:
         return dict(self.record.parameters.get("embeddings", {}))
 
-    def _job(self, query: object) -> tuple[Job, embeddings.Checks]:
-        """It reads within the limits that training had; and the checks of its embeddings."""
+    def _job(self, query: object, features: Features) -> tuple[Job, embeddings.Checks]:
+        """Return a job that reads `features` in training's limits, and its embeddings' checks."""
         options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
         options |= {"timeout": None, "execution": "auto"}
         job = Job(self._session, one_select(query), options, load_record=lambda _: self.record)
+        if any(feature.settings for feature in (*features.read, *features.coded)):
+            job.read(lambda snapshot: compatibility.check_settings(features, snapshot))
         checks = embeddings.pin(job, self._embeddings)
         embeddings.check(self._session, checks)
         return job, checks

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_interface
 from numbers import Real
 from typing import Any
@@ -15,10 +15,14 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.normalised.relation import Codes, Relation
+from joinfit.engine.scoring.compatibility import family, level_families
+from joinfit.engine.scoring.nulls import input_columns, warn_of_nulls
 from joinfit.engine.scoring.predictor import Predictor, flat
 from joinfit.errors import DataError
+from joinfit.planner.arrays import bad_shape
 from joinfit.planner.features import Feature, not_finite
-from joinfit.planner.values import FLOATS
+from joinfit.planner.values import FLOATS, NUMBERS
+from joinfit.sql.intervals import YEAR_EXCESS
 
 _BLOCK_VALUES = 1 << 21
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -56,6 +60,9 @@ def relations(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[Relati
             raise DataError(
                 f'the data frame has no column "{feature.column}", which the model needs'
             )
+    columns = input_columns(predictor.features)
+    present = [name for name in columns if frame.get_column(name).null_count() < len(frame)]
+    warn_of_nulls(predictor.features, present, len(frame))
     coders = [Coder(predictor, category) for category in range(len(categories))]
     step = _BLOCK_VALUES // (len(features) + len(categories) + 1)
     for start in range(0, len(frame), step):
@@ -78,12 +85,15 @@ def numbers(feature: Feature, series: nw.Series[Any]) -> Floats:
     found: Any
     if feature.kind == "array":
         arrays = [_checked(feature, value) for value in series.to_list()]
-        if any(np.shape(array) != (feature.length,) for array in arrays):
-            raise not_finite(feature)
+        for array in arrays:
+            if np.ndim(array) != 1 or len(array) != feature.length:
+                raise bad_shape(feature, "length" if np.ndim(array) == 1 else "dimensions")
         found = np.array(arrays, float).reshape(-1, feature.length).T
     elif feature.kind == "number" and (dtype.is_integer() or dtype.is_float()):
         found = series.to_numpy().astype(float, copy=False)
     elif feature.kind == "instant" and dtype in (nw.Datetime, nw.Date):
+        if len(series):
+            _check_zone(feature, getattr(dtype, "time_zone", None) is not None)
         found = series.dt.timestamp("us").to_numpy().astype(float) / 1e6
     else:
         found = np.array([float(_quantity(_checked(feature, v))) for v in series.to_list()])
@@ -105,7 +115,8 @@ class Coder:
         self._null = predictor.places(category, [None])[0]
         by_value = feature.kind in ("number", "instant", "duration")
         self._readers = _READERS if by_value else _TEXT_READERS.get(feature.type_name, ())
-        levels = enumerate(predictor.levels[category])
+        self._levels = predictor.levels[category]
+        levels = enumerate(self._levels)
         self._places = {self._key(level): place for place, level in levels if level is not None}
         self._place = lru_cache(None, typed=True)(self._find)
 
@@ -120,8 +131,27 @@ class Coder:
                     f'column "{self._feature.column}" holds {kind.__name__} values, which only'
                     " PostgreSQL can name as levels: give a query, or select it as text"
                 )
+            if not self._accepts(kind):
+                raise _wrong_values(self._feature, kind)
         codes[~series.is_null().to_numpy()] = list(map(self._place, values))
         return codes
+
+    @cached_property
+    def _families(self) -> set[str]:
+        return set(level_families(self._feature, self._levels))
+
+    def _accepts(self, kind: type) -> bool:
+        """Return whether values of this Python type can be told to be one level or another."""
+        trained = self._feature.type_name
+        if not trained or issubclass(kind, str | bool | np.bool_):
+            return True
+        if issubclass(kind, np.float32):
+            return "float4" in self._families
+        if issubclass(kind, Real | Decimal):
+            return trained in NUMBERS or "decimal" in self._families
+        if issubclass(kind, UUID):
+            return "uuid" in self._families
+        return family(trained) not in ("text", "bpchar")
 
     def _key(self, level: str) -> object:
         for read in self._readers:
@@ -142,19 +172,59 @@ class Coder:
                     " of its levels: read it as integers, such as pandas's Int64"
                 )
             value = int(value)  # pandas makes floats of integers that have a NULL among them
+        if self._feature.type_name == "float4" and isinstance(value, Real | Decimal):
+            with np.errstate(over="ignore"):
+                value = np.float32(value)
+        elif self._feature.kind == "text" and isinstance(value, float | np.float32 | Decimal):
+            digits = format(Decimal(str(value)), "f")
+            value = digits.rstrip("0").rstrip(".") if "." in digits else digits
         text = str(_quantity(value)).rstrip(" " * (self._feature.type_name == "bpchar"))
-        return self._places.get(self._key(text), -1)
+        place = self._places.get(self._key(text), -1)
+        if place < 0:
+            self._check_unseen(value)
+        return place
+
+    def _check_unseen(self, value: Any) -> None:
+        """Refuse a value that may be a known level, which another session or driver has written."""
+        doubt = None
+        if self._feature.settings:
+            doubt = f"written under another {next(iter(self._feature.settings))}"
+        elif isinstance(value, datetime.timedelta):
+            years = int(value / datetime.timedelta(days=365))
+            if _quantity(value + years * YEAR_EXCESS) in self._places:
+                doubt = "whose years were read as 365 days, and not as 365.25"
+        if doubt:
+            raise DataError(
+                f'column "{self._feature.column}" holds {value}, which may be a known level'
+                f" {doubt}: give a query"
+            )
 
 
 def _checked(feature: Feature, value: Any, also: str = "boolean") -> Any:
     """As in a query, a number may stand for `also`, and `also` for a number."""
     kind = next(kind for kind, types in _KINDS.items() if isinstance(value, types))
     if kind != feature.kind and {kind, feature.kind} != {also, "number"}:
-        raise DataError(
-            f'column "{feature.column}" holds {type(value).__name__} values, but the model was'
-            f" trained on a column of the kind {feature.kind!r}: convert it"
-        )
+        raise _wrong_values(feature, type(value))
+    if kind in ("instant", "duration"):
+        _check_zone(feature, getattr(value, "tzinfo", None) is not None)
     return value
+
+
+def _wrong_values(feature: Feature, kind: type) -> DataError:
+    return DataError(
+        f'column "{feature.column}" holds {kind.__name__} values, but the model was trained on'
+        f" {feature.type_name or feature.kind}: convert it"
+    )
+
+
+def _check_zone(feature: Feature, zoned: bool) -> None:
+    """Times with a zone and times without one cannot stand for each other."""
+    if feature.type_name and zoned != feature.type_name.endswith("tz"):
+        has, remedy = ("a", "drop") if zoned else ("no", "add")
+        raise DataError(
+            f'column "{feature.column}" holds times with {has} time zone, but the model was trained'
+            f" on {feature.type_name}: {remedy} the zone"
+        )
 
 
 def _quantity(value: Any) -> Any:

@@ -41,6 +41,7 @@ class InOrder:
     def __init__(self, snapshot: Snapshot, query: str, may_cut: bool) -> None:
         self._snapshot, self._query = snapshot, query
         self.columns, plan = describe_and_plan(snapshot, query)
+        self.expected_rows: float = plan["Plan Rows"]
         self._cut = may_cut and _is_long_scan(plan)
 
     def map(

@@ -29,3 +29,5 @@ $$;
 
 ALTER TABLE joinfit.model_scorer DROP radix, DROP page_states, DROP roots, DROP cuts, DROP cut_ends;
 ALTER TABLE joinfit.model_page DROP targets;
+
+ALTER TABLE joinfit.model_scorer ADD settings json;

@@ -18,30 +18,84 @@ BEGIN
 END
 $$;
 
--- Returns a column's base type, or raises an error if it is not of the kind that the model was
--- trained on. A number and the kind `also` may stand for each other. A category of dates or times
--- has its type as its kind.
+-- Returns the family of a base type, as engine/scoring/compatibility.py does.
+CREATE OR REPLACE FUNCTION joinfit._family(base text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    family text := CASE
+        WHEN base IN ('numeric', 'integer', 'bigint', 'smallint') THEN 'decimal'
+        WHEN base LIKE '%[]' AND rtrim(base, '[]')
+            IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint') THEN 'array'
+        WHEN base IN ('text', 'date', 'interval', 'money') THEN base
+        WHEN base = 'double precision' THEN 'float8'
+        WHEN base = 'real' THEN 'float4'
+        WHEN base = 'boolean' THEN 'bool'
+        WHEN base = 'character' THEN 'bpchar'
+        WHEN base = 'timestamp with time zone' THEN 'timestamptz'
+        WHEN base = 'timestamp without time zone' THEN 'timestamp' END;
+BEGIN
+    IF family IS NULL THEN  -- a query costs more than all the tests above
+        SELECT CASE WHEN typcategory = 'S' OR typname = 'char' THEN 'text' ELSE typname END
+        INTO family FROM pg_catalog.pg_type WHERE oid = base::regtype;
+    END IF;
+    RETURN family;
+END
+$$;
+
+-- Returns a column's base type, or raises an error if the model does not accept it. `kind` is an
+-- array of the families that it accepts, or names a kind of types. Then a number and the kind `also`
+-- may stand for each other, and a type's own name accepts only that type.
 CREATE OR REPLACE FUNCTION joinfit._checked_type(name text, type oid, kind text, also text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
     base text := joinfit._base_type(type);
-    given text := CASE
-        WHEN rtrim(base, '[]')
-                IN ('double precision', 'real', 'numeric', 'integer', 'bigint', 'smallint')
-            THEN CASE WHEN base LIKE '%[]' THEN 'array' ELSE 'number' END
-        WHEN base LIKE '%[]' THEN 'text'
-        WHEN base = 'money' THEN 'number'
-        WHEN base = 'boolean' THEN 'boolean'
-        WHEN base = 'date' OR base LIKE 'timestamp with%' THEN 'instant'
-        WHEN base = 'interval' OR base LIKE 'time with%' THEN 'duration'
-        ELSE 'text' END;
+    family text := joinfit._family(base);
+    given text;
 BEGIN
-    IF kind NOT IN (given, base) AND NOT ARRAY[given, kind] <@ ARRAY['number', also] THEN
-        RAISE datatype_mismatch USING MESSAGE = format(
-            'column "%s" is %s, but the model was trained on a column of the kind %L: cast it',
-            name, type::regtype, kind);
+    IF starts_with(kind, '{') THEN
+        -- _as_level has a better message for the types that it cannot read.
+        IF family = ANY (kind::text[]) OR also = 'text' AND family IN ('array', 'record') THEN
+            RETURN base;
+        END IF;
+        kind := coalesce((kind::text[])[1], 'another type');
+    ELSE
+        given := CASE
+            WHEN family IN ('decimal', 'float8', 'float4', 'money') THEN 'number'
+            WHEN family IN ('date', 'timestamp', 'timestamptz') THEN 'instant'
+            WHEN family IN ('interval', 'time', 'timetz') THEN 'duration'
+            WHEN family = 'bool' THEN 'boolean'
+            WHEN family = 'array' THEN 'array'
+            ELSE 'text' END;
+        IF kind IN (given, base) OR ARRAY[given, kind] <@ ARRAY['number', also] THEN
+            RETURN base;
+        END IF;
     END IF;
-    RETURN base;
+    RAISE datatype_mismatch USING MESSAGE = format(
+        'column "%s" is %s, but the model was trained on a column of the kind %L: cast it',
+        name, type::regtype, kind);
+END
+$$;
+
+-- Raises an error if this session would give a column's values another meaning than training did.
+-- `settings` has, for each column, the results of the probes in planner/level_settings.py.
+CREATE OR REPLACE FUNCTION joinfit._check_settings(settings json) RETURNS void
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
+DECLARE
+    message text := (
+        SELECT format('column "%s" depends on %s, which gave %s in training: SET it as it was then',
+                      name, setting, trained)
+        FROM json_each(settings) columns (name, own), json_each_text(own) probes (setting, trained)
+        WHERE trained <> CASE
+            WHEN setting = 'DateStyle' THEN make_date(2001, 2, 3)::text
+            WHEN setting = 'lc_monetary' THEN (-1234.5)::money::text
+            WHEN setting = 'lc_monetary''s decimal places' THEN scale(1::money::numeric)::text
+            WHEN setting IN ('IntervalStyle', 'TimeZone', 'bytea_output') THEN current_setting(setting)
+            END
+        LIMIT 1);
+BEGIN
+    IF message IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = message;
+    END IF;
 END
 $$;
 
@@ -140,8 +194,11 @@ BEGIN
         -- The first two branches are shortcuts for the built-in numbers, and for usual levels.
         IF type IN (701, 23, 700, 1700, 20, 21) AND i <= count AND kinds[i] = 'number' THEN
             numbers[i] := CASE type WHEN 700 THEN texts[c]::real ELSE texts[c]::float8 END;
-        ELSIF i > count AND (type IN (25, 1043, 23, 20, 2950) AND kinds[i] IN ('text', 'number')
-                             OR type = 16 AND kinds[i] = 'boolean') THEN
+        ELSIF i > count AND (CASE
+                WHEN type IN (25, 1043) THEN starts_with(kinds[i], '{text,') OR kinds[i] = 'text'
+                WHEN type IN (23, 20, 21) THEN starts_with(kinds[i], '{decimal') OR kinds[i] = 'number'
+                WHEN type = 2950 THEN kinds[i] IN ('{uuid}', 'text')
+                WHEN type = 16 THEN kinds[i] IN ('{bool}', 'boolean') END) THEN
             levels[i - count] := coalesce(to_json(texts[c])::text, 'null');
         ELSIF i IS NULL THEN
             bound := bound - 1;
@@ -158,7 +215,9 @@ BEGIN
                 ELSE translate(texts[c], '[]', '{}')::float8[] END;
             IF array_ndims(own) > 1 OR cardinality(own) <> lengths[i] THEN
                 RAISE data_exception USING MESSAGE = format(
-                    'column "%s" holds an array that is not a list of %s', names[c], lengths[i]);
+                    'column "%s" holds an array of %s, which is not a list of %s', names[c],
+                    CASE WHEN array_ndims(own) > 1 THEN 'several dimensions' ELSE 'another length' END,
+                    lengths[i]);
             END IF;
             numbers[i : i + lengths[i] - 1] :=
                 coalesce(own, array_fill(NULL::float8, ARRAY[lengths[i]]));

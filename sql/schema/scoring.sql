@@ -20,6 +20,9 @@ BEGIN
     IF m.embeddings IS NOT NULL THEN
         PERFORM joinfit.check_embeddings(m.embeddings);
     END IF;
+    IF m.settings IS NOT NULL THEN
+        PERFORM joinfit._check_settings(m.settings);
+    END IF;
     f := joinfit._features(item, m.columns, m.kinds, m.lengths, m.numbers);
     RETURN ROW(
         CASE WHEN m.base IS NOT NULL THEN joinfit._forest_scores(m, f.numbers, f.levels)

@@ -13,10 +13,11 @@ from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.engine.scoring.sql.expressions import look_up
 from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
+from joinfit.planner.arrays import bad_shapes, shape_message
 from joinfit.planner.elements import whole
 from joinfit.planner.features import Features, bad_weight, not_finite, number_value
 from joinfit.planner.text import Text
-from joinfit.planner.values import FLOATS, Element, as_level
+from joinfit.planner.values import FLOATS, Element, as_array, as_level
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Binary
@@ -83,11 +84,19 @@ class Inputs:
             value = number_value(feature, *self._column(feature.column))
             cast = "" if value.carrier == "float8" else "::float8"
             self.numbers[slot] = value.text.wrapped().sql + cast
+            if feature.element == 1:
+                array = as_array(*self._column(feature.column))
+                message = shape_message(feature, array)
+                self.numbers[slot] = f"coalesce({message}::float8, {array.sql}[1]::float8)"
 
     def look_up(self, category: int, places: Codes, results: NDArray[Any], unseen: float) -> str:
         """`results` has one for each of the levels at these places."""
         column = self._predictor.features.categories[category].column
-        value, every = as_level(*self._column(column)), self._predictor.levels[category]
+        text, described = self._column(column)
+        if not described.type_oid:
+            # The type is only assumed. With a cast, another type gets as far as our own error.
+            text = Text.of(text, f"::{described.type_name}")
+        value, every = as_level(text, described), self._predictor.levels[category]
         levels: Sequence[Level] = Texts.of(every).take(places)
         if self._columns[column].type_name == "bool":
             levels = [each and {"false": "0", "true": "1"}.get(each, "") for each in levels]
@@ -133,5 +142,6 @@ def own_faults(features: Features) -> Iterator[None]:
         yield
     except QueryError as error:
         faults = [*map(not_finite, features.numbers)]
+        faults += [each for f in features.numbers if f.element == 1 for each in bad_shapes(f)]
         faults += [bad_weight(features.weight)] if features.weight else []
         raise next((fault for fault in faults if str(fault) in str(error)), error) from None

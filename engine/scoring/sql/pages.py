@@ -5,17 +5,17 @@ pages: a forest's nodes in `model_page`, and large tables of levels where keyed.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from psycopg import RawCursor
 
 from joinfit.engine.record import Record
-from joinfit.engine.scoring import storage
+from joinfit.engine.scoring import compatibility, storage
 from joinfit.engine.scoring.forest import Forest
 from joinfit.engine.scoring.polynomial import Polynomial
-from joinfit.engine.scoring.predictor import Level
+from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.engine.scoring.sql import steps
 from joinfit.engine.scoring.sql.expressions import flushed
 from joinfit.engine.scoring.sql.keyed import Keyed, divided
@@ -68,13 +68,28 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keye
         "link": predictor.link,
         "numbers": len(numbers),
         "columns": [feature.column for feature in features],
-        "kinds": [feature.kind for feature in numbers]
-        + [feature.level_type or feature.kind for feature in features[len(numbers) :]],
+        "kinds": _kinds(predictor),
+        "settings": {f.column: f.settings for f in features if f.settings} or None,
         "lengths": [feature.length for feature in features],
     }
     row = json.dumps(scorer, ensure_ascii=False, default=np.ndarray.tolist)
     cursor.execute(_INSERT_SCORER.format(", ".join(scorer)).encode(), (model, row))
     return paged
+
+
+def _kinds(predictor: Predictor) -> list[str]:
+    """Return the families of types that each feature accepts, as an array's text or a kind."""
+    features = predictor.features
+
+    def listed(families: Iterable[str]) -> str:
+        return "{" + ",".join(each for each in families if each.isidentifier()) + "}"
+
+    numbers = [
+        f.kind if f.kind in ("number", "array") else listed(compatibility.number_families(f))
+        for f in features.numbers[1:]
+    ]
+    levels = map(compatibility.level_families, features.categories, predictor.levels)
+    return [*numbers, *map(listed, levels)]
 
 
 def _polynomial(form: Polynomial, levels: Sequence[Sequence[Level]]) -> tuple[Fields, list[Keyed]]:

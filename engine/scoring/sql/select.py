@@ -10,7 +10,7 @@ from joinfit.engine.scoring.sql.expressions import constant, total
 from joinfit.engine.scoring.sql.layers import Inputs, Layers, over
 from joinfit.errors import OptionError
 from joinfit.planner.features import Features
-from joinfit.planner.values import NUMBERS
+from joinfit.planner.values import INTEGERS, NUMBERS, TIMES
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Binary
@@ -20,6 +20,7 @@ from joinfit.sql.statement import Binary
 _WRITTEN_WITH_JIT, _WRITTEN_WITHOUT_JIT = 8000, 100_000
 _SHORT = 600  # JIT repays its time on a model up to this size
 _LONGEST_NAME = 63  # bytes
+_NAMED_BY_VALUE = (*NUMBERS, *TIMES, "bool", "bytea")  # others are named by their text
 _USUAL_TYPES = {
     "number": "numeric",
     "boolean": "bool",
@@ -83,11 +84,15 @@ def scored(predictor: Predictor, inputs: Inputs, layers: Layers, *, jit: bool) -
 def trained_columns(features: Features) -> list[Column]:
     """What is known of the features' types, for a SELECT that is written without a query."""
     columns = []
-    for feature in (*features.numbers[1:], *features.categories):
+    for feature in features.numbers[1:]:
         name = feature.type_name or _USUAL_TYPES[feature.kind]
-        if feature in features.numbers and name in NUMBERS:
-            name = "numeric"  # which is read in a way that suits any of them
+        name = "numeric" if name in NUMBERS else name  # which is read in a way that suits them all
         columns.append(Column(feature.column, 0, name, name, "A" if name[0] == "_" else "U", 0, 0))
+    for feature in features.categories:
+        name = feature.type_name or _USUAL_TYPES[feature.kind]
+        # This name is written into the SQL, so it must be one of ours, and not the record's.
+        name = "int8" if name in INTEGERS else name if name in _NAMED_BY_VALUE else "varchar"
+        columns.append(Column(feature.column, 0, name, name, "U", 0, 0))
     return columns
 
 

@@ -1,0 +1,49 @@
+"""The session settings that change what a value of some type means to a model.
+
+Most levels have a name that no setting changes. Money, ranges, arrays and composites are named as
+the session writes them. So training notes how it writes, and scoring refuses to differ.
+"""
+
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+
+# By setting: an expression whose text is the same in any two sessions that write alike.
+# _check_settings, in sql/schema/features.sql, has the same.
+PROBES = {
+    "DateStyle": "make_date(2001, 2, 3)::text",
+    "IntervalStyle": "current_setting('IntervalStyle')",
+    "TimeZone": "current_setting('TimeZone')",
+    "bytea_output": "current_setting('bytea_output')",
+    "lc_monetary": "(-1234.5)::money::text",
+    "lc_monetary's decimal places": "scale(1::money::numeric)::text",
+}
+_DATED = ("daterange", "datemultirange", "tsrange", "tsmultirange")
+_BY_TYPE = {
+    **dict.fromkeys(
+        (*_DATED, *(f"_{name}" for name in (*_DATED, "date", "timestamp"))), "DateStyle"
+    ),
+    "_interval": "IntervalStyle",
+    "_bytea": "bytea_output",
+    "money": "lc_monetary",
+    "_money": "lc_monetary",
+}
+_FIRST_USER_OID = 16384
+
+
+def of_levels(column: Column, catalog: Catalog) -> dict[str, str]:
+    """Return the probe's result for each setting that would rename a category's levels."""
+    if column.type_name in _BY_TYPE:
+        return _probe([_BY_TYPE[column.type_name]], catalog)
+    if column.category in "CR" and column.type_oid >= _FIRST_USER_OID:
+        return _probe(list(PROBES), catalog)  # a composite or range may be made of any type
+    return {}
+
+
+def of_number(column: Column, catalog: Catalog) -> dict[str, str]:
+    """Return the same for a number. Money is stored in the locale's least unit."""
+    return _probe(["lc_monetary's decimal places"], catalog) if column.type_name == "money" else {}
+
+
+def _probe(settings: list[str], catalog: Catalog) -> dict[str, str]:
+    [found] = catalog.measure([f"SELECT {', '.join(PROBES[name] for name in settings)}"])
+    return dict(zip(settings, found, strict=True))
