@@ -29,6 +29,7 @@ class Encoding:
     @classmethod
     def of(cls, population: Population, id_columns: Collection[str]) -> Self:
         features, (means, scales) = population.features, population.moments
+        id_columns = {*id_columns, *features.row_keys}
         slots = [s for s, f in enumerate(features.numbers) if s and f.column not in id_columns]
         levels = zip(features.categories, population.levels, strict=True)
         left_out = {*id_columns, *population.copies}

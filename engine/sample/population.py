@@ -158,6 +158,8 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         return table.features_of(job.query, options, columns, catalog, target), Split()
 
     factored = read_factors(job, choose)
+    for notice in factored.features.key_notices():
+        job.notice(notice)
     try:
         with job.memory.active():
             samplers = _samplers(factored)

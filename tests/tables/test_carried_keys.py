@@ -87,7 +87,9 @@ def test_the_model_is_that_of_the_querys_rows(db, pg, number):
             model = db.train(None, query, model_type="linear_reg", **options)
             assert "SQL failed" not in model.record.plan
             assert model.record.counts["rows"] == rows
-            assert_weights(model, Join.of(pg, query).ridge(0.1))
+            names = [item.split()[-1] for item in used.replace("(a, 0)", "").split(", ")]
+            read = ", ".join(n for n in names if n not in model.predictor.features.row_keys)
+            assert_weights(model, Join.of(pg, f"SELECT {read} FROM ({query}) q").ridge(0.1))
             trained += 1
         except BaseException as error:
             if not (isinstance(error, Error) and "eval_fraction" in str(error)):

@@ -93,7 +93,7 @@ def test_every_type_says_what_it_makes_of_keys(db, model_type):
     query = f"SELECT id, user_id, seen, y {'> 3' * classes} AS y FROM ratings"
     options = {"model_type": model_type} | ({} if model_type == "pca" else {"label": "y"})
     model = db.train(None, query, **options)
-    for text in [" ".join(model.notices)]:
+    for text in (" ".join(model.notices), db.explain(query, **options)):
         assert '"user_id" is a foreign key' in text
         assert '"id" is the key of its row' in text
     assert db.execute(model.to_sql(query)).columns[0] == "id"
@@ -144,5 +144,6 @@ def test_a_sample_gives_its_ids_and_encodes_none(db, label):
     sample = db.sample("TABLE ratings", label=label)
     batch = next(iter(sample))
     assert {batch[name].dtype for name in ("id", "user_id")} == {np.dtype(np.int64)}
-    encoding = sample.encoded("id").encoding
+    encoding = sample.encoded().encoding
+    assert set(encoding.numbers) - {"y"} == {"seen"}
     assert list(encoding.categories) == ["user_id", "film_id"]
