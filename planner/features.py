@@ -52,11 +52,7 @@ class Features:
     row_keys: tuple[str, ...] = ()  # columns that are ids for being the key of the label's row
 
     def __post_init__(self) -> None:
-        if (count := len(self.numbers) + len(self.categories)) > MAX_FEATURES:
-            raise LimitError(
-                f"the query has {count:,} features, and the limit is {MAX_FEATURES:,}:"
-                " select fewer columns or shorter arrays"
-            )
+        _check_count(len(self.numbers[1:]) + len(self.categories))
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
@@ -149,7 +145,8 @@ def choose_features(
             numbers.append(number(name))
         elif kind == "array":
             length = _length(query, column, catalog)
-            elements = range(1, min(length, 10**5) + 1)
+            _check_count(len(numbers[1:]) + len(categories) + length)
+            elements = range(1, length + 1)
             numbers += [replace(plain(name), element=i, length=length) for i in elements]
         else:
             raise QueryError(
@@ -242,6 +239,14 @@ def columns_by_name(columns: Sequence[Column]) -> dict[str, Column]:
                 f'the query has {count} columns called "{name}": name them apart with AS'
             )
     return {column.name: column for column in columns}
+
+
+def _check_count(features: int) -> None:
+    if features > MAX_FEATURES:
+        raise LimitError(
+            f"the query has {features:,} features or more, and the limit is {MAX_FEATURES:,}:"
+            " select fewer columns or shorter arrays"
+        )
 
 
 def _length(query: str, column: Column, catalog: Catalog) -> int:

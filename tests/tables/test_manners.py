@@ -137,7 +137,7 @@ def chain(relations):
     ("query", "options", "way_out"),
     [
         (chain(101), {}, "MATERIALIZED"),
-        ("SELECT y, array_fill(qty, '{1600}') AS v FROM sales", {}, "fewer columns"),
+        ("SELECT y, array_fill(qty, '{1601}') AS v FROM sales", {}, "fewer columns"),
         ("SELECT y, id, qty FROM sales", {"categorical": ["id"], "memory_limit": 50_000}, "limit"),
     ],
     ids=["relations", "features", "aggregates"],
