@@ -19,7 +19,7 @@ from joinfit.planner.profile import profile_nodes, spread_sample
 from joinfit.planner.query import Query, one_relation
 from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
 from joinfit.planner.resolve import resolve
-from joinfit.planner.split import Split, cell_bits, is_held_out, ordered_bits
+from joinfit.planner.split import LABEL_ROW, Split, cell_bits, is_held_out, ordered_bits, row_hash
 from joinfit.planner.text import Text, Unsupported
 from joinfit.planner.values import Types, result_columns
 from joinfit.sql.catalog import Catalog
@@ -230,6 +230,9 @@ class _Branch:
             for node in self._tree.root.walk():
                 node.cell_bits = [renewed[old] for old in node.cell_bits]
             self._bits = bits
+        if self._reads_label_row:
+            self._tree = self._factorised()
+            self.measure(sample=False)
 
     def finished(self, verdict: Verdict) -> Tree:
         task, tree, node = self._task, self._tree, self._label_node()
@@ -249,6 +252,10 @@ class _Branch:
             copies=[column.name for column in verdict.copies if self.probe],
             window_order=self._order,
         )
+
+    @property
+    def _reads_label_row(self) -> bool:
+        return any(group.column == LABEL_ROW for group in self._task.features.groups)
 
     def _label_node(self) -> Node | None:
         if not self._keys:
@@ -272,7 +279,10 @@ class _Branch:
 
     def _factorised(self) -> Tree:
         task, features = self._task, self._task.features
-        outputs, columns = self._outputs, self._columns
+        outputs, columns = dict(self._outputs), dict(self._columns)
+        if self._reads_label_row:
+            outputs[LABEL_ROW] = row_hash(self._keys or [self._query.outputs], self._types)
+            columns[LABEL_ROW] = self._types[outputs[LABEL_ROW]]
         numbers = {
             slot: (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
             for slot, f in enumerate(features.read)

@@ -18,6 +18,9 @@ CELLS = 64
 PADDING = CELLS  # marks the row that stands for no match; no part of the cell
 _PART, _PADDED, _SPARE_PART = 2, 8, 16
 
+# A group of this name is not a column of the query. Its levels identify the label's row.
+LABEL_ROW = "(the label's row)"
+
 
 @dataclass(frozen=True)
 class Split:
@@ -57,11 +60,24 @@ def cell_bits(
     own, *spare = (_part(hashed(key, types, split.seed), split) for key in keys)
     if not spare:
         return [Text.of(own, f"* {_PART}")]
-    padded = Text.of("num_nonnulls(", Text.join(",", keys[0]), ") = 0")
+    padded = _all_null(keys[0])
     return [
         Text.of("CASE WHEN", padded, f"THEN {_PADDED} ELSE", own, f"* {_PART} END"),
         Text.of(spare[0], f"* {_SPARE_PART}"),
     ]
+
+
+def row_hash(keys: list[list[Text]], types: Types) -> Text:
+    """Return an int8 that identifies the label's row. A second key stands in for a NULL first."""
+    types.learn(text for key in keys for text in key)
+    own, *spare = (hashed(key, types, seed=0) for key in keys)
+    if not spare:
+        return own
+    return Text.of("CASE WHEN", _all_null(keys[0]), "THEN", spare[0], "ELSE", own, "END")
+
+
+def _all_null(key: list[Text]) -> Text:
+    return Text.of("num_nonnulls(", Text.join(",", key), ") = 0")
 
 
 def ordered_bits(value: Text, held_from: str | None, validated_from: str | None) -> list[Text]:

@@ -136,6 +136,7 @@ def _attempt(
                     job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
             if embeddings := fingerprints(job.query, catalog):
                 job.facts["embeddings"] = embeddings
+            job.facts["label_repeats"] = any(tree.label_repeats for tree in trees)
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
             with one_blas_thread(attempt.sums and any(map(_wakes_blas, trees))):
                 return work(trees, setting)

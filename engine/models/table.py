@@ -51,16 +51,22 @@ class Parted(Protocol):
     def unlabelled(self) -> float: ...
 
 
-def choice(job: Job, target: Target | None, folds: bool = False) -> Choice:
+def choice(job: Job, target: Target | None, folds: bool = False, clusters: bool = False) -> Choice:
     """The features and the split that a job's options ask for.
 
-    With no `target`, the label is a class if its type is a category's.
+    With no `target`, the label is a class if its type is a category's. With `clusters`, the plan
+    says whether the label's row is repeated even where the split has no need to know.
     """
-    return partial(_choose, job, target, folds)
+    return partial(_choose, job, target, folds, clusters)
 
 
 def _choose(
-    job: Job, target: Target | None, folds: bool, columns: Sequence[Column], catalog: Catalog
+    job: Job,
+    target: Target | None,
+    folds: bool,
+    clusters: bool,
+    columns: Sequence[Column],
+    catalog: Catalog,
 ) -> tuple[Features, Split]:
     options, names = job.options, [column.name for column in columns]
     features = features_of(job.query, options, columns, catalog, target)
@@ -68,7 +74,7 @@ def _choose(
         job.notice(notice)
     by = tuple(named("split_by", given, names) for given in options["split_by"])
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
-    split = Split(fraction, folds, options["seed"], by)
+    split = Split(fraction, folds, options["seed"], by, clusters=clusters)
     for feature in features.categories:
         if (feature.column,) == split.by:
             job.notice(

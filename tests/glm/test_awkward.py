@@ -73,7 +73,7 @@ def test_columns_that_add_nothing_are_named(db, model_type, l2_reg):
     sql = f"""SELECT i % 7 AS y, sin(i) AS x, 1 - 3 * sin(i) AS twin, 0.1 AS fixed, 'a' AS one,
         NULL::int AS void, (i % 3)::text AS g, 'g' || i % 3 AS h {SERIES}"""
     model = train(db, sql, model_type, l2_reg=l2_reg)
-    assert model.notices == [
+    assert [notice for notice in model.notices if notice.startswith("column")] == [
         'column "twin" duplicates "x"',
         'column "fixed" is constant',
         'column "void" is NULL in every row',

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from joinfit.errors import LimitError, OptionError
+from joinfit.errors import DataError, LimitError, OptionError
 from tests.linear.helpers import sales
 from tests.tables.reference import train
 
@@ -75,3 +75,8 @@ def test_too_many_levels_are_refused(db):
     query = "SELECT sin(i) AS y, (i % 3000)::text AS g FROM generate_series(1, 6000) i"
     with pytest.raises(LimitError, match="2,500 levels"):
         train(db, query, l2_reg=0).summary()
+
+
+def test_a_constant_label_is_named_as_the_cause(db):
+    with pytest.raises(DataError, match="because its label is constant"):
+        train(db, "SELECT 1 AS y, i FROM generate_series(1, 9) i", l2_reg=0).summary()

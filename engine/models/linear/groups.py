@@ -56,7 +56,9 @@ def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) ->
             try:
                 found[group] = _fit(fitter, moments, tested, pooled.tested)
             except TrainingError as fault:
-                raise TrainingError(f"in group {_name(grouped, group)!r}, {fault}") from None
+                raise TrainingError(
+                    f"in group {group_name(grouped.names(group))!r}, {fault}"
+                ) from None
             job.advance()
     for notice in notices(pooled.design, pooled.collinear):
         job.notice(notice)
@@ -65,7 +67,7 @@ def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) ->
     return Groups(
         _predictor(grouped, cells, pooled.line, list(lines.values())),
         pooled.design,
-        [OTHERS, *(_name(grouped, group) for group in lines)],
+        [OTHERS, *(group_name(grouped.names(group)) for group in lines)],
         [pooled.line, *lines.values()],
         sum(error for _, error in found.values()),
     )
@@ -82,8 +84,8 @@ def _fit(
     return line, formula.squared_error(moments, moments.parts.keys() & tested)
 
 
-def _name(grouped: Grouped, group: int) -> Level:
-    levels = grouped.names(group)
+def group_name(levels: Sequence[Level]) -> Level:
+    """Name a group by its level, or by a JSON array of its levels in several columns."""
     return levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
 
 

@@ -1,6 +1,7 @@
-"""Classical standard errors and p-values, for a fit with no penalty."""
+"""Standard errors and p-values, for a fit with no penalty."""
 
 from collections import namedtuple
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,11 @@ MAX_LEVELS = 2500  # their covariance is dense
 class Errors:
     standard: Floats  # in the order of the weights; 0 for a weight that has none
     degrees_of_freedom: float
+    rows: float  # that were fitted
+    weight: float  # of those rows, on the scale of the sums
+    # Gives the matrix from a score Σ w e x to the change that it makes in each weight. Here x
+    # holds 1, the numbers less their means, and the levels.
+    bread: Callable[[], Floats]
 
 
 def errors(design: Design, solution: Solution, formula: Formula) -> Errors | None:
@@ -29,17 +35,23 @@ def errors(design: Design, solution: Solution, formula: Formula) -> Errors | Non
     freedom = design.count - spread.shape[1]
     error = formula.squared_error(design.moments, design.parts)
 
+    # The weights of (1, the centred numbers, the levels) have the covariance σ² R Rᵀ.
     head, levels = np.split(spread, [design.system.numbers])
-    numbers = np.zeros((len(design.scales), spread.shape[1]))  # the intercept has the label's slot
-    numbers[design.slots] = head[lead:] / design.scales[design.slots, None]
+    slots = len(design.scales)  # the intercept has the label's slot
+    root = np.vstack([np.zeros((slots, spread.shape[1])), levels[design.trained]])
+    root[design.slots] = head[lead:] / design.scales[design.slots, None]
+    root[0] = head[0] if lead else design.means @ root[:slots]
+
+    reported = root.copy()
+    reported[0] = root[0] - design.means[1:] @ root[1:slots] if lead else 0
+    reported[[design.slots[i - lead] for i in solution.collinear if i >= lead]] = 0
     if lead:
-        numbers[0] = head[0] - design.means @ numbers
-    numbers[[design.slots[i - lead] for i in solution.collinear if i >= lead]] = 0
-    lengths = np.linalg.norm(np.vstack([numbers, levels[design.trained]]), axis=1)
-    # The only level of a category is the intercept over again, and is left with rounding alone.
-    alone = np.concatenate([[len(own) == 1] * len(own) for own in design.levels] or [[]])
-    lengths[len(numbers) :][(alone > 0) & bool(lead)] = 0
-    return Errors(lengths * np.sqrt(error / freedom if freedom > 0 else 0), freedom)
+        # The only level of a category is the intercept over again, and is left with rounding alone.
+        alone = [len(names) == 1 for names in design.levels]
+        reported[slots:][np.repeat(alone, list(map(len, design.levels))).astype(bool)] = 0
+    deviation = np.sqrt(error / freedom) if freedom > 0 else 0
+    standard = deviation * np.linalg.norm(reported, axis=1)
+    return Errors(standard, freedom, design.count, design.rows, lambda: reported @ root.T)
 
 
 def tested(weights: Rows[Any], standard: Floats, freedom: Floats) -> Rows[Any]:

@@ -1,6 +1,7 @@
 """From aggregates to the record of a `linear_reg` model, whether in training or retuning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,9 @@ from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.metrics import regression_metrics
-from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.predictor import Level, Predictor
+from joinfit.errors import Error
+from joinfit.planner.split import HELD_OUT
 
 
 def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
@@ -28,7 +31,8 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
     fitter = Fitter(options, training, held_out, partial(job.advance, 0))
     counts = table.counted(job, sums, fitter.final, held_out)
 
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any] = {"no_errors_because": None}
+    names: list[Level] = []
     if isinstance(sums, Moments):
         with job.stage("solve"), one_blas_thread(sums.wakes_blas):
             moments = of_columns(sums, columns_of(sums.features, options["features"]))
@@ -51,6 +55,18 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
 
     labels = Design(design.moments, tested, standardize=False, intercept=True)
     on = table.measured_on(held_out)
+    if job.facts.get("label_repeats") and any(line.errors for line in lines):
+        from joinfit.engine.models.linear.clustering import with_clustered_errors
+
+        try:
+            lines = with_clustered_errors(job, HELD_OUT in fitter.final, lines, names)
+            job.notice(
+                "the query repeats the label's row, so the rows were read again to cluster the"
+                " standard errors by it"
+            )
+        except Error as fault:  # the weights are still right, so the fit is kept
+            parameters["no_errors_because"] = str(fault)
+            lines = [replace(line, errors=None) for line in lines]
     arrays = _errors(lines, runs)
     if len(fitter.penalty_curve):
         arrays["penalty_curve"] = fitter.penalty_curve

@@ -14,9 +14,10 @@ from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.fitting import searches
 from joinfit.engine.models.linear.recording import fitted_record
 from joinfit.engine.models.table_model import PenalisedModel
+from joinfit.engine.models.verdicts import baseline_notice
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_options, lowered
 from joinfit.engine.record import Record
-from joinfit.errors import LimitError, OptionError
+from joinfit.errors import DataError, LimitError, OptionError
 
 _RETUNED = ("l1_reg", "l2_reg", "features", "standardize", "fit_intercept", "refit")
 
@@ -62,17 +63,26 @@ class LinearRegression(PenalisedModel):
                 "standard errors hold only for a fit with no penalty: train or retune with"
                 " l2_reg = 0 and no l1_reg"
             )
-        if (errors := self.record.arrays.get("standard_errors")) is None:
+        weights = self.weights()
+        if (errors := self.record.arrays.get("standard_errors")) is not None:
+            return inference.tested(weights, *errors.T)
+        if cause := self.record.parameters.get("no_errors_because"):
             raise LimitError(
-                "the model has no standard errors: they need a label that varies, at most"
-                f" {inference.MAX_LEVELS:,} levels, and a model trained by this version of joinfit"
+                "the model has no standard errors, because its query repeats the label's row and"
+                f" they could not be clustered by it: {cause}"
             )
-        return inference.tested(self.weights(), *errors.T)
+        if (levels := sum(map(len, self.predictor.levels))) > inference.MAX_LEVELS:
+            raise LimitError(
+                f"standard errors need at most {inference.MAX_LEVELS:,} levels, and the model has"
+                f" {levels:,}: leave out large categories"
+            )
+        raise DataError("the model has no standard errors, because its label is constant")
 
     def retune(self, **changes: Any) -> Self:
         """The model that training with these options changed would have given, reading no table.
 
-        It is not stored, and this one is left as it is.
+        It is not stored, and this one is left as it is. The one exception is a fit with no penalty
+        on a query that repeats the label's row, whose standard errors need the rows.
         """
         record = self.record
         if fixed := [name for name in lowered(changes) if name not in _RETUNED]:
@@ -90,7 +100,10 @@ class LinearRegression(PenalisedModel):
             )
         job = Job(self._session, record.query, options, lambda _: record)
         job.notices += aggregates.notices
+        job.facts["label_repeats"] = record.parameters.get("label_repeats", False)
         new = fitted_record(job, aggregates, record.plan)
+        if notice := baseline_notice(new.metrics):
+            job.notice(notice)
         retuned = replace(
             record,
             parameters=record.parameters | new.parameters,
@@ -119,4 +132,4 @@ class LinearRegression(PenalisedModel):
 def _choice(job: Job) -> Choice:
     if job.options["group_by"] and job.options["keep_aggregates"]:
         raise OptionError("the aggregates of groups cannot be stored: leave out keep_aggregates")
-    return table.choice(job, "number", folds=searches(job.options))
+    return table.choice(job, "number", folds=searches(job.options), clusters=True)

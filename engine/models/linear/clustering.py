@@ -1,0 +1,200 @@
+"""Cluster-robust standard errors, for a query that repeats its label's row.
+
+A customer's label may stand beside each of twenty orders. Those rows are one observation and not
+twenty, so classical errors would be far too small. With x a row's features, w its weight and e its
+residual, the score of cluster g is s_g = Σ w e x over its rows, and the weights' covariance is
+
+    c · B (Σ_g s_g s_gᵀ) Bᵀ,    c = G / (G − 1) · (N − 1) / (N − K),
+
+where B maps a score to the change in the weights, G counts clusters, N rows and K free weights.
+This is what Stata and statsmodels compute. The sums that the model was fitted to do not hold the
+scores, so the rows are read once more.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.evaluator._kernels import scatter_rows
+from joinfit.engine.higher.centring import rows_of
+from joinfit.engine.higher.pieces import Cells
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
+from joinfit.engine.models.linear.fitting import Line
+from joinfit.engine.models.linear.groups import group_name
+from joinfit.engine.models.linear.inference import Errors
+from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.normalised.relation import Chunk, Codes
+from joinfit.engine.scoring.predictor import Level
+from joinfit.engine.texts import Texts
+from joinfit.errors import DataError, LimitError
+from joinfit.planner.features import Feature, Features
+from joinfit.planner.split import HELD_OUT, LABEL_ROW, Split
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column
+
+_BATCH_ROWS = 1 << 15
+_BYTES_PER_SCORE = 32  # itself, and its copies on the way to a sparse matrix
+# The rows are read in a later snapshot. A few new or deleted ones hardly move the errors.
+_MOST_CHANGE = 0.02
+
+
+def with_clustered_errors(
+    job: Job, refitted: bool, lines: Sequence[Line], names: Sequence[Level]
+) -> list[Line]:
+    """Read the rows again, and return the lines with clustered errors.
+
+    The first line is of all the rows. Any others are of the groups that `names` names.
+    The held-out rows count if the lines were `refitted` on them.
+    """
+
+    def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
+        features, split = table.choice(job, "number", clusters=True)(columns, catalog)
+        fitted = lines[-1].features
+        groups = (*features.groups, Feature(LABEL_ROW, "number", type_name="int8"))
+        return replace(fitted, groups=groups, weight=features.weight), split
+
+    def group_of(codes: Codes) -> Ints:
+        first = len(blocks.features.categories)
+        cells, cell_of_row = np.unique(codes[:, first:-1], axis=0, return_inverse=True)
+        found = []
+        for cell in cells.tolist():
+            levels = [blocks.levels[column][code] for column, code in enumerate(cell, first)]
+            found.append(line_of_name.get(group_name(levels), -1))
+        return np.array(found, np.int64).take(cell_of_row)
+
+    line_of_name = {name: line for line, name in enumerate(names[1:])}
+    with rows_of(job, choose) as blocks, job.stage("cluster errors"):
+        found = _errors(
+            job, blocks, refitted, lines[:1], lambda codes: np.zeros(len(codes), np.int64)
+        )
+        if len(lines) > 1:
+            found += _errors(job, blocks, refitted, lines[1:], group_of)
+    return [replace(line, errors=errors) for line, errors in zip(lines, found, strict=True)]
+
+
+def _errors(
+    job: Job,
+    blocks: Blocks,
+    refitted: bool,
+    lines: Sequence[Line],
+    line_of: Callable[[Codes], Ints],
+) -> list[Errors | None]:
+    """Return the errors of each fitted line.
+
+    The last of the blocks' coded columns is the cluster. `line_of` takes some rows' codes, of
+    shape (rows, coded columns), and returns the line that each row belongs to, or -1.
+    """
+    if blocks.sampled:
+        raise LimitError("the join is over max_listed_rows, so its rows cannot be listed")
+    chunks = [chunk for chunk in blocks.chunks if refitted or chunk.part != HELD_OUT]
+    expected = sum(line.errors.rows for line in lines if line.errors)
+    # A cluster that spans several groups is a separate cluster of each group's line.
+    pairs = [_line_and_cluster(_codes(blocks, chunk), line_of) for chunk in chunks]
+    tested = [i for i, line in enumerate(lines) if line.errors]
+    if not tested:
+        return [None] * len(lines)
+    rows_now = sum(np.count_nonzero(np.isin(pair[0], tested)) for pair in pairs)
+    if abs(rows_now - expected) > _MOST_CHANGE * expected:
+        raise DataError("the query no longer returns the rows that the model was fitted to")
+    clusters = Cells(list(np.hstack(pairs)))
+    if len(clusters) * len(blocks.features.numbers) * _BYTES_PER_SCORE > job.memory_limit:
+        raise LimitError(f"the sums of {len(clusters):,} clusters are over memory_limit")
+
+    scores = _Scores(blocks, lines, len(clusters))
+    for chunk, pair in zip(chunks, pairs, strict=True):
+        cluster = clusters.find(list(pair))
+        fitted = np.flatnonzero(pair[0] >= 0).astype(np.int32)
+        for start in range(0, len(fitted), _BATCH_ROWS):
+            rows = fitted[start : start + _BATCH_ROWS]
+            scores.add(chunk, rows, pair[0][rows], cluster[rows])
+            job.advance(0)
+        blocks.store.release()
+    starts = np.searchsorted(clusters.rows[:, 0], np.arange(len(lines) + 1))
+    return [scores.errors(i, slice(starts[i], starts[i + 1])) for i in range(len(lines))]
+
+
+def _codes(blocks: Blocks, chunk: Chunk) -> Codes:
+    """Return the chunk's levels as an array of shape (rows, coded columns)."""
+    codes = np.empty((chunk.rows.size, len(blocks.features.coded)), np.int32)
+    for relation, rows in chunk.rows.reach():
+        codes[:, relation.categories] = relation.codes if rows is None else relation.codes[rows]
+    return codes
+
+
+def _line_and_cluster(codes: Codes, line_of: Callable[[Codes], Ints]) -> Ints:
+    return np.stack([line_of(codes), codes[:, -1].astype(np.int64)])
+
+
+class _Scores:
+    """Each cluster's score. Its columns are 1, the centred numbers, and then every level."""
+
+    def __init__(self, blocks: Blocks, lines: Sequence[Line], clusters: int) -> None:
+        self._blocks, self._lines = blocks, lines
+        levels = [Texts.of(names) for names in blocks.levels[: len(lines[0].levels)]]
+        self._offsets = np.cumsum([0, *map(len, levels)])
+        self._means = np.array([line.formula.means for line in lines])
+        # The constant takes the label's column, so it is weighted by the prediction at the means.
+        self._slopes = np.array([line.formula.weights for line in lines])
+        self._slopes[:, 0] = [line.formula.at(line.formula.means) for line in lines]
+        self._level_columns = [self._columns_of(line, levels) for line in lines]
+        line_numbers = np.repeat(np.arange(len(lines)), list(map(len, self._level_columns)))
+        weights = np.concatenate([[], *(own for line in lines for own in line.level_weights)])
+        self._level_weights = csr_array(
+            (weights, (line_numbers, np.concatenate(self._level_columns))),
+            shape=(len(lines), self._offsets[-1] + 1),
+        )
+        self._numbers = np.zeros((clusters, self._means.shape[1]))
+        self._levels = csr_array((clusters, self._offsets[-1] + 1))
+        self._rows, self._weight = np.zeros(len(lines)), np.zeros(len(lines))
+
+    def _columns_of(self, line: Line, levels: Sequence[Texts]) -> Ints:
+        """Find the line's levels. One that no row has any more gets a spare, empty column."""
+        columns = [np.empty(0, np.int64)]
+        for known, trained, offset in zip(levels, line.levels, self._offsets, strict=False):
+            places = known.places(Texts.of(trained).packed, len(trained))
+            columns.append(np.where(places < 0, self._offsets[-1], places + offset))
+        return np.concatenate(columns)
+
+    def add(self, chunk: Chunk, rows: Codes, line: Ints, cluster: Ints) -> None:
+        """Add some rows of a chunk, given each one's line and cluster."""
+        numbers = np.zeros((len(rows), self._means.shape[1]))
+        codes = np.empty((len(rows), len(self._blocks.features.coded)), np.int32)
+        chunk.rows.gather(rows, numbers, codes)
+        numbers = np.nan_to_num(numbers - self._means[line], copy=False)  # a NULL is the mean
+        numbers[:, 0] = 1
+        columns = codes[:, : len(self._offsets) - 1] + self._offsets[:-1]
+
+        residuals = chunk.label[rows] - np.einsum("ij,ij->i", numbers, self._slopes[line])
+        for column in columns.T:
+            residuals -= self._level_weights[line, column]
+        weights = np.ones(len(rows)) if chunk.weights is None else chunk.weights[rows]
+        residuals *= weights
+
+        scatter_rows(self._numbers, cluster, residuals, numbers, None)
+        count = columns.shape[1]
+        entries = residuals.repeat(count), (cluster.repeat(count), columns.ravel())
+        self._levels = self._levels + coo_array(entries, shape=self._levels.shape).tocsr()
+        self._rows += np.bincount(line, minlength=len(self._lines))
+        self._weight += np.bincount(line, weights, len(self._lines))
+
+    def errors(self, line: int, clusters: slice) -> Errors | None:
+        """Return the errors of one line, whose clusters are these."""
+        classical, count = self._lines[line].errors, clusters.stop - clusters.start
+        if classical is None or count == self._rows[line]:
+            return classical  # no row of this line is repeated
+        if count < 2 or classical.degrees_of_freedom <= 0:
+            return replace(classical, standard=np.zeros_like(classical.standard))
+        levels = self._levels[clusters][:, self._level_columns[line]]
+        numbers = self._numbers[clusters]
+        cross = levels.T @ numbers
+        meat = np.block([[numbers.T @ numbers, cross.T], [cross, (levels.T @ levels).toarray()]])
+        # The fit's sums are of the same weights, but on a scale of their own.
+        bread: Floats = classical.bread() * (classical.weight / self._weight[line])
+        variances = np.einsum("ij,ij->i", bread @ meat, bread).clip(0)
+        correction = count / (count - 1) * (classical.rows - 1) / classical.degrees_of_freedom
+        standard = np.sqrt(correction * variances)
+        return replace(classical, standard=standard, degrees_of_freedom=count - 1)
