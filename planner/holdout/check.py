@@ -1,13 +1,13 @@
 """Putting the check for copies to the server: which columns are sampled, and the keys it gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isnan
 
 import numpy as np
 
 from joinfit.planner.features import Features, number_value
-from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Telling, find_copies
+from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Role, Telling, find_copies
 from joinfit.planner.holdout.label_row import Key, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.node import Node
@@ -27,7 +27,7 @@ class Candidate:
 
     text: Text
     value: Text  # as a float8: the number itself, or else a hash
-    is_number: bool = False
+    role: Role = "category"
 
 
 class Probe:
@@ -54,13 +54,15 @@ class Probe:
         numbers = {f.column: f for f in reversed(features.numbers[1:])}
         if features.target == "number":
             numbers[name] = features.numbers[0]
+        read = {feature.column for feature in (*features.read, *features.coded)}
 
         def candidate(column: str) -> Candidate:
             if column not in numbers:
-                return self._hashed([outputs[column]])
+                role: Role = "category" if column in read else "id"
+                return replace(self._hashed([outputs[column]]), role=role)
             value = number_value(numbers[column], outputs[column], columns[column]).text
             text = value if numbers[column].element else outputs[column]
-            return Candidate(text, Text.of(value.wrapped(), "::float8"), is_number=True)
+            return Candidate(text, Text.of(value.wrapped(), "::float8"), "number")
 
         if label.aliases <= node.aliases:
             self.label, label_parts = candidate(name), frozenset[tuple[str, str]]()
@@ -184,6 +186,6 @@ def _find(
                 for each, column in columns.items()
                 if np.array_equal(column, column[first][row], equal_nan=True)
             }
-    numbers = {each for each in columns if probes[0].candidates[each].is_number}
-    is_number = all(probe.label.is_number for probe in probes)
-    return find_copies(label, columns, numbers, name if is_number else None)
+    roles = {each: probes[0].candidates[each].role for each in columns}
+    is_number = all(probe.label.role == "number" for probe in probes)
+    return find_copies(label, columns, roles, name if is_number else None)

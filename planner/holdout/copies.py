@@ -12,6 +12,7 @@ for random pairs of the same rows. So a rare class or a mostly-zero label is no 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +21,12 @@ from joinfit.planner.holdout.combinations import telling_combination
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
+Role = Literal["number", "category", "id"]  # only a number's order has a meaning
 
 # A column with fewer values is a category, on which a label may honestly depend.
 MANY_VALUES = 64
-# Numbers that are not rounded repeat only by being copied, so fewer of those are enough.
-_MANY_UNROUNDED = 18
+# Ids, and numbers that are not rounded, repeat only by being copied, so fewer are enough.
+MANY_IDS = 18
 _EVIDENCE = 14  # pairs that chance would have made differ
 _FEWEST_PAIRS = 4  # that are worth a larger sample
 _MOST_COLUMNS = 3  # each of which stands in where those before it are NULL or common
@@ -108,23 +110,24 @@ class _Distance:
 
 
 def find_copies(
-    label: Floats, columns: Mapping[str, Floats], numbers: set[str], label_name: str | None
+    label: Floats, columns: Mapping[str, Floats], roles: Mapping[str, Role], label_name: str | None
 ) -> Finding:
     """Find the columns that tell the copies of a label.
 
-    `numbers` names the columns whose order has a meaning. `label_name` is None for classes. For a
-    number it is the name under which the label itself may be returned.
+    `label_name` is None for classes. For a number it is the name under which the label itself may
+    be returned.
     """
     finding = Finding()
     if len(label) < 2 * _EVIDENCE:
         return finding
     distance = _Distance(label, label_name is not None, tolerance=0.02)
+    numbers = {name for name in columns if roles[name] == "number"}
     found, explained = [], False
     for name, column in columns.items():
         groups = _Groups(column)
-        if len(groups.values) < _MANY_UNROUNDED or len(groups.left) < _FEWEST_PAIRS:
+        if len(groups.values) < MANY_IDS or len(groups.left) < _FEWEST_PAIRS:
             continue
-        usable = _shares_label(groups, name in numbers, distance, finding)
+        usable = _shares_label(groups, roles[name], distance, finding)
         if usable is None:
             continue
         if name in numbers and _is_smooth(groups, distance):
@@ -151,7 +154,7 @@ def find_copies(
 
 
 def _shares_label(
-    groups: _Groups, is_number: bool, label: _Distance, finding: Finding
+    groups: _Groups, role: Role, label: _Distance, finding: Finding
 ) -> NDArray[np.bool_] | None:
     """If the rows of a value share their label, return which of the values that holds for."""
     differs = label.differs(groups.left, groups.right)
@@ -165,10 +168,10 @@ def _shares_label(
     chance = label.chance(np.union1d(groups.left[paired], groups.right[paired]))
     expected, observed = chance * paired.sum(), differs[paired].sum()
     # A strong effect makes classes agree often. It does not make numbers of many values agree.
-    if observed > (0.5 if chance > 0.9 else 0.1) * expected:
+    if observed > (0.5 if label.is_number and chance > 0.9 else 0.1) * expected:
         return None
-    fewest = _MANY_UNROUNDED if is_number and not groups.is_rounded else MANY_VALUES
-    if groups.effective_values(usable) < fewest:
+    is_like_id = role == "id" or (role == "number" and not groups.is_rounded)
+    if groups.effective_values(usable) < (MANY_IDS if is_like_id else MANY_VALUES):
         return None
     if expected >= _EVIDENCE:
         return usable

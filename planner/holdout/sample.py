@@ -10,7 +10,7 @@ from math import sqrt
 
 import numpy as np
 
-from joinfit.planner.holdout.copies import Floats
+from joinfit.planner.holdout.copies import MANY_IDS, Floats
 from joinfit.planner.node import Node
 from joinfit.planner.profile import SAMPLE_PAGES, SAMPLE_ROWS
 from joinfit.planner.query import Source
@@ -70,7 +70,8 @@ def shards_suspect(node: Node, label: list[Text], columns: list[Text], types: Ty
             f" count(DISTINCT {both.sql}) FILTER (WHERE {text.sql} IS NOT NULL) AS b{i}"
         )
         tests.append(
-            f"d{i} >= 18 AND n{i} - d{i} >= 4 AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10"
+            f"d{i} >= {MANY_IDS} AND n{i} - d{i} >= 4"
+            f" AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10"
         )
     lot = _lot(source, min(_wanted(source.partitions.rows) / max(source.partitions.rows, 1), 1)).sql
     alias = identifier(source.relations[0].alias)

@@ -115,8 +115,9 @@ def test_several_coarse_columns_tell_the_copies_together(db, label, columns):
     assert db.train(None, query, **TREES).record.counts["held_out_rows"] % 10 == 0
 
 
-def test_an_id_column_tells_the_copies(db):
-    query = "SELECT id > 500 AS y, id, a + amt / 1000 AS a FROM flat"
+@pytest.mark.parametrize("count", [30, 1000])
+def test_an_id_column_tells_the_copies(db, count):
+    query = f"SELECT id > {count} / 2 AS y, id, a + amt / 1000 AS a FROM flat WHERE id <= {count}"
     assert section(db, query, id_columns=["id"]) == ["id"]
 
 
@@ -148,8 +149,9 @@ def test_one_column_stands_in_where_another_is_null(db):
         "(x * 30)::int + (u * 30)::int > 30 AS y, (x * 30)::int AS p, (u * 30)::int AS q, id % 3 r",
         "hashint4(id % 20 * 20 + id / 500) > 0 AS y, (id % 20)::text AS p, (id / 500)::text AS q",
         "(member % 2 = 0) <> (x < 0.2) AS y, member % 20 AS p, member / 20 AS q, u",
+        "(CASE WHEN x < 0.8 THEN member ELSE id / 7 END % 20)::text AS y, member::text, u",
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_honest_signal_is_not_taken_for_copies(db, items):
     assert section(db, f"SELECT {items} FROM plain") == []
