@@ -7,7 +7,7 @@ import numpy as np
 
 from joinfit.engine.job import Job
 from joinfit.engine.scoring.class_metrics import LEAST_PROBABILITY, of_tallies
-from joinfit.engine.scoring.number_metrics import of_squared_error
+from joinfit.engine.scoring.number_metrics import label_variance, of_squared_error
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.layers import Inputs, Layers
 from joinfit.engine.scoring.sql.select import classified, scored
@@ -39,7 +39,7 @@ def of_scores(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metric
         layers = _labelled(job.query, columns, features, predictor)
         scores = scored(predictor, Inputs(predictor, columns), layers, jit=False)
         if predictor.classes is None:
-            return _of_numbers(snapshot, layers, scores[0])
+            return _of_numbers(snapshot, features, layers, scores[0])
         return _of_classes(snapshot, predictor, layers, scores, features.weight is not None)
 
     metrics = job.read(read)
@@ -73,21 +73,23 @@ def _labelled(
     return Layers(rows, [truth, weight])
 
 
-def _of_numbers(snapshot: Snapshot, layers: Layers, guess: str) -> Metrics | None:
+def _of_numbers(
+    snapshot: Snapshot, features: Features, layers: Layers, guess: str
+) -> Metrics | None:
     label, weight = layers.ids
     rows = layers.select({"y": label, "w": weight, "guess": guess})
     # About one of its values, a constant label has a variance of exactly 0.
-    [(count, error, absolute, variance, usual)] = snapshot.rows(
+    [(count, error, absolute, variance, usual, mean)] = snapshot.rows(
         f"""WITH scored AS MATERIALIZED ({rows}),
         centre AS (SELECT some_y + sum(w * (y - some_y)) / sum(w) AS mean
                    FROM scored, (SELECT y AS some_y FROM scored LIMIT 1) one GROUP BY some_y)
         SELECT count(*), sum(w * (y - guess) ^ 2) / sum(w), sum(w * abs(y - guess)) / sum(w),
-               sum(w * (y - mean) ^ 2) / sum(w), sum(w * abs(y - mean)) / sum(w)
+               sum(w * (y - mean) ^ 2) / sum(w), sum(w * abs(y - mean)) / sum(w), min(mean)
         FROM scored, centre"""
     )
     if not count:
         return None
-    metrics = of_squared_error(error, variance)
+    metrics = of_squared_error(error, label_variance(features, mean, variance))
     baseline = metrics.pop("baseline") | {"mae": usual}
     return {"rows": count} | metrics | {"mae": absolute, "baseline": baseline}
 

@@ -16,6 +16,7 @@ from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.scoring import shares
 from joinfit.engine.scoring.polynomial import Polynomial
 from joinfit.engine.scoring.predictor import Predictor
+from joinfit.planner.features import Features
 
 _CURVE_ROWS = 100_000
 _BINS, _BIN_ROWS = 40, 20  # no bin is so small as to give a row's label away
@@ -52,7 +53,7 @@ def measure_numbers(
 
     sums, kept = zip(*blocks.map(errors, chunks), strict=True)
     (error, *own), (variance, *usual) = (np.sum(sums, axis=0) / total).reshape(2, -1).tolist()
-    metrics = of_squared_error(error, _label_variance(blocks, mean, variance))
+    metrics = of_squared_error(error, label_variance(blocks.features, mean, variance))
     baseline = metrics.pop("baseline") | dict(zip(("mae", "deviance"), usual, strict=False))
     metrics |= dict(zip(("mae", "deviance"), own, strict=False), baseline=baseline)
     return metrics, {"residual_curve": _residual_curve(np.hstack(kept))}
@@ -81,12 +82,12 @@ def exact_errors(predictor: Predictor, blocks: Blocks, parts: Collection[int]) -
         return mean, variance
 
     bias, variance = moments(residual)
-    return of_squared_error(bias**2 + variance, _label_variance(blocks, *moments(label)))
+    return of_squared_error(bias**2 + variance, label_variance(blocks.features, *moments(label)))
 
 
-def _label_variance(blocks: Blocks, mean: float, variance: float) -> float:
+def label_variance(features: Features, mean: float, variance: float) -> float:
     """Return the variance, or 0 if the label is constant but for rounding."""
-    return 0 if is_constant(blocks.features.numbers[:1], mean, sqrt(variance))[0] else variance
+    return 0 if is_constant(features.numbers[:1], mean, sqrt(variance))[0] else variance
 
 
 def _spread(factor: Factor, values: Callable[[Factor], Floats]) -> Floats:
