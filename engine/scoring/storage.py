@@ -119,6 +119,7 @@ def _check_features(features: Features) -> None:
     for feature in (*features.read, *features.coded):
         _require(type(feature.column) is type(feature.type_name) is str and feature.kind in _KINDS)
         _require(type(feature.element) is type(feature.length) is int)
+        _require(type(feature.settings) is dict)
     label, *numbers = features.read
     _require(not any(feature.element or feature.length for feature in (label, *features.coded)))
     # An array's elements are all there, side by side and in order.
