@@ -14,9 +14,10 @@ from joinfit.engine.listings import jobs_text, json_text, models_text
 from joinfit.engine.options import Option, check_option
 from joinfit.engine.progress import shown_progress
 from joinfit.engine.registry.schema import migration_sql
+from joinfit.engine.registry.storing import keep_unstored_model
 from joinfit.engine.script import explain_script, run_script
 from joinfit.engine.training import Trainer
-from joinfit.errors import OptionError, StatementError
+from joinfit.errors import Error, OptionError, StatementError
 from joinfit.files import replacing
 from joinfit.migrations import HEAD
 from joinfit.sql.lexer import statements
@@ -31,8 +32,12 @@ def run(dsn: str | None, file: Path) -> None:
     if not any(statements(script)):
         raise StatementError(f"{file} has no statements")
     with connected(dsn) as trainer:
-        for statement, result in run_script(trainer, script):
-            print(result_text(statement, result), flush=True)
+        try:
+            for statement, result in run_script(trainer, script):
+                print(result_text(statement, result), flush=True)
+        except Error as error:
+            keep_unstored_model(error, Path())
+            raise
         if trainer.in_transaction:
             raise StatementError(
                 f"{file} ends inside a transaction, which was rolled back: add COMMIT"

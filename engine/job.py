@@ -30,10 +30,11 @@ class Job:
     notices: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # for the record's parameters
-    may_leak: bool = False  # the split cannot keep a label's copies together
     # Runs the step that stores the record, and returns its version. Of a job's several
     # processes, only one may take that step.
     publish: Callable[[Callable[[], int | None]], int | None] = field(default=lambda store: store())
+    # To call once the model is safe: they delete what would let the fit be resumed.
+    clean_ups: list[Callable[[], None]] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)
 
     @cached_property
@@ -50,7 +51,7 @@ class Job:
         return None if timeout is None else self.started + timeout
 
     def read(self, work: Callable[[Snapshot], T]) -> T:
-        """Run `work` in one snapshot. It may be run again if a standby ends the transaction."""
+        """Run `work` in one snapshot. It is run again if the snapshot did not hold."""
         return read_snapshot(
             self.session,
             work,

@@ -36,7 +36,7 @@ def run_script(trainer: Trainer, text: str) -> Iterator[tuple[Statement, Result]
     except Error as error:
         # The script's own COMMIT will never be reached, so its transaction must not linger.
         if not callers_transaction and not isinstance(error, ConnectionFailed):
-            with trainer.session.connection() as connection:
+            with trainer.session.bare_connection() as connection:
                 connection.rollback()
         raise
 
@@ -98,10 +98,10 @@ def _run_plain(trainer: Trainer, statement: Plain) -> Cursor[Any]:
     def forward(notice: Diagnostic) -> None:
         trainer.progress.notice(notice.message_primary or "")
 
-    with trainer.session.connection() as connection:
+    with trainer.session.bare_connection() as connection:
         connection.add_notice_handler(forward)
         try:
-            return connection.execute(statement.text.encode())
+            return trainer.session.execute(statement.text)
         finally:
             connection.remove_notice_handler(forward)
 

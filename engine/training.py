@@ -24,8 +24,9 @@ from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
 from joinfit.engine.registry.store import whole
+from joinfit.engine.registry.storing import store_once
 from joinfit.engine.statements.query import one_select
-from joinfit.errors import LimitError, RegistryError, StatementError
+from joinfit.errors import Error, LimitError, RegistryError, StatementError, TrainingError
 from joinfit.sql.session import Session
 from joinfit.sql.transactions import is_idle
 
@@ -57,7 +58,12 @@ class Trainer:
         self.registry = Registry(session)
 
     def train(self, name: str | None, training: Training, *, overwrite: bool) -> Model:
-        with self._job(training) as job:
+        """Train a model, and store it unless `name` is None.
+
+        If it cannot be stored, the error that is raised has it as its `model`.
+        """
+        resumptions = self.session.resumptions
+        with self._job(training) as job, self.session.resumable():
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
@@ -75,12 +81,36 @@ class Trainer:
                 timings=job.timings,
             )
             if name is not None:
-                self.progress.stage("storing")
-                version = job.publish(
-                    lambda: self.registry.store(name, record, overwrite=overwrite).version
-                )
+                version = self._store_trained(job, name, record, overwrite)
                 record = replace(record, name=name, version=version)
+            for clean_up in job.clean_ups:
+                clean_up()
+            self.session.resume_if_lost()
+            if self.session.resumptions > resumptions:
+                self._report_resumption()
         return self._model(record)
+
+    def _store_trained(self, job: Job, name: str, record: Record, overwrite: bool) -> int | None:
+        self.progress.stage("storing")
+        try:
+            return job.publish(
+                lambda: store_once(self.session, self.registry, name, record, overwrite=overwrite)
+            )
+        except (Error, MemoryError) as cause:
+            if isinstance(cause, TrainingError):  # the model is at fault, or rank 0 has it
+                raise
+            error = cause if isinstance(cause, Error) else LimitError("out of memory while storing")
+            error.model = self._model(replace(record, name=name))  # it has no version
+            error.add_note(
+                "The model was trained. It is this error's `model`: pass it to db.store."
+            )
+            raise error from None
+
+    def _report_resumption(self) -> None:
+        text = "the server closed the connection, and a new one has the same role and settings"
+        if self.session.lost_tables:
+            text += f", but not the temporary tables: {', '.join(self.session.lost_tables)}"
+        self.progress.notice(text)
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
         """Store a model that was trained already, here or in another database."""
@@ -100,7 +130,7 @@ class Trainer:
 
     @property
     def in_transaction(self) -> bool:
-        with self.session.connection() as connection:
+        with self.session.bare_connection() as connection:
             return not is_idle(connection)
 
     def _model(self, record: Record) -> Model:

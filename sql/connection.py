@@ -15,6 +15,7 @@ from joinfit.errors import ConnectionFailed, Error, QueryError
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 CONNECT_TIMEOUT = 10  # seconds, unless the DSN or PGCONNECT_TIMEOUT gives another
+_KEEPALIVE_SECONDS = 60  # a firewall may silently drop a link that is idle during a long fit
 
 # It quotes nothing, because any part of a string that was not understood may be the password.
 _MALFORMED = (
@@ -54,7 +55,8 @@ def conninfo_of(target: object) -> str:
 
 def open_connection(conninfo: str) -> Connection:
     """Connect in autocommit mode, without the prepared statements that poolers cannot follow."""
-    timeout = conninfo_to_dict(conninfo).get("connect_timeout")
+    given = conninfo_to_dict(conninfo)
+    timeout = given.get("connect_timeout")
     try:
         return psycopg.connect(
             conninfo,
@@ -63,6 +65,7 @@ def open_connection(conninfo: str) -> Connection:
             client_encoding="UTF8",
             fallback_application_name="joinfit",
             connect_timeout=timeout or os.environ.get("PGCONNECT_TIMEOUT") or CONNECT_TIMEOUT,
+            keepalives_idle=given.get("keepalives_idle", _KEEPALIVE_SECONDS),
         )
     except (psycopg.Error, UnicodeError) as error:
         reason = re.sub("^connection (failed|is bad): ", "", str(error).partition("\n")[0])

@@ -9,7 +9,8 @@ from typing import TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from joinfit.errors import Error, QueryError, Timeout
+from joinfit.errors import QueryError, Timeout
+from joinfit.sql.changes import end_and_find_change
 from joinfit.sql.connection import Connection
 from joinfit.sql.crew import Crew, Task
 from joinfit.sql.pipeline import Command, pipelined
@@ -23,23 +24,31 @@ ATTEMPTS = 4
 _CONFLICT = "40001"  # a standby ends a transaction that holds up its replay
 _CANCELLED = "57014"
 
-# TRUNCATE and table rewrites ignore snapshots: a table that one of them replaced between the
-# snapshot and our lock reads as empty. Its row in pg_class then names a file that is not its own.
-_REPLACED = """
-SELECT 1 FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'm') AND c.relfilenode <> 0
-  AND c.relfilenode <> pg_relation_filenode(c.oid)
-"""
+_SNAPSHOT_FACTS = "SELECT xid(pg_snapshot_xmin(pg_current_snapshot()))::text, current_user::text"
+
+
+class InconsistentRead(QueryError):
+    """The statements of one snapshot did not all see the same rows, so it is read again."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"the query was read {ATTEMPTS} times, and each time {cause}:"
+            " try again later, or copy its rows to a table and use that",
+            _CONFLICT,
+        )
 
 
 class Snapshot:
     """Statements that all see the same rows. SQL is sent as it is: `%` means nothing here."""
 
-    def __init__(self, connection: Connection, conninfo: str, max_connections: int) -> None:
+    def __init__(self, session: Session, connection: Connection, max_connections: int) -> None:
+        self._session = session
         self._connection = connection
         self.max_connections = max_connections
         self._leader = Reader(connection)
-        self._crew = Crew(self._leader, conninfo, max_connections - 1)
+        self._crew = Crew(self._leader, session.conninfo, max_connections - 1)
+        self._horizon = ""  # the oldest transaction that the snapshot cannot see
+        self._queries: list[str] = []  # those that were described, which the user's always are
 
     @property
     def connection(self) -> Connection:
@@ -49,12 +58,17 @@ class Snapshot:
 
     def ask(self, commands: Sequence[Command]) -> list[list[Row]]:
         """The results of small commands, in one round trip."""
+        for query in (sql for sql, parameters in commands if parameters is None):
+            self._session.refuse_lost_tables(query)
+            self._queries.append(query)
         with self._round_trip() as opening:
             sent = [*((sql, ()) for sql in opening), *commands]
             found: list[list[Row]] = [[] for _ in sent]
             for number, row in pipelined(self._connection, sent):
                 if row is not None:
                     found[number].append(row)
+        if opening:
+            self._opened(*found[len(opening) - 1][0])
         return found[len(opening) :]
 
     def expect(self, pages: int) -> None:
@@ -70,9 +84,10 @@ class Snapshot:
         if not queries:
             return []
         with self._round_trip() as opening:
-            cursor = self._connection.execute("\n;".join([*opening, *queries]).encode())
-        results = (cursor.set_result(place) for place in range(-len(queries), 0))
-        return [result.fetchall() if result.description is not None else [] for result in results]
+            found = self._results([*opening, *queries])
+        if opening:
+            self._opened(*found[-len(queries) - 1][0])
+        return found[-len(queries) :]
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
         """The result a row at a time, for queries whose rows are packed blocks."""
@@ -89,8 +104,24 @@ class Snapshot:
         self._crew.cancel()
         self._leader.cancel()
 
+    def end(self) -> None:
+        """End the transaction. Raise `InconsistentRead` if what it read changed under it."""
+        if _status(self._connection) != TransactionStatus.INTRANS:
+            return
+        if changed := end_and_find_change(self._results, self._horizon, self._queries):
+            raise InconsistentRead(f"{changed} changed meanwhile")
+
     def close(self) -> None:
         self._crew.close()
+
+    def _results(self, queries: Sequence[str]) -> list[list[Row]]:
+        """The result of each statement, without beginning a transaction."""
+        cursor = self._connection.execute("\n;".join(queries).encode())
+        return [[] if each.description is None else each.fetchall() for each in cursor.results()]
+
+    def _opened(self, horizon: str, role: str) -> None:
+        self._horizon = horizon
+        self._session.role = role
 
     def _begin(self) -> None:
         if is_idle(self._connection):
@@ -100,7 +131,12 @@ class Snapshot:
     def _round_trip(self) -> Iterator[list[str]]:
         """Gives the statements that begin the transaction, unless it has begun."""
         started = time.monotonic()
-        yield BEGIN.split("; ") if is_idle(self._connection) else []
+        if is_idle(self._connection):
+            # The session's settings come before ours, so that ours win.
+            begin, *ours = BEGIN.split("; ")
+            yield [begin, *self._session.local_settings(), *ours, _SNAPSHOT_FACTS]
+        else:
+            yield []
         if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
             self._crew.latency = min(self._crew.latency, time.monotonic() - started)
 
@@ -114,7 +150,8 @@ def read_snapshot(
 ) -> T:
     """Run `work` in one snapshot, and release it. `deadline` is a `time.monotonic()` value.
 
-    `work` is run again, in a new snapshot, if the server did not keep the first one whole.
+    `work` is run again, in a new snapshot, if its statements may not all have seen the same rows,
+    or if a standby ended the transaction.
     """
     for _ in range(ATTEMPTS - 1):
         try:
@@ -128,20 +165,18 @@ def read_snapshot(
 def _attempt(
     session: Session, work: Callable[[Snapshot], T], max_connections: int, deadline: float | None
 ) -> T:
-    with session.connection() as connection:
+    with session.bare_connection() as connection:
         if not is_idle(connection):
             raise QueryError("a transaction is open: COMMIT or ROLLBACK it before using a model")
-        snapshot = Snapshot(connection, session.conninfo, max_connections)
+        snapshot = Snapshot(session, connection, max_connections)
         try:
             with _cancelled_at(deadline, snapshot):
                 try:
                     result = work(snapshot)
-                except Error:
-                    # A replaced table reads as empty, and may be what the work complains of.
-                    if _status(connection) == TransactionStatus.INTRANS:
-                        _check_whole(snapshot)
+                except Exception:
+                    snapshot.end()  # a change under the snapshot may be the real cause
                     raise
-                _check_whole(snapshot)
+                snapshot.end()
                 return result
         finally:
             snapshot.close()
@@ -150,12 +185,6 @@ def _attempt(
 
 def _status(connection: Connection) -> TransactionStatus:
     return connection.info.transaction_status
-
-
-def _check_whole(snapshot: Snapshot) -> None:
-    """This ends the transaction."""
-    if snapshot.results([_REPLACED, "ROLLBACK"])[0]:
-        raise QueryError("a table kept being truncated or rewritten while it was read", _CONFLICT)
 
 
 def _release(connection: Connection) -> None:

@@ -77,8 +77,7 @@ def _tour(dsn: str | None) -> None:
 def _submit(trainer: Trainer) -> None:
     """Queue each model as a job of its own, as someone with only psql would."""
     queue = Queue(trainer.session)
-    with trainer.session.connection() as connection:
-        connection.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
+    trainer.session.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
     text = _job()
     scripts = [text[s[0].start : s[-1].end] for s in statements(text) if s[0].key == "CREATE"]
     for script in scripts:  # in turn, as the last reads the one before it

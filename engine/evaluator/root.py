@@ -18,8 +18,11 @@ from joinfit.planner.placement import for_root
 from joinfit.planner.projection import Projection
 from joinfit.planner.view_sql import ViewSql
 from joinfit.sql.packing import Values
+from joinfit.sql.snapshot import InconsistentRead
 
 Add = Callable[[Joined, Share | None], None]
+
+_ROUNDING = 1e-10  # how far apart two sums of the same weights may be, relative to their size
 
 
 class Root:
@@ -38,6 +41,7 @@ class Root:
         self._messages = messages
         self._decoder = decoder
         self._snapshot = setting.snapshot
+        self._counts: dict[ViewSql, list[float]] = {}  # the join's rows in each block of a view
         uploads = [
             Upload(message, projection, skipped, decoder.text_keys)
             for message in messages.values()
@@ -57,12 +61,23 @@ class Root:
         if not all(message.size for message in self._messages.values()):
             return  # the join is empty
         tasks = []
+        self._counts = {view: [] for each in self.passes for view in each.views}
         for each in self.passes:
             arrays = [self._uploads[p.layout.port].array(p) for p in each.parameters]
             use = partial(self._add, add, each)
             shifts = self._decoder.shifts
             tasks += [task(each, sql, use, shifts, arrays, advance) for sql in each.statements]
         self._snapshot.run(tasks)
+        self._check_views_agree()
+
+    def _check_views_agree(self) -> None:
+        """Every view groups all the rows of the join, so their counts must have the same total."""
+        totals = np.array([sum(counts) for counts in self._counts.values()])
+        if len(totals) > 1 and totals.min() < totals.max() * (1 - _ROUNDING):
+            raise InconsistentRead(
+                f"two passes over {self._projection.node.name} saw different rows, as they do if"
+                " a function that is declared STABLE or IMMUTABLE is not"
+            )
 
     def _add(self, add: Add, each: Pass, view: int, values: dict[str, Values], size: int) -> None:
         if not each.views:
@@ -76,7 +91,9 @@ class Root:
         keyed = {message.node: message for p, message in messages.items() if p in sql.view.keyed}
         pairs = [(u.name, v.name) for u, v in sql.view.pairs]
         marginals = [messages[port].node for port in sql.view.marginals]
-        add(join(groups, keyed), Share(pairs, marginals, sides))
+        joined = join(groups, keyed)
+        self._counts[sql].append(float(joined.counts.sum()))
+        add(joined, Share(pairs, marginals, sides))
 
     def _with_looked_up(
         self, sql: ViewSql, groups: Rows, values: dict[str, Values]

@@ -4,17 +4,17 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-
-import psycopg
 
 from joinfit.engine.display import record_text, result_text
 from joinfit.engine.job import Job
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry
+from joinfit.engine.registry.storing import keep_unstored_model
 from joinfit.engine.script import placed, run_statement
 from joinfit.engine.statements.parser import Plain, Statement
 from joinfit.engine.training import Trainer, Training
@@ -24,12 +24,14 @@ from joinfit.engine.worker.spare import Spare
 from joinfit.errors import ConnectionFailed, Error, StatementError
 from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
+from joinfit.sql.settings import WATCH_CLIENT_ALWAYS
 from joinfit.sql.transactions import writing
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _MOST_ROWS = 100  # of a query's result, in the job's output
 # libpq gives no SQLSTATE for a connection that is refused.
 _FULL = re.compile("^cannot connect.*(too many (clients|connections)|connection slots)")
+_LEASE_LOST = "55000"  # the SQLSTATE of a job that was cancelled, or went to another worker
 _MOST_OUTPUT = 100_000  # characters, between two steps
 
 
@@ -46,11 +48,14 @@ def run_attempt(
     try:
         with closing(session):
             statements = job_statements(lease.script)
-            _prepare(session, lease)
+            session.prepare_with(partial(_prepare, lease))
             _run(_Trainer(session, journal, checkpoints, memory_limit), journal, statements)
     except ConnectionFailed as error:
         return Ending("returned" if _FULL.search(str(error)) else "lost", str(error))
     except Error as error:
+        if getattr(error, "sqlstate", None) != _LEASE_LOST:
+            # The worker deletes the checkpoints when the job ends, and this folder after a week.
+            keep_unstored_model(error, checkpoints.with_name(f"{checkpoints.name}-unstored"))
         place = f"line {error.line}: " if error.line else ""
         return Ending("failed", _storable(f"{place}{error}"), journal.take_output())
     except MemoryError:
@@ -62,20 +67,17 @@ def run_attempt(
     return Ending("done")
 
 
-def _prepare(session: Session, lease: Lease) -> None:
-    with session.connection() as connection:
-        lease.name(connection)
-        lease.advance(connection)  # from now on the schema knows this connection as a job's
-        # With this a query ends when its process does. A server on Windows lacks it.
-        with suppress(psycopg.errors.InvalidParameterValue):
-            connection.execute("SET client_connection_check_interval = '250ms'")
-        # Dates are read in the submitter's order of fields, but the driver needs ISO output.
-        order = lease.date_style.rpartition(" ")[2]
-        connection.execute(
-            "SELECT set_config('TimeZone', %s, false), set_config('DateStyle', %s, false),"
-            " set_config('search_path', %s, false)",
-            (lease.time_zone, f"ISO, {order}", lease.search_path),
-        )
+def _prepare(lease: Lease, connection: Connection) -> None:
+    lease.name(connection)
+    lease.advance(connection)  # from now on the schema knows this connection as a job's
+    connection.execute(WATCH_CLIENT_ALWAYS.encode())
+    # Dates are read in the submitter's order of fields, but the driver needs ISO output.
+    order = lease.date_style.rpartition(" ")[2]
+    connection.execute(
+        "SELECT set_config('TimeZone', %s, false), set_config('DateStyle', %s, false),"
+        " set_config('search_path', %s, false)",
+        (lease.time_zone, f"ISO, {order}", lease.search_path),
+    )
 
 
 def _run(trainer: Trainer, journal: "_Journal", statements: list[Statement]) -> None:
@@ -134,6 +136,16 @@ class _Journal(Progress):
         )
         self.recorded = True
 
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Around a transaction that calls `record`. If it fails, the output is still to be told."""
+        output = list(self._output)
+        try:
+            yield
+        except Error:
+            self._output = output
+            raise
+
     def add_output(self, text: str) -> None:
         self._output.append(f"{text}\n")
 
@@ -184,7 +196,11 @@ class _FencedRegistry(Registry):
 
     @contextmanager
     def _fenced(self) -> Iterator[Connection]:
-        with self._session.connection() as connection, writing(connection):
+        with (
+            self._journal.undone_on_failure(),
+            self._session.connection() as connection,
+            writing(connection),
+        ):
             # A process that freezes here must not keep its locks for longer than its lease.
             connection.execute(
                 "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",

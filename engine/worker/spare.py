@@ -4,8 +4,7 @@ A new process copies each page that it first writes, and a new backend has yet t
 catalog. Together they take longer than a small job does.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from psycopg.conninfo import make_conninfo
 
@@ -37,17 +36,28 @@ _REHEARSED = (
 
 
 class JobSession(Session):
-    """A session that is never reopened: a new connection would lack the job's settings."""
+    """A session that is never opened afresh: such a connection would lack the job's settings."""
 
-    _first: Connection | None = None
+    may_be_pooled = False  # the worker has refused a pooler that shares backends
 
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        with super().connection() as connection:
-            self._first = self._first or connection
-            if connection is not self._first:
-                raise ConnectionFailed("the connection to PostgreSQL was lost")
-            yield connection
+    def __init__(self, conninfo: str) -> None:
+        super().__init__(conninfo)
+        self._prepare: Callable[[Connection], None] = lambda connection: None
+
+    def prepare_with(self, prepare: Callable[[Connection], None]) -> None:
+        """Call `prepare` on the connection, and on any that replaces it during training."""
+        self._prepare = prepare
+        with self.connection() as connection:
+            prepare(connection)
+
+    def _open(self) -> Connection:
+        if self._connection is not None:
+            raise ConnectionFailed("the connection to PostgreSQL was lost")
+        return super()._open()
+
+    def _prepare_resumed(self, connection: Connection) -> None:
+        self._prepare(connection)
+        super()._prepare_resumed(connection)
 
 
 class Spare:

@@ -8,7 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib import import_module
@@ -26,7 +26,8 @@ from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
 from joinfit.engine.worker.process import JobProcess, Work
 from joinfit.engine.worker.spare import Spare
 from joinfit.errors import ConnectionFailed, JobError, QueryError
-from joinfit.sql.connection import Connection, conninfo_of, open_connection
+from joinfit.sql.connection import Connection, conninfo_of
+from joinfit.sql.pooling import shares_backends
 from joinfit.sql.session import Session
 
 _log = logging.getLogger("joinfit.worker")
@@ -190,16 +191,11 @@ class Worker:
 
     def _refuse_pooling(self, connection: Connection) -> None:
         """Where clients take turns on a backend, a job's settings would reach other sessions."""
-        backend = "SELECT pg_backend_pid()"
-        [(own,)] = connection.execute(backend)
-        if own == connection.info.backend_pid:  # no proxy stands between
-            return
-        with closing(open_connection(self._conninfo)) as other:
-            if other.execute(backend).fetchone() == (own,):
-                raise JobError(
-                    "this connection goes through a pooler in transaction mode:"
-                    " a worker must connect directly, or in session mode"
-                )
+        if shares_backends(connection, self._conninfo):
+            raise JobError(
+                "this connection goes through a pooler in transaction mode:"
+                " a worker must connect directly, or in session mode"
+            )
 
     def _sleep(self, seconds: float, connection: Connection | None = None, *others: Any) -> None:
         """Wait, but not past a signal, a notification, or news from `others`."""

@@ -1,10 +1,17 @@
 """Every error that joinfit raises on purpose."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of all joinfit errors. Its message is complete, and fit to show to a user."""
 
     line: int | None = None  # of the script that was being run, if one was
+    model: Any = None  # one that was trained, and that this error kept from being stored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An error can be sent to another process, but its model holds a connection."""
+        return type(self), self.args, vars(self) | {"model": None}
 
 
 class ConnectionFailed(Error):

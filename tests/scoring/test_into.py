@@ -1,8 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
 import pytest
 from numpy.testing import assert_allclose
 
 import joinfit
 from joinfit.errors import OptionError, QueryError
+from tests.tables.watching import wait_for
 
 QUERY = "SELECT id, noise + price AS label, price FROM sale"
 FEW = f"{QUERY} WHERE id <= 5 ORDER BY id"
@@ -73,6 +77,50 @@ def test_replace_changes_the_columns_of_a_bare_table_only(model, pg):
     pg.execute("CREATE VIEW out.v AS TABLE out.scores")
     with pytest.raises(QueryError, match='no column "price"'):
         model.predict_into("out.scores", FEW, "replace", id_columns=["price"])
+
+
+@pytest.mark.parametrize("isolation", ["REPEATABLE READ", "SERIALIZABLE"])
+@pytest.mark.parametrize(
+    ("extra", "query", "ids"),
+    [
+        ("", QUERY, ["id"]),
+        ("CREATE INDEX ON out.scores (id)", QUERY, ["id"]),
+        ("", QUERY, ["label", "id"]),
+        ("", "SELECT id::text, price FROM sale", ["id"]),
+    ],
+    ids=["bare", "indexed", "another column", "another type"],
+)
+def test_an_older_snapshot_reads_the_old_scores(model, pg, isolation, extra, query, ids):
+    model.predict_into("out.scores", FEW)
+    pg.execute(extra)
+    scores = "SELECT prediction FROM out.scores ORDER BY 1"
+    before = pg.execute(scores).fetchall()
+    with pg.transaction():
+        pg.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}; SELECT 1")
+        model.predict_into("out.scores", query, "replace", id_columns=ids)
+        assert pg.execute(scores).fetchall() == before
+    assert pg.execute(f"SELECT count({ids[0]}) FROM out.scores").fetchone() == (600,)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_concurrent_replacements_take_turns(model, pg, dsn, exists):
+    if exists:
+        model.predict_into("out.scores", FEW)
+    held_up = f"{QUERY} WHERE pg_advisory_xact_lock_shared(1)::text = ''"
+
+    def replace(table):
+        with joinfit.connect(dsn) as db:
+            db.execute("SET default_transaction_isolation = serializable")
+            db.execute("SET search_path = out, public")
+            return db.model(model.name).predict_into(table, held_up, "replace")
+
+    with ThreadPoolExecutor() as pool, psycopg.connect(dsn) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(1)")
+        writers = [pool.submit(replace, table) for table in ("out.scores", "scores", "Scores")]
+        wait_for(pg, "(SELECT count(*) FROM pg_locks WHERE NOT granted) = 3")
+        gate.commit()
+        assert [writer.result() for writer in writers] == [600] * 3
+    assert len(rows(pg)) == 600
 
 
 def test_replace_does_not_cascade(model, pg):

@@ -30,17 +30,18 @@ POOLER = """
 unix_socket_dir = {folder}
 auth_type = trust
 auth_file = {folder}/users
-pool_mode = transaction
+pool_mode = {mode}
 default_pool_size = {size}
-server_round_robin = 1
+server_round_robin = {round_robin}
 """
 
 
 @contextmanager
-def pooled(dsn, size):
+def pooled(dsn, size, mode="transaction", round_robin=1):
     with TemporaryDirectory() as folder:
         settings = Path(folder, "pgbouncer.ini")
-        settings.write_text(POOLER.format(folder=folder, size=size, **conninfo_to_dict(dsn)))
+        given = {"size": size, "mode": mode, "round_robin": round_robin, **conninfo_to_dict(dsn)}
+        settings.write_text(POOLER.format(folder=folder, **given))
         Path(folder, "users").write_text('"postgres" ""\n')
         user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if user:

@@ -180,8 +180,10 @@ class Run:
             "saw_labels": self.start_saw_labels or self.fitter.settings["label_weight"] > 0,
             **more,
         }
-        self.fitter.discard_checkpoints()
-        self._cold_fitter.discard_checkpoints()
+        self.job.clean_ups += [
+            self.fitter.discard_checkpoints,
+            self._cold_fitter.discard_checkpoints,
+        ]
         return self.record
 
     def _stored_start(self) -> Vertices | None:

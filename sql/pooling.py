@@ -1,0 +1,196 @@
+"""Keeping a user's settings in the client, where a pooler lends each transaction another backend.
+
+A SET would stay on that backend for other clients, and the user's next statement would lack it. So
+each transaction first applies the settings that are kept here. If it rolls back, PostgreSQL undoes
+them. If it commits, the same message reads them back and restores the backend's own, because a
+pooler takes a backend away only between messages.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import islice
+
+import psycopg
+from psycopg import Cursor
+from psycopg.errors import ActiveSqlTransaction, InvalidTransactionTermination
+from psycopg.pq import TransactionStatus
+
+from joinfit.sql import settings
+from joinfit.sql.connection import Connection, open_connection
+from joinfit.sql.lexer import tokens
+from joinfit.sql.pipeline import Row
+from joinfit.sql.settings import Settings
+from joinfit.sql.transactions import is_idle, writing
+
+_PROBES = 5
+
+
+def backend_pid(connection: Connection) -> int:
+    [(pid,)] = connection.execute("SELECT pg_catalog.pg_backend_pid()")
+    return int(pid)
+
+
+def is_proxied(connection: Connection) -> bool:
+    """Whether a pooler stands before the server. It greets clients with a process id of its own."""
+    return backend_pid(connection) != connection.info.backend_pid
+
+
+def shares_backends(connection: Connection, conninfo: str) -> bool:
+    """Whether the connection goes through a pooler in transaction mode.
+
+    A pooler that lends the backend it used last gives ours to another client. One that lends
+    them in turn gives us another.
+    """
+    if not is_proxied(connection):
+        return False
+    first = backend_pid(connection)
+    with closing(open_connection(conninfo)) as other:
+        return any(
+            backend_pid(connection) != first or backend_pid(other) == first for _ in range(_PROBES)
+        )
+
+
+class PooledSettings:
+    """Runs a user's statements so that their settings outlast a transaction, but not on a backend.
+
+    `listing` gives the query that lists a session's settings.
+    """
+
+    def __init__(self, listing: Callable[[], str]) -> None:
+        self.values: Settings = {}
+        self._listing = listing
+        self._due = False  # whether the open transaction has yet to be given our values
+        self._backends_own: Settings = {}  # what its backend had before that
+
+    def execute(self, connection: Connection, sql: str) -> Cursor[Row]:
+        words = [token.key for token in islice(tokens(sql), 5)]
+        try:
+            if is_idle(connection):
+                return self._when_idle(connection, sql, words)
+            return self._in_users_transaction(connection, sql, words)
+        finally:
+            if is_idle(connection):
+                self._due = False
+
+    def _when_idle(self, connection: Connection, sql: str, words: list[str]) -> Cursor[Row]:
+        self._due = True
+        if words[0] in ("BEGIN", "START"):
+            return connection.execute(f"{self._modes()}; {sql}".encode()).set_result(-1)
+        if words[0] in ("COMMIT", "END", "ROLLBACK", "ABORT"):
+            return connection.execute(sql.encode())
+        if words[:2] == ["DISCARD", "ALL"]:
+            self.values = {}
+            return connection.execute(sql.encode())
+        try:
+            return self._in_own_transaction(connection, sql)
+        except (ActiveSqlTransaction, InvalidTransactionTermination):
+            return self._outside_transaction(connection, sql)
+
+    @contextmanager
+    def applied(self, connection: Connection) -> Iterator[None]:
+        """A block of joinfit's own statements, which see our values and change none."""
+        if not is_idle(connection):
+            self._apply(connection)
+            yield
+            return
+        self._due = False
+        if not self.values:
+            yield
+            return
+        with writing(connection):
+            connection.execute(settings.applying(self.values, local=True).encode())
+            yield
+
+    def _apply(self, connection: Connection) -> None:
+        """Give the open transaction our values, unless it has them."""
+        if not self._due or _failed(connection):
+            return
+        applying = settings.applying(self.values, local=False)
+        cursor = connection.execute(
+            f"{self._listing()}; {settings.WATCH_CLIENT}; {applying}".encode()
+        )
+        self._backends_own, self._due = dict(cursor), False
+
+    def _in_own_transaction(self, connection: Connection, sql: str) -> Cursor[Row]:
+        try:
+            connection.execute(f"BEGIN; {self._modes()}".encode())
+            self._apply(connection)
+            cursor = connection.execute(sql.encode())
+            self._commit(connection, "COMMIT")
+        except BaseException:
+            with suppress(psycopg.Error):
+                connection.rollback()
+            raise
+        return cursor
+
+    def _in_users_transaction(
+        self, connection: Connection, sql: str, words: list[str]
+    ) -> Cursor[Row]:
+        commits = words[0] in ("COMMIT", "END") or words[:2] == ["PREPARE", "TRANSACTION"]
+        if commits and not self._due and not _failed(connection):
+            if "CHAIN" in words and "NO" not in words:
+                return self._commit_and_chain(connection)
+            return self._commit(connection, sql)
+        if commits or (words[0] in ("ROLLBACK", "ABORT") and "TO" not in words):
+            self._due = True  # for the next transaction, if it is chained to this one
+        elif words[:2] != ["SET", "TRANSACTION"]:  # which must come before any query
+            self._apply(connection)
+        return connection.execute(sql.encode())
+
+    def _commit(self, connection: Connection, commit: str) -> Cursor[Row]:
+        own, self._due = self._backends_own, True
+        restoring = f"{settings.RESET}; {settings.applying(own, local=False)}"
+        # The driver encodes text as the statement before may just have asked.
+        cursor = connection.execute(f"{commit}\n; {self._listing()}; {restoring}")
+        current = dict(cursor.set_result(1))
+        current.pop("client_encoding", None)
+        self.values = {
+            name: value
+            for name, value in current.items()
+            if name in self.values or value != own.get(name)
+        }
+        return cursor.set_result(0)
+
+    def _commit_and_chain(self, connection: Connection) -> Cursor[Row]:
+        """The backend must be restored between the two transactions, or a rollback undoes that."""
+        [(isolation, read_only)] = connection.execute(
+            "SELECT current_setting('transaction_isolation'),"
+            " current_setting('transaction_read_only')"
+        )
+        cursor = self._commit(connection, "COMMIT")
+        connection.execute(f"BEGIN; {_set_transaction(isolation, read_only)}".encode())
+        return cursor
+
+    def _outside_transaction(self, connection: Connection, sql: str) -> Cursor[Row]:
+        """Run a statement such as VACUUM. A pooler keeps one backend for a whole pipeline."""
+        if not self.values:
+            return connection.execute(sql.encode())
+        defaults = dict.fromkeys(reversed(self.values))  # the role first, for its rights
+        resetting = settings.applying(defaults, local=False).encode()
+        with connection.pipeline() as pipeline:
+            for before in ("BEGIN", settings.applying(self.values, local=False), "COMMIT"):
+                connection.execute(before.encode())
+            cursor = connection.execute(sql.encode())
+            # After an error the server skips to the next sync. `sync()` would wait for that one,
+            # and the backend would be gone before it was reset.
+            pipeline._enqueue_sync()
+            connection.execute(resetting)
+        return cursor
+
+    def _modes(self) -> str:
+        """A transaction takes these defaults as it begins, which is before `_apply`."""
+        return _set_transaction(
+            self.values.get("default_transaction_isolation"),
+            self.values.get("default_transaction_read_only"),
+        )
+
+
+def _set_transaction(isolation: str | None, read_only: str | None) -> str:
+    modes = [f"ISOLATION LEVEL {isolation}"] if isolation else []
+    if read_only:
+        modes.append("READ ONLY" if read_only == "on" else "READ WRITE")
+    return f"SET TRANSACTION {', '.join(modes)}" if modes else ""
+
+
+def _failed(connection: Connection) -> bool:
+    return connection.info.transaction_status == TransactionStatus.INERROR
