@@ -1,59 +1,24 @@
-"""The planner's pipeline: resolve names, factorise, measure, reduce."""
+"""The planner's pipeline: resolve names, factorise, measure, check for copies, reduce."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import replace
 
+from joinfit.planner.branch import BEFORE_VALIDATION, Branch, node_for, sealed
 from joinfit.planner.definitions import Definitions
-from joinfit.planner.factorise import Request, Tree, factorise
-from joinfit.planner.features import Features, number_value, reciprocal, weighs
-from joinfit.planner.holdout.check import Probe, Verdict, check
-from joinfit.planner.holdout.copies import Telling
-from joinfit.planner.holdout.label_row import Key, LabelRow
-from joinfit.planner.holdout.windows import window_order
+from joinfit.planner.factorise import Tree
+from joinfit.planner.holdout.check import Verdict, check
 from joinfit.planner.join_graph import equality_sides
-from joinfit.planner.names import Names
-from joinfit.planner.node import Node
-from joinfit.planner.profile import profile_nodes, spread_sample
+from joinfit.planner.profile import spread_sample
 from joinfit.planner.query import Query, one_relation
-from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
 from joinfit.planner.resolve import resolve
-from joinfit.planner.split import LABEL_ROW, Split, cell_bits, is_held_out, ordered_bits, row_hash
+from joinfit.planner.split import Split, is_held_out
+from joinfit.planner.task import Caution, Task
 from joinfit.planner.text import Text, Unsupported
-from joinfit.planner.values import Types, result_columns
+from joinfit.planner.values import result_columns
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
-from joinfit.sql.statement import Row
-
-_BEFORE_VALIDATION = 0.8  # the share of the training rows, where they are cut in order
-_NEARLY_ALL = 0.9
-
-
-class Caution(IntEnum):
-    """What a plan gives up, because a bolder one failed."""
-
-    NONE = 0
-    REDUCED = 1  # every relation is cut to the rows of the join before its expressions run
-    FLAT = 2  # PostgreSQL joins all the relations
-    VERBATIM = 3  # the query is run as it is written
-
-
-@dataclass(frozen=True)
-class Task:
-    query: str
-    columns: Sequence[Column]
-    names: Names | None  # that the catalog has been asked for already
-    features: Features
-    split: Split
-    memory_limit: int
-    execution: str
-    products: bool  # a feature that spans relations may be a sum of products
-    grouping: bool  # a node that is too large to hold may be grouped in PostgreSQL
-    sums: bool  # the numbers are to be summed, and not only read
-    caution: Caution
-    failure: str  # of the bolder plan
 
 
 def plan(task: Task, catalog: Catalog) -> list[Tree]:
@@ -61,13 +26,13 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
     queries = flat_queries(task, catalog)
     if task.split.column is not None and task.split.folds:
         task = replace(task, split=_with_validation(queries, task, catalog))
-    branches = [_Branch(query, task, catalog) for query in queries]
+    branches = [Branch(query, task, catalog) for query in queries]
     verdict = _measure(branches, task, catalog)
     if verdict.copies:
         for branch in branches:
             branch.keep_together(verdict.copies)
     elif verdict.few_kinds:
-        branches = [_Branch(query, task, catalog, numbered=True) for query in queries]
+        branches = [Branch(query, task, catalog, numbered=True) for query in queries]
         for branch in branches:
             branch.measure(sample=False)
     return [branch.finished(verdict) for branch in branches]
@@ -127,36 +92,17 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
     place = [column.name for column in task.columns].index(str(split.column))
     samples = []
     for query in queries:
-        query, _ = _sealed(query, [])
+        query, _ = sealed(query, [])
         value = query.outputs[place]
-        node = _node_for(query, value)
+        node = node_for(query, value)
         node.filters.append(Text.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
         samples.append(spread_sample(node, Text.of(value, "AS value")))
-    cut = f"percentile_disc({_BEFORE_VALIDATION}) WITHIN GROUP (ORDER BY value)::text"
+    cut = f"percentile_disc({BEFORE_VALIDATION}) WITHIN GROUP (ORDER BY value)::text"
     [(found,)] = catalog.measure([f"SELECT {cut} FROM ({' UNION ALL '.join(samples)}) sample"])
     return replace(split, validated_from=found)
 
 
-def _node_for(query: Query, value: Text) -> Node:
-    """Return the one source that gives a value, or else the whole join, with its filters."""
-    own = [s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases]
-    node = Node(own[:1] or query.sources)
-    node.filters = [each for each in query.filters if each.aliases <= node.aliases]
-    return node
-
-
-def _sealed(query: Query, keys: list[Key]) -> tuple[Query, list[Key]]:
-    """Turn an indivisible query into one relation, which also gives the keys."""
-    if query.indivisible is None:
-        return query, keys
-    more, width = [text for key in keys for text in key], len(query.outputs)
-    whole = one_relation(query.select([*query.outputs, *more]), width, query.indivisible, len(more))
-    [relation] = whole.relations.values()
-    names = (f"c{i}" for i in range(width, width + len(more)))
-    return whole, [[relation.column(next(names)) for _ in key] for key in keys]
-
-
-def _measure(branches: list["_Branch"], task: Task, catalog: Catalog) -> Verdict:
+def _measure(branches: list[Branch], task: Task, catalog: Catalog) -> Verdict:
     """Profile each branch, and check the samples that come with the profiles for copies."""
     samples = [branch.measure() for branch in branches]
     probes = [branch.probe for branch in branches if branch.probe]
@@ -164,166 +110,3 @@ def _measure(branches: list["_Branch"], task: Task, catalog: Catalog) -> Verdict
         return Verdict()
     packed = [rows[0][0] for rows in samples if rows]
     return check(probes, packed, task.features.numbers[0].column, catalog)
-
-
-class _Branch:
-    """One flat query on its way to a tree. With `numbered`, keyless rows are split one by one."""
-
-    def __init__(self, query: Query, task: Task, catalog: Catalog, numbered: bool = False) -> None:
-        self._task, self._catalog = task, catalog
-        self._columns = {column.name: column for column in task.columns}
-        self._is_primary = False
-        self.probe: Probe | None = None
-        split, name = task.split, task.features.numbers[0].column
-
-        # Both searches may rewrite the sources, and the caller may need the query again.
-        query = replace(query, sources=[*map(replace, query.sources)], filters=[*query.filters])
-        label = dict(zip(self._columns, query.outputs, strict=False)).get(name, Text())
-        order = window_order(query, label) if split.hashes_rows else None
-        keys = []
-        if order is not None:
-            keys = [[order]]
-        elif split.hashes_rows or split.clusters:
-            row = LabelRow(query, label, catalog, numbered)
-            keys, self._is_primary = row.keys, row.is_primary
-        self._query, self._keys = _sealed(query, keys)
-        self._outputs = dict(zip(self._columns, self._query.outputs, strict=False))
-        self._types = Types(self._query, catalog)
-
-        self._order: str | None = None
-        if order is None:
-            self._bits = cell_bits(split, self._outputs, self._keys, self._types)
-        else:
-            outputs = dict(zip(query.outputs, self._columns, strict=False))
-            self._order = outputs.get(order, order.sql)
-            self._bits = self._cut_by_order(self._keys.pop()[0], self._outputs[name])
-        self._tree = self._factorised()
-
-    def measure(self, sample: bool = True) -> list[Row]:
-        """Profile the tree. If there is a label to check, return the answer to `probe` too."""
-        task, root = self._task, self._tree.root
-        node = self._label_node()
-        if sample and node is not None and task.features.target != "none":
-            self.probe = Probe(
-                node,
-                self._keys,
-                self._is_primary,
-                self._outputs,
-                self._columns,
-                task.features,
-                self._types,
-            )
-            if not self.probe.candidates and any(source.gathered for source in node.sources):
-                self.probe = None  # nothing can give the label away, so spare the shard
-        also = [self.probe.query()] if self.probe else []
-        self._tree.profiles, answers = profile_nodes(root, self._catalog, task.sums, also)
-        return answers
-
-    def keep_together(self, copies: Sequence[Telling]) -> None:
-        """Split by the columns that tell the copies. They are at the same node as the old key."""
-        if self.probe is None:
-            return
-        self._keys = self.probe.keys_by(copies)
-        if self._task.split.hashes_rows:
-            bits = cell_bits(self._task.split, self._outputs, self._keys, self._types)
-            renewed = dict(zip(self._bits, bits, strict=True))
-            for node in self._tree.root.walk():
-                node.cell_bits = [renewed[old] for old in node.cell_bits]
-            self._bits = bits
-        if self._reads_label_row:
-            self._tree = self._factorised()
-            self.measure(sample=False)
-
-    def finished(self, verdict: Verdict) -> Tree:
-        task, tree, node = self._task, self._tree, self._label_node()
-        repeats = bool(verdict.copies) or verdict.key_repeats
-        repeats = repeats or (node is not None and _join_repeats(tree, node))
-        if task.caution == Caution.NONE:
-            reduce_where_it_pays(tree.root, tree.profiles)
-            if task.execution != "client":
-                reduce_by_root(tree.root, tree.profiles, self._catalog)
-        return replace(
-            tree,
-            query=self._query,
-            cell_bits=self._bits,
-            hashed=self._keys if task.split.hashes_rows else [],
-            label_row=self._keys,
-            label_repeats=repeats,
-            copies=[column.name for column in verdict.copies if self.probe],
-            window_order=self._order,
-        )
-
-    @property
-    def _reads_label_row(self) -> bool:
-        return any(group.column == LABEL_ROW for group in self._task.features.groups)
-
-    def _label_node(self) -> Node | None:
-        if not self._keys:
-            return None
-        aliases = Text.of(*self._keys[0]).aliases
-        return next((node for node in self._tree.root.walk() if aliases <= node.aliases), None)
-
-    def _cut_by_order(self, order: Text, label: Text) -> list[Text]:
-        """Hold out the last labelled rows in a window's order, and validate on those before."""
-        split, node = self._task.split, _node_for(self._query, order)
-        known = Text.of(label.wrapped(), "IS NOT NULL") if label.aliases <= node.aliases else "true"
-        rows = node.select(Text.of("CASE WHEN", known, "THEN", order, "END AS value")).sql
-        kept = 1 - split.fraction
-        shares = f"ARRAY[{kept}, {kept * _BEFORE_VALIDATION}]::float8[]"
-        cuts = f"percentile_disc({shares}) WITHIN GROUP (ORDER BY value)::text[]"
-        [(found,)] = self._catalog.measure([f"SELECT {cuts} FROM ({rows}) rows"])
-        held_from, validated_from = found or (None, None)
-        return ordered_bits(
-            order, held_from if split.fraction else None, validated_from if split.folds else None
-        )
-
-    def _factorised(self) -> Tree:
-        task, features = self._task, self._task.features
-        outputs, columns = dict(self._outputs), dict(self._columns)
-        if self._reads_label_row:
-            outputs[LABEL_ROW] = row_hash(self._keys or [self._query.outputs], self._types)
-            columns[LABEL_ROW] = self._types[outputs[LABEL_ROW]]
-        numbers = {
-            slot: (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
-            for slot, f in enumerate(features.read)
-            if slot or features.target == "number"
-        }
-        weight = None if features.weight is None else len(features.numbers)
-        if weight is not None:
-            selected, value = numbers[weight]
-            numbers[weight] = selected, reciprocal(value)
-            self._query.filters.append(weighs(value))
-        request = Request(
-            numbers,
-            weight,
-            [(outputs[f.column], columns[f.column]) for f in features.coded],
-            self._bits,
-            task.split.parts,
-            task.memory_limit,
-            task.products,
-            task.grouping,
-            task.grouping and task.execution != "client",
-        )
-        flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
-        tree = factorise(self._query, request, self._types, self._catalog, flat)
-        if task.caution == Caution.REDUCED:
-            reduce_fully(tree.root)
-            tree.notes.append(
-                f"each relation is first cut to the rows of the join ({task.failure})"
-            )
-        return tree
-
-
-def _join_repeats(tree: Tree, node: Node) -> bool:
-    """Say whether a row of `node` may meet several rows of the other nodes."""
-    for parent in tree.root.walk():
-        for child in parent.children:
-            if node not in child.walk():
-                if not tree.profiles[child].unique:
-                    return True
-            elif not parent.unique_on(child.key):
-                profile = tree.profiles[parent]
-                keys = [parent.keys[variable].text for variable in child.key]
-                if profile.distinct_of(*keys) < _NEARLY_ALL * profile.rows:
-                    return True
-    return False

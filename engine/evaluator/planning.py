@@ -14,8 +14,9 @@ from joinfit.planner.embeddings import fingerprints
 from joinfit.planner.explain import order_of
 from joinfit.planner.factorise import Tree
 from joinfit.planner.features import Features
-from joinfit.planner.plan import Caution, Task, plan
+from joinfit.planner.plan import plan
 from joinfit.planner.split import Split
+from joinfit.planner.task import Caution, Task
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.connection import translated_errors
 from joinfit.sql.describe import Column

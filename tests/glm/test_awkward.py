@@ -106,7 +106,8 @@ def test_an_outlier_among_the_held_out_rows_does_not_spoil_the_refit(db):
 def test_many_levels_stay_sparse(db):
     sql = """SELECT i % 7 + i % 3 > 4 AS y, (i % 35000)::text AS a, (i % 3003)::text AS b
         FROM generate_series(1, 70000) i"""
-    model = train(db, sql, memory_limit="64MB")
+    # The level of b fixes the label, so a split would hold out whole levels, as copies.
+    model = train(db, sql, memory_limit="64MB", eval_fraction=0)
     assert model.converged
     assert len(model.weights()) == 38004
     assert model.metrics["accuracy"] > 0.99

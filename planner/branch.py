@@ -1,0 +1,206 @@
+"""Planning one branch of a UNION ALL, or the whole of any other query: its split and its tree."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from joinfit.planner.factorise import Request, Tree, factorise
+from joinfit.planner.features import number_value, reciprocal, weighs
+from joinfit.planner.holdout.check import Probe, Verdict
+from joinfit.planner.holdout.copies import Telling
+from joinfit.planner.holdout.label_row import Key, LabelRow
+from joinfit.planner.holdout.windows import window_order
+from joinfit.planner.node import Node
+from joinfit.planner.profile import profile_nodes
+from joinfit.planner.query import Query, one_relation
+from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
+from joinfit.planner.split import LABEL_ROW, cell_bits, ordered_bits, row_hash
+from joinfit.planner.task import Caution, Task
+from joinfit.planner.text import Text
+from joinfit.planner.values import Types
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.statement import Row
+
+BEFORE_VALIDATION = 0.8  # the share of the training rows, where they are cut in order
+_NEARLY_ALL = 0.9
+
+
+class Branch:
+    """One flat query on its way to a tree. With `numbered`, keyless rows are split one by one."""
+
+    def __init__(self, query: Query, task: Task, catalog: Catalog, numbered: bool = False) -> None:
+        self._task, self._catalog = task, catalog
+        self._columns = {column.name: column for column in task.columns}
+        self._is_primary = False
+        self.probe: Probe | None = None
+        split, name = task.split, task.features.numbers[0].column
+
+        # Both searches may rewrite the sources, and the caller may need the query again.
+        query = replace(query, sources=[*map(replace, query.sources)], filters=[*query.filters])
+        label = dict(zip(self._columns, query.outputs, strict=False)).get(name, Text())
+        order = window_order(query, label) if split.hashes_rows else None
+        keys = []
+        if order is not None:
+            keys = [[order]]
+        elif split.hashes_rows or split.clusters:
+            row = LabelRow(query, label, catalog, numbered)
+            keys, self._is_primary = row.keys, row.is_primary
+        self._query, self._keys = sealed(query, keys)
+        self._outputs = dict(zip(self._columns, self._query.outputs, strict=False))
+        self._types = Types(self._query, catalog)
+
+        self._order: str | None = None
+        if order is None:
+            self._bits = cell_bits(split, self._outputs, self._keys, self._types)
+        else:
+            outputs = dict(zip(query.outputs, self._columns, strict=False))
+            self._order = outputs.get(order, order.sql)
+            self._bits = self._cut_by_order(self._keys.pop()[0], self._outputs[name])
+        self._tree = self._factorised()
+
+    def measure(self, sample: bool = True) -> list[Row]:
+        """Profile the tree. If there is a label to check, return the answer to `probe` too."""
+        task, root = self._task, self._tree.root
+        node = self._label_node()
+        if sample and node is not None and task.features.target != "none":
+            self.probe = Probe(
+                node,
+                self._keys,
+                self._is_primary,
+                self._outputs,
+                self._columns,
+                task.features,
+                self._types,
+            )
+            if not self.probe.candidates and any(source.gathered for source in node.sources):
+                self.probe = None  # nothing can give the label away, so spare the shard
+        also = [self.probe.query()] if self.probe else []
+        self._tree.profiles, answers = profile_nodes(root, self._catalog, task.sums, also)
+        return answers
+
+    def keep_together(self, copies: Sequence[Telling]) -> None:
+        """Split by the columns that tell the copies. They are at the same node as the old key."""
+        if self.probe is None:
+            return
+        self._keys = self.probe.keys_by(copies)
+        if self._task.split.hashes_rows:
+            bits = cell_bits(self._task.split, self._outputs, self._keys, self._types)
+            renewed = dict(zip(self._bits, bits, strict=True))
+            for node in self._tree.root.walk():
+                node.cell_bits = [renewed[old] for old in node.cell_bits]
+            self._bits = bits
+        if self._reads_label_row:
+            self._tree = self._factorised()
+            self.measure(sample=False)
+
+    def finished(self, verdict: Verdict) -> Tree:
+        task, tree, node = self._task, self._tree, self._label_node()
+        repeats = bool(verdict.copies) or verdict.key_repeats
+        repeats = repeats or (node is not None and _join_repeats(tree, node))
+        if task.caution == Caution.NONE:
+            reduce_where_it_pays(tree.root, tree.profiles)
+            if task.execution != "client":
+                reduce_by_root(tree.root, tree.profiles, self._catalog)
+        return replace(
+            tree,
+            query=self._query,
+            cell_bits=self._bits,
+            hashed=self._keys if task.split.hashes_rows else [],
+            label_row=self._keys,
+            label_repeats=repeats,
+            copies=[column.name for column in verdict.copies if self.probe],
+            window_order=self._order,
+        )
+
+    @property
+    def _reads_label_row(self) -> bool:
+        return any(group.column == LABEL_ROW for group in self._task.features.groups)
+
+    def _label_node(self) -> Node | None:
+        if not self._keys:
+            return None
+        aliases = Text.of(*self._keys[0]).aliases
+        return next((node for node in self._tree.root.walk() if aliases <= node.aliases), None)
+
+    def _cut_by_order(self, order: Text, label: Text) -> list[Text]:
+        """Hold out the last labelled rows in a window's order, and validate on those before."""
+        split, node = self._task.split, node_for(self._query, order)
+        known = Text.of(label.wrapped(), "IS NOT NULL") if label.aliases <= node.aliases else "true"
+        rows = node.select(Text.of("CASE WHEN", known, "THEN", order, "END AS value")).sql
+        kept = 1 - split.fraction
+        shares = f"ARRAY[{kept}, {kept * BEFORE_VALIDATION}]::float8[]"
+        cuts = f"percentile_disc({shares}) WITHIN GROUP (ORDER BY value)::text[]"
+        [(found,)] = self._catalog.measure([f"SELECT {cuts} FROM ({rows}) rows"])
+        held_from, validated_from = found or (None, None)
+        return ordered_bits(
+            order, held_from if split.fraction else None, validated_from if split.folds else None
+        )
+
+    def _factorised(self) -> Tree:
+        task, features = self._task, self._task.features
+        outputs, columns = dict(self._outputs), dict(self._columns)
+        if self._reads_label_row:
+            outputs[LABEL_ROW] = row_hash(self._keys or [self._query.outputs], self._types)
+            columns[LABEL_ROW] = self._types[outputs[LABEL_ROW]]
+        numbers = {
+            slot: (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))
+            for slot, f in enumerate(features.read)
+            if slot or features.target == "number"
+        }
+        weight = None if features.weight is None else len(features.numbers)
+        if weight is not None:
+            selected, value = numbers[weight]
+            numbers[weight] = selected, reciprocal(value)
+            self._query.filters.append(weighs(value))
+        request = Request(
+            numbers,
+            weight,
+            [(outputs[f.column], columns[f.column]) for f in features.coded],
+            self._bits,
+            task.split.parts,
+            task.memory_limit,
+            task.products,
+            task.grouping,
+            task.grouping and task.execution != "client",
+        )
+        flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
+        tree = factorise(self._query, request, self._types, self._catalog, flat)
+        if task.caution == Caution.REDUCED:
+            reduce_fully(tree.root)
+            tree.notes.append(
+                f"each relation is first cut to the rows of the join ({task.failure})"
+            )
+        return tree
+
+
+def _join_repeats(tree: Tree, node: Node) -> bool:
+    """Say whether a row of `node` may meet several rows of the other nodes."""
+    for parent in tree.root.walk():
+        for child in parent.children:
+            if node not in child.walk():
+                if not tree.profiles[child].unique:
+                    return True
+            elif not parent.unique_on(child.key):
+                profile = tree.profiles[parent]
+                keys = [parent.keys[variable].text for variable in child.key]
+                if profile.distinct_of(*keys) < _NEARLY_ALL * profile.rows:
+                    return True
+    return False
+
+
+def node_for(query: Query, value: Text) -> Node:
+    """Return the one source that gives a value, or else the whole join, with its filters."""
+    own = [s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases]
+    node = Node(own[:1] or query.sources)
+    node.filters = [each for each in query.filters if each.aliases <= node.aliases]
+    return node
+
+
+def sealed(query: Query, keys: list[Key]) -> tuple[Query, list[Key]]:
+    """Turn an indivisible query into one relation, which also gives the keys."""
+    if query.indivisible is None:
+        return query, keys
+    more, width = [text for key in keys for text in key], len(query.outputs)
+    whole = one_relation(query.select([*query.outputs, *more]), width, query.indivisible, len(more))
+    [relation] = whole.relations.values()
+    names = (f"c{i}" for i in range(width, width + len(more)))
+    return whole, [[relation.column(next(names)) for _ in key] for key in keys]
