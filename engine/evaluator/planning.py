@@ -9,6 +9,7 @@ from joinfit.engine.evaluator.levels import MAX_LEVELS, Levels, Room, too_many_l
 from joinfit.engine.evaluator.reading import Setting
 from joinfit.engine.job import Job
 from joinfit.errors import LimitError, QueryError
+from joinfit.planner.arrays import shapes_named
 from joinfit.planner.definitions import described
 from joinfit.planner.embeddings import fingerprints
 from joinfit.planner.explain import order_of
@@ -124,7 +125,7 @@ def _attempt(
     levels = [Levels(f.column, f.kind == "boolean", room) for f in features.coded]
     setting = Setting(snapshot, features, levels, attempt.execution, job.memory_limit)
     try:
-        with translated_errors():
+        with translated_errors(), shapes_named(job.query, snapshot):
             with job.stage("plan"):
                 trees = plan(task, catalog)
             for tree in trees:
