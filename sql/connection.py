@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from joinfit.errors import ConnectionFailed, Error, QueryError
+from joinfit.errors import ConnectionFailed, Error, QueryError, QueryTooLarge
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -98,7 +98,10 @@ def _translated(error: psycopg.Error) -> Error:
     for heading, text in (("DETAIL", report.message_detail), ("HINT", report.message_hint)):
         if text:
             lines.append(f"{heading}: {text}")
-    return QueryError("\n".join(lines), error.sqlstate, int(report.statement_position or 0))
+    # The parser reports an overflow of its own stack as a syntax error.
+    too_large = str(error.sqlstate).startswith("54") or message.startswith("memory exhausted")
+    kind = QueryTooLarge if too_large else QueryError
+    return kind("\n".join(lines), error.sqlstate, int(report.statement_position or 0))
 
 
 def _checked(dsn: str) -> str:

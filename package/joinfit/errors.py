@@ -47,6 +47,10 @@ class LimitError(Error):
     """The job is past a stated limit. The message gives the way out."""
 
 
+class QueryTooLarge(QueryError, LimitError):
+    """A statement is past one of PostgreSQL's own limits, such as that on columns or nesting."""
+
+
 class TrainingError(Error):
     """Fitting failed: it diverged, or the problem is too ill-conditioned."""
 
