@@ -147,7 +147,9 @@ class Coder:
             return True
         if issubclass(kind, np.float32):
             return "float4" in self._families
-        if issubclass(kind, Real | Decimal):
+        if issubclass(kind, Decimal):
+            return "decimal" in self._families
+        if issubclass(kind, Real):
             return trained in NUMBERS or "decimal" in self._families
         if issubclass(kind, UUID):
             return "uuid" in self._families
@@ -186,6 +188,8 @@ class Coder:
 
     def _check_unseen(self, value: Any) -> None:
         """Refuse a value that may be a known level, which another session or driver has written."""
+        if self._feature.type_name in NUMBERS and isinstance(self._key(str(value)), str):
+            raise _wrong_values(self._feature, type(value))  # such as money's '$7.00'
         doubt = None
         if self._feature.settings:
             doubt = f"written under another {next(iter(self._feature.settings))}"
