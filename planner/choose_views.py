@@ -11,6 +11,7 @@ from math import inf
 
 from joinfit.planner.cost import cost_of, groups_of
 from joinfit.planner.views import ONE, Block, Pair, Port, Problem, View
+from joinfit.sql.deadline import check_deadline
 
 _EFFORT = 0.01  # the share of a plan's cost that is spent on looking for a better one
 _OPTION = 15_000  # nanoseconds to weigh one option
@@ -71,6 +72,7 @@ class _Search:
         def place(ways: Sequence[Way], *pair: Pair) -> None:
             options = []
             for i, view in enumerate([*views, self._empty]):
+                check_deadline()
                 before = cost_of(view, self._problem) if i < len(views) else 0
                 for fields, classes in ways:
                     changed = view.extended(fields, classes, *pair)
@@ -88,6 +90,7 @@ class _Search:
             if not port.functional and not is_keyed(port):
                 place([(port.key, [])])
         for pair in sorted(self._pairs, key=lambda p: -_size(p[0]) * _size(p[1]) * noise()):
+            check_deadline()
             if not any(view.covers(pair) for view in views):
                 place([(a | b, c + d) for (a, c), (b, d) in product(*map(_ways, pair))], pair)
                 if self.cost(views) > most:

@@ -12,6 +12,7 @@ from sqlglot.errors import SqlglotError
 
 from joinfit.planner.text import OPERATOR, Piece, Stability, Text, Unsupported
 from joinfit.sql.catalog import Catalog, Function
+from joinfit.sql.deadline import check_deadline
 
 Node = TypeVar("Node", bound=exp.Expr)
 
@@ -143,6 +144,7 @@ class Names:
         return self._raw.key(i + 1) == "(" and self._raw.key(i - 1) != "TABLESAMPLE"
 
     def _stability(self, i: int, piece: Piece) -> Stability:
+        check_deadline()
         before, after = self._raw.key(i - 1), self._raw.key(i + 1)
         if piece.key == "DISTINCT" and after in ("FROM", "ON"):
             return Stability.UNREPEATABLE if after == "ON" else Stability.PORTABLE

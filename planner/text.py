@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from joinfit.sql.deadline import check_deadline
 from joinfit.sql.lexer import tokens
 
 OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
@@ -57,6 +58,7 @@ class Text:
     """A run of pieces. Two are equal if their SQL is."""
 
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
+        check_deadline()  # nearly every loop of the planner makes texts
         self.pieces = tuple(pieces)
 
     @classmethod
@@ -179,6 +181,7 @@ def _generated(sql: str) -> tuple[Piece, ...]:
 def _lex(sql: str) -> Iterator[Piece]:
     previous = Piece("", "", "")
     for kind, text, start in _joined_symbols(sql):
+        check_deadline()
         space = "" if start == previous.start + len(previous.text) else " "
         if kind == previous.kind == "string":
             space = "\n"  # a constant that goes on in the next line

@@ -142,7 +142,7 @@ class PooledSettings:
         restoring = f"{settings.RESET}; {settings.applying(own, local=False)}"
         # The driver encodes text as the statement before may just have asked.
         cursor = connection.execute(f"{commit}\n; {self._listing()}; {restoring}")
-        current = dict(cursor.set_result(1))
+        current: Settings = dict(cursor.set_result(1))
         current.pop("client_encoding", None)
         self.values = {
             name: value

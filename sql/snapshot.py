@@ -13,6 +13,7 @@ from joinfit.errors import QueryError, Timeout
 from joinfit.sql.changes import end_and_find_change
 from joinfit.sql.connection import Connection
 from joinfit.sql.crew import Crew, Task
+from joinfit.sql.deadline import until
 from joinfit.sql.pipeline import Command, pipelined
 from joinfit.sql.session import Session
 from joinfit.sql.statement import BEGIN, Reader, Row, Statement
@@ -211,7 +212,8 @@ def _cancelled_at(deadline: float | None, snapshot: Snapshot) -> Iterator[None]:
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield
+        with until(deadline):
+            yield
     except (psycopg.Error, QueryError) as error:
         if error.sqlstate == _CANCELLED and time.monotonic() >= deadline:
             raise Timeout("the job ran past its timeout while PostgreSQL was reading") from None
