@@ -47,7 +47,7 @@ def test_a_tree_equals_an_exhaustive_search(db, frame, monkeypatch, source, labe
 @pytest.mark.parametrize("label", ["y", "five"])
 def test_a_deep_tree_equals_scikit_learns(db, frame, monkeypatch, label):
     monkeypatch.setattr(grower, "_BATCH_BYTES", 150_000)
-    select = query(label, f"w + id / 3000.0 AS w, {NUMBERS}")
+    select = query(label, f"(w + id / 3000.0) / 4 AS w, {NUMBERS}")
     options = {"max_depth": 12, "min_leaf_rows": 15, "sample_weight": "w"}
     model = db.train(None, select, model_type="decision_tree", **options, **EXACT)
     rows = frame(select)

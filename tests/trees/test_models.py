@@ -61,7 +61,7 @@ def test_a_refit_of_few_rows_is_the_model_of_them_all(db, model_type):
     assert (
         refitted.metrics == train(db, query(), model_type, eval_fraction=0.3, refit=False).metrics
     )
-    assert refitted.record.counts["training_rows"] == 3000
+    assert refitted.record.counts["refitted_rows"] == 3000
     assert refitted.predict(query()) == pytest.approx(
         train(db, query(), model_type).predict(query())
     )
@@ -137,7 +137,7 @@ def test_either_class_may_be_the_positive_one(db):
 
 def test_thousands_of_levels_are_split_and_rare_ones_go_with_the_unseen(db):
     level = "CASE WHEN i % 50 = 0 THEN -i ELSE i % 1499 END"
-    select = series(f"({level} % 3 = 1)::int AS y, {level} AS c, 'row ' || i AS id", 30_000)
+    select = series(f"2 * ({level} % 3 = 1)::int AS y, {level} AS c, 'row ' || i AS id", 30_000)
     model = train(db, select, "decision_tree", categorical="c", max_depth=1)
     assert model.metrics["rmse"] < 1e-9
     assert model.evaluate(select)["rmse"] < 1e-9
@@ -158,7 +158,7 @@ def test_null_is_split_from_numbers_and_else_follows_most_rows(db):
 
 def test_a_value_that_the_sample_misses_still_has_a_bin(db, monkeypatch):
     monkeypatch.setattr("joinfit.engine.models.trees.binning._SAMPLE_ROWS", 10)
-    select = series("(i = 77)::int AS y, (i = 77)::int AS x")
+    select = series("2 * (i = 77)::int AS y, (i = 77)::int AS x")
     assert train(db, select, "decision_tree", min_leaf_rows=1).metrics["rmse"] < 1e-9
 
 
@@ -166,7 +166,7 @@ def test_a_value_that_the_sample_misses_still_has_a_bin(db, monkeypatch):
     "columns",
     [
         "4e9 + i % 2 AS y, 4e9 + i % 2 AS x",
-        "1e-100 * (i % 2) AS y, 1 + 2.3e-16::float8 * (i % 2) AS x",
+        "1e-100 * (i % 2) AS y, 1 + 1e-12::float8 * (i % 2) AS x",
         "1e100 * (i % 2) AS y, 1.7e308 * (2 * (i % 2) - 1) AS x",
     ],
 )

@@ -14,5 +14,10 @@ cdef class Histograms:
     cdef size_t[::1] tables
     cdef int64_t[:, ::1] partial  # each thread's, all zeros between passes
     cdef int64_t[:, ::1] kept  # by slot
+    cdef bint with_products
+    cdef double product_unit
+    cdef int64_t[:, :, ::1] partial_products  # by thread, small node and lane
+    cdef int64_t[:, ::1] products  # by slot and lane
 
     cdef void collect(self, int small, int threads) noexcept nogil
+    cdef void collect_products(self, int small, int threads) noexcept nogil

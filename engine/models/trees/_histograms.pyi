@@ -1,8 +1,3 @@
-from collections.abc import Callable
-from typing import Any
-
-from numpy.typing import NDArray
-
 from joinfit.engine.arrays import Ints
 from joinfit.engine.models.trees._rows import Binned, Rows
 from joinfit.engine.models.trees._tree import Tree
@@ -18,8 +13,8 @@ class Histograms:
         narrow: bool,
         threads: int,
         key_bytes: int,
-        zeros: Callable[..., NDArray[Any]],
+        with_products: bool,
     ) -> None: ...
-    def scale(self, gradients: float, hessians: float) -> None: ...
+    def scale(self, gradients: float, hessians: float, rows: int) -> None: ...
     def plan(self) -> None: ...
     def add(self, thread: int, rows: Rows) -> None: ...

@@ -3,6 +3,10 @@
 Rows that reach the same row of a dimension are added up before its features are read: as
 neighbours, or else in a cell for each of its keys. All sums are fixed-point integers. They are
 exact, so threads may share the rows in any way, and a sibling comes by subtraction.
+
+To judge a category of many levels, a node also needs the spread of its rows. Its `products` have
+the lanes Σ gradient², Σ hessian², and then Σ gradient * hessian for each output. With narrow
+cells only the first is summed, since the node's own sums give the others.
 """
 
 import numpy as np
@@ -46,7 +50,7 @@ cdef class Histograms:
     """`dimensions` come children first. `runs` counts the root's runs of equal keys into each."""
 
     def __init__(self, Tree tree, list dimensions, runs, bint narrow, int threads,
-                 Py_ssize_t key_bytes, zeros):
+                 Py_ssize_t key_bytes, bint with_products):
         cdef Binned each
         self.tree, self.dimensions, self.runs = tree, dimensions, runs
         self.cell = 2 if narrow else 4
@@ -57,13 +61,18 @@ cdef class Histograms:
         words = self.cell * self.planes
         keys = sum([each.table.size for each in dimensions])
         self.key_room = min(key_bytes // (8 * words), keys * tree.batch)
-        self.partial = zeros((threads, (tree.batch * self.bins + self.key_room) * words), np.int64)
-        self.kept = zeros((tree.slots, self.bins * words), np.int64)
+        cells = tree.batch * self.bins + self.key_room
+        self.partial = np.zeros((threads, cells * words), np.int64)
+        self.kept = np.zeros((tree.slots, self.bins * words), np.int64)
+        self.with_products = with_products
+        self.partial_products = np.zeros((threads, tree.batch, tree.lanes), np.int64)
+        self.products = np.zeros((tree.slots, tree.lanes), np.int64)
 
-    def scale(self, double gradients, double hessians):
-        """Choose the units, from bounds on the sums of absolute values."""
-        self.gradient_unit = _unit(gradients)
-        self.hessian_unit = 1 if self.cell == 2 else _unit(hessians)
+    def scale(self, double gradients, double hessians, double rows):
+        """Choose the units, from bounds on the absolute values of so many rows."""
+        self.gradient_unit = _unit(gradients * rows)
+        self.hessian_unit = 1 if self.cell == 2 else _unit(hessians * rows)
+        self.product_unit = ldexp(1, 61) / rows  # as no row's integers are greater
 
     def plan(self):
         """Give cells to the keys of each dimension that has far fewer of them than visits."""
@@ -80,15 +89,19 @@ cdef class Histograms:
         """Add a chunk's rows in each of the tree's small nodes."""
         cdef int i, plane, slot
         cdef int64_t* into
+        cdef int64_t* products
         with nogil:
             for i in range(self.tree.small_count):
                 slot = self.tree.nodes[self.tree.small[i, 0]].slot
                 for plane in range(self.planes):
                     into = &self.partial[thread, (i * self.planes + plane) * self.span * self.cell]
+                    products = NULL
+                    if self.with_products and plane == 0:
+                        products = &self.partial_products[thread, i, 0]
                     if self.cell == 2:
-                        _add_run(self, rows, slot, plane, <Narrow*>into)
+                        _add_run(self, rows, slot, plane, <Narrow*>into, products)
                     else:
-                        _add_run(self, rows, slot, plane, <Wide*>into)
+                        _add_run(self, rows, slot, plane, <Wide*>into, products)
 
     cdef void collect(self, int small, int threads) noexcept nogil:
         """Finish the histograms of a small node and its sibling."""
@@ -114,6 +127,20 @@ cdef class Histograms:
                 for i in range(words):
                     other[i] -= total[i]
             memset(total, 0, 8 * span)
+        if self.with_products:
+            self.collect_products(small, threads)
+
+    cdef void collect_products(self, int small, int threads) noexcept nogil:
+        cdef int lane, thread, node = self.tree.small[small, 0], sibling = self.tree.small[small, 1]
+        cdef int64_t total
+        for lane in range(self.tree.lanes):
+            total = 0
+            for thread in range(threads):
+                total += self.partial_products[thread, small, lane]
+                self.partial_products[thread, small, lane] = 0
+            self.products[self.tree.nodes[node].slot, lane] = total
+            if sibling >= 0:
+                self.products[self.tree.nodes[sibling].slot, lane] -= total
 
 
 cdef double _unit(double bound) noexcept:
@@ -128,15 +155,19 @@ cdef inline void _add(Cell* into, Cell cell) noexcept nogil:
         into.b += cell.b
 
 
-cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) noexcept nogil:
+cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into,
+                   int64_t* products) noexcept nogil:
     cdef Cell cells[BLOCK]
     cdef Py_ssize_t i, count, lane, start = rows.runs[slot, 0, 0], stop = rows.runs[slot, 0, 1]
     cdef double per_gradient = 1 / self.gradient_unit, per_hessian = 1 / self.hessian_unit
     cdef const double* gradients = &rows.gradients[0]
     cdef const double* hessians = NULL if rows.hessians is None else <double*>&rows.hessians[0]
     cdef const double* classes = NULL if rows.classes is None else <double*>&rows.classes[0]
+    cdef const int32_t* counts = NULL if rows.counts is None else <int32_t*>&rows.counts[0]
+    cdef const int32_t* drawn = NULL if rows.drawn is None else <int32_t*>&rows.drawn[0]
     cdef const int32_t* own
-    cdef int64_t g, h, first = plane == 0
+    cdef int64_t g, h, n = 1, first = plane == 0
+    cdef double gradient, hessian, share, per_product = 1 / self.product_unit
     cdef const Table* table = &rows.binned.table
     cdef Py_ssize_t begun = min(table.width, COLUMNS) if Cell is Narrow else 0
     while start < stop:
@@ -150,18 +181,42 @@ cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into) 
             prefetch_next(table.links[i].rows, 4, own, stop - start)
         if Cell is Narrow:
             _add_columns(table, 0, begun, own, cells, count, into, gradients, per_gradient)
+            if products:
+                products[0] += <int64_t>(_squared_gradients(cells, count) * per_product)
         else:
             for i in range(count):
-                g = <int64_t>(gradients[own[i]] * per_gradient)
-                h = <int64_t>((hessians[own[i]] if hessians else 1) * per_hessian)
+                gradient = gradients[own[i]] * per_gradient
+                hessian = (hessians[own[i]] if hessians else 1) * per_hessian
+                if drawn:
+                    n = drawn[own[i]]
+                    share = <double>n / counts[own[i]]
+                    gradient, hessian = gradient * share, hessian * share
+                elif counts:
+                    n = counts[own[i]]
+                g, h = <int64_t>gradient, <int64_t>hessian
+                if products:  # those of n equal rows, whose sums are g and h
+                    share = per_product / n if counts else per_product
+                    lane = 2 + <Py_ssize_t>classes[own[i]] if classes else 2
+                    products[0] += <int64_t>(gradient * gradient * share)
+                    products[1] += <int64_t>(hessian * hessian * share)
+                    products[lane] += <int64_t>(gradient * hessian * share)
                 if classes:
                     lane = 2 + <Py_ssize_t>classes[own[i]] - 4 * plane
-                    cells[i].a = pair_of(first + g * (lane == 0), first * h + g * (lane == 1))
+                    cells[i].a = pair_of(first * n + g * (lane == 0), first * h + g * (lane == 1))
                     cells[i].b = pair_of(g * (lane == 2), g * (lane == 3))
                 else:
-                    cells[i].a, cells[i].b = pair_of(1, h), pair_of(g, 0)
+                    cells[i].a, cells[i].b = pair_of(n, h), pair_of(g, 0)
         _spread(table, own, cells, count, into, &self.keyed[0], begun)
         start += count
+
+
+cdef inline double _squared_gradients(Narrow* cells, Py_ssize_t count) noexcept nogil:
+    cdef double gradient, total = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        gradient = second_of(cells[i].a)
+        total += gradient * gradient
+    return total
 
 
 cdef void _empty_keys(Histograms self, Cell* into) noexcept nogil:

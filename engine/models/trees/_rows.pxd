@@ -51,5 +51,6 @@ cdef class Rows:
     cdef int32_t[::1] order, leaves
     cdef int32_t[:, :, ::1] runs  # by slot and group (in the bag, out of it): start and stop
     cdef const double[::1] gradients, hessians, classes
+    cdef const int32_t[::1] counts, drawn  # the rows that each stands for: all, and in the bag
 
     cdef void follow(self, Tree tree, Step step, int group, int32_t* spare) noexcept nogil

@@ -32,8 +32,10 @@ cdef class Binned:
 cdef class Rows:
     """A chunk's rows, ordered so that each open node's are one run."""
 
-    def __init__(self, Binned binned, order, leaves, runs):
+    def __init__(self, Binned binned, order, leaves, runs, counts, drawn):
+        """`counts` is None if each row stands for one. `drawn` is None unless they are bagged."""
         self.binned, self.order, self.leaves, self.runs = binned, order, leaves, runs
+        self.counts, self.drawn = counts, drawn
 
     def aim(self, gradients, hessians, classes):
         """Say what is summed. With `classes`, a row's gradient is in its class's output only."""
@@ -43,7 +45,7 @@ cdef class Rows:
         """Draw the bag: the rows that are summed. The others only follow the splits."""
         cdef int32_t i, bag = 0, size = self.order.shape[0], other = size
         cdef int32_t* order = &self.order[0]
-        cdef bint drawn
+        cdef bint drawn, counted = self.drawn is not None
         cdef uint64_t state = mix(key)
         with nogil:
             if fraction == 1:
@@ -52,7 +54,7 @@ cdef class Rows:
                     order[i] = i
             else:
                 for i in range(size):
-                    drawn = uniform(&state) < fraction
+                    drawn = self.drawn[i] > 0 if counted else uniform(&state) < fraction
                     order[bag] = order[other - 1] = i
                     bag += drawn
                     other -= not drawn
@@ -70,14 +72,19 @@ cdef class Rows:
 
     def sum_leaves(self, double[:, ::1] sums):
         """Add the bag's hessians, and then its gradients, to the row of `sums` of each's leaf."""
-        cdef Py_ssize_t i, row, leaf
+        cdef Py_ssize_t i, row, leaf, output
         cdef bint unit = self.hessians is None, single = self.classes is None
+        cdef bint counted = self.drawn is not None
+        cdef double share = 1
         with nogil:
             for i in range(self.bag):
                 row = i if self.bag == self.order.shape[0] else self.order[i]
                 leaf = self.leaves[row]
-                sums[leaf, 0] += 1 if unit else self.hessians[row]
-                sums[leaf, 1 if single else 1 + <int>self.classes[row]] += self.gradients[row]
+                if counted:
+                    share = <double>self.drawn[row] / self.counts[row]
+                sums[leaf, 0] += 1 if unit else share * self.hessians[row]
+                output = 0 if single else <int>self.classes[row]
+                sums[leaf, 1 + output] += share * self.gradients[row]
 
     cdef void follow(self, Tree tree, Step step, int group, int32_t* spare) noexcept nogil:
         cdef int32_t start = self.runs[step.slot, group, 0], stop = self.runs[step.slot, group, 1]

@@ -7,7 +7,7 @@ class Splitter:
         tried: int,
         l2: float,
         min_hessian: float,
-        smoothing: float,
-        min_level_rows: int,
+        few_levels: int,
+        step: float,
     ) -> None: ...
     def search(self, first: int, step: int, threads: int) -> None: ...

@@ -11,11 +11,11 @@ from libc.stdlib cimport qsort
 from libc.string cimport memset
 
 from joinfit.engine.models.trees._histograms cimport Histograms
+from joinfit.engine.models.trees._shrinkage cimport Shrinkage
 from joinfit.engine.models.trees._tree cimport Node, Tree
 from joinfit.graph.random cimport below
 
 cdef double ROUNDING = 1e-18  # a gain below this share of the node's own score is noise
-cdef int FEW_LEVELS = 4  # are not smoothed
 cdef int MOST_ORDERS = 8  # of a category's levels: one for each of the node's commonest classes
 
 
@@ -28,7 +28,8 @@ cdef int _by_score(const void* a, const void* b) noexcept nogil:
     cdef Ranked x = (<Ranked*>a)[0], y = (<Ranked*>b)[0]
     if x.score != y.score:
         return 1 if x.score > y.score else -1
-    return 1 if x.cell > y.cell else -1
+    # Ties are mirrored about 0, so that the label's sign does not change which are cut apart.
+    return 1 if (x.cell > y.cell) == (x.score > 0) else -1
 
 
 cdef class Splitter:
@@ -36,24 +37,27 @@ cdef class Splitter:
 
     cdef Tree tree
     cdef Histograms histograms
-    cdef int lanes, tried
-    cdef double l2, min_hessian, smoothing, best
-    cdef int64_t min_level_rows
+    cdef Shrinkage shrinkage
+    cdef int lanes, tried, few_levels
+    cdef double l2, min_hessian, best
     cdef int64_t* total
     cdef int32_t[::1] features, bins, order
     cdef int64_t[:, ::1] cells  # of the feature in hand: those that have rows
+    cdef int64_t[:, ::1] shrunk
     cdef int64_t[::1] left
+    cdef double[::1] products
     cdef Ranked[::1] ranked
 
     def __init__(self, Histograms histograms, int tried, double l2, double min_hessian,
-                 double smoothing, int min_level_rows):
+                 int few_levels, double step):
         self.histograms, self.tree, self.lanes = histograms, histograms.tree, histograms.tree.lanes
         self.tried, self.l2, self.min_hessian = tried, l2, min_hessian
-        self.smoothing, self.min_level_rows = smoothing, min_level_rows
         most = self.tree.goes_left.shape[1]
+        self.few_levels, self.shrinkage = few_levels, Shrinkage(most, self.lanes, step)
         self.features = np.empty(self.tree.categorical.shape[0], np.int32)
         self.bins, self.order = np.empty((2, most), np.int32)
-        self.cells = np.empty((most + 1, self.lanes), np.int64)
+        self.cells, self.shrunk = np.empty((2, most + 1, self.lanes), np.int64)
+        self.products = np.empty(self.lanes)
         self.left = np.empty(self.lanes, np.int64)
         self.ranked = np.empty(most, "f8, i8")
 
@@ -105,7 +109,7 @@ cdef class Splitter:
         self.total = &self.tree.sums[number, 0]
         if self.total[1] <= 0:
             return
-        self.best = ROUNDING * self.squares() / self.total[1]
+        self.best = ROUNDING * self.squares(self.total) / self.total[1]
         for i in range(features):
             self.features[i] = i
         for i in range(features):
@@ -121,11 +125,11 @@ cdef class Splitter:
         if node.feature >= 0:
             node.gain = self.best / self.histograms.hessian_unit * self.histograms.gradient_unit**2
 
-    cdef double squares(self) noexcept nogil:
+    cdef double squares(self, const int64_t* sums) noexcept nogil:
         cdef double total = 0
         cdef int lane
         for lane in range(2, self.lanes):
-            total += <double>self.total[lane] * self.total[lane]
+            total += <double>sums[lane] * sums[lane]
         return total
 
     cdef void split_number(self, Node* node, int feature, int count) noexcept nogil:
@@ -137,7 +141,7 @@ cdef class Splitter:
             self.order[0] = count - 1
             for i in range(count - null_left):
                 self.order[i + null_left] = i
-            taken = self.scan(count - 1, null_left, self.l2)
+            taken = self.scan(&self.cells[0, 0], self.total, count - 1, null_left)
             if not taken:
                 continue
             self.accept(node, feature, taken)
@@ -153,25 +157,22 @@ cdef class Splitter:
     cdef void split_levels(self, Node* node, int feature, int count) noexcept nogil:
         """Rank the levels by their mean gradient. Those not ranked go right, as unseen ones do."""
         cdef int rare = self.tree.offsets[feature + 1] - self.tree.offsets[feature] - 1
-        cdef bint smooth = rare > FEW_LEVELS
-        cdef double smoothing = smooth * self.smoothing
+        cdef bint shrink = rare > self.few_levels
+        cdef const int64_t* cells = &self.cells[0, 0]
+        cdef const int64_t* total = self.total
         cdef int i, lane, end, taken, ranked
+        if shrink:
+            if not self.shrink_levels(node.slot, count):
+                return
+            cells, total = &self.shrunk[0, 0], &self.shrunk[count, 0]
         for lane in range(2, self.lanes):
             if not self.is_common(lane):
                 continue
-            ranked = 0
-            for i in range(count):
-                if self.bins[i] != rare and self.cells[i, 0] >= smooth * self.min_level_rows:
-                    self.ranked[ranked].cell = i
-                    self.ranked[ranked].score = self.cells[i, lane] / (
-                        self.cells[i, 1] + smoothing / self.histograms.hessian_unit + 1e-9
-                    )
-                    ranked += 1
-            qsort(&self.ranked[0], ranked, sizeof(Ranked), _by_score)
+            ranked = self.rank_levels(lane, count - (self.bins[count - 1] == rare), shrink)
             for end in range(1 + (ranked < count)):
                 for i in range(ranked):
                     self.order[i] = self.ranked[ranked - 1 - i if end else i].cell
-                taken = self.scan(min(ranked, count - 1), 0, self.l2 + smoothing)
+                taken = self.scan(cells, total, min(ranked, count - 1), 0)
                 if not taken:
                     continue
                 self.accept(node, feature, taken)
@@ -179,6 +180,48 @@ cdef class Splitter:
                     for i in range(count - taken):
                         self.order[i] = self.order[taken + i]
                     self.accept(node, feature, count - taken)
+
+    cdef bint shrink_levels(self, int slot, int count) noexcept nogil:
+        """Fill `shrunk` with the cells as new rows are expected to be, and then with their total.
+
+        Gives False if the levels differ no more than chance explains.
+        """
+        cdef int i, lane
+        cdef double expected
+        cdef int64_t* total = &self.shrunk[count, 0]
+        for lane in range(self.lanes):
+            self.products[lane] = self.histograms.products[slot, lane]
+            self.products[lane] *= self.histograms.product_unit
+            if lane and self.histograms.cell == 2:  # every hessian is 1
+                self.products[lane] = self.total[lane]
+        if not self.shrinkage.estimate(&self.cells[0, 0], count, self.total, &self.products[0]):
+            return False
+        memset(total, 0, 8 * self.lanes)
+        total[0], total[1] = self.total[0], self.total[1]
+        for i in range(count):
+            self.shrunk[i, 0], self.shrunk[i, 1] = self.cells[i, 0], self.cells[i, 1]
+            for lane in range(2, self.lanes):
+                expected = self.shrinkage.means[lane] * self.cells[i, 1]
+                self.shrunk[i, lane] = <int64_t>(
+                    expected + self.shrinkage.credit[i] * (self.cells[i, lane] - expected)
+                )
+                total[lane] += self.shrunk[i, lane]
+        return True
+
+    cdef int rank_levels(self, int lane, int count, bint shrink) noexcept nogil:
+        """Sort the first `count` cells into `ranked`, less those not trusted, and count them."""
+        cdef int i, ranked = 0
+        cdef double score, mean = <double>self.total[lane] / self.total[1]
+        for i in range(count):
+            if shrink and not self.shrinkage.trust[i]:
+                continue
+            score = self.cells[i, lane] / (self.cells[i, 1] + 1e-9) - mean
+            if shrink:
+                score *= self.shrinkage.trust[i]
+            self.ranked[ranked] = Ranked(<float>score, i)  # so that rounding breaks no ties
+            ranked += 1
+        qsort(&self.ranked[0], ranked, sizeof(Ranked), _by_score)
+        return ranked
 
     cdef bint is_common(self, int lane) noexcept nogil:
         cdef int other, ahead = 0
@@ -188,25 +231,22 @@ cdef class Splitter:
                 return False
         return True
 
-    cdef int scan(self, int count, int skipped, double l2) noexcept nogil:
+    cdef int scan(self, const int64_t* cells, const int64_t* total, int count,
+                  int skipped) noexcept nogil:
         """How many of the cells in `order` should go left to beat the best gain: 0 if none."""
         cdef int i, lane, taken = 0, lanes = self.lanes
         cdef int64_t rows = 0, hessian = 0, gradient = 0, fewest = self.tree.min_rows
         cdef int64_t* left = &self.left[0]
-        cdef const int64_t* total = self.total
         cdef const int64_t* cell
         cdef double a, b, gap, spread, scale, whole = total[1]
         cdef double least = max(self.min_hessian / self.histograms.hessian_unit, 1)
-        l2 /= self.histograms.hessian_unit
+        cdef double l2 = self.l2 / self.histograms.hessian_unit
         # The gain is written as a squared gap between means, which loses no digits, less this.
-        cdef double cost = self.squares() * (
-            (2 * l2 - self.l2 / self.histograms.hessian_unit)
-            / ((whole + 2 * l2) * (whole + self.l2 / self.histograms.hessian_unit))
-        )
+        cdef double cost = self.squares(total) * l2 / ((whole + 2 * l2) * (whole + l2))
         cdef double best = self.best + cost
         memset(left, 0, 8 * lanes)
         for i in range(count):
-            cell = &self.cells[self.order[i], 0]
+            cell = cells + self.order[i] * lanes
             rows, hessian, gradient = rows + cell[0], hessian + cell[1], gradient + cell[2]
             for lane in range(3, lanes):
                 left[lane] += cell[lane]

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 class Tree:
     slots: int
+    size: int
     small_count: int
     def __init__(
         self,

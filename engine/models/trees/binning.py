@@ -1,6 +1,6 @@
 """Features as small integers. Here they are numbered from 0: the numbers, then the categories."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,15 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.models.trees._bins import bin_numbers, last_of_each_bin, widen_ranges
+from joinfit.engine.evaluator.spread import is_constant
+from joinfit.engine.models.trees._bins import bin_numbers, breaks, last_of_each_bin, widen_ranges
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes, Relation
+from joinfit.planner.features import Feature
 
 MAX_BINS = 2**16 - 1  # of one feature, beside its last
-MIN_LEVEL_ROWS = 10
+MIN_LEVEL_ROWS = 3  # for a bin of its own, where there are more levels than bins
+_BINS_PER_BREAK = 8  # so gaps and jumps together take at most a quarter of the bins
+# A threshold is just past midway. A new value that is exactly midway, as integers often are,
+# would otherwise change sides with the rounding of the column's units.
+_MIDDLE = 0.5 + 1 / 2053
 _SAMPLE_ROWS, _SAMPLE_VALUES = 200_000, 20_000_000
-_RANGE_ROWS = 1 << 16  # are copied at a time
-_GATHERED_ROWS = 2048  # at a time, which keeps them in the cache
+_RANGE_VALUES = 1 << 18  # are copied at a time
+_GATHERED_VALUES = 1 << 16  # at a time, which keeps them in the cache
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,18 @@ class Bins:
         return found
 
 
-def choose_bins(passes: Passes, chunks: Sequence[Chunk], most: int) -> Bins:
-    """Bins that hold about equal numbers of these rows. Held-out rows must have no say."""
-    uses, by_level = _counts(passes, chunks)
-    sample, edges = _sample(passes, chunks, uses), {}
+def choose_bins(
+    passes: Passes, chunks: Sequence[Chunk], row_counts: Mapping[Chunk, Codes], most: int
+) -> Bins:
+    """Return bins that hold about equal numbers of the rows that these chunks stand for.
+
+    Held-out rows must have no say. A chunk that is not in `row_counts` stands for itself.
+    """
+    uses, by_level = _counts(passes, chunks, row_counts)
+    sample, edges = _sample(passes, chunks, row_counts, uses), {}
+    numbers = passes.blocks.features.numbers[1:]
     passes.share(
-        lambda _, i: edges.update({i: _edges(sample[i], most)}),
+        lambda _, i: edges.update({i: _edges(sample[i], numbers[i], most)}),
         range(len(sample)),
         passes.threads_for(chunks),
     )
@@ -87,7 +99,9 @@ def choose_bins(passes: Passes, chunks: Sequence[Chunk], most: int) -> Bins:
     return Bins([edges[i] for i in range(len(sample))], levels, level_bins)
 
 
-def _counts(passes: Passes, chunks: Sequence[Chunk]) -> tuple[dict[Relation, Ints], list[Ints]]:
+def _counts(
+    passes: Passes, chunks: Sequence[Chunk], row_counts: Mapping[Chunk, Codes]
+) -> tuple[dict[Relation, Ints], list[Ints]]:
     """How many of the chunks' rows have each row of each dimension, and each level."""
     blocks = passes.blocks
     uses = {relation: np.zeros(relation.size, np.int64) for relation in blocks.dimensions}
@@ -102,17 +116,24 @@ def _counts(passes: Passes, chunks: Sequence[Chunk]) -> tuple[dict[Relation, Int
         passes.pulse()
 
     for chunk in chunks:
-        hand_down(chunk.rows, 1)
+        hand_down(chunk.rows, row_counts[chunk].astype(np.int64) if row_counts else 1)
     for relation in reversed(blocks.dimensions):  # each before those below it
         hand_down(relation, uses[relation])
     return uses, by_level
 
 
-def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints]) -> Floats:
+def _sample(
+    passes: Passes,
+    chunks: Sequence[Chunk],
+    row_counts: Mapping[Chunk, Codes],
+    uses: dict[Relation, Ints],
+) -> Floats:
     """A row for each number: its values in some of the chunks' rows."""
-    width, rows = len(passes.blocks.features.numbers), sum(chunk.rows.size for chunk in chunks)
-    share = min(_SAMPLE_ROWS, _SAMPLE_VALUES // width) / rows
-    sizes = [min(chunk.rows.size, int(chunk.rows.size * share) + 1) for chunk in chunks]
+    width = len(passes.blocks.features.numbers)
+    rows = {c: int(row_counts[c].sum()) if row_counts else c.rows.size for c in chunks}
+    values = min(_SAMPLE_VALUES, passes.working_bytes // 8)
+    share = min(_SAMPLE_ROWS, values // width) / sum(rows.values())
+    sizes = [min(rows[chunk], int(rows[chunk] * share) + 1) for chunk in chunks]
     starts = dict(zip(chunks, np.cumsum([0, *sizes]).tolist(), strict=False))
     wanted = dict(zip(chunks, sizes, strict=True))
     sample = np.empty((width, sum(sizes) + 2))
@@ -121,10 +142,13 @@ def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints])
     def draw(chunk: Chunk) -> None:
         start, size = starts[chunk], wanted[chunk]
         drawn = np.arange(size)
-        if size < chunk.rows.size:
-            drawn = np.sort(np.random.default_rng(start).choice(chunk.rows.size, size, False))
-        for at in range(0, size, _GATHERED_ROWS):
-            some = drawn[at : at + _GATHERED_ROWS].astype(np.int32)
+        if size < rows[chunk]:
+            drawn = np.sort(np.random.default_rng(start).choice(rows[chunk], size, False))
+        if row_counts:
+            drawn = np.searchsorted(row_counts[chunk].cumsum(), drawn, "right")
+        step = _GATHERED_VALUES // width + 1
+        for at in range(0, size, step):
+            some = drawn[at : at + step].astype(np.int32)
             chunk.rows.gather(some, sample[:, start + at :][:, : len(some)].T)
 
     passes.map(draw, chunks)
@@ -138,8 +162,9 @@ def _sample(passes: Passes, chunks: Sequence[Chunk], uses: dict[Relation, Ints])
 def _ranges(relation: Relation, uses: Ints | None, slots: int) -> Floats:
     """The least and the greatest value in each slot of its used rows: NaN where it has none."""
     own = np.repeat([[np.inf], [-np.inf]], len(relation.slots), axis=1)
-    for start in range(0, relation.size, _RANGE_ROWS):
-        run = slice(start, start + _RANGE_ROWS)
+    step = _RANGE_VALUES // slots
+    for start in range(0, relation.size, step):
+        run = slice(start, start + step)
         numbers = relation.numbers[run]
         widen_ranges(numbers if uses is None else numbers[uses[run] > 0], *own)
     found = np.full((2, slots), np.nan)
@@ -147,11 +172,35 @@ def _ranges(relation: Relation, uses: Ints | None, slots: int) -> Floats:
     return found
 
 
-def _edges(sample: Floats, most: int) -> Floats:
-    """This sorts `sample`."""
+def _edges(sample: Floats, feature: Feature, most: int) -> Floats:
+    """Return the greatest value of each of at most `most` bins. This sorts `sample`."""
     sample.sort()
     values = sample[: np.searchsorted(sample, np.nan)]
-    lasts = last_of_each_bin(values, most)
+    top = np.array([np.finfo(float).max])
+    if not len(values):
+        return top
+    # A quarter of the range stands in for the deviation, and needs no pass.
+    low, high = values[0], values[-1]
+    if is_constant([feature], low / 2 + high / 2, high / 4 - low / 4).all():
+        return top
+    lasts = _cuts(values, most)
     below, above = values[lasts], values[lasts + 1]
-    middle = below / 2 + above / 2
-    return np.append(np.where(middle < above, middle, below), np.finfo(float).max)
+    middle = below * (1 - _MIDDLE) + above * _MIDDLE
+    return np.append(np.where((below < middle) & (middle < above), middle, below), top)
+
+
+def _cuts(values: Floats, most: int) -> Ints:
+    """Return the last place of each bin of sorted values, but for the last bin.
+
+    Equal shares alone would put a rare code, such as -99999, in one bin with its neighbours. So
+    some cuts go to the strongest gaps and jumps, and the shares are made from the others.
+    """
+    if np.count_nonzero(values[1:] != values[:-1]) < most:
+        return last_of_each_bin(values, most)
+    chosen: set[int] = set()
+    for found in breaks(values, most):
+        # In single precision, so that a change of units breaks no tie.
+        found.sort(key=lambda pair: -np.float32(min(pair[1], 1e30)))
+        chosen.update(place for place, _ in found[: most // _BINS_PER_BREAK])
+    shares = last_of_each_bin(values, most - len(chosen))
+    return np.union1d(shares, np.array(list(chosen), np.int64))

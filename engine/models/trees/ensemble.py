@@ -1,17 +1,29 @@
 """The loop that adds trees to an ensemble, and the forest that it leaves."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.grower import Grower, Grown
 from joinfit.engine.models.trees.methods import Method
-from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.normalised.relation import Chunk, Codes
 from joinfit.engine.scoring.forest import LEAF, Forest
 from joinfit.errors import DataError
+
+# The peak bytes of making a forest, and of storing it.
+_NODE_BYTES, _VALUE_BYTES, _MEMBER_BYTES = 300, 32, 64
+
+
+class Structure(NamedTuple):
+    """A grown tree without its sums, which are as large as its values."""
+
+    nodes: NDArray[Any]
+    left_bins: Codes
 
 
 @dataclass
@@ -19,9 +31,10 @@ class Ensemble:
     """Trees, and one method's values for their leaves."""
 
     method: Method
-    trees: list[Grown] = field(default_factory=list)
+    trees: list[Structure] = field(default_factory=list)
     values: list[Floats] = field(default_factory=list)
     says: list[float] = field(default_factory=list)
+    forest_bytes: int = 0  # that turning it into a stored model will take
 
     @property
     def per_round(self) -> int:
@@ -38,8 +51,13 @@ class Ensemble:
 
     def take(self, tree: Grown, grower: Grower) -> None:
         self.values.append(self.method.values(tree.hessians, tree.gradients, grower.leaves))
-        self.trees.append(tree)
+        self.trees.append(Structure(tree.nodes, tree.left_bins))
         self.says.append(self.method.say)
+        self.forest_bytes += _NODE_BYTES * len(tree.nodes) + _VALUE_BYTES * self.values[-1].size
+        self.forest_bytes += _MEMBER_BYTES * len(tree.left_bins)
+        self.method.setting.passes.memory.require(
+            self.forest_bytes, f"a model of {len(self.trees):,} trees", "lower trees or max_depth"
+        )
 
     def add_last(self, chunk: Chunk, grower: Grower) -> None:
         first = (self.first - 1) % self.per_round
@@ -72,6 +90,9 @@ class Ensemble:
         places = places + np.repeat(roots, [len(tree.left_bins) for tree in self.trees])
         members = bins.all_levels[bins.offsets[split[places]] + chosen]
         counts = np.bincount(places + 1, minlength=len(nodes) + 1)
+        values = np.concatenate(self.values)
+        values[split >= 0] = 0
+        values /= self.method.divisor or 1
         return Forest(
             base=self.method.base,
             roots=roots,
@@ -83,7 +104,7 @@ class Ensemble:
             default_left=nodes["null_left"].astype(bool),
             starts=np.cumsum(counts),
             members=members[np.argsort(places, kind="stable")],
-            values=np.concatenate(self.values) * (split < 0)[:, None] / (self.method.divisor or 1),
+            values=values,
         )
 
 

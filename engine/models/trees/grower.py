@@ -1,5 +1,6 @@
 """Growing one tree after another on the same rows, to whatever targets they are given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from joinfit.engine.models.trees._histograms import Histograms
 from joinfit.engine.models.trees._rows import Rows
 from joinfit.engine.models.trees._splits import Splitter
 from joinfit.engine.models.trees._tree import Tree
-from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
+from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.layout import Layout
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.normalised.relation import Chunk, Codes
@@ -19,6 +20,10 @@ from joinfit.engine.normalised.relation import Chunk, Codes
 _BATCH_BYTES = 8 << 20  # of the histograms that one pass fills
 _KEY_BYTES = 32 << 20  # of each thread's cells for dimensions' keys
 _FEW_BINS = 20_000  # are searched before another thread has woken
+# The best subset of up to this many levels gains no more by chance than a number's best threshold,
+# so such a category is split on its sums as they are.
+FEW_LEVELS = 12
+_TREE_COPIES = 5  # of its nodes' sums, by the time that a tree has its values
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Shape:
     tried_features: int  # at each split
     l2_reg: float = 0
     min_hessian: float = 0
-    smoothing: float = 0  # a hessian that is added to each level's, where there are many
+    step: float = 1  # the share of a leaf's own noise that reaches the prediction
 
 
 class Targets(NamedTuple):
@@ -53,7 +58,13 @@ class Grower:
     """Every chunk's rows are given leaves, whether or not the tree is fitted to them."""
 
     def __init__(
-        self, passes: Passes, bins: Bins, shape: Shape, outputs: int, unit_hessians: bool
+        self,
+        passes: Passes,
+        bins: Bins,
+        row_counts: Mapping[Chunk, Codes],
+        shape: Shape,
+        outputs: int,
+        unit_hessians: bool,
     ) -> None:
         self._passes, self._shape, self._outputs = passes, shape, outputs
         blocks, store = passes.blocks, passes.blocks.store
@@ -63,7 +74,8 @@ class Grower:
             passes.pulse()
 
         self._bins = int(bins.offsets[-1])
-        batch = max(_BATCH_BYTES // (8 * (2 + outputs) * max(self._bins, 1000)), 1)
+        narrow = unit_hessians and outputs == 1
+        batch, key_bytes = _fit_histograms(passes, bins, shape.max_depth, outputs, narrow)
         self._tree = tree = Tree(
             bins.offsets, bins.categorical, outputs, shape.max_depth, shape.min_leaf_rows, batch
         )
@@ -71,10 +83,10 @@ class Grower:
             tree,
             [subtree.binned for subtree in layout.dimensions.values()],
             np.array([layout.runs[relation] for relation in layout.dimensions], np.int64),
-            unit_hessians and outputs == 1,
+            narrow,
             blocks.threads,
-            _KEY_BYTES,
-            np.zeros if batch > 1 else store.zeros,
+            key_bytes,
+            any(len(levels) > FEW_LEVELS for levels in bins.levels),
         )
         self._splitters = [
             Splitter(
@@ -82,8 +94,8 @@ class Grower:
                 shape.tried_features,
                 shape.l2_reg,
                 shape.min_hessian,
-                shape.smoothing,
-                MIN_LEVEL_ROWS if shape.smoothing else 1,
+                FEW_LEVELS,
+                shape.step,
             )
             for _ in range(blocks.threads)
         ]
@@ -93,10 +105,16 @@ class Grower:
             chunk: store.zeros(chunk.rows.size, np.int32) for chunk in blocks.chunks
         }
 
+        self._row_counts = row_counts
+        self._drawn: dict[Chunk, Codes] = {}  # how many of each row's count are in the bag
+        if shape.row_fraction < 1:
+            self._drawn = {chunk: store.zeros(chunk.rows.size, np.int32) for chunk in row_counts}
+
         def rows(chunk: Chunk) -> Rows:
             order = store.zeros(chunk.rows.size, np.int32)
             runs = np.zeros((tree.slots, 2, 2), np.int32)
-            return Rows(layout.root(chunk.rows), order, self.leaves[chunk], runs)
+            counts, drawn = row_counts.get(chunk), self._drawn.get(chunk)
+            return Rows(layout.root(chunk.rows), order, self.leaves[chunk], runs, counts, drawn)
 
         self._rows = dict(zip(blocks.chunks, passes.map(rows, blocks.chunks), strict=True))
         self._numbers = {chunk: i for i, chunk in enumerate(blocks.chunks)}
@@ -116,12 +134,17 @@ class Grower:
         tree, histograms = self._tree, self._histograms
         fitted, self._bounds = self._bounds, {}
         size = sum(chunk.rows.size for chunk in fitted)
-        histograms.scale(*np.max(list(fitted.values()), axis=0) * size)
+        gradient_bound, hessian_bound = np.max(list(fitted.values()), axis=0)
+        histograms.scale(gradient_bound, hessian_bound, size)
         tree.start(key, size)
 
         def start(thread: int, chunk: Chunk) -> None:
-            rows = self._rows[chunk]
-            rows.start(key + self._numbers[chunk], self._shape.row_fraction)
+            rows, fraction = self._rows[chunk], self._shape.row_fraction
+            chunk_key = key + self._numbers[chunk]
+            if self._drawn:
+                random = np.random.default_rng(chunk_key)
+                self._drawn[chunk][:] = random.binomial(self._row_counts[chunk], fraction)
+            rows.start(chunk_key, fraction)
             if chunk in fitted:
                 histograms.add(thread, rows)
 
@@ -136,6 +159,8 @@ class Grower:
             histograms.plan()
             self._search(self._passes.run(work, self._passes.blocks.chunks))
             work = descend
+            if (held := 8 * (2 + self._outputs) * tree.size) > 1 << 20:
+                self._passes.memory.require(_TREE_COPIES * held, "a tree", "lower max_depth")
         nodes, sums, left_bins = tree.finish()
         sums[nodes["feature"] >= 0] = 0
         hessians: Floats = sums[:, 1:2].astype(float) * histograms.hessian_unit
@@ -165,3 +190,25 @@ class Grower:
             )
         elif nodes:
             splitters[0].search(0, 1, threads)
+
+
+def _fit_histograms(
+    passes: Passes, bins: Bins, depth: int, outputs: int, narrow: bool
+) -> tuple[int, int]:
+    """Return the nodes to sum in one pass, and each thread's bytes for keys, that memory allows.
+
+    Each node of a batch needs a histogram for every thread, and one for every level of depth.
+    """
+    threads, lanes = passes.blocks.threads, 2 + outputs
+    histogram = 8 * (2 if narrow else lanes + -lanes % 4) * max(int(bins.offsets[-1]), 1000)
+    per_node = histogram * (depth + threads)
+    key_bytes = min(_KEY_BYTES, passes.working_bytes // (4 * threads))
+    room = passes.working_bytes - threads * key_bytes
+    batch = max(min(_BATCH_BYTES // histogram, room // per_node), 1)
+    search = 16 * lanes * int(np.diff(bins.offsets).max(initial=1))
+    passes.memory.require(
+        per_node + threads * search,
+        "holding the histograms",
+        "use a lower max_depth, or fewer bins, classes or levels",
+    )
+    return batch, key_bytes

@@ -10,13 +10,17 @@ from typing import TypeVar
 
 from joinfit.engine.normalised.blocks import FEW_ROWS, Blocks
 from joinfit.engine.normalised.relation import Chunk
+from joinfit.memory import SMALLEST_ENFORCED, MemoryBudget
 
 T = TypeVar("T")
 
 
 class Passes:
-    def __init__(self, blocks: Blocks, pulse: Callable[[], None]) -> None:
-        self.blocks, self.pulse = blocks, pulse
+    def __init__(self, blocks: Blocks, pulse: Callable[[], None], memory: MemoryBudget) -> None:
+        self.blocks, self.pulse, self.memory = blocks, pulse, memory
+        # For the sample that bins are chosen from, and later for the histograms. It follows the
+        # limit and not the memory that is free, so that a fit can be repeated exactly.
+        self.working_bytes = max(memory.limit, SMALLEST_ENFORCED) // 5
 
     def map(self, work: Callable[[Chunk], T], chunks: Sequence[Chunk]) -> list[T]:
         results: dict[Chunk, T] = {}

@@ -18,6 +18,12 @@ from joinfit.engine.models.trees.grower import Grower, Shape
 from joinfit.engine.models.trees.methods import Method, Setting
 from joinfit.engine.models.trees.notices import of_columns, of_ensemble
 from joinfit.engine.models.trees.passes import Passes
+from joinfit.engine.models.trees.preparation import (
+    count_rows,
+    with_binary_classes,
+    with_short_chunks,
+)
+from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.normalised.blocks import Blocks
 from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.record import Record, Weight
@@ -27,8 +33,8 @@ from joinfit.errors import OptionError
 
 # With this many rows, a random tenth more hardly moves a split, so `refit` fits only the leaves.
 ROWS_TO_KEEP_SPLITS = 100_000
-# Of Newton steps, in rows of mean weight. The last two are also LightGBM's.
-_L2_REG, _MIN_HESSIAN, _SMOOTHING = 1, 1e-3, 10
+# Of Newton steps, in rows of mean weight. The second is also LightGBM's.
+_L2_REG, _MIN_HESSIAN = 1, 1e-3
 
 
 class Recipe(NamedTuple):
@@ -46,6 +52,9 @@ class Recipe(NamedTuple):
 def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     options = job.options
     table.ignore(job, "standardize", "fit_intercept", *recipe.unused)
+    if options["task"] is None:
+        blocks = with_binary_classes(blocks)
+    blocks = with_short_chunks(blocks)
     training, held_out = table.training_parts(job, blocks)
     with job.stage("bin"):
         run = _Run(job, blocks, recipe, training)
@@ -87,6 +96,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
         *of_ensemble(stored, options),
     ):
         job.notice(notice)
+    report_giveaways(job, blocks, measured.metrics)
     return (run.predictor(stored) if refit else predictor).record(
         parameters={
             "importances": importances,
@@ -107,7 +117,7 @@ class _Run:
 
     def __init__(self, job: Job, blocks: Blocks, recipe: Recipe, training: list[int]) -> None:
         self._job, self._blocks, options = job, blocks, job.options
-        self._passes = Passes(blocks, partial(job.advance, 0))
+        self._passes = Passes(blocks, partial(job.advance, 0), job.memory)
         self._weights = {chunk: chunk.weights for chunk in blocks.chunks}
         self._method, self._classes = recipe.regression, None
         label = blocks.features.numbers[0]
@@ -126,7 +136,10 @@ class _Run:
                 " set task = 'classification'"
             )
         self._totals = np.array(self._passes.map(self._total, blocks.chunks))
-        self.bins = choose_bins(self._passes, blocks.of(training), options["bins"])
+        self._counts = count_rows(blocks, training)
+        self.bins = choose_bins(
+            self._passes, blocks.of(training), self._counts.by_chunk, options["bins"]
+        )
 
         features, fraction = len(self.bins.categorical), options.get("feature_fraction")
         tried = (
@@ -134,7 +147,7 @@ class _Run:
             if fraction
             else recipe.tried_features(features, bool(self._classes))
         )
-        rows = sum(chunk.rows.size for chunk in blocks.of(training))
+        rows = self._counts.mean * sum(chunk.rows.size for chunk in blocks.of(training))
         row = recipe.newton * self._totals[self._within(training)].sum() / rows
         self._l2_reg = _L2_REG * row if options["l2_reg"] is None else options["l2_reg"]
         self._shape = Shape(
@@ -144,7 +157,7 @@ class _Run:
             ceil(round(tried, 6)) or 1,
             self._l2_reg * recipe.newton,
             _MIN_HESSIAN * row,
-            _SMOOTHING * row,
+            options.get("learning_rate", 1) * options.get("row_fraction", 1),
         )
         self._grower: Grower | None = None
 
@@ -168,7 +181,7 @@ class _Run:
         unit = method.UNIT_HESSIANS and not method.weighted
         with self._job.stage(stage, rounds):
             self._grower = self._grower or Grower(
-                self._passes, self.bins, self._shape, method.outputs, unit
+                self._passes, self.bins, self._counts.by_chunk, self._shape, method.outputs, unit
             )
             return fit(self._job, self._grower, rounds, own, wider)
 
