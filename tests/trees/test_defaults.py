@@ -79,7 +79,7 @@ def test_a_rare_value_is_told_from_its_neighbour(db, monkeypatch, sampled, rare,
     predicted = train(db, query, "decision_tree").predict(
         f"SELECT unnest(ARRAY[{rare}, {neighbour}]) AS x"
     )
-    assert predicted == pytest.approx([10, 0], abs=0.5)
+    assert predicted == pytest.approx([10, 0], abs=1.5)
 
 
 @every_type

@@ -16,7 +16,7 @@ from joinfit.planner.features import Feature
 
 MAX_BINS = 2**16 - 1  # of one feature, beside its last
 MIN_LEVEL_ROWS = 3  # for a bin of its own, where there are more levels than bins
-_BINS_PER_BREAK = 8  # so gaps and jumps together take at most a quarter of the bins
+_BINS_PER_BREAK = 8  # so gaps and jumps together take about a quarter of the bins
 # A threshold is just past midway. A new value that is exactly midway, as integers often are,
 # would otherwise change sides with the rounding of the column's units.
 _MIDDLE = 0.5 + 1 / 2053
@@ -193,11 +193,14 @@ def _cuts(values: Floats, most: int) -> Ints:
     """Return the last place of each bin of sorted values, but for the last bin.
 
     Equal shares alone would put a rare code, such as -99999, in one bin with its neighbours. So
-    some cuts go to the strongest gaps and jumps, and the shares are made from the others.
+    some cuts go to the two ends and to the strongest gaps and jumps, and the rest make shares.
     """
     if np.count_nonzero(values[1:] != values[:-1]) < most:
         return last_of_each_bin(values, most)
     chosen: set[int] = set()
+    if most >= 4 * _BINS_PER_BREAK:  # codes are usually the least or the greatest value
+        chosen.add(int(np.searchsorted(values, values[0], "right")) - 1)
+        chosen.add(int(np.searchsorted(values, values[-1])) - 1)
     for found in breaks(values, most):
         # In single precision, so that a change of units breaks no tie.
         found.sort(key=lambda pair: -np.float32(min(pair[1], 1e30)))
