@@ -6,6 +6,7 @@ them. If it commits, the same message reads them back and restores the backend's
 pooler takes a backend away only between messages.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -23,6 +24,7 @@ from joinfit.sql.settings import Settings
 from joinfit.sql.transactions import is_idle, writing
 
 _PROBES = 5
+_READS_SETTINGS = re.compile(r"^SHOW\b|\b(pg_settings|client_connection_check_interval)\b", re.I)
 
 
 def backend_pid(connection: Connection) -> int:
@@ -101,20 +103,20 @@ class PooledSettings:
             connection.execute(settings.applying(self.values, local=True).encode())
             yield
 
-    def _apply(self, connection: Connection) -> None:
+    def _apply(self, connection: Connection, watch_client: bool = True) -> None:
         """Give the open transaction our values, unless it has them."""
         if not self._due or _failed(connection):
             return
         applying = settings.applying(self.values, local=False)
-        cursor = connection.execute(
-            f"{self._listing()}; {settings.WATCH_CLIENT}; {applying}".encode()
-        )
+        watching = settings.WATCH_CLIENT if watch_client else ""
+        cursor = connection.execute(f"{self._listing()}; {watching}; {applying}".encode())
         self._backends_own, self._due = dict(cursor), False
 
     def _in_own_transaction(self, connection: Connection, sql: str) -> Cursor[Row]:
         try:
             connection.execute(f"BEGIN; {self._modes()}".encode())
-            self._apply(connection)
+            # Whoever looks at the settings is to see the backend's and their own, and none of ours.
+            self._apply(connection, watch_client=not _READS_SETTINGS.search(sql))
             cursor = connection.execute(sql.encode())
             self._commit(connection, "COMMIT")
         except BaseException:

@@ -8,6 +8,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from joinfit.sql.connection import Connection
+from joinfit.sql.settings import WATCH_CLIENT
 
 Query = tuple[str, Sequence[object]]  # SQL and its parameters
 
@@ -22,7 +23,7 @@ def writing(connection: Connection) -> Iterator[None]:
     outermost = is_idle(connection)
     with connection.transaction():
         if outermost:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            connection.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {WATCH_CLIENT}")
         yield
 
 
@@ -36,6 +37,7 @@ def writing_at_once(connection: Connection) -> Iterator[None]:
     try:
         with _pipeline(connection):
             connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            connection.execute(WATCH_CLIENT)
             yield
             connection.execute("COMMIT")
     except BaseException:
@@ -57,6 +59,7 @@ def reading(
     try:
         with _pipeline(connection):
             connection.execute(begin.encode())
+            connection.execute(WATCH_CLIENT)
             cursors = [connection.execute(q.encode(), values, binary=True) for q, values in queries]
         yield cursors
     finally:

@@ -6,7 +6,6 @@ from joinfit.engine.scoring.sql.select import Select
 from joinfit.errors import QueryError
 from joinfit.sql.connection import Connection
 from joinfit.sql.quoting import identifier, literal
-from joinfit.sql.settings import WATCH_CLIENT
 from joinfit.sql.statement import ALL_DIGITS, binary_cursor
 from joinfit.sql.transactions import writing
 
@@ -59,8 +58,7 @@ _INTEGERS = (20, 21, 23)
 def write(connection: Connection, table: str, select: Select, mode: str) -> int:
     """Gives the number of rows. `table` is read as SQL reads a name, with or without a schema."""
     with writing(connection):
-        jit = "" if select.short else "; SET LOCAL jit = off"
-        _run(connection, f"{WATCH_CLIENT}; {ALL_DIGITS}{jit}")
+        _run(connection, ALL_DIGITS if select.short else f"{ALL_DIGITS}; SET LOCAL jit = off")
         [(parts,)] = connection.execute("SELECT parse_ident(%s)", (table,))
         name = ".".join(map(identifier, parts))
         schema = parts[-2] if len(parts) > 1 else None
