@@ -69,7 +69,7 @@ def test_l2_reg_draws_a_trees_leaves_towards_the_mean(db):
     rows = "AS label, (i > 10)::int AS x FROM generate_series(1, 40) i"
     select = f"SELECT (i > 10)::int {rows}"
     shrunk = [10 * 0.75 / 20, (30 + 10 * 0.75) / 40]
-    model = train(db, "decision_tree", select, l2_reg=10)
+    model = train(db, "decision_tree", select, l2_reg=10, task="regression")
     assert_allclose(model.predict(select)[[0, -1]], shrunk)
     model = train(db, "decision_tree", select, l2_reg=10, task="classification")
     assert_allclose(model.predict_proba(select)[[0, -1], 1], shrunk)
