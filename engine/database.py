@@ -13,7 +13,6 @@ from joinfit.engine.models.base import Model
 from joinfit.engine.progress import LoggedProgress, Progress, shown_progress
 from joinfit.engine.registry import Listing, Version
 from joinfit.engine.registry.archive import read_archive, write_archive
-from joinfit.engine.registry.withheld import for_scoring
 from joinfit.engine.script import run_script
 from joinfit.engine.training import Trainer, Training
 from joinfit.engine.worker.queue import JobState, Queue
@@ -127,8 +126,9 @@ class Database:
         whole: bool = True,
     ) -> None:
         """Write a stored model to a file: the `whole` of it, or else what scoring needs."""
-        record = self._trainer.registry.load(name, version)
-        write_archive(record if whole else for_scoring(record), Path(path))
+        registry = self._trainer.registry
+        load = registry.load if whole else registry.load_for_scoring
+        write_archive(load(name, version), Path(path))
 
     def import_model(
         self, path: str | PathLike[str], name: str | None = None, *, replace: bool = False

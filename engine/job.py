@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from joinfit.engine.blas import threads_within_quota
@@ -35,6 +35,8 @@ class Job:
     publish: Callable[[Callable[[], int | None]], int | None] = field(default=lambda store: store())
     # To call once the model is safe: they delete what would let the fit be resumed.
     clean_ups: list[Callable[[], None]] = field(default_factory=list)
+    # Entered around the first read that succeeds, to learn something more in its snapshot.
+    observer: Callable[[Snapshot], AbstractContextManager[None]] | None = None
     started: float = field(default_factory=time.monotonic)
 
     @cached_property
@@ -54,10 +56,18 @@ class Job:
         """Run `work` in one snapshot. It is run again if the snapshot did not hold."""
         return read_snapshot(
             self.session,
-            work,
+            partial(self._work_and_observe, work),
             max_connections=self.options["max_connections"],
             deadline=self.deadline,
         )
+
+    def _work_and_observe(self, work: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+        if self.observer is None:
+            return work(snapshot)
+        with self.observer(snapshot):
+            result = work(snapshot)
+        self.observer = None
+        return result
 
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[None]:

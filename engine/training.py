@@ -1,8 +1,10 @@
 """From a query and the user's options to a job, and from a job to a stored model."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from joinfit.engine.job import Job
@@ -25,6 +27,8 @@ from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
 from joinfit.engine.registry.store import whole
 from joinfit.engine.registry.storing import store_once
+from joinfit.engine.retraining.inputs import recording_inputs
+from joinfit.engine.retraining.promotion import Promotion, not_promoted, reason_to_hold_back
 from joinfit.engine.statements.query import one_select
 from joinfit.errors import Error, LimitError, RegistryError, StatementError, TrainingError
 from joinfit.sql.session import Session
@@ -38,6 +42,7 @@ class Training:
     model_type: str
     query: str
     options: dict[str, Any]
+    promote: Promotion = "always"
 
     @classmethod
     def check(cls, query: object, given: Mapping[str, Any]) -> Self:
@@ -47,6 +52,16 @@ class Training:
         refuse_misplaced_options(model_type, options)
         declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
         return cls(model_type, select, check_options(options, declared))
+
+    @property
+    def queries(self) -> dict[str, str]:
+        """The model's query under "query", and each option that is a query under its name."""
+        others = {
+            option.name: self.options[option.name]
+            for option in model_class(self.model_type).OPTIONS
+            if option.kind == "query" and self.options[option.name]
+        }
+        return {"query": self.query, **others}
 
 
 class Trainer:
@@ -66,9 +81,13 @@ class Trainer:
         with self._job(training) as job, self.session.resumable():
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
+            metrics_to_match = self._metrics_to_match(name, training)
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
+            job.observer = partial(recording_inputs, job, training.queries)
             record = model_class(training.model_type).train(job)
+            if record.vertices:  # a table model that reads these vectors is tied to them by this
+                job.facts["fingerprint"] = secrets.token_hex(16)
             if notice := baseline_notice(record.metrics):
                 job.notice(notice)
             record = replace(
@@ -80,21 +99,33 @@ class Trainer:
                 notices=job.notices,
                 timings=job.timings,
             )
+            held_back = reason_to_hold_back(metrics_to_match, record.metrics)
             if name is not None:
-                version = self._store_trained(job, name, record, overwrite)
+                version = self._store_trained(job, name, record, overwrite, held_back)
                 record = replace(record, name=name, version=version)
             for clean_up in job.clean_ups:
                 clean_up()
             self.session.resume_if_lost()
             if self.session.resumptions > resumptions:
                 self._report_resumption()
+        if held_back:
+            raise not_promoted(str(name), record.version, held_back)
         return self._model(record)
 
-    def _store_trained(self, job: Job, name: str, record: Record, overwrite: bool) -> int | None:
+    def _store_trained(
+        self, job: Job, name: str, record: Record, overwrite: bool, held_back: str | None
+    ) -> int | None:
         self.progress.stage("storing")
         try:
             return job.publish(
-                lambda: store_once(self.session, self.registry, name, record, overwrite=overwrite)
+                lambda: store_once(
+                    self.session,
+                    self.registry,
+                    name,
+                    record,
+                    overwrite=overwrite,
+                    held_back=held_back,
+                )
             )
         except (Error, MemoryError) as cause:
             if isinstance(cause, TrainingError):  # the model is at fault, or rank 0 has it
@@ -111,6 +142,12 @@ class Trainer:
         if self.session.lost_tables:
             text += f", but not the temporary tables: {', '.join(self.session.lost_tables)}"
         self.progress.notice(text)
+
+    def _metrics_to_match(self, name: str | None, training: Training) -> dict[str, Any]:
+        """Return the metrics with which a new version is compared. None are needed to replace."""
+        if name is None or training.promote == "always":
+            return {}
+        return self.registry.load(name, with_parts=False).metrics
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
         """Store a model that was trained already, here or in another database."""

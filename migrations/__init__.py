@@ -4,4 +4,4 @@ The revisions are numbered, so that a client can tell a newer one. A released on
 """
 
 BASELINE = "0008"
-HEAD = "0009"
+HEAD = "0010"

@@ -32,6 +32,7 @@ model = sa.Table(
     _filled("last_version", sa.Integer, "1"),
     _filled("shared_with", pg.ARRAY(sa.Text), "{}"),
     _filled("shared_whole", pg.ARRAY(sa.Text), "{}"),  # those of them from whom nothing is withheld
+    _filled("held_back", pg.ARRAY(sa.Integer), "{}"),  # versions that `retrain` did not promote
     sa.UniqueConstraint("name", "owner"),
 )
 
@@ -53,6 +54,7 @@ model_version = sa.Table(
         sa.Column(name, pg.JSON, nullable=False)
         for name in ("options", "parameters", "metrics", "counts", "notices", "timings")
     ),
+    sa.Column("fingerprint", sa.Text),  # a copy of the parameter, for SQL to check quickly
     sa.UniqueConstraint("model_id", "version"),
 )
 
@@ -134,6 +136,7 @@ job = sa.Table(
     _filled("submitter_login", sa.Text, sa.text("joinfit._submitter_login()")),
     _filled("date_style", sa.Text, sa.text("current_setting('DateStyle')")),
     _filled("idempotent", sa.Boolean, sa.false()),
+    _filled("is_retraining", sa.Boolean, sa.false()),
     _filled("max_attempts", sa.Integer, "3"),
     _time("submitted_at", nullable=False, server_default=sa.func.now()),
     # How far it has come.

@@ -50,6 +50,8 @@ class Snapshot:
         self._crew = Crew(self._leader, session.conninfo, max_connections - 1)
         self._horizon = ""  # the oldest transaction that the snapshot cannot see
         self._queries: list[str] = []  # those that were described, which the user's always are
+        self._postponed: list[Command] = []
+        self._postponed_results: list[list[Row]] = []
 
     @property
     def connection(self) -> Connection:
@@ -59,18 +61,31 @@ class Snapshot:
 
     def ask(self, commands: Sequence[Command]) -> list[list[Row]]:
         """The results of small commands, in one round trip."""
+        postponed, self._postponed = self._postponed, []
         for query in (sql for sql, parameters in commands if parameters is None):
             self._session.refuse_lost_tables(query)
             self._queries.append(query)
         with self._round_trip() as opening:
-            sent = [*((sql, ()) for sql in opening), *commands]
+            sent = [*((sql, ()) for sql in opening), *commands, *postponed]
             found: list[list[Row]] = [[] for _ in sent]
             for number, row in pipelined(self._connection, sent):
                 if row is not None:
                     found[number].append(row)
         if opening:
             self._opened(*found[len(opening) - 1][0])
-        return found[len(opening) :]
+        end = len(opening) + len(commands)
+        self._postponed_results += found[end:]
+        return found[len(opening) : end]
+
+    def postpone(self, commands: Sequence[Command]) -> None:
+        """Have the next `ask` send these commands too, so that they cost no round trip."""
+        self._postponed += commands
+
+    def postponed_results(self) -> list[list[Row]]:
+        """Return the results of the commands that were given to `postpone`."""
+        if self._postponed:
+            self.ask([])
+        return self._postponed_results
 
     def expect(self, pages: int) -> None:
         """Say how large the largest table is, so that no helper is hired who would come late."""

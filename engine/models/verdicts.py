@@ -1,8 +1,8 @@
 """Notices about a model that is too poor to be of use, or too good to be true."""
 
 from collections.abc import Iterator, Mapping
-from math import sqrt
-from typing import TYPE_CHECKING, Any
+from math import isfinite, sqrt
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,30 +26,49 @@ _SUSPICIOUS_SCORES = {"r2": 0.9, "roc_auc": 0.99}
 _EXAMINED_ROWS = 4000
 
 
-def baseline_notice(metrics: Mapping[str, Any]) -> str | None:
-    """Return a notice if the metrics beat their baseline by no more than chance would."""
-    if metrics.get("r2") is not None:
-        name, baseline = "r2", "always predicting the mean"
-        score, chance = metrics["r2"], 0.0
+class Score(NamedTuple):
+    """The one metric by which a model is judged, beside its baseline's. Higher is better."""
+
+    name: str
+    value: float
+    baseline: float
+    baseline_name: str
+    margin: float  # a gain up to this may be chance
+
+    @property
+    def gain(self) -> float:
+        return self.value - self.baseline
+
+
+def main_score(metrics: Mapping[str, Any]) -> Score | None:
+    """Return the score that sums up a model's metrics, or None if they have none."""
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    defined = {name for name, value in numbers.items() if isfinite(value)}
+    if "r2" in defined:
         # R² is a squared correlation, and a correlation has a standard error of 1 / √rows.
         margin = min(_STANDARD_ERRORS**2 / metrics["rows"], 0.1)
-    elif metrics.get("roc_auc") is not None:
-        name, baseline = "roc_auc", "guessing"
-        score, chance = metrics["roc_auc"], 0.5
+        return Score("r2", metrics["r2"], 0.0, "always predicting the mean", margin)
+    if "roc_auc" in defined:
         margin = min(_STANDARD_ERRORS * _auc_standard_error(metrics), 0.2)
-    elif metrics.get("auc") is not None:
-        name, baseline = "auc", "guessing"
-        score, chance, margin = metrics["auc"], 0.5, 0.02
-    elif "macro_f1" in metrics:
-        name, baseline = "accuracy" if "accuracy" in metrics else "micro_f1", "the commonest label"
-        score, chance, margin = metrics[name], metrics["baseline"][name], 0.0
-    else:
-        return None
-    if score > chance + margin:
+        return Score("roc_auc", metrics["roc_auc"], 0.5, "guessing", margin)
+    if "auc" in defined:
+        return Score("auc", metrics["auc"], 0.5, "guessing", 0.02)
+    if "macro_f1" in defined:
+        name = "accuracy" if "accuracy" in metrics else "micro_f1"
+        return Score(name, metrics[name], metrics["baseline"][name], "the commonest label", 0.0)
+    if "variance_explained" in defined:
+        return Score("variance_explained", metrics["variance_explained"], 0.0, "the mean", 0.0)
+    return None
+
+
+def baseline_notice(metrics: Mapping[str, Any]) -> str | None:
+    """Return a notice if the metrics beat their baseline by no more than chance would."""
+    score = main_score(metrics)
+    if score is None or score.gain > score.margin:
         return None
     return (
-        f"the model is no better than its baseline: its {name} on {metrics['on']} is {score:.3g},"
-        f" and {baseline} gives {chance:.3g}"
+        f"the model is no better than its baseline: its {score.name} on {metrics['on']} is"
+        f" {score.value:.3g}, and {score.baseline_name} gives {score.baseline:.3g}"
     )
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from psycopg import Cursor
 
 from joinfit.engine.record import Record, Weights
-from joinfit.engine.registry.chosen import VERSION_ID
+from joinfit.engine.registry.chosen import CHOSEN, VERSION_ID
 from joinfit.engine.registry.vertices import as_arrays, take_vertices, write_vertices
 from joinfit.engine.registry.weights import BLOCKS, read_weights, write_weights
 from joinfit.errors import RegistryError, TrainingError
@@ -45,8 +45,8 @@ AND name = %s AND start >= %s AND start < %s
 """
 
 
-def write_parts(connection: Connection, model: str, record: Record) -> None:
-    """Give the chosen version its parts. No result is awaited, so this can be pipelined."""
+def write_parts(connection: Connection, record: Record) -> None:
+    """Write the parts of the chosen version. No result is awaited, so this can be pipelined."""
     cursor = binary_cursor(connection)
     weights, arrays, tables = Weights.of(record.weights), record.arrays, []
     _check_finite(weights.values)
@@ -57,27 +57,31 @@ def write_parts(connection: Connection, model: str, record: Record) -> None:
     else:
         from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
 
-        tables = write_pages(cursor, model, record)
+        tables = write_pages(cursor, CHOSEN, record)
     write_weights(cursor, weights, tables)
     for chunks, data in _batches(arrays):
         cursor.execute(_INSERT_CHUNKS, (json.dumps(chunks), data))
 
 
 def first_parts() -> list[Query]:
-    """The queries whose rows `read_parts` starts from. They hold all of most models."""
+    """Return the queries whose results `read_parts` takes. They read all of a small model."""
     return [(BLOCKS, ()), (_ARRAYS, (_BATCH_BYTES,))]
 
 
 def read_parts(connection: Connection, record: Record, first: Sequence[Cursor[Any]]) -> None:
+    """Fill in a record's weights, arrays and vertices, from the results of `first_parts`."""
     blocks, chunks = first
     record.weights = read_weights(blocks)
-    for name, own in groupby(sorted(chunks.fetchall()), itemgetter(0)):
-        record.arrays[name] = _array(connection, name, list(own))
+    for name, index in groupby(sorted(chunks.fetchall()), itemgetter(0)):
+        record.arrays[name] = _array(connection, name, list(index))
     record.vertices = take_vertices(record.arrays)
 
 
 def _batches(arrays: dict[str, NDArray[Any]]) -> Iterator[tuple[list[dict[str, Any]], bytearray]]:
-    """Small arrays share a statement, which costs more than their bytes do."""
+    """Cut arrays into chunks, and yield each statement's descriptions of chunks and their bytes.
+
+    Small arrays share a statement, because a statement costs more than their bytes do.
+    """
     chunks: list[dict[str, Any]] = []
     batch = bytearray()
     for name, array in arrays.items():
@@ -96,6 +100,7 @@ def _batches(arrays: dict[str, NDArray[Any]]) -> Iterator[tuple[list[dict[str, A
 
 
 def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
+    """Assemble an array from its rows of _ARRAYS, fetching the chunks that did not come along."""
     _, starts, [dtype, *_], [shape, *_], sizes, chunks = zip(*index, strict=True)
     dtype = _number_type(name, dtype)
     if [*starts, prod(shape) * dtype.itemsize] != [0, *accumulate(sizes)]:

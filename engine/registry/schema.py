@@ -26,11 +26,11 @@ from joinfit.sql.transactions import Query, reading, writing
 T = TypeVar("T")
 
 _LOCK = int.from_bytes(b"joinfit")
-_ALEMBIC = threading.Lock()  # it keeps the migration under way in a global
+_ALEMBIC_LOCK = threading.Lock()  # Alembic keeps the migration under way in a global
 
 # The schema's owner can put code in it that its users then run. So it must be the user's own,
 # or belong to a role that has the database anyway, or to one that nobody logs in as.
-_STATE = """
+_ACCESS = """
 SELECT current_user, current_setting('transaction_read_only')::bool,
        has_database_privilege(d.oid, 'CREATE'),
        CASE r.rolname WHEN 'pg_database_owner' THEN pg_get_userbyid(d.datdba) ELSE r.rolname END,
@@ -86,7 +86,9 @@ _STAMP = re.compile(r"joinfit (?P<release>\S+), definitions (?P<digest>\w+)")
 _ASCII_DRAWING = str.maketrans("│├└─", "|+`-")
 
 
-class _State(NamedTuple):
+class _Access(NamedTuple):
+    """What the current role may do with the schema."""
+
     user: str
     read_only: bool
     may_create: bool
@@ -125,7 +127,7 @@ def _numbers(release: str) -> list[int]:
 
 
 def is_present(connection: Connection) -> bool:
-    """Whether there is a registry. An older one is upgraded, if it is this role's to alter."""
+    """Return whether there is a registry. An older one is upgraded first, if this role may."""
     _, installed, _ = _inspect(connection)
     if installed.revision is None:
         return False
@@ -139,8 +141,8 @@ def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any
 
     `questions` are SQL expressions about the registry, which are answered in the same round trip.
     """
-    state, installed, answers = _inspect(connection, questions)
-    if state.read_only:
+    access, installed, answers = _inspect(connection, questions)
+    if access.read_only:
         raise RegistryError("cannot store a model or a job on a read-only connection")
     if not installed.is_current:
         migrate(connection)
@@ -149,8 +151,8 @@ def prepare_for_writing(connection: Connection, *questions: str) -> Sequence[Any
 
 
 def users(connection: Connection) -> list[str]:
-    """The roles that may use the registry, besides its owner."""
-    return _state(connection).users
+    """Return the roles that may use the registry, besides its owner."""
+    return _access(connection).users
 
 
 def migrate(connection: Connection, grantees: Iterable[str] | None = ()) -> str | None:
@@ -162,44 +164,45 @@ def migrate(connection: Connection, grantees: Iterable[str] | None = ()) -> str 
     with writing(connection):
         # A client that loses a race waits here, and then finds the winner's schema.
         connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
-        state, installed, _ = _inspect(connection)
-        script = _script(state, installed, grantees)
+        access, installed, _ = _inspect(connection)
+        script = _script(access, installed, grantees)
         if not script:
             return installed.revision
-        if state.read_only or not (state.may_alter if state.owner else state.may_create):
-            raise _cannot_migrate(state, installed)
+        if access.read_only or not (access.may_alter if access.owner else access.may_create):
+            raise _cannot_migrate(access, installed)
         try:
             connection.execute(script.encode())
         except InsufficientPrivilege as error:
-            raise _cannot_migrate(state, installed, f" ({error.diag.message_primary})") from None
+            raise _cannot_migrate(access, installed, f" ({error.diag.message_primary})") from None
     return installed.revision
 
 
-def _cannot_migrate(state: _State, installed: _Installed, detail: str = "") -> RegistryError:
-    who = "a read-only connection" if state.read_only else f"role {state.user}"
+def _cannot_migrate(access: _Access, installed: _Installed, detail: str = "") -> RegistryError:
+    who = "a read-only connection" if access.read_only else f"role {access.user}"
     if installed.is_current:
         return RegistryError(
-            f"{who} may not open the joinfit schema to others{detail}: that is for {state.owner}"
+            f"{who} may not open the joinfit schema to others{detail}: that is for {access.owner}"
         )
     problem = (
         f"the joinfit schema is older than this joinfit, and {who} may not upgrade it"
         if installed.revision
         else f"{who} may not set up the joinfit schema"
     )
-    owner = state.owner or "the owner of the database"
+    owner = access.owner or "the owner of the database"
     return RegistryError(f"{problem}{detail}: have {owner} run `joinfit migrate`")
 
 
 def migration_sql(connection: Connection | None, grantees: Iterable[str] | None) -> str:
-    """What `migrate` would run, as a script. With no connection, that for a new database."""
-    state, installed = (None, _Installed()) if connection is None else _inspect(connection)[:2]
-    return f"BEGIN;\n\n{_script(state, installed, grantees)}\nCOMMIT;\n"
+    """Return the script that `migrate` would run. With no connection it is for a new database."""
+    access, installed = (None, _Installed()) if connection is None else _inspect(connection)[:2]
+    return f"BEGIN;\n\n{_script(access, installed, grantees)}\nCOMMIT;\n"
 
 
-def _script(state: _State | None, installed: _Installed, grantees: Iterable[str] | None) -> str:
-    has_schema = state and state.owner
+def _script(access: _Access | None, installed: _Installed, grantees: Iterable[str] | None) -> str:
+    has_schema = access and access.owner
     if grantees is None:
-        grantees = [] if state and state.users else ["public"]
+        already_chosen = access and access.users
+        grantees = [] if already_chosen else ["public"]
     parts = []
     if not has_schema:
         parts.append(_CREATE)
@@ -217,17 +220,17 @@ def _revisions_after(revision: str | None) -> str:
         return ""
     from joinfit.migrations.script import upgrade_sql  # Alembic takes half a second to import
 
-    with _ALEMBIC:
+    with _ALEMBIC_LOCK:
         return upgrade_sql(revision)
 
 
 def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
-    """What `build` makes of each query's cursor, or None if there is no registry.
+    """Run the queries and return `build(*cursors)`, or None if there is no registry.
 
     The queries and any that `build` runs share a snapshot, so a model is read whole even if it is
     dropped meanwhile. They travel with the check of the revision, which nearly always passes.
     """
-    if not _state(connection).migrated:
+    if not _access(connection).migrated:
         return None
     with (
         suppress(psycopg.ProgrammingError),
@@ -242,33 +245,34 @@ def read(connection: Connection, queries: Sequence[Query], build: Callable[..., 
 
 
 def storable(connection: Connection, text: str) -> str:
-    """Text with a plan in it. A database in an encoding such as LATIN1 cannot hold its drawing."""
+    """Return text with a plan's tree drawn in ASCII, if the database is not in Unicode."""
     is_unicode = connection.info.parameter_status("server_encoding") == "UTF8"
     return text if is_unicode else text.translate(_ASCII_DRAWING)
 
 
-def _state(connection: Connection) -> _State:
-    [row] = connection.execute(_STATE)
-    state = _State(*row)
-    if state.owner and not state.trusted:
+def _access(connection: Connection) -> _Access:
+    [row] = connection.execute(_ACCESS)
+    access = _Access(*row)
+    if access.owner and not access.trusted:
         raise RegistryError(
-            f"the joinfit schema belongs to role {state.owner}, and serves only that role:"
+            f"the joinfit schema belongs to role {access.owner}, and serves only that role:"
             " a shared one must belong to the owner of the database, or to a role without LOGIN"
         )
-    if state.owner and not state.may_use:
+    if access.owner and not access.may_use:
         raise RegistryError(
-            f"role {state.user} may not use the joinfit schema:"
-            f" have {state.owner} run `joinfit migrate --grant {shlex.quote(state.user)}`"
+            f"role {access.user} may not use the joinfit schema:"
+            f" have {access.owner} run `joinfit migrate --grant {shlex.quote(access.user)}`"
         )
-    return state
+    return access
 
 
 def _inspect(
     connection: Connection, questions: Sequence[str] = ()
-) -> tuple[_State, _Installed, Sequence[Any]]:
-    state = _state(connection)
-    if not state.migrated:
-        return state, _Installed(), ()
+) -> tuple[_Access, _Installed, Sequence[Any]]:
+    """Return this role's access, what is installed, and the answers to some SQL expressions."""
+    access = _access(connection)
+    if not access.migrated:
+        return access, _Installed(), ()
     asked = "".join(f", {question}" for question in questions)
     [(revision, stamp, *answers)] = connection.execute(_INSTALLED.format(asked).encode())
     if revision is None:
@@ -284,4 +288,4 @@ def _inspect(
             " cannot be upgraded: run DROP SCHEMA joinfit CASCADE, and"
             " train its models again"
         )
-    return state, _Installed(revision, stamp), answers
+    return access, _Installed(revision, stamp), answers

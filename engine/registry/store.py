@@ -43,11 +43,15 @@ _OR_NEXT_VERSION = """
 ON CONFLICT (name, owner)
 DO UPDATE SET last_version = m.last_version + 1, current_version = m.last_version + 1
 """
+_OR_NEXT_VERSION_HELD_BACK = """
+ON CONFLICT (name, owner)
+DO UPDATE SET last_version = m.last_version + 1, held_back = m.held_back || (m.last_version + 1)
+"""
 _INSERT_VERSION = f"""
-INSERT INTO joinfit.model_version (model_id, version, format, {", ".join(_FIELDS)})
-SELECT id, current_version, {FORMAT},
+INSERT INTO joinfit.model_version (model_id, version, format, {", ".join(_FIELDS)}, fingerprint)
+SELECT id, last_version, {FORMAT},
        coalesce(%s, current_setting('search_path')), coalesce(%s, current_setting('TimeZone')),
-       {", ".join(["%s"] * len(TEXTS + DOCUMENTS))}
+       {", ".join(["%s"] * len(TEXTS + DOCUMENTS))}, %s
 FROM joinfit.model WHERE name = %s AND owner = current_user::text
 RETURNING version, search_path, time_zone, set_config('{CHOSEN}', id::text, true)
 """
@@ -73,7 +77,11 @@ WHERE (name, owner) =
     (SELECT name, owner FROM joinfit.model WHERE id = (SELECT joinfit._model_id(%s)))
 ORDER BY version
 """
-_DEEPEST = 8  # levels of a listed document
+_SHARED_PARTS = """
+SELECT joinfit._shared_options(%s::json),
+       ARRAY(SELECT name FROM unnest(%s::text[]) name WHERE joinfit._is_shared_array(name))
+"""
+_MAX_LISTED_DEPTH = 8
 # What the schema's functions raise about a model: no such thing, several, not yours, a bad value.
 _REFUSALS = ("42704", "42P09", "42501", "22023")
 
@@ -104,7 +112,7 @@ class Version(NamedTuple):
 
 @contextmanager
 def whole(name: str) -> Iterator[None]:
-    """Around reading a model that another role, or a file, may have filled with anything."""
+    """Report a failure to read a model as damage: a file or another role may have made it."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as e:
@@ -116,6 +124,7 @@ def _is_name(name: str) -> bool:
 
 
 def check_name(name: object) -> str:
+    """Return `name` if a model can be called that, or else raise RegistryError."""
     if not (isinstance(name, str) and _is_name(name)):
         raise RegistryError(
             f"a model's name is 1 to {LONGEST_NAME} printable characters, not {name!r:.80}"
@@ -130,14 +139,17 @@ class Registry:
         self._session = session
 
     def users(self) -> list[str]:
+        """Return the roles that may use the registry, besides its owner."""
         with self._session.connection() as connection:
             return schema.users(connection)
 
     def migrate(self, grantees: Iterable[str] | None) -> str | None:
+        """Create or upgrade the schema, open it to some roles, and return its earlier revision."""
         with self._session.connection() as connection:
             return schema.migrate(connection, grantees)
 
     def migration_sql(self, grantees: Iterable[str] | None) -> str:
+        """Return the SQL that `migrate` would run."""
         with self._session.connection() as connection:
             return schema.migration_sql(connection, grantees)
 
@@ -146,7 +158,10 @@ class Registry:
         with self._session.connection() as connection:
             try:
                 taken, allowed, owner = schema.prepare_for_writing(
-                    connection, f"EXISTS (SELECT FROM {_own(name)})", _MAY_INSERT, _qualifier(name)
+                    connection,
+                    f"EXISTS (SELECT FROM {_own_model_sql(name)})",
+                    _MAY_INSERT,
+                    _qualifying_owner_sql(name),
                 )
             except RegistryError as error:
                 raise RegistryError(
@@ -162,18 +177,26 @@ class Registry:
         if taken and not overwrite:
             raise _exists(name)
 
-    def store(self, name: str, record: Record, *, overwrite: bool) -> Record:
-        """Publish a record in one transaction, as a new model or as a model's next version."""
-        claim = _NEW_MODEL + (_OR_NEXT_VERSION if overwrite else "")
+    def store(
+        self, name: str, record: Record, *, overwrite: bool, held_back: str | None = None
+    ) -> Record:
+        """Publish a record in one transaction, as a new model or as a model's next version.
+
+        The version becomes current, unless `held_back` gives a reason why it must not.
+        """
+        claim = _NEW_MODEL
+        if overwrite:
+            claim += _OR_NEXT_VERSION_HELD_BACK if held_back else _OR_NEXT_VERSION
         with self._session.connection() as connection:
             record = replace(record, plan=schema.storable(connection, record.plan))
             values = [getattr(record, field) for field in SETTINGS + TEXTS] + documents(record)
+            values.append(str(record.parameters.get("fingerprint", "")) or None)
             try:
                 with writing_at_once(connection):
                     connection.execute(claim.encode(), (name,))
                     inserted = connection.execute(_INSERT_VERSION.encode(), (*values, name))
                     with whole(name):
-                        write_parts(connection, name, record)
+                        write_parts(connection, record)
             except UniqueViolation as error:
                 if error.diag.table_name != "model":
                     raise
@@ -181,8 +204,11 @@ class Registry:
             [(version, path, zone, _)] = inserted
         return replace(record, name=name, version=version, search_path=path, time_zone=zone)
 
-    def load(self, name: str, version: int | None = None) -> Record:
-        """A version, by default the current one, of the model that a name means."""
+    def load(self, name: str, version: int | None = None, *, with_parts: bool = True) -> Record:
+        """Read a version, by default the current one, of the model that a name means.
+
+        Without its parts, the record has no weights, vertices or arrays, and is quick to read.
+        """
 
         def build(_chosen: object, found: Cursor[Any], *parts: Cursor[Any]) -> Record:
             if not found.rowcount:
@@ -193,15 +219,28 @@ class Registry:
             fields = dict(zip(("name", "version", *_FIELDS), values, strict=True))
             with self._session.connection() as connection, whole(name):
                 record = Record(**fields | {each: json.loads(fields[each]) for each in DOCUMENTS})
-                read_parts(connection, record, parts)
+                if with_parts:
+                    read_parts(connection, record, parts)
             return record
 
-        queries = [(_CHOOSE_VERSION, (name, version)), (_READ_VERSION, ()), *first_parts()]
+        queries: list[Query] = [(_CHOOSE_VERSION, (name, version)), (_READ_VERSION, ())]
+        if with_parts:
+            queries += first_parts()
         return self._read(name, queries, build)
+
+    def load_for_scoring(self, name: str, version: int | None = None) -> Record:
+        """Read only what every reader of a shared model gets. sql/schema/sharing.sql lists that."""
+        record = self.load(name, version)
+        with self._session.connection() as connection:
+            [(options, shared)] = connection.execute(
+                _SHARED_PARTS, (json.dumps(record.options), list(record.arrays))
+            )
+        arrays = {array_name: record.arrays[array_name] for array_name in shared}
+        return replace(record, query="", plan="", options=options, arrays=arrays)
 
     def drop(self, name: str, *, if_exists: bool) -> bool:
         """Delete a model with all its versions, and say whether there was one."""
-        delete = f"DELETE FROM {_own(check_name(name))}".encode()
+        delete = f"DELETE FROM {_own_model_sql(check_name(name))}".encode()
         with self._session.connection() as connection:
             dropped = schema.is_present(connection) and connection.execute(delete).rowcount
         if not dropped and not if_exists:
@@ -209,11 +248,13 @@ class Registry:
         return bool(dropped)
 
     def listing(self) -> Rows[Listing]:
+        """List the current version of each model that this role can see."""
         with self._session.connection() as connection:
             rows: list[Any] = schema.read(connection, [(_LIST_MODELS, ())], list) or []
         return Rows((Listing._make([*row[:5], _listed(row[5])]) for row in rows), Listing._fields)
 
     def versions(self, name: str) -> Rows[Version]:
+        """List the kept versions of a model, oldest first."""
         rows: list[Any] = self._read(name, [(_LIST_VERSIONS, (name,))], list)
         listed = ([*row[:4], *map(_listed, row[4:7]), row[7]] for row in rows)
         return Rows(map(Version._make, listed), Version._fields)
@@ -238,7 +279,7 @@ class Registry:
 
     @contextmanager
     def _about(self, name: str) -> Iterator[Connection]:
-        """The connection, for work on one model. The schema's refusals are RegistryErrors."""
+        """Yield the connection for work on a model, turning refusals into RegistryErrors."""
         check_name(name)
         with self._session.connection() as connection:
             try:
@@ -247,7 +288,8 @@ class Registry:
             except QueryError as error:
                 if error.sqlstate not in _REFUSALS:
                     raise
-                if str(error).startswith("there is no model"):
+                # The schema suggests a name that differs in case. Here a near one will also do.
+                if str(error).startswith("there is no model") and "did you mean" not in str(error):
                     raise self._missing(name) from None
                 raise RegistryError(str(error)) from None
 
@@ -257,22 +299,26 @@ class Registry:
         return RegistryError(f"there is no model {name!r}: {hint}")
 
 
-def _own(name: str) -> str:
+def _own_model_sql(name: str) -> str:
+    """Return the FROM and WHERE text that finds this role's own model of a name."""
     return f"joinfit.model WHERE name = {literal(name)} AND owner = current_user::text"
 
 
-def _qualifier(name: str) -> str:
-    """SQL for the owner, if `name` is 'owner.name' of a model that is the user's or a team's."""
+def _qualifying_owner_sql(name: str) -> str:
+    """Return SQL for the owner, if `name` is the 'owner.name' of the user's or a team's model."""
     return f"""(SELECT min(owner) FROM joinfit.model WHERE {"." in name}
         AND owner || '.' || name = {literal(name)}
         AND pg_has_role(to_regrole(quote_ident(owner)), 'USAGE'))"""
 
 
 def _listed(document: str) -> Any:
-    """A document as a listing has it. Another role may have written it, and must not break that."""
+    """Parse a document for a listing, with null for whatever is too deep or too large.
+
+    Another role may have written it, and must not be able to break this role's listings.
+    """
 
     def bounded(value: Any, depth: int) -> Any:
-        if depth > _DEEPEST or (isinstance(value, float) and not math.isfinite(value)):
+        if depth > _MAX_LISTED_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
             return None
         if isinstance(value, dict):
             return {key: bounded(member, depth + 1) for key, member in value.items()}
@@ -292,7 +338,7 @@ def _exists(name: str) -> ModelExists:
 
 
 def documents(record: Record) -> list[str]:
-    """The JSON text of each of a record's DOCUMENTS."""
+    """Return the JSON text of each of a record's DOCUMENTS."""
     # JSON has no NaN, and a metric can be undefined in a sound model: it is stored as null.
     metrics = json.loads(json.dumps(record.metrics), parse_constant=lambda _: None)
     storable = replace(record, metrics=metrics)

@@ -18,7 +18,13 @@ _ATTEMPTS = 3
 
 
 def store_once(
-    session: Session, registry: Registry, name: str, record: Record, *, overwrite: bool
+    session: Session,
+    registry: Registry,
+    name: str,
+    record: Record,
+    *,
+    overwrite: bool,
+    held_back: str | None = None,
 ) -> int | None:
     """Store a record that was just trained, and return its version. The session is resumable."""
     attempt = 1
@@ -27,8 +33,10 @@ def store_once(
             pass  # a connection that cannot be replaced ends the attempts
         try:
             if attempt == 1:
-                return registry.store(name, record, overwrite=overwrite).version
-            return _store_unless_stored(session, registry, name, record, overwrite)
+                return registry.store(
+                    name, record, overwrite=overwrite, held_back=held_back
+                ).version
+            return _store_unless_stored(session, registry, name, record, overwrite, held_back)
         except ConnectionFailed:
             if attempt == _ATTEMPTS:
                 raise
@@ -54,7 +62,12 @@ def keep_unstored_model(error: Error, folder: Path) -> None:
 
 
 def _store_unless_stored(
-    session: Session, registry: Registry, name: str, record: Record, overwrite: bool
+    session: Session,
+    registry: Registry,
+    name: str,
+    record: Record,
+    overwrite: bool,
+    held_back: str | None,
 ) -> int | None:
     """The lost connection may have committed, or may still be about to.
 
@@ -63,7 +76,7 @@ def _store_unless_stored(
     """
     try:
         with session.connection() as connection, writing(connection):
-            version = registry.store(name, record, overwrite=overwrite).version
+            version = registry.store(name, record, overwrite=overwrite, held_back=held_back).version
             if _first_copy(registry, name, record) != version:
                 raise Rollback
     except Error:

@@ -35,20 +35,21 @@ FROM ROWS FROM (json_array_elements_text($2::json), json_array_elements_text($3:
 
 
 def write_vertices(cursor: RawCursor[Any], record: Record, vertices: Vertices) -> None:
+    """Write a row for each vertex of the chosen version, with any labels predicted for it."""
     count, dim = vertices.vectors.shape
     owners, labels, chances = _predicted(record, vertices)
     step = max(1, _BATCH_VALUES // dim)
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
         cuts = owners.searchsorted(np.arange(rows.start, rows.stop + 1))
-        own = slice(cuts[0], cuts[-1])
+        predictions = slice(cuts[0], cuts[-1])
         vectors = vertices.vectors[rows].astype(np.float32, copy=False)
         lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
         numbers = (
             number_array(vectors.ravel(), "float4", [1]),
             number_array(cuts - cuts[0], "int4", [1]),
-            number_array(labels[own] + 1, "int4", [1]),
-            number_array(chances[own], "float4", [1]),
+            number_array(labels[predictions] + 1, "int4", [1]),
+            number_array(chances[predictions], "float4", [1]),
             number_array(lengths.clip(1e-18), "float8", [1]),
         )
         texts = _json(vertices.ids[rows]), _json(vertices.sides[rows] if vertices.sides else [])
@@ -56,13 +57,14 @@ def write_vertices(cursor: RawCursor[Any], record: Record, vertices: Vertices) -
 
 
 def as_arrays(vertices: Vertices) -> Arrays:
+    """Return the vertices' ids, sides and vectors as the arrays that Python loads."""
     vectors = vertices.vectors.astype(np.float32, copy=False)
     sides = {_SIDES: Texts.of(vertices.sides).packed} if vertices.sides else {}
     return {_IDS: Texts.of(vertices.ids).packed, _VECTORS: vectors, **sides}
 
 
 def take_vertices(arrays: Arrays) -> Vertices | None:
-    """Remove what `as_arrays` gave."""
+    """Remove the arrays of `as_arrays` from `arrays`, and return the vertices that they hold."""
     if (vectors := arrays.pop(_VECTORS, None)) is None:
         return None
     ids, sides = (list[Any](Texts.checked([bytes(arrays.pop(n, b""))])) for n in (_IDS, _SIDES))
@@ -75,7 +77,9 @@ def take_vertices(arrays: Arrays) -> Vertices | None:
 
 
 def _predicted(record: Record, vertices: Vertices) -> list[NDArray[Any]]:
-    """A classifier's rows that had no label, in order, and their labels and chances."""
+    """Predict a classifier's unlabelled vertices, as three arrays with an entry for each label
+    given: the vertex's row (ascending), the label's number, and its probability.
+    """
     if "unlabelled" not in record.arrays:
         return [np.empty(0, np.int64)] * 3
     from joinfit.graph.labels import predicted  # SciPy is slow to import
@@ -86,5 +90,5 @@ def _predicted(record: Record, vertices: Vertices) -> list[NDArray[Any]]:
 
 
 def _json(values: Sequence[str]) -> str:
-    """C writes and reads it, where the driver would build a text[] in a Python loop."""
+    """Encode texts as JSON, which is done in C. The driver builds a text[] in a Python loop."""
     return json.dumps(values, ensure_ascii=False)

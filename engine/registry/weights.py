@@ -47,6 +47,7 @@ WHERE version_id = {VERSION_ID} AND start >= 0
 
 
 def write_weights(cursor: RawCursor[Any], weights: Weights, tables: Sequence["Keyed"]) -> None:
+    """Write the chosen version's weights, and its scorer's large look-up tables."""
     marked: dict[tuple[int, int], int] = {}
     below = 0
     for table in (table for table in tables if len(table.cells)):
@@ -63,7 +64,10 @@ def write_weights(cursor: RawCursor[Any], weights: Weights, tables: Sequence["Ke
 
 
 def read_weights(blocks: Cursor[Any]) -> Weights:
-    """From the result of BLOCKS. Its values are taken one at a time, since fresh memory is dear."""
+    """Assemble the weights from the result of BLOCKS.
+
+    Values are taken from it one at a time, because allocating them all at once is slower.
+    """
     assert blocks.pgresult
     value: Callable[[int, int], Any] = blocks.pgresult.get_value
     starts = np.frombuffer(b"".join(value(row, 0) for row in range(blocks.rowcount)), ">i8")
@@ -86,7 +90,11 @@ def read_weights(blocks: Cursor[Any]) -> Weights:
 
 
 def _write(cursor: RawCursor[Any], start: int, run: Weights, number: int | None) -> None:
-    """Below 0, `run` has a row of values for each key. SQL reads those sooner from a float8[]."""
+    """Write a run of weights as blocks, from position `start`.
+
+    A negative `start` marks a look-up table, which has a row of values for each key. Those are
+    stored as a float8[], which SQL reads faster than packed bytes.
+    """
     keys, width = run.categories, run.values.size // len(run)
     cuts = _cuts(keys, width)
     names, listed = _features(run, cuts)
@@ -106,7 +114,10 @@ def _write(cursor: RawCursor[Any], start: int, run: Weights, number: int | None)
 
 
 def _cuts(keys: Texts, width: int) -> Ints:
-    """Where blocks start, and the last ends. No two are alike in what is indexed of them."""
+    """Return the position at which each block starts, and then where the last one ends.
+
+    Only the first bytes of a key are indexed, so no cut falls between keys that share them.
+    """
     starts = keys.starts
     filled = starts + np.arange(0, 8 * width * len(starts), 8 * width)
     cuts = filled.searchsorted(np.arange(_BLOCK_BYTES, filled[-1], _BLOCK_BYTES))
@@ -121,7 +132,10 @@ def _cuts(keys: Texts, width: int) -> Ints:
 
 
 def _features(run: Weights, cuts: Ints) -> tuple[Texts, Ints]:
-    """A block names one feature for all its weights, or one for each. Also gives the cuts."""
+    """Return the feature names to store, and where each block's names start among them.
+
+    A block whose weights are all of one feature names it once. Any other has a name for each.
+    """
     ends, sizes = run.counts.cumsum(), np.diff(cuts)
     listed = np.where(ends[ends.searchsorted(cuts[:-1], "right")] < cuts[1:], sizes, 1)
     firsts = np.append(0, listed.cumsum())

@@ -11,10 +11,13 @@ from pathlib import Path
 
 from joinfit.engine.display import record_text, result_text
 from joinfit.engine.job import Job
+from joinfit.engine.models.base import Model
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry
 from joinfit.engine.registry.storing import keep_unstored_model
+from joinfit.engine.retraining.columns import with_trained_columns
+from joinfit.engine.retraining.promotion import not_promoted
 from joinfit.engine.script import placed, run_statement
 from joinfit.engine.statements.parser import Plain, Statement
 from joinfit.engine.training import Trainer, Training
@@ -128,11 +131,21 @@ class _Journal(Progress):
             self.lease.advance(connection, unrepeatable_line=line)
             self._marked = True
 
-    def record(self, connection: Connection, model: str | None = None) -> None:
-        """Mark the current statement done, in the transaction that holds its effect."""
+    def record(
+        self, connection: Connection, model: str | None = None, failure: str | None = None
+    ) -> None:
+        """Mark the current statement done, in the transaction that holds its effect.
+
+        With a `failure`, the effect stays, but the job ends as failed.
+        """
         output = self.take_output()
         self.lease.advance(
-            connection, done=self._number, finished=self._last, model=model, output=output
+            connection,
+            done=self._number,
+            finished=self._last,
+            model=model,
+            output=output,
+            failure=failure,
         )
         self.recorded = True
 
@@ -178,13 +191,16 @@ class _FencedRegistry(Registry):
         super().__init__(session)
         self._journal = journal
 
-    def store(self, name: str, record: Record, *, overwrite: bool) -> Record:
+    def store(
+        self, name: str, record: Record, *, overwrite: bool, held_back: str | None = None
+    ) -> Record:
         with self._fenced() as connection:
-            stored = super().store(name, record, overwrite=overwrite)
+            stored = super().store(name, record, overwrite=overwrite, held_back=held_back)
             # Indexes are built now. At COMMIT they would keep the job's row from being cancelled.
             connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
             self._journal.add_output(record_text(stored))
-            self._journal.record(connection, name)
+            failure = str(not_promoted(name, stored.version, held_back)) if held_back else None
+            self._journal.record(connection, name, failure)
         return stored
 
     def drop(self, name: str, *, if_exists: bool) -> bool:
@@ -218,6 +234,24 @@ class _Trainer(Trainer):
         super().__init__(session, journal)
         self.registry = _FencedRegistry(session, journal)
         self._checkpoints, self._memory_limit = checkpoints, memory_limit
+        self._is_retraining = journal.lease.is_retraining
+
+    def train(self, name: str | None, training: Training, *, overwrite: bool) -> Model:
+        if name is not None and self._is_retraining:
+            training = self._as_retraining(name, training)
+        return super().train(name, training, overwrite=overwrite)
+
+    def _as_retraining(self, name: str, training: Training) -> Training:
+        """Keep to the current version's columns, and ask for a comparison with that version."""
+        current = self.registry.load(name, with_parts=False)
+        with super()._job(training) as job:
+            queries = job.read(
+                lambda snapshot: with_trained_columns(snapshot, training.queries, current)
+            )
+        query = queries.pop("query")
+        return replace(
+            training, query=query, options=training.options | queries, promote="unless_much_worse"
+        )
 
     @contextmanager
     def _job(self, training: Training) -> Iterator[Job]:

@@ -1,4 +1,4 @@
-"""One attempt's hold on a job. The functions that it calls are in migration 0002."""
+"""One attempt's hold on a job. The functions that it calls are in sql/schema/leases.sql."""
 
 import hashlib
 import secrets
@@ -14,10 +14,10 @@ WORKER_NAME = "joinfit worker"  # the application_name by which the schema knows
 
 _CLAIM = """
 SELECT id, key, attempts, statement, statements_done, idempotent,
-       search_path, time_zone, date_style
+       search_path, time_zone, date_style, is_retraining
 FROM joinfit._claim_job(%s, %s, %s)
 """
-_ADVANCE = "SELECT joinfit._advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer)"
+_ADVANCE = "SELECT joinfit._advance_job(%s, %s, %s::integer, %s, %s, %s, %s::integer, %s)"
 # A backend whose last query began before this one was named for a lease that this one can see.
 _END_STRAYS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -51,6 +51,7 @@ class Lease:
     search_path: str
     time_zone: str
     date_style: str
+    is_retraining: bool
 
     @classmethod
     def claim(cls, connection: Connection, worker: str, term: timedelta) -> Self | None:
@@ -85,9 +86,10 @@ class Lease:
         model: str | None = None,
         output: str = "",
         unrepeatable_line: int | None = None,
+        failure: str | None = None,
     ) -> None:
         """Record a step. If the job is no longer ours, this fails, and its transaction with it."""
-        step = done, finished, model, storable(connection, output), unrepeatable_line
+        step = done, finished, model, storable(connection, output), unrepeatable_line, failure
         connection.execute(_ADVANCE, (self.job, self.token, *step))
 
     def release(self, connection: Connection, ending: Ending) -> str | None:

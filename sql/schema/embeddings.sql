@@ -2,11 +2,12 @@
 -- trained on.
 
 -- Returns the fingerprint that identifies a version's vectors. The version's number will not do: it
--- changes on import, and starts again when a model is dropped.
+-- changes on import, and starts again when a model is dropped. Training draws the fingerprint at
+-- random. The first release drew none, and knew its models by this hash.
 CREATE OR REPLACE FUNCTION joinfit._fingerprint(version bigint) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN (SELECT md5(v.timings::jsonb::text || v.counts::jsonb::text)
+    RETURN (SELECT coalesce(v.fingerprint, md5(v.timings::jsonb::text || v.counts::jsonb::text))
             FROM joinfit.model_version v WHERE v.id = $1);
 END
 $$;

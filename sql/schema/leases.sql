@@ -96,7 +96,8 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Records a job's progress, on the job's own connection. It fails unless the job still belongs to
--- this attempt, which undoes whatever the attempt did in the same transaction.
+-- this attempt, which undoes whatever the attempt did in the same transaction. A `failure` ends the
+-- job as failed, but keeps that transaction's work.
 CREATE OR REPLACE FUNCTION joinfit._advance_job(
     job_id bigint,
     token bytea,
@@ -104,16 +105,17 @@ CREATE OR REPLACE FUNCTION joinfit._advance_job(
     finished boolean DEFAULT false,
     model text DEFAULT NULL,
     more_output text DEFAULT '',
-    unrepeatable integer DEFAULT NULL
+    unrepeatable integer DEFAULT NULL,
+    failure text DEFAULT NULL
 ) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE joinfit.job
     SET backend_pid = pg_backend_pid(),
         statements_done = coalesce(done, statements_done),
-        status = CASE WHEN finished THEN 'done' ELSE status END,
+        status = CASE WHEN failure IS NOT NULL THEN 'failed' WHEN finished THEN 'done' ELSE status END,
         progress = CASE WHEN finished THEN 'finished' ELSE progress END,
-        error = CASE WHEN NOT finished THEN error END,
+        error = coalesce(failure, CASE WHEN NOT finished THEN error END),
         models = array_remove(models || model, NULL),
         output = output || more_output,
         unrepeatable_line = coalesce(unrepeatable_line, unrepeatable)

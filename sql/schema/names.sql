@@ -19,7 +19,13 @@ BEGIN
     ) visible
     WHERE rank = 1;
     IF ids IS NULL THEN
-        RAISE undefined_object USING MESSAGE = format('there is no model %L', model),
+        -- CREATE MODEL folds an unquoted name to lower case, but a name in a string is not folded.
+        SELECT string_agg(DISTINCT quote_literal(spelling), ' or ') INTO choices
+        FROM joinfit.model m, unnest(ARRAY[m.name, m.owner || '.' || m.name]) spelling
+        WHERE lower(spelling) = lower(model);
+        RAISE undefined_object USING
+            MESSAGE = format('there is no model %L', model)
+                || coalesce(': did you mean ' || choices || '?', ''),
             HINT = 'joinfit.models lists the models that you can see.';
     ELSIF cardinality(ids) > 1 THEN
         RAISE ambiguous_alias USING

@@ -66,7 +66,7 @@ DROP POLICY IF EXISTS withheld ON joinfit.model_source;
 CREATE POLICY withheld ON joinfit.model_source FOR SELECT USING (joinfit._reads_whole(version_id));
 DROP POLICY IF EXISTS withheld ON joinfit.model_array;
 CREATE POLICY withheld ON joinfit.model_array AS RESTRICTIVE FOR SELECT
-USING (name !~ '^(aggregates\.|edge_|span|link_priors)' OR joinfit._reads_whole(version_id));
+USING (joinfit._is_shared_array(name) OR joinfit._reads_whole(version_id));
 
 -- Users can queue a job, cancel it, and delete it once it has ended. The policies repeat the grants,
 -- which ALTER DEFAULT PRIVILEGES may have widened.

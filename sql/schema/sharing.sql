@@ -11,17 +11,35 @@ BEGIN
 END
 $$;
 
--- Returns a model's options with null in place of those that are queries.
-CREATE OR REPLACE FUNCTION joinfit._without_queries(options json) RETURNS json
+-- The next two functions are the allow-list of what every reader gets, in the registry and in a file
+-- that is exported for scoring. A new array or text option is withheld until it is added here.
+
+-- Returns whether every reader gets an array. Sums by level, for example, would show the row of a
+-- rare level, and a graph's edges are the training rows themselves.
+CREATE OR REPLACE FUNCTION joinfit._is_shared_array(name text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN split_part(name, '.', 1) IN (
+    'predictor', 'vertices', 'head_weights', 'head_biases', 'label_rates', 'unlabelled',
+    'standard_errors', 'explained_variance', 'explained_variance_ratio', 'loss_curve',
+    'held_out_loss_curve', 'penalty_curve', 'pr_curve', 'residual_curve', 'roc_curve');
+
+-- Returns a model's options as every reader gets them. Text may be a query, with keys and data as
+-- constants, so it becomes null unless its option is listed.
+CREATE OR REPLACE FUNCTION joinfit._shared_options(options json) RETURNS json
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    shared CONSTANT text[] := ARRAY[
+        'checkpoint', 'class_weight', 'device', 'eval_from', 'eval_sampler', 'execution', 'label',
+        'link', 'loss', 'module', 'negatives', 'optimizer', 'positive_class', 'preset',
+        'sample_weight', 'sampler', 'schedule', 'split_column', 'start', 'task', 'train_on',
+        'unigram', 'warm_start', 'weight'];
 BEGIN
     IF json_typeof(options) <> 'object' THEN
         RETURN options;
     END IF;
     RETURN (
-        SELECT coalesce(json_object_agg(key, CASE
-            WHEN key IN ('labels', 'features', 'categories') AND json_typeof(value) = 'string'
-            THEN NULL ELSE value END), '{}')
+        SELECT coalesce(json_object_agg(
+            key, CASE WHEN json_typeof(value) <> 'string' OR key = ANY (shared) THEN value END), '{}')
         FROM json_each(options));
 END
 $$;
@@ -34,7 +52,7 @@ BEGIN
     INSERT INTO joinfit.model_source VALUES (NEW.id, NEW.query, NEW.plan, NEW.options);
     NEW.query := '';
     NEW.plan := '';
-    NEW.options := joinfit._without_queries(NEW.options);
+    NEW.options := joinfit._shared_options(NEW.options);
     RETURN NEW;
 END
 $$;

@@ -66,8 +66,9 @@ DECLARE
     wanted ALIAS FOR version;
     chosen integer := (
         SELECT max(v.version) FROM joinfit.model_version v
-        WHERE v.model_id = own.id
-          AND coalesce(v.version = wanted, v.version < own.current_version));
+        WHERE v.model_id = own.id AND coalesce(
+            v.version = wanted,
+            v.version < own.current_version AND v.version <> ALL (own.held_back)));
 BEGIN
     IF chosen IS NULL THEN
         RAISE undefined_object USING
@@ -75,13 +76,14 @@ BEGIN
                              model, coalesce(wanted::text, 'before ' || own.current_version)),
             HINT = 'joinfit.versions lists the versions that are kept.';
     END IF;
-    UPDATE joinfit.model SET current_version = chosen WHERE id = own.id;
+    UPDATE joinfit.model SET current_version = chosen, held_back = array_remove(held_back, chosen)
+    WHERE id = own.id;
     RETURN chosen;
 END
 $$;
 COMMENT ON FUNCTION joinfit.rollback IS
-'Makes a version of a model current, by default the one before the current one, and returns its'
-' number.';
+'Makes a version of a model current, and returns its number. By default that is the one before '
+'the current one, not counting those that retrain held back.';
 
 CREATE OR REPLACE FUNCTION joinfit.prune(model text, keep integer DEFAULT 1) RETURNS integer
 LANGUAGE plpgsql AS $$

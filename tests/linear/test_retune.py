@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from joinfit.engine.models.linear import aggregates
-from joinfit.errors import LimitError, OptionError
+from joinfit.errors import OptionError
 from tests.linear.helpers import sales
 from tests.tables.reference import assert_weights, train, weights_of
 
@@ -93,22 +91,3 @@ def test_aggregates_that_are_not_stored_serve_only_in_hand(db, monkeypatch, keep
 def test_what_cannot_be_retuned_is_refused(db, changes, message):
     with pytest.raises(OptionError, match=message):
         train(db, QUERY).retune(**changes)
-
-
-def test_a_record_of_weights_alone_serves_and_says_what_it_lacks(db):
-    """As the first linear_reg models were stored."""
-    model = train(db, sales("y, x, kind"), l2_reg=0)
-    record = model.record
-    parameters = {name: record.parameters[name] for name in ("l2_reg", "features")}
-    parameters["means"] = model.predictor.form.fills[1:].tolist()
-    options = {name: record.options[name] for name in ("label", "l2_reg", "standardize")}
-    early = replace(record, parameters=parameters, options=options, arrays={}, in_hand=None)
-    early = type(model)(early, session=None)
-    frame = db.execute(sales("x, kind")).to_pandas()
-    np.testing.assert_allclose(early.predict(frame), model.predict(frame))
-    np.testing.assert_allclose(early.to_sklearn().predict(frame), model.predict(frame))
-    assert "Weights of levels" in early.report()
-    with pytest.raises(OptionError, match="without its aggregates"):
-        early.retune(l2_reg=1)
-    with pytest.raises(LimitError, match="this version"):
-        early.summary()

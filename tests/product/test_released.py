@@ -92,3 +92,19 @@ def test_versions_and_jobs_are_kept(dsn, new_worker):
         new_worker(dsn=make_conninfo(dsn, user=models.AUTHOR))
         assert db.wait(2).status == "done"
         assert db.model("tree").version == 2
+
+
+def test_retrain_keeps_a_released_models_columns(dsn, pg, new_worker):
+    with joinfit.connect(restore(dsn)) as db:
+        db.migrate()
+    [(view,)] = pg.execute("SELECT pg_get_viewdef('amounts')")
+    pg.execute(f"CREATE OR REPLACE VIEW amounts AS SELECT *, y AS net FROM ({view[:-1]}) q")
+    with connect(dsn, models.AUTHOR) as db:
+        db.cancel(2)
+        new_worker(dsn=make_conninfo(dsn, user=models.AUTHOR))
+        for name in ("line", "grouped"):
+            before = db.model(name)
+            db.wait(db.retrain(name))
+            after = db.model(name)
+            assert after.version > before.version
+            assert {row[0] for row in after.weights()} == {row[0] for row in before.weights()}

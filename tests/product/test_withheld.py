@@ -1,5 +1,6 @@
 """What a model gives to those that it is shared with, in a file, and in a dump."""
 
+import json
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,10 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
+from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.sql.embedded import Server
+from tests.product.workers import TOYS
 
 SECRET = "hunter2"
 ROWS = f"SELECT pay, age, name FROM staff JOIN teams ON md5(team || '{SECRET}') = code"
@@ -123,3 +127,30 @@ def test_a_dump_restores_whole(db, dsn, pg, new_database, new_role, dumper):
             second.train("pay", ROWS, model_type="linear_reg", label="pay", replace=True).version
             == 2
         )
+
+
+def test_an_unknown_array_or_text_option_is_withheld(db, new_role, tmp_path):
+    role, dsn = new_role()
+    db.migrate()
+    model = db.train(None, "SELECT 1 AS y", model_type="mean")
+    model.record.arrays |= {"row_samples": np.arange(3.0), "loss_curve": np.zeros((1, 2))}
+    model.record.options["filter"] = f"name <> '{SECRET}'"
+    db.store("m", model)
+    db.share("m", role)
+    db.export_model("m", tmp_path / "m", whole=False)
+    with joinfit.connect(dsn) as reader:
+        for found in (reader.model("m"), reader.import_model(tmp_path / "m")):
+            assert found.record.arrays.keys() == {"loss_curve"}
+            assert found.record.options["filter"] is None
+
+
+def test_the_only_text_options_that_are_withheld_are_queries(db, pg):
+    db.migrate()
+    for model_type in set(MODEL_TYPES) - set(TOYS):
+        texts = {
+            option.name: option.kind
+            for option in COMMON_OPTIONS + model_class(model_type).OPTIONS
+            if option.kind in ("text", "query", "value", "class", "weights", "python")
+        }
+        [(shared,)] = pg.execute("SELECT joinfit._shared_options(%s)", (json.dumps(texts),))
+        assert shared == {name: None if kind == "query" else kind for name, kind in texts.items()}

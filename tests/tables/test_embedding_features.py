@@ -153,16 +153,6 @@ def test_embeddings_are_known_under_another_name(db, trained, tmp_path):
             model.predict(joining(call))
 
 
-def test_a_fingerprint_that_is_a_sum_still_finds_its_version(db, pg, trained):
-    model = train(db, joining())
-    before = model.predict(joining())
-    [(model.record.parameters["embeddings"]["it's"],)] = pg.execute("""
-        SELECT sum(('x' || left(md5(array_send(embedding)), 8))::bit(32)::int8)::text
-        FROM joinfit.embeddings('it''s')""")
-    embed(db)
-    assert model.predict(joining()) == pytest.approx(before)
-
-
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
 def test_an_integer_cast_to_text_matches_only_its_own_spelling(pg, exact, join):
     pg.execute(SALES + "INSERT INTO sales VALUES (-9223372036854775808, 'shop 0', 1)")

@@ -28,13 +28,14 @@ _BATCH_PAGES = 10_000
 
 _INSERT_SCORER = """
 INSERT INTO joinfit.model_scorer (version_id, {0})
-SELECT joinfit._version_id($1), {0} FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
+SELECT current_setting($1)::bigint, {0}
+FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
 """
 # Each page is slices of the same arrays, from where it starts to where the next does.
 _INSERT_PAGES = """
 INSERT INTO joinfit.model_page
     (version_id, page, tree, roots, features, tests, children, bounds, reals)
-SELECT (SELECT joinfit._version_id($1)), $2::int + i - 1, tree,
+SELECT (SELECT current_setting($1)::bigint), $2::int + i - 1, tree,
        ($5::int[])[($4::int[])[i][1] + 1 : $4[i + 1][1]],
        ($6::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($7::float8[])[$4[i][2] + 1 : $4[i + 1][2]],
        ($8::int[])[$4[i][2] + 1 : $4[i + 1][2]], ($9::float8[])[$4[i][3] + 1 : $4[i + 1][3]],
@@ -43,9 +44,10 @@ FROM unnest($3::int[]) WITH ORDINALITY AS pages (tree, i)
 """
 
 
-def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keyed]:
-    """For a model's current version, if it is one that scores rows. The cursor sends `Binary`.
+def write_pages(cursor: RawCursor[Any], version_setting: str, record: Record) -> list[Keyed]:
+    """Write a version's scorer and pages, if it is of a model that scores rows.
 
+    The version's id is in the setting named `version_setting`. The cursor sends `Binary`.
     Returns the tables that are too large for the scorer's row, for the caller to store.
     """
     if not storage.has_predictor(record):
@@ -59,7 +61,7 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keye
         pages = steps.paged(form, len(numbers) + 1)
         scorer, keyed = _forest(form, pages, predictor.levels)
         for first in range(0, len(pages.trees), _BATCH_PAGES):
-            cursor.execute(_INSERT_PAGES, (model, first, *_arrays(pages, first)))
+            cursor.execute(_INSERT_PAGES, (version_setting, first, *_arrays(pages, first)))
     if classes := predictor.classes:
         scorer |= {"classes": classes.names, "positive": classes.positive + 1, "cut": predictor.cut}
 
@@ -73,7 +75,7 @@ def write_pages(cursor: RawCursor[Any], model: str, record: Record) -> list[Keye
         "lengths": [feature.length for feature in features],
     }
     row = json.dumps(scorer, ensure_ascii=False, default=np.ndarray.tolist)
-    cursor.execute(_INSERT_SCORER.format(", ".join(scorer)).encode(), (model, row))
+    cursor.execute(_INSERT_SCORER.format(", ".join(scorer)).encode(), (version_setting, row))
     return paged
 
 

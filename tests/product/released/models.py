@@ -34,7 +34,8 @@ FROM generate_series(1, 600) id;
 ALTER TABLE shop ADD PRIMARY KEY (shop);
 ALTER TABLE sale ADD PRIMARY KEY (id), ADD FOREIGN KEY (shop) REFERENCES shop;
 CREATE VIEW amounts AS
-SELECT id, 2 * coalesce(price, 1) + size + (slot = 2)::int + noise AS y, price, slot, day, size, town
+SELECT id, 2 * coalesce(price, 1) + size + (slot = 2)::int + noise AS y,
+       price, slot, day, size, town
 FROM sale JOIN shop USING (shop);
 CREATE TABLE friend AS
 SELECT a, b FROM generate_series(1, 30) a, generate_series(1, 30) b
