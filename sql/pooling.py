@@ -24,6 +24,8 @@ from joinfit.sql.settings import Settings
 from joinfit.sql.transactions import is_idle, writing
 
 _PROBES = 5
+# libpq sends a pipeline in parts. The pooler must have all before the server ends the first.
+_HEAD_START = "SELECT pg_catalog.pg_sleep(0.5)"
 _READS_SETTINGS = re.compile(r"^SHOW\b|\b(pg_settings|client_connection_check_interval)\b", re.I)
 
 
@@ -169,15 +171,17 @@ class PooledSettings:
             return connection.execute(sql.encode())
         defaults = dict.fromkeys(reversed(self.values))  # the role first, for its rights
         resetting = settings.applying(defaults, local=False).encode()
+        applying = settings.applying(self.values, local=False)
         with connection.pipeline() as pipeline:
-            for before in ("BEGIN", settings.applying(self.values, local=False), "COMMIT"):
+            for before in ("BEGIN", _HEAD_START, applying, "COMMIT"):
                 connection.execute(before.encode())
-            cursor = connection.execute(sql.encode())
-            # After an error the server skips to the next sync. `sync()` would wait for that one,
-            # and the backend would be gone before it was reset.
-            pipeline._enqueue_sync()
-            connection.execute(resetting)
-        return cursor
+            try:
+                return connection.execute(sql.encode())
+            finally:
+                # After an error the server skips to the next sync. `sync()` would wait for that
+                # one, and the backend would be gone before it was reset.
+                pipeline._enqueue_sync()
+                connection.execute(resetting)
 
     def _modes(self) -> str:
         """A transaction takes these defaults as it begins, which is before `_apply`."""
