@@ -8,12 +8,12 @@ from joinfit.planner.features import number_value, reciprocal, weighs
 from joinfit.planner.holdout.check import Probe, Verdict
 from joinfit.planner.holdout.copies import Telling
 from joinfit.planner.holdout.label_row import Key, LabelRow
-from joinfit.planner.holdout.windows import window_order
+from joinfit.planner.holdout.windows import find_window
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes
 from joinfit.planner.query import Query, one_relation
 from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
-from joinfit.planner.split import LABEL_ROW, cell_bits, ordered_bits, row_hash
+from joinfit.planner.split import LABEL_ROW, Dependence, cell_bits, ordered_bits, row_hash
 from joinfit.planner.task import Caution, Task
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types
@@ -37,11 +37,15 @@ class Branch:
         # Both searches may rewrite the sources, and the caller may need the query again.
         query = replace(query, sources=[*map(replace, query.sources)], filters=[*query.filters])
         label = dict(zip(self._columns, query.outputs, strict=False)).get(name, Text())
-        order = window_order(query, label) if split.hashes_rows else None
+        needs_key = split.hashes_rows or split.clusters
+        self._window = window = find_window(query, label) if needs_key else None
         keys = []
-        if order is not None:
-            keys = [[order]]
-        elif split.hashes_rows or split.clusters:
+        if window:
+            keys = [
+                [window.order] if split.hashes_rows else [],
+                window.partition if self._reads_label_row else [],
+            ]
+        elif needs_key:
             row = LabelRow(query, label, catalog, numbered)
             keys, self._is_primary = row.keys, row.is_primary
         self._query, self._keys = sealed(query, keys)
@@ -49,12 +53,15 @@ class Branch:
         self._types = Types(self._query, catalog)
 
         self._order: str | None = None
-        if order is None:
-            self._bits = cell_bits(split, self._outputs, self._keys, self._types)
-        else:
+        self._partition: Key = []
+        if window:
+            (order, self._partition), self._keys = self._keys, []
+        if window and split.hashes_rows:
             outputs = dict(zip(query.outputs, self._columns, strict=False))
-            self._order = outputs.get(order, order.sql)
-            self._bits = self._cut_by_order(self._keys.pop()[0], self._outputs[name])
+            self._order = outputs.get(window.order, window.order.sql)
+            self._bits = self._cut_by_order(order[0], self._outputs[name])
+        else:
+            self._bits = cell_bits(split, self._outputs, self._keys, self._types)
         self._tree = self._factorised()
 
     def measure(self, sample: bool = True) -> list[Row]:
@@ -105,11 +112,16 @@ class Branch:
             query=self._query,
             cell_bits=self._bits,
             hashed=self._keys if task.split.hashes_rows else [],
-            label_row=self._keys,
-            label_repeats=repeats,
+            dependence=self._dependence(repeats),
+            ordered=self._order is not None or task.split.column is not None,
             copies=[column.name for column in verdict.copies if self.probe],
             window_order=self._order,
         )
+
+    def _dependence(self, label_repeats: bool) -> Dependence:
+        if self._window is None:
+            return Dependence.LABEL_ROW if label_repeats else Dependence.NONE
+        return Dependence.PARTITION if self._window.partition else Dependence.SERIES
 
     @property
     def _reads_label_row(self) -> bool:
@@ -139,7 +151,8 @@ class Branch:
         task, features = self._task, self._task.features
         outputs, columns = dict(self._outputs), dict(self._columns)
         if self._reads_label_row:
-            outputs[LABEL_ROW] = row_hash(self._keys or [self._query.outputs], self._types)
+            keys = self._keys or [self._partition or self._query.outputs]
+            outputs[LABEL_ROW] = row_hash(keys, self._types)
             columns[LABEL_ROW] = self._types[outputs[LABEL_ROW]]
         numbers = {
             slot: (outputs[f.column], number_value(f, outputs[f.column], columns[f.column]))

@@ -15,6 +15,7 @@ from joinfit.planner.node import Node
 from joinfit.planner.products import Product, place_terms, sum_of_products
 from joinfit.planner.profile import Profile
 from joinfit.planner.query import Query, Source
+from joinfit.planner.split import Dependence
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types, Value
 from joinfit.sql.catalog import Catalog
@@ -46,10 +47,8 @@ class Tree:
     notes: list[str] = field(default_factory=list)  # what was not factorised, and why
     profiles: dict[Node, Profile] = field(default_factory=dict)
     hashed: list[list[Text]] = field(default_factory=list)  # the keys that rows are split by
-    # The key of the label's row, or of its copies. A second key stands in where an outer join
-    # leaves all of the first NULL. Empty unless the split hashes it or asks for `clusters`.
-    label_row: list[list[Text]] = field(default_factory=list)
-    label_repeats: bool = False  # several rows of the join may share that key
+    ordered: bool = False  # the parts of the split follow one another in some order
+    dependence: Dependence = Dependence.NONE
     copies: Sequence[str] = ()  # the columns by which the data showed copies of the label
     window_order: str | None = None  # the rows at the end of this order are held out
     query: Query = field(default_factory=Query)

@@ -4,6 +4,7 @@ Each relation sets some bits of a row's cell, and the row's cell is all of them 
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types, hashed
@@ -18,8 +19,18 @@ CELLS = 64
 PADDING = CELLS  # marks the row that stands for no match; no part of the cell
 _PART, _PADDED, _SPARE_PART = 2, 8, 16
 
-# A group of this name is not a column of the query. Its levels identify the label's row.
+# A group of this name is not a column of the query. Its levels identify the label's row, or the
+# partition of the label's window.
 LABEL_ROW = "(the label's row)"
+
+
+class Dependence(IntEnum):
+    """Which rows have related labels. A union has the greatest value among its branches."""
+
+    NONE = 0
+    LABEL_ROW = 1  # those that repeat one row, or are copies of it
+    PARTITION = 2  # those in one partition of the label's window
+    SERIES = 3  # neighbours in the label's window, whose partition is not known
 
 
 @dataclass(frozen=True)

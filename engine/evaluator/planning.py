@@ -138,7 +138,8 @@ def _attempt(
                     job.notice(f"the shards' rows come to the coordinator, as {tree.gathered}")
             if embeddings := fingerprints(job.query, catalog):
                 job.facts["embeddings"] = embeddings
-            job.facts["label_repeats"] = any(tree.label_repeats for tree in trees)
+            job.facts["ordered_split"] = any(tree.ordered for tree in trees)
+            job.facts["dependence"] = int(max(tree.dependence for tree in trees))
             job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
             with one_blas_thread(attempt.sums and any(map(_wakes_blas, trees))):
                 return work(trees, setting)

@@ -173,6 +173,16 @@ def training_parts(job: Job, rows: Parted) -> tuple[list[int], list[int]]:
     return parts, []
 
 
+def is_ordered(job: Job) -> bool:
+    """Say whether the plan cut the rows in some order: that of `split_column`, or of a window."""
+    return bool(job.facts["ordered_split"])
+
+
+def is_random(job: Job) -> bool:
+    """Say whether the held-out rows are like the others, and not later rows or chosen groups."""
+    return not (is_ordered(job) or job.options["split_by"])
+
+
 def measured_on(held_out: Collection[int]) -> str:
     """What a record's metrics say that they are of."""
     return "held-out rows" if held_out else "training rows"

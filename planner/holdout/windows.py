@@ -1,8 +1,11 @@
-"""Finding the order of a window from whose frame a label is computed.
+"""Finding the window from whose frame a label is computed.
 
 Neighbouring frames overlap, so their labels are nearly the same, though no two need be equal.
-Such rows are held out from the end of the window's order, and not at random.
+Such rows are held out from the end of the window's order, and not at random. Frames in
+different partitions share no row, so standard errors are clustered by the partition.
 """
+
+from dataclasses import dataclass
 
 from joinfit.planner import clauses
 from joinfit.planner.holdout.subselects import (
@@ -23,54 +26,88 @@ _NOT_AGGREGATES = (
 )
 
 
-def window_order(query: Query, label: Text) -> Text | None:
-    """Return an expression over `query` that rises with the order of the label's window.
+@dataclass(frozen=True)
+class Window:
+    """A window with a moving frame, in expressions over the query that has the label."""
 
-    It is None unless the label aggregates a moving frame of several rows. If the window is in a
-    sub-select, `query` may be changed to give the expression.
+    order: Text  # rises with the window's order
+    partition: list[Text]  # empty if it has none, or if the query cannot be made to give it
+
+
+def find_window(query: Query, label: Text) -> Window | None:
+    """Return the label's window, if the label aggregates a moving frame of several rows.
+
+    If the window is in a sub-select, `query` may be changed to give its expressions.
     """
-    if keys := _frame_order(label, query.tail):
-        if len(keys) > 1:
-            return Text.of("rank() OVER (ORDER BY", Text.join(",", keys), ")")
-        [key] = keys
-        return key[: min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))]
+    if window := _first_window(label, query.tail):
+        return window
     for relation in query.relations.values():
-        if relation.alias in label.aliases and (order := _order_inside(query, relation, label)):
-            if query.summary == Summary.GROUPS and order not in query.outputs:
-                return Text.of("max(", order, ")")
-            return order
+        if relation.alias in label.aliases and (window := _window_inside(query, relation, label)):
+            return _over_groups(window, query) if query.summary == Summary.GROUPS else window
     return None
 
 
-def _order_inside(query: Query, relation: Relation, label: Text) -> Text | None:
+def _over_groups(window: Window, query: Query) -> Window:
+    """Aggregate those of a window's expressions that a GROUP BY does not return."""
+
+    def aggregated(text: Text, cast: str = "") -> Text:
+        return text if text in query.outputs else Text.of("max(", text.wrapped(), f"{cast})")
+
+    # A partition's key may be of a type that has no max().
+    partition = [aggregated(key, "::text") for key in window.partition]
+    return Window(aggregated(window.order), partition)
+
+
+def _window_inside(query: Query, relation: Relation, label: Text) -> Window | None:
     inner = open_relation(relation, first_branch=True)
-    order = window_order(inner, inner_label(label, relation, inner)) if inner else None
-    if inner is None or order is None:
+    window = find_window(inner, inner_label(label, relation, inner)) if inner else None
+    if inner is None or window is None:
         return None
-    if order in inner.outputs:
-        return relation.column(relation.columns[inner.outputs.index(order)])
+    outside = dict(zip(inner.outputs, map(relation.column, relation.columns), strict=False))
+    missing = [text for text in (window.order, *window.partition) if text not in outside]
     is_one_select = open_relation(relation) is not None
-    if is_one_select and inner.summary != Summary.DISTINCT and may_add_columns(query, relation):
-        return add_columns(query, relation, with_outputs(inner, [order]), 1)[0]
-    return None
+    may_add = is_one_select and inner.summary != Summary.DISTINCT
+    if missing and may_add and may_add_columns(query, relation):
+        added = add_columns(query, relation, with_outputs(inner, missing), len(missing))
+        outside.update(zip(missing, added, strict=True))
+    if window.order not in outside:
+        return None
+    # Some of a partition's keys make larger clusters, which are still independent.
+    return Window(outside[window.order], [outside[k] for k in window.partition if k in outside])
 
 
-def _frame_order(text: Text, tail: Text) -> list[Text]:
-    """Return the ORDER BY keys of the first aggregate in `text` that has a moving frame."""
+def _first_window(text: Text, tail: Text) -> Window | None:
+    """Return the window of the first aggregate in `text` that has a moving frame."""
     for i in text.find("(", "[", "CASE"):
         end = text.closing(i)
         inside = text[i + 1 : end]
-        if not inside.is_query and (keys := _frame_order(inside, tail)):
-            return keys
+        if not inside.is_query and (window := _first_window(inside, tail)):
+            return window
         is_call = i > 0 and text.key(i) == "(" and text.key(i - 1) != "FILTER"
         if is_call and text.key(end + 1) == "FILTER":
             end = text.closing(end + 2)
         if is_call and text.key(end + 1) == "OVER":
             last = text.closing(end + 2) if text.key(end + 2) == "(" else end + 2
-            keys = _moving_order(_written_out(text[end + 2 : last + 1], tail))
+            written = _written_out(text[end + 2 : last + 1], tail)
+            keys = _moving_order(written)
             if keys and text.pieces[i - 1].name not in _NOT_AGGREGATES:
-                return keys
-    return []
+                return Window(_rising(keys), _partition(written))
+    return None
+
+
+def _rising(keys: list[Text]) -> Text:
+    """Return one expression that rises with the keys of an ORDER BY."""
+    if len(keys) > 1:
+        return Text.of("rank() OVER (ORDER BY", Text.join(",", keys), ")")
+    [key] = keys
+    return key[: min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))]
+
+
+def _partition(window: Text) -> list[Text]:
+    """Return the PARTITION BY keys of a window that has an ORDER BY."""
+    if window.key(0) != "PARTITION":
+        return []
+    return [key for key in clauses.cut_list(window[2 : min(window.find("ORDER"))]) if key.columns]
 
 
 def _written_out(written: Text, tail: Text) -> Text:

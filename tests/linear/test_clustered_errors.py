@@ -120,3 +120,37 @@ def test_retuning_after_the_rows_have_gone_gives_no_false_errors(pg, db):
     pg.execute("DELETE FROM ord WHERE id % 2 = 0")
     with pytest.raises(LimitError, match="no longer returns the rows"):
         model.retune(l2_reg=0).summary()
+
+
+AHEAD = "avg(amt) OVER ({} ORDER BY id ROWS BETWEEN 1 FOLLOWING AND 30 FOLLOWING)"
+BY_STORE = f"SELECT {AHEAD.format('PARTITION BY cid % 25')} AS y, id::float8 AS t, amt"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"{BY_STORE} FROM ord",
+        f"WITH w AS MATERIALIZED ({BY_STORE} FROM ord) TABLE w",
+        f"SELECT max(y) AS y, t, amt FROM ({BY_STORE} FROM ord) w GROUP BY t, amt",
+        f"{BY_STORE} FROM ord".replace("cid % 25", "cid % 5, cid / 5 % 5"),
+    ],
+    ids=range(4),
+)
+@pytest.mark.parametrize("options", [{}, {"eval_fraction": 0}, {"split_by": "t"}], ids=str)
+def test_a_label_from_a_frame_is_clustered_by_the_windows_partition(shop, query, options):
+    model = shop.train(None, query, l2_reg=0, **RIDGE, **options)
+    frame = shop.execute(f"{BY_STORE}, cid % 25 AS id FROM ord".replace("BY id", "BY ord.id"))
+    assert_as_statsmodels(model.summary(), frame.to_pandas().dropna(), "y ~ t + amt")
+    assert any("by the window's partition" in notice for notice in model.notices)
+
+
+def test_a_category_that_names_the_clusters_is_not_tested(shop):
+    query = f"{BY_STORE}, (cid % 25)::text AS store, kind FROM ord"
+    rows = shop.train(None, query, l2_reg=0, **RIDGE).summary()
+    assert {row.feature for row in rows if row.p_value is not None} == {"t", "amt", "kind"}
+
+
+def test_a_frame_with_no_partition_gives_no_false_errors(shop):
+    model = shop.train(None, f"SELECT {AHEAD.format('')} AS y, amt FROM ord", l2_reg=0, **RIDGE)
+    with pytest.raises(LimitError, match="no PARTITION BY"):
+        model.summary()

@@ -235,3 +235,16 @@ def test_the_windows_last_rows_are_the_ones_held_out(db):
     days = sorted(int(row.category) for row in model.weights() if row.feature == "day")
     assert days == list(range(269))
     assert section(db, WINDOWED, "by the window's order", split_by=["store"]) == []
+
+
+@pytest.mark.parametrize("model_type", ["linear_reg", "polynomial_reg"])
+def test_a_windows_order_chooses_the_penalty_as_split_column_does(db, pg, model_type):
+    pg.execute(f"CREATE TABLE IF NOT EXISTS stored_ahead AS {WINDOWED}")
+    options = {"model_type": model_type, "label": "y"}
+    by_window = db.train(None, WINDOWED, **options)
+    by_column = db.train(None, "TABLE stored_ahead", split_column="day", eval_from=269, **options)
+    assert by_window.record.parameters["l2_reg"] == by_column.record.parameters["l2_reg"]
+    if model_type == "linear_reg":
+        expected = by_column.record.arrays["penalty_curve"]
+        for model in (by_window, by_window.retune(l2_reg=None)):
+            assert model.record.arrays["penalty_curve"] == pytest.approx(expected, rel=0.1)

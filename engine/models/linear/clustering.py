@@ -1,4 +1,4 @@
-"""Cluster-robust standard errors, for a query that repeats its label's row.
+"""Cluster-robust standard errors, for a query whose rows are not independent.
 
 A customer's label may stand beside each of twenty orders. Those rows are one observation and not
 twenty, so classical errors would be far too small. With x a row's features, w its weight and e its
@@ -9,6 +9,8 @@ residual, the score of cluster g is s_g = Σ w e x over its rows, and the weight
 where B maps a score to the change in the weights, G counts clusters, N rows and K free weights.
 This is what Stata and statsmodels compute. The sums that the model was fitted to do not hold the
 scores, so the rows are read once more.
+
+A label from a window's moving frame is clustered by the window's partition in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +34,7 @@ from joinfit.engine.scoring.predictor import Level
 from joinfit.engine.texts import Texts
 from joinfit.errors import DataError, LimitError
 from joinfit.planner.features import Feature, Features
-from joinfit.planner.split import HELD_OUT, LABEL_ROW, Split
+from joinfit.planner.split import HELD_OUT, LABEL_ROW, Dependence, Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
@@ -40,6 +42,12 @@ _BATCH_ROWS = 1 << 15
 _BYTES_PER_SCORE = 32  # itself, and its copies on the way to a sparse matrix
 # The rows are read in a later snapshot. A few new or deleted ones hardly move the errors.
 _MOST_CHANGE = 0.02
+_NOTICES = {
+    Dependence.LABEL_ROW: "the query repeats the label's row, so the rows were read again to"
+    " cluster the standard errors by it",
+    Dependence.PARTITION: "the label comes from a window frame, so the rows were read again to"
+    " cluster the standard errors by the window's partition",
+}
 
 
 def with_clustered_errors(
@@ -50,6 +58,9 @@ def with_clustered_errors(
     The first line is of all the rows. Any others are of the groups that `names` names.
     The held-out rows count if the lines were `refitted` on them.
     """
+    dependence = job.facts["dependence"]
+    if dependence == Dependence.SERIES:
+        raise LimitError("the label comes from a window frame, with no PARTITION BY to cluster by")
 
     def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
         features, split = table.choice(job, "number", clusters=True)(columns, catalog)
@@ -73,6 +84,7 @@ def with_clustered_errors(
         )
         if len(lines) > 1:
             found += _errors(job, blocks, refitted, lines[1:], group_of)
+    job.notice(_NOTICES[dependence])
     return [replace(line, errors=errors) for line, errors in zip(lines, found, strict=True)]
 
 
@@ -197,4 +209,20 @@ class _Scores:
         variances = np.einsum("ij,ij->i", bread @ meat, bread).clip(0)
         correction = count / (count - 1) * (classical.rows - 1) / classical.degrees_of_freedom
         standard = np.sqrt(correction * variances)
+        standard[self._untestable(line, levels)] = 0
         return replace(classical, standard=standard, degrees_of_freedom=count - 1)
+
+    def _untestable(self, line: int, scores: csr_array) -> list[int]:
+        """List the weights that a category leaves with no error, if each level is in one cluster.
+
+        A level's residuals sum to 0, so its only score is 0, and the formula would give it and the
+        intercept far too small an error. `scores` has the shape (clusters, the line's levels).
+        """
+        clusters_of_level = np.bincount(scores.indices, minlength=scores.shape[1])
+        slots, start, weights = self._numbers.shape[1], 0, []
+        for names in self._lines[line].levels:
+            stop = start + len(names)
+            if len(names) > 1 and clusters_of_level[start:stop].max() <= 1:
+                weights += [0, *range(slots + start, slots + stop)]
+            start = stop
+        return weights

@@ -1,13 +1,15 @@
 """One linear model from one set of moments: tested on the held-out rows, and then refitted."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.job import Job
 from joinfit.engine.models.counting import rows_behind
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.inference import Errors, errors
@@ -61,14 +63,9 @@ def searches(options: Mapping[str, Any]) -> bool:
 class Fitter:
     """Fits any moments with one set of options, and one split of the parts."""
 
-    def __init__(
-        self,
-        options: Mapping[str, Any],
-        training: list[int],
-        held_out: list[int],
-        pulse: Callable[[], None],
-    ) -> None:
-        self._options, self._pulse = options, pulse
+    def __init__(self, job: Job, training: list[int], held_out: list[int]) -> None:
+        options = job.options
+        self._job, self._options, self._pulse = job, options, partial(job.advance, 0)
         self.training = training
         self.final = training + held_out if options["refit"] else training
         self.l2_reg: float = options["l2_reg"] or 0.0
@@ -78,7 +75,7 @@ class Fitter:
         """Choose `l2_reg`, unless the options give it."""
         if searches(self._options):
             trained = (each for each in samples if each.parts.keys() & self.training)
-            self.l2_reg, tried = choose_penalty(map(self._problem, trained), self._options)
+            self.l2_reg, tried = choose_penalty(map(self._problem, trained), self._job)
             self.penalty_curve = np.array(sorted(tried.items())).reshape(-1, 2)
 
     def fit(self, moments: Moments) -> Fit:

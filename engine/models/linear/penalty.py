@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from math import inf, log10
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.job import Job
+from joinfit.engine.models import table
 from joinfit.engine.models.counting import RowCount
 from joinfit.engine.models.linear.system import System
 from joinfit.errors import TrainingError
@@ -41,11 +43,9 @@ class _Validation(NamedTuple):
     decades: int  # how far below its start the search may go
 
 
-def choose_penalty(
-    problems: Iterable[Problem], options: Mapping[str, Any]
-) -> tuple[float, dict[float, float]]:
+def choose_penalty(problems: Iterable[Problem], job: Job) -> tuple[float, dict[float, float]]:
     """Return the penalty that serves all the problems best, and the error of each one tried."""
-    validations = [found for problem in problems if (found := _validation(problem, options))]
+    validations = [found for problem in problems if (found := _validation(problem, job))]
     if not validations:
         return _UNVALIDATED, {}
     tried = {}
@@ -58,11 +58,10 @@ def choose_penalty(
     return _search(total_error, rows, min(each.decades for each in validations)), tried
 
 
-def _validation(problem: Problem, options: Mapping[str, Any]) -> _Validation | None:
+def _validation(problem: Problem, job: Job) -> _Validation | None:
     """Choose how to estimate a problem's error on new rows. Return None if nothing can."""
     parts, count = list(problem.part_rows), problem.row_count
-    ordered = options["split_column"] is not None
-    if count.repeats and not (ordered or options["split_by"]):
+    if count.repeats and table.is_random(job):
         whole = problem.trial(parts, parts)
         if count.is_aggregated(len(whole.system.target)):
             return _Validation([_generalised_error(whole, count.rows)], count.rows, decades=2)
@@ -77,7 +76,7 @@ def _validation(problem: Problem, options: Mapping[str, Any]) -> _Validation | N
     # One large fold can judge a penalty alone, where each other one would be dear.
     if problem.part_rows[parts[-1]] >= _AMPLE_ROWS and len(last.system.target) > _MANY_UNKNOWNS:
         return _Validation([last.error], rows, decades=2)
-    others = [] if ordered else [fold(part).error for part in parts[:-1]]
+    others = [] if table.is_ordered(job) else [fold(part).error for part in parts[:-1]]
     return _Validation([*others, last.error], rows, decades=4)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from joinfit.planner.split import HELD_OUT
 def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
     sums, training, held_out = aggregates.sums, aggregates.training, aggregates.held_out
     options, tested = job.options, held_out or training
-    fitter = Fitter(options, training, held_out, partial(job.advance, 0))
+    fitter = Fitter(job, training, held_out)
     counts = table.counted(job, sums, fitter.final, held_out)
 
     parameters: dict[str, Any] = {"no_errors_because": None}
@@ -55,15 +54,11 @@ def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:
 
     labels = Design(design.moments, tested, standardize=False, intercept=True)
     on = table.measured_on(held_out)
-    if job.facts.get("label_repeats") and any(line.errors for line in lines):
+    if job.facts["dependence"] and any(line.errors for line in lines):
         from joinfit.engine.models.linear.clustering import with_clustered_errors
 
         try:
             lines = with_clustered_errors(job, HELD_OUT in fitter.final, lines, names)
-            job.notice(
-                "the query repeats the label's row, so the rows were read again to cluster the"
-                " standard errors by it"
-            )
         except Error as fault:  # the weights are still right, so the fit is kept
             parameters["no_errors_because"] = str(fault)
             lines = [replace(line, errors=None) for line in lines]

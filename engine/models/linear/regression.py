@@ -18,6 +18,7 @@ from joinfit.engine.models.verdicts import baseline_notice
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_options, lowered
 from joinfit.engine.record import Record
 from joinfit.errors import DataError, LimitError, OptionError
+from joinfit.planner.split import Dependence
 
 _RETUNED = ("l1_reg", "l2_reg", "features", "standardize", "fit_intercept", "refit")
 
@@ -68,8 +69,8 @@ class LinearRegression(PenalisedModel):
             return inference.tested(weights, *errors.T)
         if cause := self.record.parameters.get("no_errors_because"):
             raise LimitError(
-                "the model has no standard errors, because its query repeats the label's row and"
-                f" they could not be clustered by it: {cause}"
+                "the model has no standard errors, because its rows are not independent and could"
+                f" not be clustered: {cause}"
             )
         if (levels := sum(map(len, self.predictor.levels))) > inference.MAX_LEVELS:
             raise LimitError(
@@ -100,7 +101,9 @@ class LinearRegression(PenalisedModel):
             )
         job = Job(self._session, record.query, options, lambda _: record)
         job.notices += aggregates.notices
-        job.facts["label_repeats"] = record.parameters.get("label_repeats", False)
+        by_column = options["split_column"] is not None
+        job.facts["ordered_split"] = record.parameters.get("ordered_split", by_column)
+        job.facts["dependence"] = record.parameters.get("dependence", Dependence.NONE)
         new = fitted_record(job, aggregates, record.plan)
         if notice := baseline_notice(new.metrics):
             job.notice(notice)

@@ -115,7 +115,7 @@ def _chosen_penalty(
         return Trial(design.system, error)
 
     problem = Problem({part: sums.counts[part] for part in parts}, rows_behind(sums, parts), trial)
-    return choose_penalty([problem], job.options)[0]
+    return choose_penalty([problem], job)[0]
 
 
 def _notices(design: Design) -> Iterator[str]:

@@ -62,7 +62,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
     keep_splits = (
         refit
         and recipe.refits_leaves
-        and not (options["split_by"] or options["split_column"])
+        and table.is_random(job)
         and sum(chunk.rows.size for chunk in blocks.chunks) >= ROWS_TO_KEEP_SPLITS
     )
 
