@@ -71,7 +71,7 @@ def cell_bits(
     own, *spare = (_part(hashed(key, types, split.seed), split) for key in keys)
     if not spare:
         return [Text.of(own, f"* {_PART}")]
-    padded = _all_null(keys[0])
+    padded = all_null(keys[0])
     return [
         Text.of("CASE WHEN", padded, f"THEN {_PADDED} ELSE", own, f"* {_PART} END"),
         Text.of(spare[0], f"* {_SPARE_PART}"),
@@ -84,11 +84,12 @@ def row_hash(keys: list[list[Text]], types: Types) -> Text:
     own, *spare = (hashed(key, types, seed=0) for key in keys)
     if not spare:
         return own
-    return Text.of("CASE WHEN", _all_null(keys[0]), "THEN", spare[0], "ELSE", own, "END")
+    return Text.of("CASE WHEN", all_null(keys[0]), "THEN", spare[0], "ELSE", own, "END")
 
 
-def _all_null(key: list[Text]) -> Text:
-    return Text.of("num_nonnulls(", Text.join(",", key), ") = 0")
+def all_null(key: list[Text]) -> Text:
+    """Write a condition that every part of a key is NULL. A function could take only 100 parts."""
+    return Text.of("ROW(", Text.join(",", key), ") IS NULL")
 
 
 def ordered_bits(value: Text, held_from: str | None, validated_from: str | None) -> list[Text]:

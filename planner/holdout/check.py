@@ -12,6 +12,7 @@ from joinfit.planner.holdout.label_row import Key, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.node import Node
 from joinfit.planner.profile import SAMPLE_ROWS
+from joinfit.planner.split import all_null
 from joinfit.planner.text import Text
 from joinfit.planner.values import Types, hashed, kind_of
 from joinfit.sql.catalog import Catalog
@@ -109,7 +110,7 @@ class Probe:
             return [[candidate.text for candidate in chosen[0]]]
         arms = []
         if spare:
-            arms.append(Text.of("WHEN num_nonnulls(", Text.join(",", own), ") = 0 THEN NULL"))
+            arms.append(Text.of("WHEN", all_null(own), "THEN NULL"))
         for column, candidates in zip(columns, chosen, strict=True):
             applies = _is_uncommon(candidates[0], column.common)
             key = hashed([candidate.text for candidate in candidates], self._types, 0)
@@ -119,8 +120,7 @@ class Probe:
     def _hashed(self, texts: list[Text]) -> Candidate:
         self._types.learn(texts)
         value = Text.of("(", hashed(texts, self._types, 0), ">> 11)::float8")
-        known = Text.of("num_nonnulls(", Text.join(",", texts), ") > 0")
-        return Candidate(texts[0], Text.of("CASE WHEN", known, "THEN", value, "END"))
+        return Candidate(texts[0], Text.of("CASE WHEN NOT", all_null(texts), "THEN", value, "END"))
 
 
 def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> Text:

@@ -21,7 +21,7 @@ def test_it_equals_a_ridge_for_each_group(session, shop, group_by, refit):
     options = {"l2_reg": 0.01, "eval_fraction": 0.3, "sample_weight": "w", "refit": refit}
     job, choose = job_of(session, QUERY, model_type="linear_reg", group_by=group_by, **options)
     grouped, _ = grouped_sums(job, choose)
-    fitter = Fitter(job.options, [0], [HELD_OUT], lambda: None)
+    fitter = Fitter(job, [0], [HELD_OUT])
     stacked = list(fit_stacked(grouped, 0.01, [0], fitter.final, [HELD_OUT], lambda: None))
     trained = [place for place, (_, moments) in enumerate(grouped) if 0 in moments.parts]
     assert sorted(group for group, _, _ in stacked) == trained

@@ -248,3 +248,11 @@ def test_a_windows_order_chooses_the_penalty_as_split_column_does(db, pg, model_
         expected = by_column.record.arrays["penalty_curve"]
         for model in (by_window, by_window.retune(l2_reg=None)):
             assert model.record.arrays["penalty_curve"] == pytest.approx(expected, rel=0.1)
+
+
+def test_a_keyless_table_may_have_more_columns_than_a_function_has_arguments(db, pg):
+    columns = ", ".join(f"hashint4(id * 150 + {j}) % 9 AS x{j}" for j in range(150))
+    pg.execute(f"CREATE TABLE wide AS SELECT y, {columns} FROM cust")
+    model = db.train(None, "TABLE wide", model_type="linear_reg", label="y")
+    assert_no_better_than_chance(model.metrics)
+    assert "SQL failed" not in model.record.plan
