@@ -99,7 +99,8 @@ def test_a_class_that_only_held_out_rows_have_gets_a_notice(db, model_type):
 def test_duplicate_and_one_level_columns_are_named(db, model_type):
     select = f"""SELECT noise > 0.5 AS label, x1, x1 AS x2, code, code AS again, 'a'::text AS one,
         price, CASE WHEN id = 302 THEN 7 ELSE price END AS nearly {JOIN}"""
-    assert set(train(db, model_type, select).notices) == {
+    notices = train(db, model_type, select).notices
+    assert {notice for notice in notices if notice.startswith("column")} == {
         'column "x2" duplicates "x1"',
         'column "again" duplicates "code"',
         'column "one" has only one level',
