@@ -162,3 +162,15 @@ def test_an_integer_cast_to_text_matches_only_its_own_spelling(pg, exact, join):
     pg.execute("INSERT INTO names SELECT unnest(%s::text[])", [spellings])
     plan = exact(f"SELECT y, x FROM sales {join} names ON item::text = name")
     assert "::int8" in plan
+
+
+def test_a_fingerprint_is_given_in_training_and_travels_with_the_file(db, pg, trained, tmp_path):
+    model, graph = train(db, joining()), db.model("it's")
+    before = model.predict(joining())
+    assert model.record.parameters["embeddings"] == {"it's": graph.record.parameters["fingerprint"]}
+    db.export_model("it's", tmp_path / "file", whole=False)
+    db.drop("it's")
+    db.import_model(tmp_path / "file")
+    pg.execute("UPDATE joinfit.model_version SET timings = '{}'")
+    embed(db)
+    assert model.predict(joining()) == pytest.approx(before)
