@@ -8,6 +8,7 @@ from joinfit.planner.features import number_value, reciprocal, weighs
 from joinfit.planner.holdout.check import Probe, Verdict
 from joinfit.planner.holdout.copies import Telling
 from joinfit.planner.holdout.label_row import Key, LabelRow
+from joinfit.planner.holdout.totals import is_own_total
 from joinfit.planner.holdout.windows import find_window
 from joinfit.planner.node import Node
 from joinfit.planner.profile import profile_nodes
@@ -37,6 +38,7 @@ class Branch:
         # Both searches may rewrite the sources, and the caller may need the query again.
         query = replace(query, sources=[*map(replace, query.sources)], filters=[*query.filters])
         label = dict(zip(self._columns, query.outputs, strict=False)).get(name, Text())
+        self._written = query, label
         needs_key = split.hashes_rows or split.clusters
         self._window = window = find_window(query, label) if needs_key else None
         keys = []
@@ -83,6 +85,12 @@ class Branch:
         also = [self.probe.query()] if self.probe else []
         self._tree.profiles, answers = profile_nodes(root, self._catalog, task.sums, also)
         return answers
+
+    def may_have_copies(self) -> bool:
+        """Say whether the label needs the check for copies, if the query has no other branch."""
+        if not self._keys or self._task.features.target != "number":
+            return True
+        return not is_own_total(*self._written, self._catalog)
 
     def keep_together(self, copies: Sequence[Telling]) -> None:
         """Split by the columns that tell the copies. They are at the same node as the old key."""

@@ -104,7 +104,8 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
 
 def _measure(branches: list[Branch], task: Task, catalog: Catalog) -> Verdict:
     """Profile each branch, and check the samples that come with the profiles for copies."""
-    samples = [branch.measure() for branch in branches]
+    sample = len(branches) > 1 or branches[0].may_have_copies()
+    samples = [branch.measure(sample) for branch in branches]
     probes = [branch.probe for branch in branches if branch.probe]
     if not probes:
         return Verdict()

@@ -16,7 +16,7 @@ Codes = NDArray[np.int64]
 _ROWS = 3000
 _MOST_CANDIDATES = 24
 _MOST_COLUMNS = 8
-_FEWEST_CELLS = 200
+_FEWEST_CELLS = 64  # as many values as one column needs
 _EVIDENCE = 30  # pairs that chance would have made differ
 _AGREEING = 0.25  # times the disagreement of chance; above 0, as some sources share a cell
 _CROWDED = 1.5
@@ -25,7 +25,7 @@ _CROWDED = 1.5
 def telling_combination(
     label: NDArray[np.float64], columns: Mapping[str, NDArray[np.float64]]
 ) -> list[str]:
-    """Return the columns that together tell the copies of a class, if there are such.
+    """Return the columns that together tell the copies of a class or a rounded label, if any.
 
     Each array has one value for each sampled row, in random order.
     """
@@ -33,15 +33,20 @@ def telling_combination(
     codes = {name: _codes(column[:_ROWS]) for name, column in columns.items()}
     repeating = [name for name, each in codes.items() if 0 < each.max() < 0.75 * len(classes)]
     candidates = repeating[:_MOST_CANDIDATES]
-    chance = 1 - float(np.sum((np.bincount(classes) / len(classes)) ** 2))
 
     def disagreement(cells: Codes) -> float:
-        """Compare pairs within a cell with random pairs. With too few pairs, give infinity."""
+        """Compare pairs within a cell with random pairs of the same rows, or give infinity.
+
+        Rows that share a cell are often of one kind, such as players who never batted. Their labels
+        agree wherever they are, which is no evidence.
+        """
         # The row's number is in the low bits, so one plain sort keeps a cell in random order.
         ordered = np.sort(cells * _ROWS + np.arange(len(cells)))
         cell, labels = ordered // _ROWS, classes[ordered % _ROWS]
         paired = cell[1:] == cell[:-1]
-        expected = chance * np.count_nonzero(paired)
+        pairs = int(np.count_nonzero(paired))
+        shares = np.bincount(labels[1:][paired]) / max(pairs, 1)
+        expected = (1 - shares @ shares) * pairs
         observed = np.count_nonzero(paired & (labels[1:] != labels[:-1]))
         return float(observed / expected) if expected >= _EVIDENCE else np.inf
 

@@ -30,6 +30,7 @@ MANY_IDS = 18
 _EVIDENCE = 14  # pairs that chance would have made differ
 _FEWEST_PAIRS = 4  # that are worth a larger sample
 _MOST_COLUMNS = 3  # each of which stands in where those before it are NULL or common
+_COARSE_LABELS = 600  # different ones, among 1,000 rows
 GROWTH = 5  # of a second sample over the first, which gives it 25 times the pairs
 
 
@@ -143,8 +144,9 @@ def find_copies(
             # Another column is the better explanation, unless it misses many of the copies.
             if all(own.pairs > 1.1 * other.pairs for other in found):
                 found.append(own)
-    has_classes = label_name is None or len(np.unique(label[:1000])) < MANY_VALUES
-    if has_classes and not (found or explained) and (names := telling_combination(label, columns)):
+    # Where unrelated rows often have one label, it cannot tell its own copies.
+    is_coarse = label_name is None or len(np.unique(label[:1000])) < _COARSE_LABELS
+    if is_coarse and not (found or explained) and (names := telling_combination(label, columns)):
         found.append(Telling(tuple(names)))
     for telling in sorted(found, key=lambda each: -each.pairs)[:_MOST_COLUMNS]:
         finding.columns.append(telling)

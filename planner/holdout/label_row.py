@@ -109,7 +109,7 @@ def most_repeated(query: Query, label: Text, catalog: Catalog) -> Relation:
         return (read or relations)[0]
     rows = dict(zip(read, _count_rows(query, read, catalog), strict=True))
     read = [r for r in read if rows[r] >= _FEWEST_ROWS] or [max(read, key=rows.__getitem__)]
-    below = {relation: _determined_by(query, relation) & {*read} for relation in read}
+    below = {relation: determined_by(query, relation) & {*read} for relation in read}
     return min(read, key=lambda r: (len(below[r]), rows[r], r.title, r.alias))
 
 
@@ -133,7 +133,7 @@ def _count_rows(query: Query, relations: list[Relation], catalog: Catalog) -> li
     return [rows.get(relation, float("inf")) for relation in relations]
 
 
-def _determined_by(query: Query, start: Relation) -> set[Relation]:
+def determined_by(query: Query, start: Relation) -> set[Relation]:
     """Find the relations of which a row of `start` meets one row at most, by their unique keys."""
     conditions = [*query.filters, *(on for source in query.sources for on in source.on or ())]
     sides = [pair for pair in map(clauses.equality, conditions) if pair]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from joinfit.planner.holdout.check import Probe
+
 TABLES = """
 SELECT setseed(0.5);
 CREATE TABLE cust (id int PRIMARY KEY, a float8, b float8, y float8, left_on date);
@@ -256,3 +258,47 @@ def test_a_keyless_table_may_have_more_columns_than_a_function_has_arguments(db,
     model = db.train(None, "TABLE wide", model_type="linear_reg", label="y")
     assert_no_better_than_chance(model.metrics)
     assert "SQL failed" not in model.record.plan
+
+
+@pytest.mark.parametrize(
+    ("label", "customers"), [("round(y * 100)", 1000), ("round(y * 300)", 1000), ("y > 0.5", 150)]
+)
+def test_coarse_columns_tell_rounded_labels_and_few_sources(db, label, customers):
+    columns = "(a * 60)::int AS p, (b * 40)::int AS q, (id % 7)::text AS r, amt"
+    query = f"SELECT {label} AS y, {columns} FROM flat WHERE id <= {customers}"
+    assert section(db, query)
+    assert db.train(None, query, **TREES).record.counts["held_out_rows"] % 10 == 0
+
+
+def test_a_crowd_of_idle_rows_is_not_taken_for_copies(db):
+    games = "CASE WHEN x < 0.6 THEN (u * 9)::int ELSE 10 + (u * 150)::int END"
+    hits = "CASE WHEN x < 0.6 THEN 0 ELSE (x * 500)::int - 299 END"
+    items = f"x > 0.6 AND noise > -0.3 AS y, {games} AS games, {hits} AS hits"
+    assert section(db, f"SELECT {items}, (member % 30)::text AS team FROM plain") == []
+
+
+@pytest.mark.parametrize(
+    ("query", "is_sampled"),
+    [
+        ("SELECT cid, sum(amt) AS y, count(*) AS n FROM ord GROUP BY cid", False),
+        ("SELECT cid, day, count(*)::float8 AS y FROM ord GROUP BY 1, 2", False),
+        (f"SELECT a, b, sum(amt) AS y FROM {JOIN} GROUP BY a, b", False),
+        ("SELECT a, s AS y FROM cust JOIN (SELECT cid, sum(amt) AS s FROM ord GROUP BY 1) t"
+         " ON cid = id", False),
+        (f"SELECT a, day, sum(y) AS y FROM {JOIN} GROUP BY a, day", True),
+        ("SELECT a, amt, sum(y) AS y FROM keyed GROUP BY a, amt", True),
+        ("SELECT line, max(a) AS a, avg(y) AS y FROM keyed GROUP BY line", True),
+        ("SELECT o.id, count(*) AS y, max(cid) FROM ord o JOIN ord p USING (cid) GROUP BY 1", True),
+        ("SELECT cid, sum(amt) AS y, generate_series(1, 3) AS n FROM ord GROUP BY cid", True),
+        ("SELECT cid, sum(sum(amt)) OVER (PARTITION BY cid / 5) AS y FROM ord GROUP BY cid", True),
+        ("SELECT cid, count(*) AS y FROM ord GROUP BY ROLLUP (cid, day)", True),
+    ],
+    ids=range(11),
+)  # fmt: skip
+def test_a_groups_own_total_is_not_computed_again_to_look_for_copies(
+    db, monkeypatch, query, is_sampled
+):
+    probes, sample = [], Probe.query
+    monkeypatch.setattr(Probe, "query", lambda *given: probes.append(given) or sample(*given))
+    section(db, query)
+    assert bool(probes) == is_sampled
