@@ -211,11 +211,12 @@ def test_an_interrupted_store_leaves_the_old_model_whole(db, pg, monkeypatch, er
         assert pg.execute("SELECT version FROM joinfit.models").fetchall() == [(1,)]
         if error is KeyboardInterrupt:
             raise error
-        pg.execute("SELECT pg_terminate_backend(%s, 5000)", (pid,))
+        # Each new connection is ended too, until storing gives up.
+        pg.execute("""SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+            WHERE datname = current_database() AND pid <> pg_backend_pid()""")
         return np.dtype(dtype)
 
     db.train("m", ONE, model_type="mean")
-    [(pid,)] = db.execute("SELECT pg_backend_pid()")
     with monkeypatch.context() as patch:
         patch.setattr(parts, "_number_type", interrupt)
         with pytest.raises(error):
