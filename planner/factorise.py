@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from joinfit.errors import LimitError
 from joinfit.planner import values
+from joinfit.planner.cancelling import without_rounding
 from joinfit.planner.clauses import equality
 from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
@@ -122,7 +123,11 @@ class _Builder:
         for condition in graph.spanning:
             self._host(condition, unfactorisable(condition)).filters.append(condition)
         for slot, (selected, value) in self._request.numbers.items():
-            self._place_number(slot, selected, value)
+            exact = without_rounding(selected, self._types)
+            if exact is None or slot == self._request.weight:
+                self._place_number(slot, selected, value)
+            else:
+                self._place_number(slot, exact, Value(exact, "float8"))
         for feature, (selected, column) in enumerate(self._request.categories):
             value = values.as_level(self._in_dimension(selected, column), column)
             self._host(value.text).categories[feature] = value

@@ -25,6 +25,48 @@ def test_rounding_is_not_learnt_from(db, name):
         assert f'column "{column}" is constant' in model.notices
 
 
+CANCELLING = {
+    "zero": "net * 0.1 * 10 - net",
+    "decimal": "-net::numeric / 7 * 7 + CAST(net AS numeric)",
+    "promoted": "100 * (net::real * 1.2::real / nullif(net::real, 0))::double precision",
+    "two": "(exp(a) + b) - b - exp(a)",
+}
+
+
+@every_type
+def test_rounding_of_any_size_is_constant_where_the_columns_cancel(db, name):
+    noise = ", ".join(f"{sql} AS {column}" for column, sql in CANCELLING.items())
+    ordinary = ", ".join(f"{sql} + 0.5 AS {column}" for column, sql in CANCELLING.items())
+    model = train(db, name, f"a, {noise}")
+    assert_allclose(scores(model, f"a, {ordinary}"), scores(model, f"a, {noise}"), 1e-9)
+    for column in CANCELLING:
+        assert f'column "{column}" is constant' in model.notices
+
+
+@pytest.mark.parametrize("execution", ["client", "database"])
+def test_columns_cancel_across_a_join_and_a_subselect(db, execution):
+    query = """SELECT y AS label, a, total - net - hour AS rest FROM (
+        SELECT y, a, net, hour, net + hour AS total FROM t JOIN visits USING (id)) joined"""
+    model = db.train(None, query, model_type="linear_reg", execution=execution)
+    assert 'column "rest" is constant' in model.notices
+
+
+@pytest.mark.parametrize(
+    "varying",
+    [
+        "(a + a) * 1e-18",
+        "(id - id / 7 * 7)::float8",
+        "net - net::int",
+        "net - net::numeric(8, 0)",
+        "net::real + 1e9 + net::real",
+        "a - -a",
+        "a / 2 * a - a / (2 * a)",
+    ],
+)
+def test_columns_that_only_seem_to_cancel_are_a_feature(db, varying):
+    assert train(db, "linear", f"{varying} AS x", label=varying).metrics["r2"] > 0.99
+
+
 def test_a_column_may_be_constant_in_one_group_only(db):
     columns = "a, CASE half WHEN 0 THEN net * 1.2 / net ELSE b END AS x"
     for l2_reg in (0, 0.01):  # the groups are solved one by one, and all at once

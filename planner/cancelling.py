@@ -1,0 +1,93 @@
+"""Finding a number whose columns cancel, so that all that varies in it is rounding.
+
+The values of `x * 0.1 * 10 - x` look just like a measurement in tiny units, but the expression
+tells them apart. It is evaluated in exact fractions at two random points. A ratio of polynomials
+that has the same value at both is constant, but for a negligible chance (Schwartz and Zippel).
+"""
+
+import re
+from fractions import Fraction
+from random import Random
+
+from joinfit.planner.clauses import operators
+from joinfit.planner.text import Stability, Text
+from joinfit.planner.values import FLOATS, Types
+
+_FRACTIONAL = (*FLOATS, "numeric")
+_FRACTIONAL_CASTS = ("float8", "float4", "float", "real", "double precision", "numeric", "decimal")
+_LITERAL = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+_MOST_PIECES = 200  # exact fractions grow with the expression, so a longer one is left as it is
+
+
+def without_rounding(expression: Text, types: Types) -> Text | None:
+    """Return an exact float8 for an expression whose columns cancel, or None for any other.
+
+    The result is NULL, NaN or an error in the same rows as the expression.
+    """
+    mentions = sum(piece.column is not None for piece in expression.pieces)
+    if mentions == len(expression.columns) or len(expression) > _MOST_PIECES:
+        return None
+    if expression.has_subquery or expression.stability >= Stability.UNREPEATABLE:
+        return None
+    first, second = _Point(seed=0), _Point(seed=1)
+    try:
+        exact = first.evaluate(expression)
+        if exact != second.evaluate(expression):
+            return None
+        constant = float(exact)
+    except (ZeroDivisionError, OverflowError):
+        return None
+    # A division of integers drops its remainder, so `i - i / 7 * 7` does vary.
+    parts = [expression, *first.quotients]
+    types.learn(parts)
+    if any(types[part].type_name not in _FRACTIONAL for part in parts):
+        return None
+    return Text.of(expression.wrapped(), f"::float8 * 0 + ({constant!r})::float8")
+
+
+class _Point:
+    """A random value for each column, and for each other part that is not plain arithmetic."""
+
+    def __init__(self, seed: int) -> None:
+        self.quotients: list[Text] = []  # the divisions that were taken to be exact
+        self._random = Random(seed)
+        self._unknowns: dict[Text, Fraction] = {}
+
+    def evaluate(self, text: Text) -> Fraction:
+        text = text.unwrapped()
+        places = operators(text)
+        if any(text.key(i) not in ("+", "-", "*", "/") for i in places):
+            return self._unknown(text)
+        if not places:
+            return self._operand(text)
+        binary = [i for i in places if i > 0 and i - 1 not in places]
+        at = max([i for i in binary if text.key(i) in "+-"] or binary, default=0)
+        left = self.evaluate(text[:at]) if at else Fraction(0)
+        right = self.evaluate(text[at + 1 :])
+        if text.key(at) == "+":
+            return left + right
+        if text.key(at) == "-":
+            return left - right
+        if text.key(at) == "*":
+            return left * right
+        self.quotients.append(text)
+        return left / right
+
+    def _operand(self, text: Text) -> Fraction:
+        if _LITERAL.fullmatch(text.sql):
+            return Fraction(text.sql)
+        if casts := text.find("::"):
+            if text[casts[-1] + 1 :].sql.lower() in _FRACTIONAL_CASTS:
+                return self.evaluate(text[: casts[-1]])
+        elif text.key(1) == "(" and len(text.top) == 3:
+            arguments = text[2:-1]
+            if text.key(0) == "NULLIF":  # it gives its first argument or NULL
+                return self.evaluate(arguments.cut(arguments.find(","))[0])
+            if text.key(0) == "CAST":
+                *_, value, target = arguments.cut(arguments.find("AS"))
+                if target.sql.lower() in _FRACTIONAL_CASTS:
+                    return self.evaluate(value)
+        return self._unknown(text)
+
+    def _unknown(self, text: Text) -> Fraction:
+        return self._unknowns.setdefault(text, Fraction(self._random.getrandbits(64)))
