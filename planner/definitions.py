@@ -101,8 +101,9 @@ class Definitions:
                 catalog.look_up(set().union(*tables), set().union(*functions))
             fresh = []
             for table in catalog.tables.values():
-                if table.definition is not None and table.definition not in self._views:
-                    view = self._views[table.definition] = self._parsed(table.definition)
+                definition = table.definition or table.windowed_definition
+                if definition is not None and definition not in self._views:
+                    view = self._views[definition] = self._parsed(definition)
                     fresh += [view] if view else []
 
     def table(self, item: Item, context: Context) -> Table | None:
@@ -131,6 +132,12 @@ class Definitions:
             return Inside(self, definition[0].body, definition[1], definition[0].materialized)
         table = self.table(item, context)
         view = self._views[table.definition] if table and table.definition else None
+        return Inside(self, view.text, Context(view), guarded=True) if view else None
+
+    def made_by(self, table: Table | None) -> Inside | None:
+        """Return the query behind a materialised view, if its labels may come from a window."""
+        definition = table.windowed_definition if table else None
+        view = self._views[definition] if definition else None
         return Inside(self, view.text, Context(view), guarded=True) if view else None
 
     def as_source(self, item: Item, context: Context) -> tuple[Text, list[str]]:

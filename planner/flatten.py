@@ -234,7 +234,7 @@ class _Flattener:
             columns = (*given, *list(table.columns)[len(given) :])
         if len(set(columns)) < len(columns):
             raise Unsupported(f"{name} has two columns of one name")
-        inside = definitions.inside(item, context)
+        inside = definitions.inside(item, context) or definitions.made_by(table)
         relation = Relation(alias, columns, None if given else table, place.nullable, text, inside)
         self._seen.append(Source(text, (relation,)))
         visible = [(column, relation.column(column)) for column in columns]

@@ -35,6 +35,7 @@ class Table:
     nameable: bool  # this role may use its schema
     readable: bool  # as a whole, which reading ctid needs
     definition: str | None  # of a view
+    windowed_definition: str | None  # of a materialised view that calls a window function
     stored_calls: tuple[str, ...]  # of a materialised view: those below it that read embeddings
     barrier: bool
     own_rights: bool  # the view reads its tables with this role's rights
@@ -160,6 +161,9 @@ def _array(texts: Iterable[str]) -> str:
 def _table(facts: dict[str, Any]) -> Table:
     keys = facts.pop("keys") or []
     primary = [key["columns"] for key in keys if key["primary"] and key["readable"]]
+    if facts["stored_calls"]:
+        # Looking into it would list the views below it, whose embeddings would count as read now.
+        facts["windowed_definition"] = None
     return Table(
         columns=facts.pop("columns") or {},
         not_null=frozenset(facts.pop("not_null")),

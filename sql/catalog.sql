@@ -14,6 +14,8 @@ SELECT json_build_object(
       'nameable', has_schema_privilege(c.relnamespace, 'USAGE'),
       'readable', has_table_privilege(c.oid, 'SELECT'),
       'definition', CASE c.relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END,
+      'windowed_definition', CASE c.relkind WHEN 'm' THEN (
+        SELECT made_by FROM pg_get_viewdef(c.oid) made_by WHERE strpos(made_by, ' OVER ') > 0) END,
       -- What a materialised view was made by, of all the views below it that call an `embeddings`.
       'stored_calls', CASE c.relkind WHEN 'm' THEN ARRAY(
         WITH RECURSIVE below (class, oid, reader) AS (

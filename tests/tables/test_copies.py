@@ -2,6 +2,7 @@
 
 import pytest
 
+import joinfit
 from joinfit.planner.holdout.check import Probe
 
 TABLES = """
@@ -217,11 +218,14 @@ WINDOWED = f"SELECT {AHEAD.format('day')} AS y, store::text, day FROM sales"
         f"SELECT y, store, day FROM (SELECT {AHEAD.format('id')} AS y, * FROM sales) w",
         "TABLE ahead",
         "TABLE guarded_ahead",
+        "TABLE kept_ahead",
+        "SELECT y, store, day FROM kept_ahead, rate",
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_label_from_a_frame_is_held_out_by_the_windows_order(db, pg, query):
     pg.execute(f"""CREATE OR REPLACE VIEW ahead AS {WINDOWED};
+        CREATE MATERIALIZED VIEW IF NOT EXISTS kept_ahead AS {WINDOWED};
         CREATE OR REPLACE VIEW guarded_ahead WITH (security_barrier) AS {WINDOWED}""")
     model = db.train(None, query, **TREES)
     assert any("comes from a window frame" in notice for notice in model.notices)
@@ -302,3 +306,14 @@ def test_a_groups_own_total_is_not_computed_again_to_look_for_copies(
     monkeypatch.setattr(Probe, "query", lambda *given: probes.append(given) or sample(*given))
     section(db, query)
     assert bool(probes) == is_sampled
+
+
+def test_a_materialised_window_needs_no_rights_on_its_tables(dsn, pg):
+    pg.execute(f"""CREATE SCHEMA closed; CREATE TABLE closed.sales AS TABLE sales;
+        CREATE MATERIALIZED VIEW shown AS {WINDOWED.replace("FROM ", "FROM closed.")};
+        CREATE ROLE window_reader; GRANT SELECT ON shown TO window_reader""")
+    with joinfit.connect(dsn) as reader:
+        reader.execute("SET ROLE window_reader")
+        model = reader.train(None, "TABLE shown", **TREES)
+    assert "SQL failed" not in model.record.plan
+    assert model.record.counts["rows"] == 5980
