@@ -72,8 +72,13 @@ def _window_inside(query: Query, relation: Relation, label: Text) -> Window | No
         outside.update(zip(missing, added, strict=True))
     if window.order not in outside:
         return None
-    # Some of a partition's keys make larger clusters, which are still independent.
-    return Window(outside[window.order], [outside[k] for k in window.partition if k in outside])
+    # Some of a partition's keys, or casts of them, make clusters that are still independent.
+    given = {_before_cast(text): column for text, column in outside.items()} | outside
+    return Window(outside[window.order], [given[key] for key in window.partition if key in given])
+
+
+def _before_cast(text: Text) -> Text:
+    return text[:-2].unwrapped() if len(text) > 2 and text.key(len(text) - 2) == "::" else text
 
 
 def _first_window(text: Text, tail: Text) -> Window | None:

@@ -154,3 +154,12 @@ def test_a_frame_with_no_partition_gives_no_false_errors(shop):
     model = shop.train(None, f"SELECT {AHEAD.format('')} AS y, amt FROM ord", l2_reg=0, **RIDGE)
     with pytest.raises(LimitError, match="no PARTITION BY"):
         model.summary()
+
+
+def test_a_materialised_view_is_clustered_by_a_cast_of_its_partition(shop):
+    shop.execute(f"""CREATE MATERIALIZED VIEW ahead AS
+        SELECT {AHEAD.format("PARTITION BY cid")} AS y, id AS t, cid::text AS id, amt
+        FROM ord""")
+    model = shop.train(None, "TABLE ahead", l2_reg=0, id_columns=["id"], **RIDGE)
+    frame = shop.execute("TABLE ahead").to_pandas().dropna()
+    assert_as_statsmodels(model.summary(), frame, "y ~ t + amt")
