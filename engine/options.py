@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from joinfit.engine.statements.query import one_select
 from joinfit.errors import OptionError, QueryError
+from joinfit.sql.select import one_select
 
 Kind = Literal[
     "bool",

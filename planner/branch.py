@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from joinfit.planner.factorise import Request, Tree, factorise
-from joinfit.planner.features import number_value, reciprocal, weighs
+from joinfit.planner.bind.query import Query, one_relation
+from joinfit.planner.features.roles import number_value, reciprocal, weighs
+from joinfit.planner.features.values import Types
 from joinfit.planner.holdout.check import Probe, Verdict
 from joinfit.planner.holdout.copies import Telling
 from joinfit.planner.holdout.label_row import Key, LabelRow
+from joinfit.planner.holdout.split import LABEL_ROW, Dependence, ordered_bits, row_hash, split_bits
 from joinfit.planner.holdout.totals import is_own_total
 from joinfit.planner.holdout.windows import find_window
-from joinfit.planner.node import Node
-from joinfit.planner.profile import profile_nodes
-from joinfit.planner.query import Query, one_relation
-from joinfit.planner.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
-from joinfit.planner.split import LABEL_ROW, Dependence, cell_bits, ordered_bits, row_hash
-from joinfit.planner.task import Caution, Task
-from joinfit.planner.text import Text
-from joinfit.planner.values import Types
+from joinfit.planner.parse.text import SqlText
+from joinfit.planner.physical.profile import profile_nodes
+from joinfit.planner.physical.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
+from joinfit.planner.task import FallbackLevel, PlanRequest
+from joinfit.planner.tree.factorise import JoinTree, SumRequest, factorise
+from joinfit.planner.tree.node import Node
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.statement import Row
 
@@ -28,7 +28,9 @@ _NEARLY_ALL = 0.9
 class Branch:
     """One flat query on its way to a tree. With `numbered`, keyless rows are split one by one."""
 
-    def __init__(self, query: Query, task: Task, catalog: Catalog, numbered: bool = False) -> None:
+    def __init__(
+        self, query: Query, task: PlanRequest, catalog: Catalog, numbered: bool = False
+    ) -> None:
         self._task, self._catalog = task, catalog
         self._columns = {column.name: column for column in task.columns}
         self._is_primary = False
@@ -37,7 +39,7 @@ class Branch:
 
         # Both searches may rewrite the sources, and the caller may need the query again.
         query = replace(query, sources=[*map(replace, query.sources)], filters=[*query.filters])
-        label = dict(zip(self._columns, query.outputs, strict=False)).get(name, Text())
+        label = dict(zip(self._columns, query.outputs, strict=False)).get(name, SqlText())
         self._written = query, label
         needs_key = split.hashes_rows or split.clusters
         self._window = window = find_window(query, label) if needs_key else None
@@ -63,7 +65,7 @@ class Branch:
             self._order = outputs.get(window.order, window.order.sql)
             self._bits = self._cut_by_order(order[0], self._outputs[name])
         else:
-            self._bits = cell_bits(split, self._outputs, self._keys, self._types)
+            self._bits = split_bits(split, self._outputs, self._keys, self._types)
         self._tree = self._factorised()
 
     def measure(self, sample: bool = True) -> list[Row]:
@@ -98,27 +100,27 @@ class Branch:
             return
         self._keys = self.probe.keys_by(copies)
         if self._task.split.hashes_rows:
-            bits = cell_bits(self._task.split, self._outputs, self._keys, self._types)
+            bits = split_bits(self._task.split, self._outputs, self._keys, self._types)
             renewed = dict(zip(self._bits, bits, strict=True))
             for node in self._tree.root.walk():
-                node.cell_bits = [renewed[old] for old in node.cell_bits]
+                node.split_bits = [renewed[old] for old in node.split_bits]
             self._bits = bits
         if self._reads_label_row:
             self._tree = self._factorised()
             self.measure(sample=False)
 
-    def finished(self, verdict: Verdict) -> Tree:
+    def finished(self, verdict: Verdict) -> JoinTree:
         task, tree, node = self._task, self._tree, self._label_node()
         repeats = bool(verdict.copies) or verdict.key_repeats
         repeats = repeats or (node is not None and _join_repeats(tree, node))
-        if task.caution == Caution.NONE:
+        if task.fallback == FallbackLevel.NONE:
             reduce_where_it_pays(tree.root, tree.profiles)
             if task.execution != "client":
                 reduce_by_root(tree.root, tree.profiles, self._catalog)
         return replace(
             tree,
             query=self._query,
-            cell_bits=self._bits,
+            split_bits=self._bits,
             hashed=self._keys if task.split.hashes_rows else [],
             dependence=self._dependence(repeats),
             ordered=self._order is not None or task.split.column is not None,
@@ -138,14 +140,16 @@ class Branch:
     def _label_node(self) -> Node | None:
         if not self._keys:
             return None
-        aliases = Text.of(*self._keys[0]).aliases
+        aliases = SqlText.of(*self._keys[0]).aliases
         return next((node for node in self._tree.root.walk() if aliases <= node.aliases), None)
 
-    def _cut_by_order(self, order: Text, label: Text) -> list[Text]:
+    def _cut_by_order(self, order: SqlText, label: SqlText) -> list[SqlText]:
         """Hold out the last labelled rows in a window's order, and validate on those before."""
         split, node = self._task.split, node_for(self._query, order)
-        known = Text.of(label.wrapped(), "IS NOT NULL") if label.aliases <= node.aliases else "true"
-        rows = node.select(Text.of("CASE WHEN", known, "THEN", order, "END AS value")).sql
+        known = (
+            SqlText.of(label.wrapped(), "IS NOT NULL") if label.aliases <= node.aliases else "true"
+        )
+        rows = node.select(SqlText.of("CASE WHEN", known, "THEN", order, "END AS value")).sql
         kept = 1 - split.fraction
         shares = f"ARRAY[{kept}, {kept * BEFORE_VALIDATION}]::float8[]"
         cuts = f"percentile_disc({shares}) WITHIN GROUP (ORDER BY value)::text[]"
@@ -155,7 +159,7 @@ class Branch:
             order, held_from if split.fraction else None, validated_from if split.folds else None
         )
 
-    def _factorised(self) -> Tree:
+    def _factorised(self) -> JoinTree:
         task, features = self._task, self._task.features
         outputs, columns = dict(self._outputs), dict(self._columns)
         if self._reads_label_row:
@@ -172,20 +176,20 @@ class Branch:
             selected, value = numbers[weight]
             numbers[weight] = selected, reciprocal(value)
             self._query.filters.append(weighs(value))
-        request = Request(
+        request = SumRequest(
             numbers,
             weight,
             [(outputs[f.column], columns[f.column]) for f in features.coded],
             self._bits,
-            task.split.parts,
+            task.split.fold_count,
             task.memory_limit,
             task.products,
             task.grouping,
             task.grouping and task.execution != "client",
         )
-        flat = f"apart they fail ({task.failure})" if task.caution == Caution.FLAT else None
+        flat = f"apart they fail ({task.failure})" if task.fallback == FallbackLevel.FLAT else None
         tree = factorise(self._query, request, self._types, self._catalog, flat)
-        if task.caution == Caution.REDUCED:
+        if task.fallback == FallbackLevel.REDUCED:
             reduce_fully(tree.root)
             tree.notes.append(
                 f"each relation is first cut to the rows of the join ({task.failure})"
@@ -193,7 +197,7 @@ class Branch:
         return tree
 
 
-def _join_repeats(tree: Tree, node: Node) -> bool:
+def _join_repeats(tree: JoinTree, node: Node) -> bool:
     """Say whether a row of `node` may meet several rows of the other nodes."""
     for parent in tree.root.walk():
         for child in parent.children:
@@ -208,7 +212,7 @@ def _join_repeats(tree: Tree, node: Node) -> bool:
     return False
 
 
-def node_for(query: Query, value: Text) -> Node:
+def node_for(query: Query, value: SqlText) -> Node:
     """Return the one source that gives a value, or else the whole join, with its filters."""
     own = [s for s in query.sources if value.aliases <= s.aliases and s.text.aliases <= s.aliases]
     node = Node(own[:1] or query.sources)

@@ -9,9 +9,9 @@ import re
 from fractions import Fraction
 from random import Random
 
-from joinfit.planner.clauses import operators
-from joinfit.planner.text import Stability, Text
-from joinfit.planner.values import FLOATS, Types
+from joinfit.planner.features.values import FLOATS, Types
+from joinfit.planner.parse.clauses import operators
+from joinfit.planner.parse.text import SqlText, Stability
 
 _FRACTIONAL = (*FLOATS, "numeric")
 _FRACTIONAL_CASTS = ("float8", "float4", "float", "real", "double precision", "numeric", "decimal")
@@ -19,7 +19,7 @@ _LITERAL = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
 _MOST_PIECES = 200  # exact fractions grow with the expression, so a longer one is left as it is
 
 
-def without_rounding(expression: Text, types: Types) -> Text | None:
+def without_rounding(expression: SqlText, types: Types) -> SqlText | None:
     """Return an exact float8 for an expression whose columns cancel, or None for any other.
 
     The result is NULL, NaN or an error in the same rows as the expression.
@@ -42,18 +42,18 @@ def without_rounding(expression: Text, types: Types) -> Text | None:
     types.learn(parts)
     if any(types[part].type_name not in _FRACTIONAL for part in parts):
         return None
-    return Text.of(expression.wrapped(), f"::float8 * 0 + ({constant!r})::float8")
+    return SqlText.of(expression.wrapped(), f"::float8 * 0 + ({constant!r})::float8")
 
 
 class _Point:
     """A random value for each column, and for each other part that is not plain arithmetic."""
 
     def __init__(self, seed: int) -> None:
-        self.quotients: list[Text] = []  # the divisions that were taken to be exact
+        self.quotients: list[SqlText] = []  # the divisions that were taken to be exact
         self._random = Random(seed)
-        self._unknowns: dict[Text, Fraction] = {}
+        self._unknowns: dict[SqlText, Fraction] = {}
 
-    def evaluate(self, text: Text) -> Fraction:
+    def evaluate(self, text: SqlText) -> Fraction:
         text = text.unwrapped()
         places = operators(text)
         if any(text.key(i) not in ("+", "-", "*", "/") for i in places):
@@ -73,7 +73,7 @@ class _Point:
         self.quotients.append(text)
         return left / right
 
-    def _operand(self, text: Text) -> Fraction:
+    def _operand(self, text: SqlText) -> Fraction:
         if _LITERAL.fullmatch(text.sql):
             return Fraction(text.sql)
         if casts := text.find("::"):
@@ -89,5 +89,5 @@ class _Point:
                     return self.evaluate(value)
         return self._unknown(text)
 
-    def _unknown(self, text: Text) -> Fraction:
+    def _unknown(self, text: SqlText) -> Fraction:
         return self._unknowns.setdefault(text, Fraction(self._random.getrandbits(64)))

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from joinfit.planner.bind.definitions import Definitions
+from joinfit.planner.bind.query import Query, one_relation
+from joinfit.planner.bind.resolve import resolve
 from joinfit.planner.branch import BEFORE_VALIDATION, Branch, node_for, sealed
-from joinfit.planner.definitions import Definitions
-from joinfit.planner.factorise import Tree
+from joinfit.planner.features.values import result_columns
 from joinfit.planner.holdout.check import Verdict, check
-from joinfit.planner.join_graph import equality_sides
-from joinfit.planner.profile import spread_sample
-from joinfit.planner.query import Query, one_relation
-from joinfit.planner.resolve import resolve
-from joinfit.planner.split import Split, is_held_out
-from joinfit.planner.task import Caution, Task
-from joinfit.planner.text import Text, Unsupported
-from joinfit.planner.values import result_columns
+from joinfit.planner.holdout.split import Split, is_held_out
+from joinfit.planner.parse.text import SqlText, Unsupported
+from joinfit.planner.physical.profile import spread_sample
+from joinfit.planner.task import FallbackLevel, PlanRequest
+from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_graph import equality_sides
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 
 
-def plan(task: Task, catalog: Catalog) -> list[Tree]:
+def plan(task: PlanRequest, catalog: Catalog) -> list[JoinTree]:
     """One tree for each branch of a UNION ALL. Their sums add up to the query's."""
     queries = flat_queries(task, catalog)
     if task.split.column is not None and task.split.folds:
@@ -38,17 +38,17 @@ def plan(task: Task, catalog: Catalog) -> list[Tree]:
     return [branch.finished(verdict) for branch in branches]
 
 
-def held_out_rows(trees: list[Tree], columns: Sequence[Column]) -> str:
+def held_out_rows(trees: list[JoinTree], columns: Sequence[Column]) -> str:
     """A SELECT of the rows that a plan holds out."""
     names = ", ".join(identifier(column.name) for column in columns)
     selects = []
     for tree in trees:
         outputs = [f"c{i}" for i in range(len(columns))]
-        bits = [f"bits{i}" for i in range(len(tree.cell_bits))]
-        rows = tree.query.select([*tree.query.outputs, *tree.cell_bits]).sql
+        bits = [f"bits{i}" for i in range(len(tree.split_bits))]
+        rows = tree.query.select([*tree.query.outputs, *tree.split_bits]).sql
         # Only a split by plain columns may be pushed down, to rows that the join drops.
         computed = (text.sql for text in tree.query.outputs if not text.column)
-        fence = " OFFSET 0" * any(sql in bit.sql for sql in computed for bit in tree.cell_bits)
+        fence = " OFFSET 0" * any(sql in bit.sql for sql in computed for bit in tree.split_bits)
         selects.append(
             f"SELECT {', '.join(outputs)} FROM ({rows}{fence}) q ({', '.join(outputs + bits)})"
             f" WHERE {is_held_out(bits)}"
@@ -56,9 +56,9 @@ def held_out_rows(trees: list[Tree], columns: Sequence[Column]) -> str:
     return f"SELECT * FROM ({' UNION ALL '.join(selects)}) q ({names})"
 
 
-def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
+def flat_queries(task: PlanRequest, catalog: Catalog) -> list[Query]:
     reason = f"the planner's SQL failed ({task.failure})"
-    if task.caution < Caution.VERBATIM:
+    if task.fallback < FallbackLevel.VERBATIM:
         try:
             return _with_result_types(
                 resolve(task.query, len(task.columns), catalog, task.names), task, catalog
@@ -69,10 +69,10 @@ def flat_queries(task: Task, catalog: Catalog) -> list[Query]:
         Definitions(task.query, catalog, task.names)  # so that the catalog knows its views
     # Else the filter on a weight of 0 would be pushed down, to rows that the join drops.
     fenced = f"SELECT * FROM (\n{task.query}\n) q OFFSET 0" if task.features.weight else task.query
-    return [one_relation(Text.of(fenced), len(task.columns), reason)]
+    return [one_relation(SqlText.of(fenced), len(task.columns), reason)]
 
 
-def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> list[Query]:
+def _with_result_types(queries: list[Query], task: PlanRequest, catalog: Catalog) -> list[Query]:
     """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
     found = [result_columns(query, catalog, equality_sides(query)) for query in queries]
     for i, column in enumerate(task.columns):
@@ -82,11 +82,11 @@ def _with_result_types(queries: list[Query], task: Task, catalog: Catalog) -> li
             raise Unsupported(f"the type of {column.name} depends on how the query is written")
         for query, columns in zip(queries, found, strict=True):
             if columns[i].type_oid != column.type_oid:
-                query.outputs[i] = Text.of(query.outputs[i].wrapped(), f"::{column.type_sql}")
+                query.outputs[i] = SqlText.of(query.outputs[i].wrapped(), f"::{column.type_sql}")
     return queries
 
 
-def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Split:
+def _with_validation(queries: list[Query], task: PlanRequest, catalog: Catalog) -> Split:
     """Cut off the last fifth or so of the rows before those held out, to choose a penalty on."""
     split = task.split
     place = [column.name for column in task.columns].index(str(split.column))
@@ -95,14 +95,14 @@ def _with_validation(queries: list[Query], task: Task, catalog: Catalog) -> Spli
         query, _ = sealed(query, [])
         value = query.outputs[place]
         node = node_for(query, value)
-        node.filters.append(Text.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
-        samples.append(spread_sample(node, Text.of(value, "AS value")))
+        node.filters.append(SqlText.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
+        samples.append(spread_sample(node, SqlText.of(value, "AS value")))
     cut = f"percentile_disc({BEFORE_VALIDATION}) WITHIN GROUP (ORDER BY value)::text"
     [(found,)] = catalog.measure([f"SELECT {cut} FROM ({' UNION ALL '.join(samples)}) sample"])
     return replace(split, validated_from=found)
 
 
-def _measure(branches: list[Branch], task: Task, catalog: Catalog) -> Verdict:
+def _measure(branches: list[Branch], task: PlanRequest, catalog: Catalog) -> Verdict:
     """Profile each branch, and check the samples that come with the profiles for copies."""
     sample = len(branches) > 1 or branches[0].may_have_copies()
     samples = [branch.measure(sample) for branch in branches]

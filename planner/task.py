@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from joinfit.planner.features import Features
-from joinfit.planner.names import Names
-from joinfit.planner.split import Split
+from joinfit.planner.features.roles import Features
+from joinfit.planner.holdout.split import Split
+from joinfit.planner.parse.names import Names
 from joinfit.sql.describe import Column
 
 
-class Caution(IntEnum):
+class FallbackLevel(IntEnum):
     """What a plan gives up, because a bolder one failed."""
 
     NONE = 0
@@ -20,7 +20,7 @@ class Caution(IntEnum):
 
 
 @dataclass(frozen=True)
-class Task:
+class PlanRequest:
     query: str
     columns: Sequence[Column]
     names: Names | None  # that the catalog has been asked for already
@@ -31,5 +31,5 @@ class Task:
     products: bool  # a feature that spans relations may be a sum of products
     grouping: bool  # a node that is too large to hold may be grouped in PostgreSQL
     sums: bool  # the numbers are to be summed, and not only read
-    caution: Caution
+    fallback: FallbackLevel
     failure: str  # of the bolder plan

@@ -12,11 +12,11 @@ from psycopg.pq import TransactionStatus
 from joinfit.errors import QueryError, Timeout
 from joinfit.sql.changes import end_and_find_change
 from joinfit.sql.connection import Connection
-from joinfit.sql.crew import Crew, Task
 from joinfit.sql.deadline import until
+from joinfit.sql.parallel import ParallelReader, ReadTask
 from joinfit.sql.pipeline import Command, pipelined
 from joinfit.sql.session import Session
-from joinfit.sql.statement import BEGIN, Reader, Row, Statement
+from joinfit.sql.statement import BEGIN, BinaryStatement, Reader, Row
 from joinfit.sql.transactions import is_idle
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Snapshot:
         self._connection = connection
         self.max_connections = max_connections
         self._leader = Reader(connection)
-        self._crew = Crew(self._leader, session.conninfo, max_connections - 1)
+        self._crew = ParallelReader(self._leader, session.conninfo, max_connections - 1)
         self._horizon = ""  # the oldest transaction that the snapshot cannot see
         self._queries: list[str] = []  # those that were described, which the user's always are
         self._postponed: list[Command] = []
@@ -107,10 +107,10 @@ class Snapshot:
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
         """The result a row at a time, for queries whose rows are packed blocks."""
-        with closing(Reader(self.connection).stream(Statement(sql))) as rows:
+        with closing(Reader(self.connection).stream(BinaryStatement(sql))) as rows:
             yield from (row for _, row in rows if row is not None)
 
-    def run(self, work: Sequence[Task]) -> None:
+    def run(self, work: Sequence[ReadTask]) -> None:
         """Run statements side by side. Each one's rows go to its callback, on any thread."""
         self._begin()
         self._crew.run(work)

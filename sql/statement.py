@@ -11,7 +11,7 @@ from joinfit.sql.connection import Connection
 from joinfit.sql.pipeline import Command, Row, cancel, pipelined
 from joinfit.sql.quoting import literal
 
-__all__ = ["ALL_DIGITS", "BEGIN", "Binary", "Reader", "Row", "Statement", "binary_cursor"]
+__all__ = ["ALL_DIGITS", "BEGIN", "Binary", "BinaryStatement", "Reader", "Row", "binary_cursor"]
 
 ALL_DIGITS = "SET LOCAL extra_float_digits = 1"  # a level or an id that is a float is its text
 # Compiling costs more than most of our statements do, so the few that gain ask for it.
@@ -43,7 +43,7 @@ def binary_cursor(connection: Connection) -> RawCursor[Row]:
 
 
 @dataclass(frozen=True)
-class Statement:
+class BinaryStatement:
     sql: str
     parameters: Sequence[Binary] = ()  # $1, $2, ...
     settings: Mapping[str, str] = field(default_factory=dict)  # for this statement alone
@@ -62,7 +62,7 @@ class Reader:
         self.connection = connection
         self._keeps_memory = False
 
-    def stream(self, *statements: Statement) -> Generator[tuple[int, Row | None], None, None]:
+    def stream(self, *statements: BinaryStatement) -> Generator[tuple[int, Row | None], None, None]:
         """In one round trip: each row with its statement's number, and None as each one ends."""
         commands: list[Command] = []
         if not self._keeps_memory and any(statement.slices for statement in statements):

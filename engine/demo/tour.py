@@ -11,13 +11,13 @@ from typing import Any
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from joinfit.engine.commands import connected, names_a_database
+from joinfit.engine.cli.commands import connected, names_a_database
+from joinfit.engine.cli.listings import jobs_text
 from joinfit.engine.demo import flights
-from joinfit.engine.display import record_text, table
-from joinfit.engine.listings import jobs_text
-from joinfit.engine.models.base import Model
-from joinfit.engine.script import run_script
-from joinfit.engine.training import Trainer
+from joinfit.engine.fitted.model import Model
+from joinfit.engine.statements.display import record_text, table
+from joinfit.engine.statements.script import run_script
+from joinfit.engine.trainer import ModelTrainer
 from joinfit.engine.worker.queue import Queue
 from joinfit.errors import ServerError
 from joinfit.sql.connection import conninfo_of
@@ -74,7 +74,7 @@ def _tour(dsn: str | None) -> None:
         print(_comparison(trainer))
 
 
-def _submit(trainer: Trainer) -> None:
+def _submit(trainer: ModelTrainer) -> None:
     """Queue each model as a job of its own, as someone with only psql would."""
     queue = Queue(trainer.session)
     trainer.session.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
@@ -89,7 +89,7 @@ def _job() -> str:
     return files(__package__).joinpath("job.sql").read_text(encoding="utf-8")
 
 
-def _load_tables(trainer: Trainer) -> None:
+def _load_tables(trainer: ModelTrainer) -> None:
     with trainer.session.connection() as connection, connection.transaction():
         [(present,)] = connection.execute("SELECT to_regnamespace(%s) IS NOT NULL", (_SCHEMA,))
         if not present:
@@ -99,7 +99,7 @@ def _load_tables(trainer: Trainer) -> None:
             trainer.progress.close()
 
 
-def _neighbours(trainer: Trainer) -> str:
+def _neighbours(trainer: ModelTrainer) -> str:
     fleet: Any = trainer.load("demo_fleet")
     scores = {_AIRCRAFT: 1.0} | {match.vertex: match.score for match in fleet.nearest(_AIRCRAFT, 5)}
     with trainer.session.connection() as connection:
@@ -108,7 +108,7 @@ def _neighbours(trainer: Trainer) -> str:
     return table(("aircraft", "airline", "model", "most often to", "cosine"), rows)
 
 
-def _comparison(trainer: Trainer) -> str:
+def _comparison(trainer: ModelTrainer) -> str:
     metrics = {name: trainer.load(name).metrics for name in ("demo_delay", _EMBEDDED)}
     rows = [(name, m["rows"], f"{m['rmse']:.3f}", f"{m['r2']:.4f}") for name, m in metrics.items()]
     without, embedded = (m["rmse"] for m in metrics.values())

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from joinfit.engine.record import Record, Vertices, Weights
 from joinfit.engine.registry.store import DOCUMENTS, FORMAT, SETTINGS, TEXTS, documents
-from joinfit.engine.statements.query import one_select
 from joinfit.engine.texts import Texts
 from joinfit.errors import LimitError, QueryError, RegistryError
 from joinfit.files import replacing
 from joinfit.memory import available_memory
+from joinfit.sql.select import one_select
 
 _KIND = "joinfit model"
 _OLDEST_FORMAT = 2

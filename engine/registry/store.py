@@ -86,7 +86,7 @@ _MAX_LISTED_DEPTH = 8
 _REFUSALS = ("42704", "42P09", "42501", "22023")
 
 
-class Listing(NamedTuple):
+class ModelSummary(NamedTuple):
     """A stored model's current version, in brief."""
 
     name: str
@@ -247,11 +247,13 @@ class Registry:
             return bool(self.call("drop", name))  # it says what the name means instead
         return bool(dropped)
 
-    def listing(self) -> Rows[Listing]:
+    def listing(self) -> Rows[ModelSummary]:
         """List the current version of each model that this role can see."""
         with self._session.connection() as connection:
             rows: list[Any] = schema.read(connection, [(_LIST_MODELS, ())], list) or []
-        return Rows((Listing._make([*row[:5], _listed(row[5])]) for row in rows), Listing._fields)
+        return Rows(
+            (ModelSummary._make([*row[:5], _listed(row[5])]) for row in rows), ModelSummary._fields
+        )
 
     def versions(self, name: str) -> Rows[Version]:
         """List the kept versions of a model, oldest first."""

@@ -12,7 +12,7 @@ from joinfit.engine.record import Record
 from joinfit.engine.report.charts import charts
 from joinfit.engine.report.rankings import rankings
 from joinfit.engine.report.vertex_map import vertex_map
-from joinfit.engine.scoring.metrics import Measured
+from joinfit.engine.scoring.metrics.measuring import Measured
 
 _NAMES = {
     "r2": "R²",

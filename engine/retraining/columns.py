@@ -7,7 +7,7 @@ away, and which the rows that users score do not have.
 from collections.abc import Mapping, Sequence
 
 from joinfit.engine.record import Record
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 from joinfit.sql.describe import describe
 from joinfit.sql.quoting import identifier
 from joinfit.sql.snapshot import Snapshot

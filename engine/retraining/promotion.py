@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from joinfit.engine.models.verdicts import main_score
+from joinfit.engine.training.verdicts import main_score
 from joinfit.errors import RegistryError
 from joinfit.sql.quoting import literal
 

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.normalised.relation import Codes
+from joinfit.engine.join.rows.feature_table import Codes
 
 def encode_rows(
     numbers_out: NDArray[np.float32],

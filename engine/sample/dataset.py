@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.job import Job
-from joinfit.engine.models.table import named
-from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, check_options
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.sample.encoding import Arrays, Encoder, Encoding
 from joinfit.engine.sample.population import Population, read_population
-from joinfit.engine.statements import one_select
+from joinfit.engine.training.table import named
 from joinfit.errors import MissingDependency, OptionError
-from joinfit.planner.features import Feature
-from joinfit.planner.values import INTEGERS
+from joinfit.planner.features.roles import Feature
+from joinfit.planner.features.values import INTEGERS
+from joinfit.sql.select import one_select
 from joinfit.sql.session import Session
 
 _HAS_TORCH = find_spec("torch") is not None
@@ -139,7 +139,9 @@ class Sample(_Batches):
             found[features.groups[0].column] = self._values[-1].take(chunk.label.astype(np.intp))
         for relation, rows in chunk.rows.reach():
             if rows is not None:
-                numbers |= zip(relation.slots, relation.numbers.take(rows, axis=0).T, strict=True)
+                numbers |= zip(
+                    relation.number_columns, relation.numbers.take(rows, axis=0).T, strict=True
+                )
                 codes = relation.codes.take(rows, axis=0).T
                 for category, own in zip(relation.categories, codes, strict=True):
                     found[features.categories[category].column] = self._values[category].take(own)

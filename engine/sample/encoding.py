@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.normalised.relation import Chunk, Relation
+from joinfit.engine.join.rows.feature_table import Chunk, FeatureTable
 from joinfit.engine.sample._encoding import encode_rows
 from joinfit.engine.sample.population import Population
 from joinfit.errors import DataError, QueryError
@@ -67,14 +67,16 @@ class Encoder:
             raise DataError(f"the label has the class {min(unseen)!r}, which `like` does not")
         self._classes = _places(population.classes, encoding.classes)
         factors = (factor for sampler in population.samplers for factor in sampler.root.walk())
-        self._placed = {(f.rows.slots, f.rows.categories): self._place(f.rows) for f in factors}
+        self._placed = {
+            (f.rows.number_columns, f.rows.categories): self._place(f.rows) for f in factors
+        }
 
     def __call__(self, chunk: Chunk) -> Arrays:
         numbers = np.empty((chunk.rows.size, len(self._slots)), np.float32)
         categories = np.empty((chunk.rows.size, len(self._coded)), np.int64)
         for relation, rows in chunk.rows.reach():
             if rows is not None:
-                placed = self._placed[relation.slots, relation.categories]
+                placed = self._placed[relation.number_columns, relation.categories]
                 encode_rows(numbers, categories, rows, relation.numbers, relation.codes, *placed)
         for place, indices in self._recoded.items():
             categories[:, place] = indices.take(categories[:, place])
@@ -85,9 +87,9 @@ class Encoder:
             arrays["label"] = chunk.label.astype(np.float32)
         return arrays
 
-    def _place(self, relation: Relation) -> tuple[Ints, Ints, Floats, Floats]:
+    def _place(self, relation: FeatureTable) -> tuple[Ints, Ints, Floats, Floats]:
         """Where its columns go, or -1; and how its numbers are standardised."""
-        numbers = _places(relation.slots, self._slots, -1)
+        numbers = _places(relation.number_columns, self._slots, -1)
         means, scales = (np.append(x, 1) for x in (self._encoding.means, self._encoding.scales))
         return (
             numbers,

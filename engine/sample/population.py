@@ -10,20 +10,20 @@ from math import hypot
 import numpy as np
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator.spread import is_constant
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.normalised.factor import Factor, total_rows
-from joinfit.engine.normalised.factoring import Factored, read_factors
-from joinfit.engine.normalised.listing import Choices, chunk_of, whole
-from joinfit.engine.normalised.relation import Chunk
-from joinfit.engine.normalised.sampler import Sampler
-from joinfit.engine.normalised.store import Store
+from joinfit.engine.join.column_stats import is_constant
+from joinfit.engine.join.rows.factor import Factor, total_rows
+from joinfit.engine.join.rows.factoring import FactorisedJoin, read_factors
+from joinfit.engine.join.rows.feature_table import Chunk
+from joinfit.engine.join.rows.listing import Choices, chunk_of, whole
+from joinfit.engine.join.rows.sampler import JoinSampler
+from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.sample.sweeping import Sweeper, row_bytes
+from joinfit.engine.training import table
 from joinfit.errors import DataError
-from joinfit.planner import values
-from joinfit.planner.features import Features, Target
-from joinfit.planner.split import Split
+from joinfit.planner.features import values
+from joinfit.planner.features.roles import Features, LabelKind
+from joinfit.planner.holdout.split import Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
@@ -39,7 +39,7 @@ class Population:
     features: Features
     levels: list[list[str | None]]
     classes: list[str]
-    samplers: list[Sampler]  # one for each branch of a union
+    samplers: list[JoinSampler]  # one for each branch of a union
     rows: float  # of the join
     # A bigint that float8 would round is also read as levels: its name, by that copy's.
     copies: dict[str, str]
@@ -104,7 +104,7 @@ class Population:
         return self.sweeper.windows(root) if self.sweeper else [root]
 
     def _columns(self, factor: Factor) -> Iterator[tuple[int, Floats]]:
-        yield from zip(factor.rows.slots, factor.rows.numbers.T, strict=True)
+        yield from zip(factor.rows.number_columns, factor.rows.numbers.T, strict=True)
         if factor.label is not None and self.features.target == "number":
             yield 0, factor.label
 
@@ -154,7 +154,7 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         described.update({column.name: column for column in columns if column.name not in copies})
         other = (c.name for c in columns if values.kind_of(c) == "text")
         options = job.options | {"categorical": [*job.options["categorical"], *copies, *other]}
-        target: Target | None = "none" if options["label"] is None else None
+        target: LabelKind | None = "none" if options["label"] is None else None
         return table.features_of(job.query, options, columns, catalog, target), Split()
 
     factored = read_factors(job, choose)
@@ -178,14 +178,14 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
     )
 
 
-def _sweeper(roots: list[Factor], store: Store, memory_limit: int) -> Sweeper | None:
+def _sweeper(roots: list[Factor], store: ArrayStore, memory_limit: int) -> Sweeper | None:
     if sum(root.rows.size * row_bytes(root) for root in roots) <= memory_limit // 2:
         return None
     return Sweeper(store, max(memory_limit // 16 // max(map(row_bytes, roots)), 1))
 
 
-def _samplers(factored: Factored) -> list[Sampler]:
+def _samplers(factored: FactorisedJoin) -> list[JoinSampler]:
     if not factored.trees:
         which = "labelled rows" if factored.unlabelled else "rows"
         raise DataError(f"there is nothing to sample: the query returns no {which}")
-    return [Sampler(whole(pieces, factored.store)) for pieces in factored.trees]
+    return [JoinSampler(whole(pieces, factored.store)) for pieces in factored.trees]

@@ -11,19 +11,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joinfit.engine.normalised.factor import Factor
-from joinfit.engine.normalised.listing import Choices, whole
-from joinfit.engine.normalised.store import Store
+from joinfit.engine.join.rows.factor import Factor
+from joinfit.engine.join.rows.listing import Choices, whole
+from joinfit.engine.join.rows.store import ArrayStore
 
 
 def row_bytes(root: Factor) -> int:
     """Return the most that one row takes, with its label, weight, entry and links."""
-    return 8 * len(root.rows.slots) + 4 * (len(root.rows.categories) + len(root.children)) + 24
+    return (
+        8 * len(root.rows.number_columns)
+        + 4 * (len(root.rows.categories) + len(root.children))
+        + 24
+    )
 
 
 @dataclass(frozen=True)
 class Sweeper:
-    store: Store
+    store: ArrayStore
     window_rows: int  # that may be in memory at once
 
     def windows(self, root: Factor) -> Iterator[Factor]:
@@ -42,7 +46,7 @@ class Sweeper:
         for within in np.split(rows[order].astype(np.int64), cuts):
             pieces.append(root.take(within))
             self.store.release()
-        drawn = whole(pieces, Store(sys.maxsize)) if len(pieces) > 1 else pieces[0]
+        drawn = whole(pieces, ArrayStore(sys.maxsize)) if len(pieces) > 1 else pieces[0]
         places = np.empty(len(rows), np.int32)
         places[order] = np.arange(len(rows))
         ends = np.cumsum([len(draw[root]) for draw in draws])

@@ -11,14 +11,15 @@ import numpy as np
 import scipy  # which loads `special` when it is first used
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.normalised.relation import Codes, Link, Relation
+from joinfit.engine.join.rows.feature_table import Codes, FeatureTable, Link
 from joinfit.engine.record import Record, Weight, Weights
-from joinfit.engine.scoring import descent, shares
 from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.forest import Forest
-from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.scoring.forms.forest import descent
+from joinfit.engine.scoring.forms.forest.form import Forest
+from joinfit.engine.scoring.forms.polynomial import shares
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial
 from joinfit.engine.texts import Texts
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 
 INTERCEPT = "(intercept)"
 # exp is taken of no more than this, in either sign. PostgreSQL raises an error on an overflow, and
@@ -57,7 +58,7 @@ class Predictor:
 
     def scorer(
         self, levels: Sequence[Sequence[Level]] | None = None
-    ) -> Callable[[Relation], Floats]:
+    ) -> Callable[[FeatureTable], Floats]:
         """A function from rows to their scores, a column for each, that any thread may call.
 
         Rows' codes are places in `levels`, if those are given, and otherwise in its own.
@@ -67,7 +68,7 @@ class Predictor:
         recode = self.recoder(self.levels if levels is None else levels)
         return lambda rows: score(recode(rows))
 
-    def recoder(self, levels: Sequence[Sequence[Level]]) -> Callable[[Relation], Relation]:
+    def recoder(self, levels: Sequence[Sequence[Level]]) -> Callable[[FeatureTable], FeatureTable]:
         """From rows whose codes are places in `levels`, to rows whose codes are its own."""
         if levels is self.levels or levels == self.levels:
             return lambda rows: rows
@@ -148,24 +149,24 @@ class Predictor:
         return list(map(Texts.of, self.levels))
 
 
-def flat(numbers: Floats, codes: Codes) -> Relation:
+def flat(numbers: Floats, codes: Codes) -> FeatureTable:
     """Rows with all their features their own. Each argument has a row for each feature."""
     slots, categories = tuple(range(1, len(numbers) + 1)), tuple(range(len(codes)))
-    return Relation(numbers.shape[1], slots, numbers.T.copy(), categories, codes.T.copy())
+    return FeatureTable(numbers.shape[1], slots, numbers.T.copy(), categories, codes.T.copy())
 
 
-def _recoder(places: list[Codes]) -> Callable[[Relation], Relation]:
+def _recoder(places: list[Codes]) -> Callable[[FeatureTable], FeatureTable]:
     """Gives rows other codes. Relations that rows share are still shared afterwards."""
-    kept: dict[Relation, Relation] = {}
+    kept: dict[FeatureTable, FeatureTable] = {}
     lock = threading.RLock()
 
-    def shared(relation: Relation) -> Relation:
+    def shared(relation: FeatureTable) -> FeatureTable:
         with lock:
             if relation not in kept:
                 kept[relation] = recode(relation)
             return kept[relation]
 
-    def recode(relation: Relation) -> Relation:
+    def recode(relation: FeatureTable) -> FeatureTable:
         codes = np.empty_like(relation.codes)
         for column, category in enumerate(relation.categories):
             codes[:, column] = places[category].take(relation.codes[:, column])

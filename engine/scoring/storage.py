@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.record import Record, Weights
 from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.forest import LEAF, Forest
-from joinfit.engine.scoring.polynomial import Polynomial, Terms
+from joinfit.engine.scoring.forms.forest.form import LEAF, Forest
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial, Terms
 from joinfit.engine.scoring.predictor import LinkName, Predictor
 from joinfit.engine.texts import Texts
 from joinfit.errors import RegistryError, TrainingError
-from joinfit.planner.features import Features, Target
+from joinfit.planner.features.roles import Features, LabelKind
 
 Arrays = dict[str, NDArray[Any]]
 Listed = Sequence[Floats | None]  # of each category: its levels' values among the weights
@@ -115,7 +115,7 @@ def _decode(record: Record) -> Predictor:
 
 
 def _check_features(features: Features) -> None:
-    _require(features.numbers and features.target in get_args(Target))
+    _require(features.numbers and features.target in get_args(LabelKind))
     for feature in (*features.read, *features.coded):
         _require(type(feature.column) is type(feature.type_name) is str and feature.kind in _KINDS)
         _require(type(feature.element) is type(feature.length) is int)

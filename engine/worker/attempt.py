@@ -9,18 +9,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from joinfit.engine.display import record_text, result_text
+from joinfit.engine.fitted.model import Model
 from joinfit.engine.job import Job
-from joinfit.engine.models.base import Model
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry
 from joinfit.engine.registry.storing import keep_unstored_model
 from joinfit.engine.retraining.columns import with_trained_columns
 from joinfit.engine.retraining.promotion import not_promoted
-from joinfit.engine.script import placed, run_statement
+from joinfit.engine.statements.display import record_text, result_text
 from joinfit.engine.statements.parser import Plain, Statement
-from joinfit.engine.training import Trainer, Training
+from joinfit.engine.statements.script import placed, run_statement
+from joinfit.engine.trainer import ModelTrainer, TrainingRequest
 from joinfit.engine.worker.lease import Ending, Lease
 from joinfit.engine.worker.rules import is_repeatable, job_statements
 from joinfit.engine.worker.spare import Spare
@@ -83,7 +83,7 @@ def _prepare(lease: Lease, connection: Connection) -> None:
     )
 
 
-def _run(trainer: Trainer, journal: "_Journal", statements: list[Statement]) -> None:
+def _run(trainer: ModelTrainer, journal: "_Journal", statements: list[Statement]) -> None:
     """Run from the top, to rebuild the session, but for the model statements that took effect."""
     lease = journal.lease
     for number, statement in enumerate(statements, 1):
@@ -225,7 +225,7 @@ class _FencedRegistry(Registry):
             yield connection
 
 
-class _Trainer(Trainer):
+class _Trainer(ModelTrainer):
     """Trains with the worker's checkpoints and memory, of which the record keeps no trace."""
 
     def __init__(
@@ -236,12 +236,12 @@ class _Trainer(Trainer):
         self._checkpoints, self._memory_limit = checkpoints, memory_limit
         self._is_retraining = journal.lease.is_retraining
 
-    def train(self, name: str | None, training: Training, *, overwrite: bool) -> Model:
+    def train(self, name: str | None, training: TrainingRequest, *, overwrite: bool) -> Model:
         if name is not None and self._is_retraining:
             training = self._as_retraining(name, training)
         return super().train(name, training, overwrite=overwrite)
 
-    def _as_retraining(self, name: str, training: Training) -> Training:
+    def _as_retraining(self, name: str, training: TrainingRequest) -> TrainingRequest:
         """Keep to the current version's columns, and ask for a comparison with that version."""
         current = self.registry.load(name, with_parts=False)
         with super()._job(training) as job:
@@ -254,7 +254,7 @@ class _Trainer(Trainer):
         )
 
     @contextmanager
-    def _job(self, training: Training) -> Iterator[Job]:
+    def _job(self, training: TrainingRequest) -> Iterator[Job]:
         options = dict(training.options)
         if self._memory_limit:
             wanted = options["memory_limit"] or self._memory_limit // 2

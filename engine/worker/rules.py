@@ -1,7 +1,7 @@
 """What a queued job may hold, and which of its statements can be run twice."""
 
-from joinfit.engine.script import checked_statements, placed, session_form
 from joinfit.engine.statements.parser import CreateModel, Plain, Statement
+from joinfit.engine.statements.script import checked_statements, placed, session_form
 from joinfit.errors import OptionError, StatementError
 
 _REPEATABLE = ("ANALYZE", "ANALYSE", "REFRESH", "SHOW")

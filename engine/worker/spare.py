@@ -9,7 +9,7 @@ from collections.abc import Callable
 from psycopg.conninfo import make_conninfo
 
 from joinfit.engine.progress import Progress
-from joinfit.engine.training import Trainer, Training
+from joinfit.engine.trainer import ModelTrainer, TrainingRequest
 from joinfit.errors import ConnectionFailed, Error
 from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
@@ -67,11 +67,11 @@ class Spare:
         self._conninfo = conninfo
         self._session = JobSession(make_conninfo(conninfo, application_name=_NAME))
         self._terms = None if waiting() else self._current_terms()
-        trainer = Trainer(self._session, Progress())
+        trainer = ModelTrainer(self._session, Progress())
         try:
             for options in _REHEARSED:
                 if self._terms and not waiting():
-                    trainer.train(None, Training.check(_ROWS, options), overwrite=False)
+                    trainer.train(None, TrainingRequest.check(_ROWS, options), overwrite=False)
         except Error:  # the role may not read the catalog, say, which its job need not
             self._terms = None
 

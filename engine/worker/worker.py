@@ -19,7 +19,7 @@ from typing import Any
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.model_types import MODEL_TYPES, model_class
 from joinfit.engine.registry import schema
 from joinfit.engine.worker.attempt import run_attempt
 from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from joinfit.errors import Error
 
 if TYPE_CHECKING:
-    from joinfit.engine.database import Database
+    from joinfit.engine.api.database import Database
     from joinfit.engine.progress import Progress
 
 __all__ = ["Error", "connect"]
@@ -17,6 +17,8 @@ def connect(target: object = None, *, progress: "bool | Progress" = False) -> "D
     `target` is a libpq DSN or URL, or a SQLAlchemy URL or Engine. With none, the PG* variables
     say where to connect. With `progress=True`, training reports on standard error.
     """
-    from joinfit.engine.database import Database  # here, so that importing joinfit costs nothing
+    from joinfit.engine.api.database import (
+        Database,  # here, so that importing joinfit costs nothing
+    )
 
     return Database(target, progress=progress)

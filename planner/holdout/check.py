@@ -6,15 +6,15 @@ from math import isnan
 
 import numpy as np
 
-from joinfit.planner.features import Features, number_value
+from joinfit.planner.features.roles import Features, number_value
+from joinfit.planner.features.values import Types, hashed, kind_of
 from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Role, Telling, find_copies
 from joinfit.planner.holdout.label_row import Key, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
-from joinfit.planner.node import Node
-from joinfit.planner.profile import SAMPLE_ROWS
-from joinfit.planner.split import all_null
-from joinfit.planner.text import Text
-from joinfit.planner.values import Types, hashed, kind_of
+from joinfit.planner.holdout.split import all_null
+from joinfit.planner.parse.text import SqlText
+from joinfit.planner.physical.profile import SAMPLE_ROWS
+from joinfit.planner.tree.node import Node
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
@@ -26,8 +26,8 @@ _FEW_KINDS = 200
 class Candidate:
     """A column that may tell the copies."""
 
-    text: Text
-    value: Text  # as a float8: the number itself, or else a hash
+    text: SqlText
+    value: SqlText  # as a float8: the number itself, or else a hash
     role: Role = "category"
 
 
@@ -42,7 +42,7 @@ class Probe:
         node: Node,
         keys: list[Key],
         is_primary: bool,
-        outputs: Mapping[str, Text],
+        outputs: Mapping[str, SqlText],
         columns: Mapping[str, Column],
         features: Features,
         types: Types,
@@ -63,7 +63,7 @@ class Probe:
                 return replace(self._hashed([outputs[column]]), role=role)
             value = number_value(numbers[column], outputs[column], columns[column]).text
             text = value if numbers[column].element else outputs[column]
-            return Candidate(text, Text.of(value.wrapped(), "::float8"), "number")
+            return Candidate(text, SqlText.of(value.wrapped(), "::float8"), "number")
 
         if label.aliases <= node.aliases:
             self.label, label_parts = candidate(name), frozenset[tuple[str, str]]()
@@ -73,7 +73,7 @@ class Probe:
             own = [text for text in columns_in(label) if text.aliases <= node.aliases]
             self.label = self._hashed(own or keys[0])
 
-        def is_here(text: Text) -> bool:
+        def is_here(text: SqlText) -> bool:
             is_of_label = text == label or text.columns == {label.column}
             return bool(text.aliases) and text.aliases <= node.aliases and not is_of_label
 
@@ -110,25 +110,27 @@ class Probe:
             return [[candidate.text for candidate in chosen[0]]]
         arms = []
         if spare:
-            arms.append(Text.of("WHEN", all_null(own), "THEN NULL"))
+            arms.append(SqlText.of("WHEN", all_null(own), "THEN NULL"))
         for column, candidates in zip(columns, chosen, strict=True):
             applies = _is_uncommon(candidates[0], column.common)
             key = hashed([candidate.text for candidate in candidates], self._types, 0)
-            arms.append(Text.of("WHEN", applies, "THEN", key))
-        return [[Text.of("CASE", *arms, "ELSE", hashed(own, self._types, 0), "END")], *spare]
+            arms.append(SqlText.of("WHEN", applies, "THEN", key))
+        return [[SqlText.of("CASE", *arms, "ELSE", hashed(own, self._types, 0), "END")], *spare]
 
-    def _hashed(self, texts: list[Text]) -> Candidate:
+    def _hashed(self, texts: list[SqlText]) -> Candidate:
         self._types.learn(texts)
-        value = Text.of("(", hashed(texts, self._types, 0), ">> 11)::float8")
-        return Candidate(texts[0], Text.of("CASE WHEN NOT", all_null(texts), "THEN", value, "END"))
+        value = SqlText.of("(", hashed(texts, self._types, 0), ">> 11)::float8")
+        return Candidate(
+            texts[0], SqlText.of("CASE WHEN NOT", all_null(texts), "THEN", value, "END")
+        )
 
 
-def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> Text:
+def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> SqlText:
     if not common:
-        return Text.of("true")
+        return SqlText.of("true")
     listed = ",".join(repr(value) for value in common if not isnan(value))
-    differs = Text.of(candidate.value.wrapped(), f"<> ALL ('{{{listed}}}'::float8[])")
-    return Text.of(candidate.text.wrapped(), "IS NOT NULL AND", differs)
+    differs = SqlText.of(candidate.value.wrapped(), f"<> ALL ('{{{listed}}}'::float8[])")
+    return SqlText.of(candidate.text.wrapped(), "IS NOT NULL AND", differs)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ This reads the SQL, and so works with any number of rows. It follows joins and p
 Copies that arise in any other way are found in the data, by `copies.py`.
 """
 
-from joinfit.planner import clauses
+from joinfit.planner.bind.query import Query, Relation
 from joinfit.planner.holdout.subselects import (
     add_columns,
     inner_label,
@@ -12,13 +12,13 @@ from joinfit.planner.holdout.subselects import (
     open_relation,
     with_outputs,
 )
-from joinfit.planner.node import Node
-from joinfit.planner.query import Query, Relation
-from joinfit.planner.text import Piece, Stability, Text
+from joinfit.planner.parse import clauses
+from joinfit.planner.parse.text import Piece, SqlText, Stability
+from joinfit.planner.tree.node import Node
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 
-Key = list[Text]
+Key = list[SqlText]
 
 _FEWEST_ROWS = 20  # a smaller relation, such as one of tax rates, cannot be split
 _COUNTED_ROWS = 100_000
@@ -34,14 +34,16 @@ class LabelRow:
     With `numbered`, rows that have no primary key are also told apart by their place.
     """
 
-    def __init__(self, query: Query, label: Text, catalog: Catalog, numbered: bool = False) -> None:
+    def __init__(
+        self, query: Query, label: SqlText, catalog: Catalog, numbered: bool = False
+    ) -> None:
         self._query, self._catalog, self._numbered = query, catalog, numbered
         self.relation = most_repeated(query, label, catalog)
         self.keys, self.is_primary = self._keys_of(self.relation, label)
         if self.relation.nullable and not label.column:
             self.keys = [self.keys[0], self._key_of_padded_rows()]
 
-    def _keys_of(self, relation: Relation, label: Text) -> tuple[list[Key], bool]:
+    def _keys_of(self, relation: Relation, label: SqlText) -> tuple[list[Key], bool]:
         query = self._query
         if relation.table and relation.table.primary_key:
             return [[relation.column(name) for name in relation.table.primary_key]], True
@@ -61,7 +63,7 @@ class LabelRow:
             key += self._place(relation)
         return [key], False
 
-    def _place(self, relation: Relation) -> list[Text]:
+    def _place(self, relation: Relation) -> list[SqlText]:
         """Return an expression that differs for each row of a relation, if there can be one."""
         table = relation.table
         if relation.text.aliases:  # LATERAL
@@ -71,14 +73,14 @@ class LabelRow:
             return []
         if table and table.kind in "rpm" and table.readable:
             sql = f"{identifier(relation.alias)}.ctid"
-            ctid = Text([Piece(sql, "", "column", column=(relation.alias, "*"))])
-            return [Text.of("hashtidextended(", ctid, ", 0)")]
+            ctid = SqlText([Piece(sql, "", "column", column=(relation.alias, "*"))])
+            return [SqlText.of("hashtidextended(", ctid, ", 0)")]
         if any((relation.alias, "*") in text.columns for text in self._query.texts):
             return []
         if table and table.kind in "rpm":
             return []  # the role may read only some of its columns
-        number = Text([Piece("row_number", "", "word", stability=Stability.UNREPEATABLE)])
-        rows = Text.of("SELECT *,", number, "() OVER () FROM", relation.text)
+        number = SqlText([Piece("row_number", "", "word", stability=Stability.UNREPEATABLE)])
+        rows = SqlText.of("SELECT *,", number, "() OVER () FROM", relation.text)
         return add_columns(self._query, relation, rows, 1)
 
     def _key_of_padded_rows(self) -> Key:
@@ -86,18 +88,18 @@ class LabelRow:
         sought = _sought(self._query, self.relation)
         if sought and all(_never_null(text, self._query) for text in sought):
             return sought
-        read = Text.of(*sought).aliases
+        read = SqlText.of(*sought).aliases
         others = (r for r in self._query.relations.values() if r is not self.relation)
         other = min(others, key=lambda r: (r.nullable, r.alias not in read))
-        [key, *_], _ = self._keys_of(other, Text())
+        [key, *_], _ = self._keys_of(other, SqlText())
         if not sought:
             return key
         # Rows that sought NULL have nothing in common, so they go by their own key.
-        is_null = Text.of("num_nulls(", Text.join(",", sought), ") > 0")
-        return sought + [Text.of("CASE WHEN", is_null, "THEN", text, "END") for text in key]
+        is_null = SqlText.of("num_nulls(", SqlText.join(",", sought), ") > 0")
+        return sought + [SqlText.of("CASE WHEN", is_null, "THEN", text, "END") for text in key]
 
 
-def most_repeated(query: Query, label: Text, catalog: Catalog) -> Relation:
+def most_repeated(query: Query, label: SqlText, catalog: Catalog) -> Relation:
     """Choose, of the relations that a label reads, the one whose rows the join repeats most.
 
     A relation that another determines through a unique key is repeated at least as often as that
@@ -120,7 +122,7 @@ def _count_rows(query: Query, relations: list[Relation], catalog: Catalog) -> li
         if relation.text.aliases:
             continue
         [source] = (source for source in query.sources if relation.alias in source.aliases)
-        selects[relation] = Node([source]).select(Text()).sql
+        selects[relation] = Node([source]).select(SqlText()).sql
         if source.stored and not source.shards:
             stored.append(relation)
         elif source.text.aliases:
@@ -151,7 +153,7 @@ def determined_by(query: Query, start: Relation) -> set[Relation]:
                 found.add(relation)
 
 
-def _sought(query: Query, padded: Relation) -> list[Text]:
+def _sought(query: Query, padded: Relation) -> list[SqlText]:
     """List the values of the other relations by which an outer join finds this one's rows."""
     [source] = (source for source in query.sources if padded.alias in source.aliases)
     conditions, own = source.on, source.aliases
@@ -170,13 +172,13 @@ def _sought(query: Query, padded: Relation) -> list[Text]:
     return list(dict.fromkeys(values))
 
 
-def columns_in(text: Text) -> list[Text]:
+def columns_in(text: SqlText) -> list[SqlText]:
     """List each column that an expression reads, once."""
     pieces = (piece for piece in text.pieces if piece.column and piece.column[1] != "*")
-    return list(dict.fromkeys(Text([piece]) for piece in pieces))
+    return list(dict.fromkeys(SqlText([piece]) for piece in pieces))
 
 
-def _never_null(text: Text, query: Query) -> bool:
+def _never_null(text: SqlText, query: Query) -> bool:
     if text.column is None:
         return text.key(0) == "COALESCE"
     alias, name = text.column

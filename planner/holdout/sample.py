@@ -10,13 +10,13 @@ from math import sqrt
 
 import numpy as np
 
+from joinfit.planner.bind.query import Source
+from joinfit.planner.distributed.shipping import sendable
+from joinfit.planner.features.values import NUMBERS, Types, hashed
 from joinfit.planner.holdout.copies import MANY_IDS, Floats
-from joinfit.planner.node import Node
-from joinfit.planner.profile import SAMPLE_PAGES, SAMPLE_ROWS
-from joinfit.planner.query import Source
-from joinfit.planner.shipping import sendable
-from joinfit.planner.text import Text
-from joinfit.planner.values import NUMBERS, Types, hashed
+from joinfit.planner.parse.text import SqlText
+from joinfit.planner.physical.profile import SAMPLE_PAGES, SAMPLE_ROWS
+from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
 _ROWS_PER_ROOT = 8
@@ -26,9 +26,11 @@ _HASHED_ON_SHARDS = (*NUMBERS, "bool", "date", "timestamp", "timestamptz", "uuid
 _LONGEST_STREAM = 1_000_000  # rows that are read of a relation that has no pages to choose from
 
 
-def sample_query(node: Node, values: Sequence[Text], scale: int = 1) -> str:
+def sample_query(node: Node, values: Sequence[SqlText], scale: int = 1) -> str:
     """Write a query whose one value is the sampled rows, packed. `values` are float8."""
-    packed = Text.join("||", (Text.of("float8send(coalesce(", v, ", 'NaN'))") for v in values))
+    packed = SqlText.join(
+        "||", (SqlText.of("float8send(coalesce(", v, ", 'NaN'))") for v in values)
+    )
     wanted = scale * _wanted(node.rows)
     source = max(node.sources, key=lambda each: (bool(each.partitions), _pages(each)))
     if source.partitions or source.shards or _pages(source) > SAMPLE_PAGES:
@@ -38,12 +40,12 @@ def sample_query(node: Node, values: Sequence[Text], scale: int = 1) -> str:
         place = "row_number() OVER ()"
         chance = f"{scale * _ROWS_PER_ROOT * 2**20} / sqrt({place})"
         kept = f"{place} <= {scale * SAMPLE_ROWS} OR hashint8({place}) & {2**20 - 1} < {chance}"
-        item = Text.of(f"CASE WHEN {kept} THEN", packed, "END")
+        item = SqlText.of(f"CASE WHEN {kept} THEN", packed, "END")
         rows = f"{node.select(item).sql} LIMIT {scale * _LONGEST_STREAM}"
     return f"SELECT string_agg(packed, '') FROM ({rows}) sample (packed)"
 
 
-def shards_suspect(node: Node, label: list[Text], columns: list[Text], types: Types) -> str:
+def shards_suspect(node: Node, label: list[SqlText], columns: list[SqlText], types: Types) -> str:
     """Write a condition, on aggregates alone, that a foreign table may hold copies.
 
     No row need leave a shard unless it holds. It does if, in some partition, a column repeats, and
@@ -53,7 +55,7 @@ def shards_suspect(node: Node, label: list[Text], columns: list[Text], types: Ty
     assert source.partitions is not None
     known = source.partitions.columns
 
-    def is_sent(text: Text) -> bool:
+    def is_sent(text: SqlText) -> bool:
         if not text.aliases <= source.aliases:
             return False
         return types[text].type_name in _HASHED_ON_SHARDS or types.is_plain_text(text)
@@ -93,17 +95,17 @@ def _wanted(rows: float) -> int:
     return max(SAMPLE_ROWS, round(_ROWS_PER_ROOT * sqrt(rows)))
 
 
-def _lot(source: Source, share: float) -> Text:
+def _lot(source: Source, share: float) -> SqlText:
     """Write a condition that keeps this share of a table's rows."""
     ctid = f"{identifier(source.relations[0].alias)}.ctid"
-    return Text.of(f"hashtid({ctid}) & {2**20 - 1} < {int(2**20 * share)}")
+    return SqlText.of(f"hashtid({ctid}) & {2**20 - 1} < {int(2**20 * share)}")
 
 
 def _pages(source: Source) -> int:
     return source.stored.pages if source.stored and source.on is None else 0
 
 
-def _from_table(node: Node, source: Source, wanted: int, scale: int, item: Text) -> Text:
+def _from_table(node: Node, source: Source, wanted: int, scale: int, item: SqlText) -> SqlText:
     """Select a few rows from each of many pages."""
     share, pages = min(wanted / node.rows, 1), _pages(source)
     has_ctid = source.partitions or (source.stored and source.stored.readable)
@@ -112,7 +114,7 @@ def _from_table(node: Node, source: Source, wanted: int, scale: int, item: Text)
         fewest = max(SAMPLE_PAGES, scale * _PAGES_PER_ROOT * sqrt(pages)) if has_ctid else 0
         page_share = min(max(share, fewest / pages), 1)
         method = f"TABLESAMPLE SYSTEM ({100 * page_share:.9f}) REPEATABLE (0)"
-        sampled = replace(source, text=Text.of(source.text, method))
+        sampled = replace(source, text=SqlText.of(source.text, method))
         node = replace(node, sources=[sampled if s is source else s for s in node.sources])
     if not has_ctid or share == page_share:
         return node.select(item)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from joinfit.planner import clauses
-from joinfit.planner.flatten import flatten
-from joinfit.planner.query import Query, Relation, enclosed, marked
-from joinfit.planner.text import Text, Unsupported
+from joinfit.planner.bind.flatten import flatten
+from joinfit.planner.bind.query import Query, Relation, enclosed, marked
+from joinfit.planner.parse import clauses
+from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.sql.quoting import identifier
 
 
@@ -29,11 +29,11 @@ def open_relation(relation: Relation, first_branch: bool = False) -> Query | Non
         return None
 
 
-def inner_label(label: Text, relation: Relation, inner: Query) -> Text:
+def inner_label(label: SqlText, relation: Relation, inner: Query) -> SqlText:
     """List the expressions of `inner` behind the columns of `relation` that `label` reads."""
     outputs = zip(relation.columns, inner.outputs, strict=False)
     read = (text for name, text in outputs if (relation.alias, name) in label.columns)
-    return Text.join(",", read)
+    return SqlText.join(",", read)
 
 
 def may_add_columns(query: Query, relation: Relation) -> bool:
@@ -42,7 +42,7 @@ def may_add_columns(query: Query, relation: Relation) -> bool:
     return not (whole_row or (relation.inside and relation.inside.guarded))
 
 
-def add_columns(query: Query, relation: Relation, select: Text, count: int) -> list[Text]:
+def add_columns(query: Query, relation: Relation, select: SqlText, count: int) -> list[SqlText]:
     """Put `select` in a relation's place in `query`, and return its `count` extra columns.
 
     `select` must give the relation's own rows and columns, followed by the extra ones.
@@ -50,17 +50,17 @@ def add_columns(query: Query, relation: Relation, select: Text, count: int) -> l
     prefix = "key" + "_" * max(column.count("_") + 1 for column in relation.columns)
     extra = [f"{prefix}{i}" for i in range(count)]
     if relation.inside and relation.inside.materialized:
-        select = Text.of("WITH once AS MATERIALIZED (", select, ") SELECT * FROM once")
+        select = SqlText.of("WITH once AS MATERIALIZED (", select, ") SELECT * FROM once")
     names = ", ".join(map(identifier, [*relation.columns, *extra]))
-    text = Text.of("(", enclosed(select), f") AS {identifier(relation.alias)} ({names})")
+    text = SqlText.of("(", enclosed(select), f") AS {identifier(relation.alias)} ({names})")
     text = marked(text, relation.text.stability)
     [source] = (source for source in query.sources if relation.alias in source.aliases)
     old, size = source.text, len(relation.text)
     start = next(i for i in range(len(old)) if old[i : i + size] == relation.text)
-    source.text = Text.of(old[:start], text, old[start + size :])
+    source.text = SqlText.of(old[:start], text, old[start + size :])
     return [relation.column(name) for name in extra]
 
 
-def with_outputs(query: Query, more: Sequence[Text]) -> Text:
+def with_outputs(query: Query, more: Sequence[SqlText]) -> SqlText:
     """Write `query` as a SELECT that also gives `more`."""
     return query.select([*query.outputs, *more])

@@ -3,18 +3,18 @@
 Sampling a GROUP BY costs as much as computing all of it, so such a label is spared the check.
 """
 
+from joinfit.planner.bind.query import Query, Relation, Summary
 from joinfit.planner.holdout.label_row import determined_by
 from joinfit.planner.holdout.subselects import inner_label, open_relation
-from joinfit.planner.ordering import cut_grouping
-from joinfit.planner.plainness import calls
-from joinfit.planner.query import Query, Relation, Summary
-from joinfit.planner.text import Text
+from joinfit.planner.parse.ordering import cut_grouping
+from joinfit.planner.parse.pullup import calls
+from joinfit.planner.parse.text import SqlText
 from joinfit.sql.catalog import Catalog
 
 _GROUPING_SETS = ("ROLLUP", "CUBE", "GROUPING", "(")
 
 
-def is_own_total(query: Query, label: Text, catalog: Catalog) -> bool:
+def is_own_total(query: Query, label: SqlText, catalog: Catalog) -> bool:
     """Say whether a label is a count or a sum of rows that no other group has.
 
     An example is `SELECT customer, sum(amount) FROM orders GROUP BY customer`. An average or a
@@ -27,7 +27,7 @@ def is_own_total(query: Query, label: Text, catalog: Catalog) -> bool:
     if inner is None or inner.summary != Summary.GROUPS:
         return False
     keys = _returned_keys(query, relation, inner)
-    if not keys or calls(Text.join(",", inner.outputs), catalog) != {"aggregate"}:
+    if not keys or calls(SqlText.join(",", inner.outputs), catalog) != {"aggregate"}:
         return False
 
     total = inner_label(label, relation, inner)
@@ -40,12 +40,12 @@ def is_own_total(query: Query, label: Text, catalog: Catalog) -> bool:
         return False
     if total.pieces[0].name == "sum":
         # Several keys may cut the summed table into single rows, which may be stored copies.
-        grouped = Text.of(*keys).aliases
+        grouped = SqlText.of(*keys).aliases
         return len(keys) == 1 or (len(grouped) == 1 and grouped.isdisjoint(facts))
     return total.pieces[0].name == "count"
 
 
-def _returned_keys(query: Query, relation: Relation, inner: Query) -> list[Text]:
+def _returned_keys(query: Query, relation: Relation, inner: Query) -> list[SqlText]:
     """Return the GROUP BY keys if `query` reads them all, so that they tell its rows apart."""
     if inner.tail.key(0) != "GROUP":
         return []

@@ -7,7 +7,7 @@ different partitions share no row, so standard errors are clustered by the parti
 
 from dataclasses import dataclass
 
-from joinfit.planner import clauses
+from joinfit.planner.bind.query import Query, Relation, Summary
 from joinfit.planner.holdout.subselects import (
     add_columns,
     inner_label,
@@ -15,8 +15,8 @@ from joinfit.planner.holdout.subselects import (
     open_relation,
     with_outputs,
 )
-from joinfit.planner.query import Query, Relation, Summary
-from joinfit.planner.text import Text
+from joinfit.planner.parse import clauses
+from joinfit.planner.parse.text import SqlText
 
 _FRAMES = ("ROWS", "RANGE", "GROUPS")
 # These give a row's place, or the value of one other row.
@@ -30,11 +30,11 @@ _NOT_AGGREGATES = (
 class Window:
     """A window with a moving frame, in expressions over the query that has the label."""
 
-    order: Text  # rises with the window's order
-    partition: list[Text]  # empty if it has none, or if the query cannot be made to give it
+    order: SqlText  # rises with the window's order
+    partition: list[SqlText]  # empty if it has none, or if the query cannot be made to give it
 
 
-def find_window(query: Query, label: Text) -> Window | None:
+def find_window(query: Query, label: SqlText) -> Window | None:
     """Return the label's window, if the label aggregates a moving frame of several rows.
 
     If the window is in a sub-select, `query` may be changed to give its expressions.
@@ -50,15 +50,15 @@ def find_window(query: Query, label: Text) -> Window | None:
 def _over_groups(window: Window, query: Query) -> Window:
     """Aggregate those of a window's expressions that a GROUP BY does not return."""
 
-    def aggregated(text: Text, cast: str = "") -> Text:
-        return text if text in query.outputs else Text.of("max(", text.wrapped(), f"{cast})")
+    def aggregated(text: SqlText, cast: str = "") -> SqlText:
+        return text if text in query.outputs else SqlText.of("max(", text.wrapped(), f"{cast})")
 
     # A partition's key may be of a type that has no max().
     partition = [aggregated(key, "::text") for key in window.partition]
     return Window(aggregated(window.order), partition)
 
 
-def _window_inside(query: Query, relation: Relation, label: Text) -> Window | None:
+def _window_inside(query: Query, relation: Relation, label: SqlText) -> Window | None:
     inner = open_relation(relation, first_branch=True)
     window = find_window(inner, inner_label(label, relation, inner)) if inner else None
     if inner is None or window is None:
@@ -81,7 +81,7 @@ def _before_cast(text: Text) -> Text:
     return text[:-2].unwrapped() if len(text) > 2 and text.key(len(text) - 2) == "::" else text
 
 
-def _first_window(text: Text, tail: Text) -> Window | None:
+def _first_window(text: SqlText, tail: SqlText) -> Window | None:
     """Return the window of the first aggregate in `text` that has a moving frame."""
     for i in text.find("(", "[", "CASE"):
         end = text.closing(i)
@@ -100,31 +100,31 @@ def _first_window(text: Text, tail: Text) -> Window | None:
     return None
 
 
-def _rising(keys: list[Text]) -> Text:
+def _rising(keys: list[SqlText]) -> SqlText:
     """Return one expression that rises with the keys of an ORDER BY."""
     if len(keys) > 1:
-        return Text.of("rank() OVER (ORDER BY", Text.join(",", keys), ")")
+        return SqlText.of("rank() OVER (ORDER BY", SqlText.join(",", keys), ")")
     [key] = keys
     return key[: min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))]
 
 
-def _partition(window: Text) -> list[Text]:
+def _partition(window: SqlText) -> list[SqlText]:
     """Return the PARTITION BY keys of a window that has an ORDER BY."""
     if window.key(0) != "PARTITION":
         return []
     return [key for key in clauses.cut_list(window[2 : min(window.find("ORDER"))]) if key.columns]
 
 
-def _written_out(written: Text, tail: Text) -> Text:
+def _written_out(written: SqlText, tail: SqlText) -> SqlText:
     """Return what stands after OVER, with the named window that it builds on in place."""
     window = written.unwrapped()
     if not window or window.key(0) in ("PARTITION", "ORDER", *_FRAMES):
         return window
     at = next(i for i in tail.find("AS") if tail.pieces[i - 1].name == window.pieces[0].name)
-    return Text.of(_written_out(tail[at + 1 : tail.closing(at + 1) + 1], tail), window[1:])
+    return SqlText.of(_written_out(tail[at + 1 : tail.closing(at + 1) + 1], tail), window[1:])
 
 
-def _moving_order(window: Text) -> list[Text]:
+def _moving_order(window: SqlText) -> list[SqlText]:
     """Return a window's ORDER BY keys, unless its frame is one row or the whole partition."""
     framed = min(window.find(*_FRAMES), default=len(window))
     ordered = min(window.find("ORDER"), default=framed)
@@ -133,7 +133,7 @@ def _moving_order(window: Text) -> list[Text]:
         [middle, *_] = frame.find("AND")
         first, last = frame[2:middle], frame[middle + 1 :]
     else:
-        first, last = frame[1:], Text.of("CURRENT ROW")
+        first, last = frame[1:], SqlText.of("CURRENT ROW")
     if first.key(0) == last.key(0) == "UNBOUNDED":
         return []
     if frame.key(0) == "ROWS" and first.sql.upper() == last.sql.upper():

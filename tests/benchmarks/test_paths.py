@@ -9,7 +9,7 @@ import pytest
 from benchmarks.paths import results
 from benchmarks.paths.case import KINDS
 from benchmarks.paths.measure import Measurement
-from joinfit.engine.models import MODEL_TYPES
+from joinfit.engine.model_types import MODEL_TYPES
 
 
 def test_every_model_type_has_a_case():

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 import joinfit
-from joinfit.engine.models.graph.run import Run
+from joinfit.engine.graphs.run import Run
 from joinfit.errors import DataError, LimitError
 from joinfit.graph import two_step
 from joinfit.graph.adjacency import stored_neighbours

@@ -4,8 +4,8 @@ import signal
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from joinfit.engine.cli import main
-from joinfit.engine.models import MODEL_TYPES
+from joinfit.engine.cli.main import main
+from joinfit.engine.model_types import MODEL_TYPES
 from tests.product.workers import TOYS, start_worker
 
 _numbers = itertools.count()

@@ -10,8 +10,8 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from joinfit.engine.statements import one_select
 from joinfit.errors import QueryError
+from joinfit.sql.select import one_select
 
 VALUES = [
     *("O'Hare", "back\\slash", "\\'; SELECT 1; --", "100% :x %s %(y)s $1", "", "Zürich 🚀"),

@@ -127,9 +127,9 @@ def test_progress_hears_of_stages_and_of_the_servers_notices(dsn):
 def test_nothing_heavy_is_imported_before_it_is_needed(db, dsn):
     db.migrate()
     program = """if True:
-        import sys, joinfit, joinfit.engine.cli
+        import sys, joinfit, joinfit.engine.cli.main
         assert not {"numpy", "psycopg"} & set(sys.modules)
-        from joinfit.engine.models import MODEL_TYPES
+        from joinfit.engine.model_types import MODEL_TYPES
         MODEL_TYPES["mean"] = "tests.product.toy:Mean"
         with joinfit.connect(sys.argv[1]) as db:
             db.train(None, "SELECT 1 AS y", model_type="mean")

@@ -120,7 +120,7 @@ def test_migrate_and_models(cli, db):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_cancels_the_servers_query(dsn, pg, number):
-    program = "import sys; from joinfit.engine.cli import main; sys.exit(main())"
+    program = "import sys; from joinfit.engine.cli.main import main; sys.exit(main())"
     sleeping = (
         "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
     )
@@ -158,5 +158,9 @@ def test_progress_is_a_bar_only_on_a_terminal(capsys, monkeypatch, terminal):
 
 
 def test_the_version_is_printed():
-    command = [sys.executable, "-c", "from joinfit.engine.cli import main; main(['--version'])"]
+    command = [
+        sys.executable,
+        "-c",
+        "from joinfit.engine.cli.main import main; main(['--version'])",
+    ]
     assert subprocess.check_output(command, text=True) == f"joinfit {version('joinfit')}\n"

@@ -8,15 +8,15 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import joinfit
-from joinfit.engine.cli import _parser
+from joinfit.engine.cli.main import _parser
 from joinfit.engine.demo import flights
-from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.model_types import MODEL_TYPES, model_class
 from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.engine.sample import dataset
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
-GRAPH_TYPES = [name for name, home in MODEL_TYPES.items() if ".graph:" in home]
+GRAPH_TYPES = [name for name, home in MODEL_TYPES.items() if ".graphs:" in home]
 TABLE_TYPES = [name for name in MODEL_TYPES if name not in GRAPH_TYPES]
 
 # The model types that each page's tables of options are about.

@@ -17,7 +17,7 @@ import pytest
 
 import joinfit
 from joinfit.engine.statements.parser import CreateModel, parse_script
-from joinfit.engine.training import Training
+from joinfit.engine.trainer import TrainingRequest
 from joinfit.sql.lexer import tokens
 
 CASES = int(os.environ.get("JOINFIT_CASES", 30))
@@ -53,7 +53,7 @@ def test_mutated_job_files_are_checked_or_refused():
         with suppress(joinfit.Error):
             for statement in parse_script(rng.choice("   \n").join(words)):
                 if isinstance(statement, CreateModel):
-                    Training.check(statement.query, statement.options)
+                    TrainingRequest.check(statement.query, statement.options)
                     accepted += 1
     assert accepted
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from joinfit.errors import JobError, OptionError, QueryError, StatementError, Timeout
+from tests.engine.join.test_deployments import PGBOUNCER, pooled
 from tests.product.test_cli import FORMS
 from tests.product.workers import GATED, job_backends, model, trouble, until
-from tests.tables.test_deployments import PGBOUNCER, pooled
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joinfit.engine.evaluator import levels, planning
+from joinfit.engine.join import levels, planning
 from joinfit.engine.models.linear import inference
 from joinfit.errors import LimitError, OptionError
 

@@ -16,7 +16,7 @@ from joinfit.engine.registry import Registry
 from joinfit.errors import ConnectionFailed, ModelExists, QueryError
 from joinfit.sql import session
 from joinfit.sql.embedded import Server
-from tests.tables.watching import At, backends, wait_for
+from tests.engine.join.watching import At, backends, wait_for
 
 TABLE = (
     "CREATE TABLE t AS SELECT i AS k, random() AS x, random() AS y FROM generate_series(1, 99) i"

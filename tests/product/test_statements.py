@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joinfit.engine.statements import one_select
 from joinfit.engine.statements.parser import CreateModel, DropModel, parse_script
 from joinfit.errors import QueryError, StatementError
+from joinfit.sql.select import one_select
 
 
 @pytest.mark.parametrize(

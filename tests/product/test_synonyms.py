@@ -2,13 +2,13 @@
 
 import pytest
 
-from joinfit.engine.training import Training
+from joinfit.engine.trainer import TrainingRequest
 from joinfit.errors import OptionError
 
 
 def refusal(**options):
     with pytest.raises(OptionError) as caught:
-        Training.check("SELECT 1", options)
+        TrainingRequest.check("SELECT 1", options)
     return str(caught.value)
 
 

@@ -6,9 +6,9 @@ import json
 import pytest
 
 import joinfit
-from joinfit.engine.models import MODEL_TYPES
+from joinfit.engine.model_types import MODEL_TYPES
 from joinfit.engine.statements.parser import parse_script
-from joinfit.engine.training import Training
+from joinfit.engine.trainer import TrainingRequest
 from joinfit.errors import QueryError, RegistryError
 from joinfit.migrations import HEAD
 from tests.product.test_registry import TEXTS, row_counts
@@ -48,12 +48,12 @@ def test_a_stored_statement_means_what_was_given(db, pg):
         *((kind, {}) for kind in MODEL_TYPES),
     ]
     for name, (kind, options) in zip(["if", 'A "b"; --', "é", "options"] * 99, given, strict=False):
-        training = Training.check("SELECT '%s;' -- y\n, 1", {"model_type": kind, **options})
+        training = TrainingRequest.check("SELECT '%s;' -- y\n, 1", {"model_type": kind, **options})
         stored = name, kind, json.dumps(training.options), training.query
         [(text,)] = pg.execute("SELECT joinfit._statement(%s, %s, %s, %s)", stored)
         [statement] = parse_script(text)
         assert (statement.name, statement.replace) == (name, True)
-        assert Training.check(statement.query, statement.options) == training
+        assert TrainingRequest.check(statement.query, statement.options) == training
 
 
 def test_a_waiting_retraining_is_not_queued_twice(db):

@@ -11,7 +11,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.engine.models import MODEL_TYPES, model_class
+from joinfit.engine.model_types import MODEL_TYPES, model_class
 from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.sql.embedded import Server
 from tests.product.workers import TOYS

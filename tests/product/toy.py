@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from joinfit.engine.models.base import Model
-from joinfit.engine.models.graph import NodeEmbedding
+from joinfit.engine.fitted.model import Model
+from joinfit.engine.graphs import NodeEmbedding
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Vertices, Weight
-from joinfit.sql.statement import Statement
+from joinfit.sql.statement import BinaryStatement
 
 ROOT = Path(__file__).parents[2]  # from where another process can import this module
 
@@ -56,7 +56,7 @@ class Trouble(Mean):
         if kind == "spin":
             sum(range(10**15))  # one call into C, which holds the GIL
         elif kind == "sleep_twice":
-            sleep = Statement("SELECT pg_sleep(600)", portable=True)
+            sleep = BinaryStatement("SELECT pg_sleep(600)", portable=True)
             job.read(lambda snapshot: snapshot.run([(sleep, print)] * 2))
         elif kind == "hog":
             held = np.ones(2**29, np.uint8)

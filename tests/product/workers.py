@@ -6,15 +6,15 @@ import time
 
 import psutil
 
-from joinfit.engine.cli import main
-from joinfit.engine.models import MODEL_TYPES
+from joinfit.engine.cli.main import main
+from joinfit.engine.model_types import MODEL_TYPES
 
 TOYS = {name.lower(): f"tests.product.toy:{name}" for name in ("Mean", "Trouble", "Stalling")}
 GATED = "SELECT 1 AS y FROM pg_advisory_xact_lock_shared(7)"  # waits while a test holds lock 7
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["pytest", __name__, "joinfit.engine.commands", "joinfit.engine.worker.worker"]
+    ["pytest", __name__, "joinfit.engine.cli.commands", "joinfit.engine.worker.worker"]
     + [path.partition(":")[0] for path in MODEL_TYPES.values()]
 )
 

@@ -7,33 +7,33 @@ from functools import partial
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.reading import Setting
-from joinfit.engine.higher import sums as higher
-from joinfit.engine.higher.centring import rows_of
+from joinfit.engine.fitted.table_model import TableModel
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.join.monomials import sums as monomial_sums
+from joinfit.engine.join.monomials.centring import rows_of
+from joinfit.engine.join.reading import ScanContext
+from joinfit.engine.join.rows import read
 from joinfit.engine.models.bayes import tallies
 from joinfit.engine.models.bayes.tallies import Tallies
-from joinfit.engine.models.classes import CLASS_OPTIONS, choose_classes, class_weights
-from joinfit.engine.models.counting import rows_behind
-from joinfit.engine.models.notices import of_constants, of_duplicates, of_levels
-from joinfit.engine.models.table_model import TableModel
-from joinfit.engine.models.verdicts import report_giveaways
-from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.in_database import of_scores
-from joinfit.engine.scoring.metrics import measure
-from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
+from joinfit.engine.scoring.forms.polynomial.form import EVERY_ROW, Polynomial, Terms
+from joinfit.engine.scoring.metrics.in_database import of_scores
+from joinfit.engine.scoring.metrics.measuring import measure
 from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.engine.texts import Texts
-from joinfit.planner.factorise import Tree
-from joinfit.planner.features import Features
+from joinfit.engine.training import table
+from joinfit.engine.training.classes import CLASS_OPTIONS, choose_classes, class_weights
+from joinfit.engine.training.counting import rows_behind
+from joinfit.engine.training.notices import of_constants, of_duplicates, of_levels
+from joinfit.engine.training.verdicts import report_giveaways
+from joinfit.planner.features.roles import Features
 from joinfit.planner.plan import held_out_rows
+from joinfit.planner.tree.factorise import JoinTree
 from joinfit.sql.describe import describe
 
-_REQUEST = higher.Request(1, interactions=False)
+_REQUEST = monomial_sums.MonomialRequest(1, interactions=False)
 _NEVER = -1e100  # the log of the prior of a class that only held-out rows have
 _RESOLVED = 1e-10  # of the square of its distance from the shift: a variance has five digits left
 _NO_METRICS = (
@@ -61,19 +61,19 @@ class NaiveBayes(TableModel):
     @classmethod
     def explain(cls, job: Job) -> str:
         if job.options["execution"] == "database":
-            return higher.estimate(job, table.choice(job, "class"), _REQUEST).plan
+            return monomial_sums.estimate(job, table.choice(job, "class"), _REQUEST).plan
         return read.explain(job, table.choice(job, "class"))
 
 
 def _from_sums(job: Job) -> Record:
-    trees: list[Tree] = []
+    trees: list[JoinTree] = []
 
-    def note(_: higher.Size, planned: list[Tree], __: Setting) -> None:
+    def note(_: monomial_sums.Size, planned: list[JoinTree], __: ScanContext) -> None:
         trees[:] = planned
 
-    sums, plan = higher.sums_unless(job, table.choice(job, "class"), _REQUEST, note)
+    sums, plan = monomial_sums.sums_unless(job, table.choice(job, "class"), _REQUEST, note)
     with job.stage("solve"):
-        training, held_out = table.training_parts(job, sums)
+        training, held_out = table.training_folds(job, sums)
         *levels, names = sums.levels
         classes = choose_classes(job, sums.features.numbers[0], list(map(str, names)))
         final = training + held_out * job.options["refit"]
@@ -108,17 +108,17 @@ def _from_sums(job: Job) -> Record:
 def _from_rows(job: Job) -> Record:
     """One read serves the sums and the metrics."""
     with rows_of(job, table.choice(job, "class")) as blocks, job.stage("solve"):
-        training, held_out = table.training_parts(job, blocks)
+        training, held_out = table.training_folds(job, blocks)
         classes = choose_classes(job, blocks.features.numbers[0], blocks.classes)
         fit_of = partial(_Fit, job, blocks.features, blocks.levels, classes)
-        pulse = partial(job.advance, 0)
-        counted = tallies.of_blocks(blocks, training, pulse)
+        check_cancelled = partial(job.advance, 0)
+        counted = tallies.of_blocks(blocks, training, check_cancelled)
         fit = fit_of(counted, rows_behind(blocks, training).rows)
         on = table.measured_on(held_out)
         measured = measure(fit.predictor, blocks, held_out or training, on)
         if held_out and job.options["refit"]:
             training = training + held_out
-            counted = tallies.of_blocks(blocks, held_out, pulse, counted)
+            counted = tallies.of_blocks(blocks, held_out, check_cancelled, counted)
             fit = fit_of(counted, rows_behind(blocks, training).rows)
         record = fit.record(job, blocks, training, held_out)
         for notice in of_duplicates(blocks):

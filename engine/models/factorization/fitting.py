@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
-from joinfit.engine.models.counting import RowCount, rows_behind
+from joinfit.engine.join.monomials.gathering import MonomialSums
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.factorization.sources import Source
 from joinfit.engine.models.glm.gram import Cover, Gram
-from joinfit.engine.models.glm.lbfgs import Fit, Preconditioner, evaluated, minimise
-from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.optim.lbfgs import Minimum, Preconditioner, evaluated, minimise
+from joinfit.engine.training.counting import RowCount, rows_behind
 
 _TOLERANCE, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-6, 1e-5, 40
 _KRYLOV_BLOCKS = 6
@@ -44,7 +44,7 @@ class Machine:
     def gram(self) -> Gram:
         return self.source.gram(Cover.of(self.source.columns, 10 * (self._rank + 1)))
 
-    def fit(self, start: Floats, penalties: Penalties, rough: bool = False) -> Fit:
+    def fit(self, start: Floats, penalties: Penalties, rough: bool = False) -> Minimum:
         self._penalties, limit = penalties, self.job.options["max_iterations"]
         start[0, 1:] = 0  # the constant has no factors
         point = evaluated(self, start)
@@ -52,13 +52,13 @@ class Machine:
             return minimise(self.job, self, point, _ROUGH_TOLERANCE, min(limit, _ROUGH_ITERATIONS))
         return minimise(self.job, self, point, _TOLERANCE, limit)
 
-    def linear(self, penalty: float) -> Fit:
+    def linear(self, penalty: float) -> Minimum:
         """With no factors."""
         start = np.zeros((self.source.columns.size, 1))
         start[0] = -self.source.loss(start)[1][0]  # the label's mean
         return self.fit(start, Penalties(penalty, 0), rough=True)
 
-    def seeded(self, linear: Fit) -> tuple[Floats, float]:
+    def seeded(self, linear: Minimum) -> tuple[Floats, float]:
         """Weights to start from, and the least penalty that keeps every factor at 0.
 
         With no factors the loss is at a saddle. They start along its steepest ways down, which are
@@ -134,25 +134,25 @@ def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats
 
 
 def first_fit(
-    job: Job, source: Source, parts: Sequence[int], data: Blocks | Sums
-) -> tuple[Fit, Penalties]:
+    job: Job, source: Source, folds: Sequence[int], data: JoinRows | MonomialSums
+) -> tuple[Minimum, Penalties]:
     """The fit to `parts`, with the penalties that are given or else chosen."""
-    options, behind = job.options, rows_behind(data, parts)
+    options, behind = job.options, rows_behind(data, folds)
     count = behind.rows
     linear = options["l2_reg"]
     factors = linear if options["factor_l2_reg"] is None else options["factor_l2_reg"]
     size = source.columns.size * (options["rank"] + 1)
-    can_validate = len(parts) > 1 and not _is_few_heavy_cells(behind, source.columns.size)
+    can_validate = len(folds) > 1 and not _is_few_heavy_cells(behind, source.columns.size)
     if linear is None and can_validate and count < _AMPLE_ROWS * size:
-        rough = Machine(job, source.standardised_on(parts[:-1]))
+        rough = Machine(job, source.standardised_on(folds[:-1]))
         # A penalty stands for a prior, which counts for less the more rows there are.
-        share = 1 - data.counts[parts[-1]] / behind.listed
+        share = 1 - data.counts[folds[-1]] / behind.listed
         given = None if factors is None else factors / share
         # Counts may cut rows with the same features apart by their label. A fold then disagrees
         # with the others, and would favour the largest linear penalty, so only one is offered.
         rows_worth = [3.0] if behind.repeats and behind.are_counts else _ROWS_WORTH
         candidates = [worth / (count * share) for worth in rows_worth]
-        start, chosen = _validated(rough, parts[-1:], candidates, given)
+        start, chosen = _validated(rough, folds[-1:], candidates, given)
         start = source.columns.carried(start, rough.source.columns)
         penalties = Penalties(chosen.linear * share, chosen.factors * share)
         return Machine(job, source).fit(start, penalties), penalties
@@ -176,24 +176,24 @@ def _is_few_heavy_cells(count: RowCount, columns: int) -> bool:
     return count.is_aggregated(columns) and count.listed < min(_FEW_CELLS, count.rows / _HEAVY_CELL)
 
 
-def refit(job: Job, source: Source, before: Source, fit: Fit, penalties: Penalties) -> Fit:
+def refit(job: Job, source: Source, before: Source, fit: Minimum, penalties: Penalties) -> Minimum:
     return Machine(job, source).fit(source.columns.carried(fit.weights, before.columns), penalties)
 
 
 def _validated(
-    machine: Machine, parts: Sequence[int], candidates: list[float], factors: float | None
+    machine: Machine, folds: Sequence[int], candidates: list[float], factors: float | None
 ) -> tuple[Floats, Penalties]:
     """The penalties that predict `parts` best: the linear one first, and then the factors'."""
 
-    def error(fit: Fit) -> float:
-        return machine.source.error(fit.weights, parts)
+    def error(fit: Minimum) -> float:
+        return machine.source.error(fit.weights, folds)
 
     penalty, linear = _descend(candidates, machine.linear, error)
     start, largest = machine.seeded(linear)
     if factors is not None:
         return start, Penalties(penalty, factors)
 
-    def fit(factors: float) -> Fit:
+    def fit(factors: float) -> Minimum:
         if factors >= largest:
             return replace(linear, weights=start * (np.arange(start.shape[1]) == 0))
         return machine.fit(start, Penalties(penalty, factors), rough=True)
@@ -205,8 +205,8 @@ def _validated(
 
 
 def _descend(
-    penalties: Iterable[float], fit: Callable[[float], Fit], error: Callable[[Fit], float]
-) -> tuple[float, Fit]:
+    penalties: Iterable[float], fit: Callable[[float], Minimum], error: Callable[[Minimum], float]
+) -> tuple[float, Minimum]:
     """Down a falling list, until two in a row are no better."""
     best, misses = None, 0
     for penalty in penalties:

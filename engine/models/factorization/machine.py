@@ -9,36 +9,36 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.planning import Choice
-from joinfit.engine.evaluator.reading import Setting
-from joinfit.engine.higher import sums as higher
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.join.monomials import sums as monomial_sums
+from joinfit.engine.join.planning import FeatureChooser
+from joinfit.engine.join.reading import ScanContext
+from joinfit.engine.join.rows import read
+from joinfit.engine.join.rows.factoring import FactorisedJoin, explained, factored, read_factors
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.factorization.fitting import first_fit, refit
 from joinfit.engine.models.factorization.sources import Aggregates, Relations, Source
 from joinfit.engine.models.glm import diagnostics
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
-from joinfit.engine.models.verdicts import report_giveaways
-from joinfit.engine.normalised import read
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.factoring import Factored, explained, factored, read_factors
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
-from joinfit.engine.scoring.metrics import Measured, measure, regression_metrics
-from joinfit.engine.scoring.polynomial import Polynomial, factorisation_machine, linear
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial, factorisation_machine, linear
+from joinfit.engine.scoring.metrics.measuring import Measured, measure, regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.verdicts import report_giveaways
 from joinfit.errors import LimitError, OptionError
-from joinfit.planner.factorise import Tree
+from joinfit.planner.tree.factorise import JoinTree
 
-_DEGREE_2 = higher.Request(2)
+_DEGREE_2 = monomial_sums.MonomialRequest(2)
 _WORK_PER_SUM = 8  # in values of the tables: a sum stands at several places in Σ
 _RELATIONS = "Trained on the normalised relations"
 _PAST_A_LIMIT = f"{_RELATIONS}, as the aggregates would pass a limit."
 _COPIES = 20  # of the weights, that the solver holds at least
 
-Rows = Blocks | higher.Sums
+Rows = JoinRows | monomial_sums.MonomialSums
 
 
 class FactorizationMachine(Solved):
@@ -55,13 +55,13 @@ class FactorizationMachine(Solved):
     def explain(cls, job: Job) -> str:
         aggregated, reason = _asked(job)
 
-        def plan(size: higher.Size, trees: list[Tree], setting: Setting) -> str:
+        def plan(size: monomial_sums.Size, trees: list[JoinTree], setting: ScanContext) -> str:
             summed, why = (True, reason) if aggregated else _weighed(size)
             return f"{why}\n\n{size.plan if summed else explained(trees, setting)}"
 
         try:
             if aggregated is not False:
-                return higher.sized(job, _choice(job), _DEGREE_2, plan)
+                return monomial_sums.sized(job, _choice(job), _DEGREE_2, plan)
         except LimitError:
             if aggregated:
                 raise
@@ -72,7 +72,9 @@ class FactorizationMachine(Solved):
     def train(cls, job: Job) -> Record:
         aggregated, reason = _asked(job)
 
-        def instead(size: higher.Size, trees: list[Tree], setting: Setting) -> Factored | None:
+        def instead(
+            size: monomial_sums.Size, trees: list[JoinTree], setting: ScanContext
+        ) -> FactorisedJoin | None:
             nonlocal reason
             worth_it, reason = _weighed(size)
             return None if worth_it else factored(job, trees, setting)
@@ -81,7 +83,7 @@ class FactorizationMachine(Solved):
         try:
             if aggregated is not False:
                 unless = None if aggregated else instead
-                found = higher.sums_unless(job, _choice(job), _DEGREE_2, unless)
+                found = monomial_sums.sums_unless(job, _choice(job), _DEGREE_2, unless)
             if isinstance(found, tuple):
                 sums, plan = found
                 return _train(job, sums, partial(Aggregates, job, sums), f"{reason}\n\n{plan}")
@@ -91,8 +93,8 @@ class FactorizationMachine(Solved):
             found, reason = None, _PAST_A_LIMIT
         with read.blocks_of(job, found or read_factors(job, _choice(job))) as blocks:
 
-            def relations(parts: list[int]) -> Source:
-                return Relations(Design(job, blocks, parts, job.options["rank"] + 1))
+            def relations(folds: list[int]) -> Source:
+                return Relations(Design(job, blocks, folds, job.options["rank"] + 1))
 
             return _train(job, blocks, relations, f"{reason}\n\n{blocks.plan}")
 
@@ -108,7 +110,7 @@ class FactorizationMachine(Solved):
         return np.vstack([numbers.weights[0, 1:], *(t.weights[:, 0] for t in categories)])[:, 1:]
 
 
-def _choice(job: Job) -> Choice:
+def _choice(job: Job) -> FeatureChooser:
     return table.choice(job, "number", folds=job.options["l2_reg"] is None)
 
 
@@ -123,7 +125,7 @@ def _asked(job: Job) -> tuple[bool | None, str]:
     return None, ""
 
 
-def _weighed(size: higher.Size) -> tuple[bool, str]:
+def _weighed(size: monomial_sums.Size) -> tuple[bool, str]:
     sizes = f"about {size.entries:,.0f} sums, against {size.table_values:,.0f} values in the tables"
     if size.entries * _WORK_PER_SUM <= size.table_values:
         return True, f"Trained on the degree-2 aggregates: {sizes}."
@@ -131,9 +133,9 @@ def _weighed(size: higher.Size) -> tuple[bool, str]:
 
 
 def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan: str) -> Record:
-    training, held_out = table.training_parts(job, rows)
+    training, held_out = table.training_folds(job, rows)
     _check_size(job, rows)
-    with one_blas_thread(isinstance(rows, Blocks)):
+    with one_blas_thread(isinstance(rows, JoinRows)):
         with job.stage("solve"):
             source = source_of(training)
             first, penalties = first_fit(job, source, training, rows)
@@ -148,7 +150,7 @@ def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan:
                 fit = refit(job, source, before, first, penalties)
 
     counts = table.counted(job, rows, training, held_out)
-    if isinstance(rows, Blocks):
+    if isinstance(rows, JoinRows):
         counts |= table.sampled(job, rows)
     for notice in diagnostics.column_notices(rows.features, source.columns, *source.fingerprints()):
         job.notice(notice)
@@ -157,7 +159,7 @@ def _train(job: Job, rows: Rows, source_of: Callable[[list[int]], Source], plan:
     own: dict[str, Any] = {
         "l2_reg": penalties.linear,
         "factor_l2_reg": penalties.factors,
-        "trained_on": "relations" if isinstance(rows, Blocks) else "aggregates",
+        "trained_on": "relations" if isinstance(rows, JoinRows) else "aggregates",
     }
     predictor = _predictor(rows, source.columns, fit.weights)
     return predictor.record(
@@ -179,12 +181,12 @@ def _check_size(job: Job, rows: Rows) -> None:
         )
 
 
-def _measure(rows: Rows, source: Source, weights: Floats, parts: list[int], on: str) -> Measured:
-    if isinstance(rows, Blocks):
-        return measure(_predictor(rows, source.columns, weights), rows, parts, on)
-    variance = float(rows.spread(parts).real_variances[0])
-    error = source.error(weights, parts)
-    return Measured(regression_metrics(on, rows.count(parts), error, variance), {})
+def _measure(rows: Rows, source: Source, weights: Floats, folds: list[int], on: str) -> Measured:
+    if isinstance(rows, JoinRows):
+        return measure(_predictor(rows, source.columns, weights), rows, folds, on)
+    variance = float(rows.spread(folds).real_variances[0])
+    error = source.error(weights, folds)
+    return Measured(regression_metrics(on, rows.count(folds), error, variance), {})
 
 
 def _predictor(rows: Rows, columns: Columns, weights: Floats) -> Predictor:

@@ -11,15 +11,15 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.higher.gathering import Sums
 from joinfit.engine.job import Job
+from joinfit.engine.join.monomials.gathering import MonomialSums
+from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.factorization._pairs import to_slopes
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.diagnostics import fingerprints
 from joinfit.engine.models.glm.gram import Cover, Gram, diagonal_of
 from joinfit.engine.models.polynomial.design import Design as Monomials
-from joinfit.engine.normalised.relation import Chunk
 
 
 class Source(Protocol):
@@ -30,7 +30,7 @@ class Source(Protocol):
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         """Half the mean squared error, and its gradient."""
 
-    def error(self, weights: Floats, parts: Sequence[int]) -> float:
+    def error(self, weights: Floats, folds: Sequence[int]) -> float:
         """The mean squared error on any parts."""
 
     def gram(self, cover: Cover) -> Gram:
@@ -39,7 +39,7 @@ class Source(Protocol):
     def fingerprints(self) -> tuple[Floats, float]:
         """A number for each column, the same for equal columns; and how many rows there are."""
 
-    def standardised_on(self, parts: Sequence[int]) -> Self: ...
+    def standardised_on(self, folds: Sequence[int]) -> Self: ...
 
     def preview(self, rows: int) -> Self | None:
         """About so many of the rows, if those are far quicker than all."""
@@ -70,8 +70,8 @@ class Relations:
         gradient[0, 1:] = 0
         return value / self._total, gradient
 
-    def error(self, weights: Floats, parts: Sequence[int]) -> float:
-        return 2 * Relations(self.design.over(parts)).loss(weights)[0]
+    def error(self, weights: Floats, folds: Sequence[int]) -> float:
+        return 2 * Relations(self.design.over(folds)).loss(weights)[0]
 
     def gram(self, cover: Cover) -> Gram:
         ridge = np.full(self.columns.size, 1 / self.design.rows)
@@ -82,21 +82,21 @@ class Relations:
     def fingerprints(self) -> tuple[Floats, float]:
         return fingerprints(self.design), self.design.rows
 
-    def standardised_on(self, parts: Sequence[int]) -> Self:
-        return type(self)(self.design.standardised_on(parts))
+    def standardised_on(self, folds: Sequence[int]) -> Self:
+        return type(self)(self.design.standardised_on(folds))
 
     def preview(self, rows: int) -> Self | None:
         every = self.design.rows // rows
-        return type(self)(self.design.over(self.design.parts, every)) if every >= 8 else None
+        return type(self)(self.design.over(self.design.folds, every)) if every >= 8 else None
 
 
 class Aggregates:
     """The machine is a polynomial of degree 2, so its loss is a quadratic form in their sums."""
 
-    def __init__(self, job: Job, sums: Sums, parts: Sequence[int]) -> None:
+    def __init__(self, job: Job, sums: MonomialSums, folds: Sequence[int]) -> None:
         intercept, standardize = job.options["fit_intercept"], job.options["standardize"]
-        self._job, self._sums, self._parts = job, sums, parts
-        self._monomials = monomials = Monomials(sums, parts, True, intercept)
+        self._job, self._sums, self._parts = job, sums, folds
+        self._monomials = monomials = Monomials(sums, folds, True, intercept)
         offsets = np.cumsum([len(sums.shifts), *map(len, sums.levels)])
         self.columns = Columns.of(monomials.spread, offsets, intercept, standardize)
         self._low, self._high = np.sort(monomials.factors, axis=1).T
@@ -115,9 +115,9 @@ class Aggregates:
         gradient[:, 1:] = pairs @ weights[:, 1:] + pairs.T @ weights[:, 1:]
         return max(float(terms @ residuals + rest), 0) / 2, gradient
 
-    def error(self, weights: Floats, parts: Sequence[int]) -> float:
-        squares = self._monomials.squared_error(self._terms(weights), parts)
-        return float(squares / self._sums.spread(parts).rows)
+    def error(self, weights: Floats, folds: Sequence[int]) -> float:
+        squares = self._monomials.squared_error(self._terms(weights), folds)
+        return float(squares / self._sums.spread(folds).rows)
 
     def gram(self, cover: Cover) -> Gram:
         return Gram.exact(cover, self._products)
@@ -133,8 +133,8 @@ class Aggregates:
         places = columns[found.row], columns[found.col]
         return csr_array((found.data / system.rows, places), (size, size))
 
-    def standardised_on(self, parts: Sequence[int]) -> Self:
-        return type(self)(self._job, self._sums, parts)
+    def standardised_on(self, folds: Sequence[int]) -> Self:
+        return type(self)(self._job, self._sums, folds)
 
     def preview(self, rows: int) -> None:
         return None

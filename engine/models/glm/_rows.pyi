@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.normalised.relation import Codes
+from joinfit.engine.join.rows.feature_table import Codes
 
 class Rows:
     def __init__(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator.spread import Spread
+from joinfit.engine.join.column_stats import ColumnStats
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Columns:
     standardize: bool
 
     @classmethod
-    def of(cls, spread: Spread, offsets: Ints, intercept: bool, standardize: bool) -> Self:
+    def of(cls, spread: ColumnStats, offsets: Ints, intercept: bool, standardize: bool) -> Self:
         """Make the columns of some rows from their statistics, of which the label's are unused."""
         means, variances = np.append(0, spread.means[1:]), np.append(0, spread.real_variances[1:])
         return cls(spread.rows, means, variances, spread.all_null, offsets, intercept, standardize)

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.spread import Spread
 from joinfit.engine.job import Job
+from joinfit.engine.join.column_stats import ColumnStats
+from joinfit.engine.join.rows.factor import Factor
+from joinfit.engine.join.rows.feature_table import Chunk, Codes, FeatureTable
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.glm._rows import Rows, column_moments
 from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.factor import Factor
-from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 from joinfit.errors import DataError
 
 T = TypeVar("T")
@@ -47,8 +47,8 @@ class Sums:
 class Design:
     """The rows of some parts, cut into tiles, for models that give a row `width` scores."""
 
-    def __init__(self, job: Job, blocks: Blocks, parts: Sequence[int], width: int = 1) -> None:
-        self.job, self.blocks, self.parts = job, blocks, parts
+    def __init__(self, job: Job, blocks: JoinRows, folds: Sequence[int], width: int = 1) -> None:
+        self.job, self.blocks, self.folds = job, blocks, folds
         self._lock = threading.Lock()
         self._tile_rows = max(min(_TILE_SCORES // width, _TILE_SCORES // 2), 1024)
         slots = len(blocks.features.numbers)
@@ -62,24 +62,24 @@ class Design:
             f"keeping {width:,} scores for each of {self._length:,} columns and dimension rows",
             "use fewer levels, classes or factors",
         )
-        self._kernels: dict[Relation, Rows] = {}
+        self._kernels: dict[FeatureTable, Rows] = {}
         self._tiles: dict[tuple[Chunk, int], list[Chunk]] = {}
         self._scratch: dict[tuple[str, Chunk], NDArray[Any]] = {}
-        self.tiles = self._tiled(parts, 1)
+        self.tiles = self._tiled(folds, 1)
         self.columns = self._columns()
 
     @property
     def rows(self) -> int:
         return sum([tile.rows.size for tile in self.tiles])
 
-    def over(self, parts: Sequence[int], every: int = 1) -> Self:
+    def over(self, folds: Sequence[int], every: int = 1) -> Self:
         """The same columns on other parts, or on one in `every` of their rows."""
         other = copy(self)
-        other.parts, other.tiles = parts, self._tiled(parts, every)
+        other.folds, other.tiles = folds, self._tiled(folds, every)
         return other
 
-    def standardised_on(self, parts: Sequence[int]) -> Self:
-        other = self.over(parts)
+    def standardised_on(self, folds: Sequence[int]) -> Self:
+        other = self.over(folds)
         other.columns = other._columns()
         return other
 
@@ -100,7 +100,7 @@ class Design:
             )
         return table
 
-    def scores(self, relation: Relation, table: Table, root: bool = True) -> Floats:
+    def scores(self, relation: FeatureTable, table: Table, root: bool = True) -> Floats:
         out = np.zeros((relation.size, table.rows.shape[1]))
         if root and self.columns.intercept:
             out[:, 0] = table.rows[0, 0]
@@ -113,7 +113,7 @@ class Design:
         rows = np.zeros((self._length, width))
         return Table(rows, np.zeros(self._offsets[0]) if squares else None)
 
-    def add(self, relation: Relation, slopes: Floats, table: Table, root: bool = True) -> None:
+    def add(self, relation: FeatureTable, slopes: Floats, table: Table, root: bool = True) -> None:
         """The transpose of `scores`."""
         if root and self.columns.intercept:
             table.rows[0] += np.einsum("ij->j", slopes)
@@ -135,10 +135,10 @@ class Design:
 
     def total(self, work: Callable[[Chunk], float]) -> float:
         """One pass that adds up a number."""
-        runs = self.fold(lambda done, tile: done.append(work(tile)), list[float])
+        runs = self.reduce(lambda done, tile: done.append(work(tile)), list[float])
         return sum(value for run in runs for value in run)
 
-    def fold(self, work: Callable[[T, Chunk], object], start: Callable[[], T]) -> list[T]:
+    def reduce(self, work: Callable[[T, Chunk], object], start: Callable[[], T]) -> list[T]:
         """One pass, which a timeout or a cancellation ends at the next tile."""
 
         def checked(state: T, tile: Chunk) -> None:
@@ -147,19 +147,19 @@ class Design:
             with np.errstate(all="ignore"):  # a step that is too long overflows, and is shortened
                 work(state, tile)
 
-        return self.blocks.fold(checked, start, self.tiles)
+        return self.blocks.reduce(checked, start, self.tiles)
 
     def masses(self, root: Factor) -> dict[Factor, Floats]:
         """Each row's own weight, in a join that is not listed. Other parts have none."""
         masses = {factor: factor.weights_or_ones() for factor in root.walk()}
-        masses[root] = masses[root] * np.isin(root.entry, self.parts)
+        masses[root] = masses[root] * np.isin(root.entry, self.folds)
         return masses
 
     def _back(
         self, work: Callable[[Sums, Chunk], None], width: int, squares: bool, standard: Floats
     ) -> tuple[float, Table]:
         """Add the threads' tables up, and pass the dimensions' slopes down, parents first."""
-        first, *others = self.fold(work, lambda: Sums(self.zeros(width, squares)))
+        first, *others = self.reduce(work, lambda: Sums(self.zeros(width, squares)))
         table = first.table
         with np.errstate(all="ignore"):
             for other in others:
@@ -172,19 +172,19 @@ class Design:
                 self._kernel(relation).backward(standard, table.rows, table.squares, slopes)
         return first.value, table
 
-    def _kernel(self, relation: Relation) -> Rows:
+    def _kernel(self, relation: FeatureTable) -> Rows:
         if relation not in self._kernels:
             self._kernels[relation] = Rows(
-                relation.numbers, relation.slots, self._lookups(relation)
+                relation.numbers, relation.number_columns, self._lookups(relation)
             )
         return self._kernels[relation]
 
-    def _lookups(self, relation: Relation) -> list[tuple[Codes, int]]:
+    def _lookups(self, relation: FeatureTable) -> list[tuple[Codes, int]]:
         levels = zip(relation.codes.T, self._offsets[list(relation.categories)], strict=True)
         return [*levels, *((rows, self._places[to].start) for to, rows in relation.links)]
 
-    def _tiled(self, parts: Sequence[int], every: int) -> list[Chunk]:
-        chunks, random = self.blocks.of(parts), np.random.default_rng(0)
+    def _tiled(self, folds: Sequence[int], every: int) -> list[Chunk]:
+        chunks, random = self.blocks.of(folds), np.random.default_rng(0)
         for chunk in chunks:
             if (chunk, every) in self._tiles:
                 continue
@@ -205,7 +205,7 @@ class Design:
         moments = np.zeros((3, slots))
         with np.errstate(over="ignore", invalid="ignore"):
             for relation, piece in pieces:
-                own = list(relation.slots)
+                own = list(relation.number_columns)
                 moments[:, own] = _pooled(moments[:, own], piece)
         present, means, squares = moments
         for slot in np.flatnonzero(~np.isfinite(squares)):
@@ -213,11 +213,13 @@ class Design:
             raise DataError(f'column "{name}" is too large to be squared: scale it down')
         intercept, standardize = map(self.job.options.__getitem__, ("fit_intercept", "standardize"))
         # The squares are about the means, so with those as the shifts the values sum to 0.
-        spread = Spread.of(self.blocks.features, total, means, present, np.zeros(slots), squares)
+        spread = ColumnStats.of(
+            self.blocks.features, total, means, present, np.zeros(slots), squares
+        )
         return Columns.of(spread, self._offsets, intercept, standardize)
 
-    def _moments(self) -> tuple[float, list[tuple[Relation, Floats]]]:
-        found: dict[Relation, Floats] = {}
+    def _moments(self) -> tuple[float, list[tuple[FeatureTable, Floats]]]:
+        found: dict[FeatureTable, Floats] = {}
 
         def add(sums: Sums, tile: Chunk) -> None:
             rows = tile.rows
@@ -234,7 +236,7 @@ class Design:
             pieces.append((relation, column_moments(relation.numbers, table.rows[place, 0])))
         return total, pieces
 
-    def _exact_moments(self) -> tuple[float, list[tuple[Relation, Floats]]]:
+    def _exact_moments(self) -> tuple[float, list[tuple[FeatureTable, Floats]]]:
         total, pieces = 0.0, []
         for root in self.blocks.factorised:
             marginals = root.marginals(self.masses(root).__getitem__)

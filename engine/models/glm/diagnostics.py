@@ -6,13 +6,13 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
-from joinfit.engine.models import duplicates
+from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.lbfgs import Fit
-from joinfit.engine.models.notices import constant, duplicate, of_level_count
-from joinfit.engine.normalised.relation import Chunk
-from joinfit.planner.features import Features
+from joinfit.engine.optim.lbfgs import Minimum
+from joinfit.engine.training import duplicates
+from joinfit.engine.training.notices import constant, duplicate, of_level_count
+from joinfit.planner.features.roles import Features
 
 _CURVE_POINTS = 1000
 
@@ -49,7 +49,7 @@ def fingerprints(design: Design) -> Floats:
 
 
 def convergence(
-    job: Job, first: Sequence[Fit], final: Sequence[Fit]
+    job: Job, first: Sequence[Minimum], final: Sequence[Minimum]
 ) -> tuple[dict[str, object], dict[str, Floats]]:
     """The parameters and arrays that tell how the solver did. The fits' objectives add up.
 

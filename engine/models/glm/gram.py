@@ -10,10 +10,10 @@ from scipy import linalg
 from scipy.sparse import csr_array
 
 from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.glm._rows import cross_levels, standardised, systematic_sample
 from joinfit.engine.models.glm.columns import Columns
 from joinfit.engine.models.glm.design import Design
-from joinfit.engine.normalised.relation import Chunk, Codes
 from joinfit.memory import current_budget
 
 Solve = Callable[[Floats], Floats]
@@ -74,7 +74,7 @@ class Cover:
         """About how many passes take as long as to make and factorise a `Gram`."""
         rows, slots, core = design.rows, design.columns.slots, len(self.core)
         sampled = min(rows, self.draws(rows) * len(self.crossed))
-        own = len(design.tiles[0].rows.slots) + len(design.tiles[0].rows.categories)
+        own = len(design.tiles[0].rows.number_columns) + len(design.tiles[0].rows.categories)
         sampling = sampled * (50 + slots**2 / 40 + len(self.categories) * (slots + 5))
         factorising = core**2 * (len(self.crossed) + 200) / 30
         return 1 + (sampling + factorising) / (rows * (12 + own) + 200_000)
@@ -126,7 +126,9 @@ class Gram:
             state[0][: columns.slots, : columns.slots] += numbers.T @ numbers
 
         shape = (len(crossed), len(cover.core))
-        (matrix, totals), *others = design.fold(add, lambda: (np.zeros(shape), np.zeros(shape[0])))
+        (matrix, totals), *others = design.reduce(
+            add, lambda: (np.zeros(shape), np.zeros(shape[0]))
+        )
         for other, more in others:
             matrix += other
             totals += more
@@ -201,7 +203,7 @@ def _flat(tile: Chunk, rows: Codes, columns: Columns, cover: Cover) -> tuple[Flo
     levels = np.empty((len(rows), len(cover.categories)), np.int64)
     for relation, reached in tile.rows.reach(rows):
         assert reached is not None
-        if slots := list(relation.slots):
+        if slots := list(relation.number_columns):
             how = columns.standard.take(slots, axis=1)
             run = slots == list(range(slots[0], slots[-1] + 1))  # is copied several times faster
             place = slice(slots[0], slots[-1] + 1) if run else slots

@@ -8,11 +8,11 @@ says when the true hinge is at its minimum.
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.lbfgs import Fit, Point, Preconditioner, evaluated, minimise
-from joinfit.engine.models.glm.losses import Derivatives
 from joinfit.engine.models.glm.objectives import Listed, Target
-from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.optim.lbfgs import Minimum, Point, Preconditioner, evaluated, minimise
+from joinfit.engine.optim.losses import Derivatives
 
 _GAP = 1e-7  # of the objective
 _LEAST_PENALTY = 1e-10  # without one, a rounded hinge of separable classes has no minimum
@@ -35,7 +35,7 @@ class Hinge(Listed):
         self._duals = design.scratch("duals", 1, np.float64)  # from -1 to 1: the slope of |u|
         self._linearised: tuple[Floats, float] | None = None  # at these weights, and this width
 
-    def minimise(self, point: Point, limit: int) -> Fit:
+    def minimise(self, point: Point, limit: int) -> Minimum:
         curve, gap = [self._gap(point.weights)[0]], 1.0
         while True:
             tolerance = max(gap, _GAP) * _NARROWING / 100
@@ -43,7 +43,7 @@ class Hinge(Listed):
             value, gap = self._gap(fit.weights)
             curve += [value] * max(fit.iterations, 1)
             if (gap <= _GAP and tolerance <= _GAP) or len(curve) > limit:
-                return Fit(fit.weights, value, gap <= _GAP and fit.converged, curve)
+                return Minimum(fit.weights, value, gap <= _GAP and fit.converged, curve)
             self._width *= _NARROWING if gap > _GAP else 1
             point = evaluated(self, fit.weights)
 
@@ -66,7 +66,7 @@ class Hinge(Listed):
             weights = self._weights(tile)
             self._curvatures[tile][0] = curvatures if weights is None else curvatures * weights
 
-        self.design.fold(update, list)
+        self.design.reduce(update, list)
         self._linearised = self._last, self._width
         solve, cost, whole = super().preconditioner()
         return Preconditioner(solve, cost / 8, whole)  # it is soon out of date
@@ -82,7 +82,7 @@ class Hinge(Listed):
             weighted = shortfalls if own is None else shortfalls * own
             sums += np.maximum(weighted, 0).sum(), weighted @ multipliers
 
-        primal, dual = np.sum(self.design.fold(add, lambda: np.zeros(2)), axis=0) / self._rows
+        primal, dual = np.sum(self.design.reduce(add, lambda: np.zeros(2)), axis=0) / self._rows
         value = self._penalised(weights, primal, weights)[0]
         return value, float(abs(primal - dual) / max(value, 1e-4))
 

@@ -9,36 +9,37 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.fitted.table_model import PenalisedModel
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.models.classes import (
+from joinfit.engine.join.rows import read
+from joinfit.engine.join.rows.feature_table import Chunk
+from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.models.glm import diagnostics
+from joinfit.engine.models.glm.columns import Columns
+from joinfit.engine.models.glm.design import Design
+from joinfit.engine.models.glm.hinge import hinge
+from joinfit.engine.models.glm.objectives import Target
+from joinfit.engine.models.glm.solver import is_factorised, solve
+from joinfit.engine.optim import losses
+from joinfit.engine.optim.lbfgs import Minimum
+from joinfit.engine.optim.losses import Loss, OwnLoss
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.scoring.forms.polynomial.form import linear
+from joinfit.engine.scoring.metrics.measuring import measure
+from joinfit.engine.scoring.predictor import LinkName, Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.classes import (
     CLASS_OPTIONS,
     choose_classes,
     class_totals,
     class_weights,
 )
-from joinfit.engine.models.counting import rows_behind
-from joinfit.engine.models.glm import diagnostics, losses
-from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.hinge import hinge
-from joinfit.engine.models.glm.lbfgs import Fit
-from joinfit.engine.models.glm.losses import Loss, OwnLoss
-from joinfit.engine.models.glm.objectives import Target
-from joinfit.engine.models.glm.solver import is_factorised, solve
-from joinfit.engine.models.table_model import PenalisedModel
-from joinfit.engine.models.verdicts import report_giveaways
-from joinfit.engine.normalised import read
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.relation import Chunk
-from joinfit.engine.options import Option
-from joinfit.engine.record import Record
-from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.metrics import measure
-from joinfit.engine.scoring.polynomial import linear
-from joinfit.engine.scoring.predictor import LinkName, Predictor
+from joinfit.engine.training.counting import rows_behind
+from joinfit.engine.training.verdicts import report_giveaways
 from joinfit.errors import DataError, OptionError
-from joinfit.planner.features import Target as LabelKind
+from joinfit.planner.features.roles import LabelKind
 
 SOLVER_OPTIONS = (
     *table.TABLE_OPTIONS,
@@ -83,7 +84,7 @@ class LinearByLoss(Solved):
 
     @classmethod
     @abstractmethod
-    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task: ...
+    def task(cls, job: Job, blocks: JoinRows, folds: list[int]) -> Task: ...
 
     @classmethod
     def explain(cls, job: Job) -> str:
@@ -92,13 +93,13 @@ class LinearByLoss(Solved):
     @classmethod
     def train(cls, job: Job) -> Record:
         with read.blocks(job, table.choice(job, cls.LABEL)) as blocks:
-            training, held_out = table.training_parts(job, blocks)
+            training, held_out = table.training_folds(job, blocks)
             columns = len(blocks.features.numbers) + sum(map(len, blocks.levels))
             with one_blas_thread(blocks.rows(training) * max(columns, 10) > 50_000):
                 return cls._train(job, blocks, training, held_out)
 
     @classmethod
-    def _train(cls, job: Job, blocks: Blocks, training: list[int], held_out: list[int]) -> Record:
+    def _train(cls, job: Job, blocks: JoinRows, training: list[int], held_out: list[int]) -> Record:
         with job.stage("solve"):
             task = cls.task(job, blocks, training)
             design = Design(job, blocks, training, task.width)
@@ -116,7 +117,7 @@ class LinearByLoss(Solved):
                 warm = [replace(f, weights=design.columns.carried(f.weights, before)) for f in fits]
                 fits = _fit(design, task, penalty, warm)
 
-        counts = table.counted(job, blocks, design.parts, held_out)
+        counts = table.counted(job, blocks, design.folds, held_out)
         if not is_factorised(design, task.loss):
             counts |= table.sampled(job, blocks)
         prints = diagnostics.fingerprints(design)
@@ -156,8 +157,8 @@ class LogisticRegression(LinearByLoss):
     )
 
     @classmethod
-    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
-        task, loss = _one_against_the_rest(job, blocks, parts), job.options["loss"]
+    def task(cls, job: Job, blocks: JoinRows, folds: list[int]) -> Task:
+        task, loss = _one_against_the_rest(job, blocks, folds), job.options["loss"]
         if (count := len(task.targets)) == 1:
             if loss == "exponential":  # whose minimum is at half the log-odds
                 return replace(task, loss=losses.exponential, link="logistic", gain=2)
@@ -181,9 +182,9 @@ class SupportVectorMachine(LinearByLoss):
     )
 
     @classmethod
-    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
+    def task(cls, job: Job, blocks: JoinRows, folds: list[int]) -> Task:
         table.ignore(job, "threshold")  # which is of a probability
-        return _one_against_the_rest(job, blocks, parts)
+        return _one_against_the_rest(job, blocks, folds)
 
 
 class PoissonRegression(LinearByLoss):
@@ -197,8 +198,8 @@ class PoissonRegression(LinearByLoss):
     )
 
     @classmethod
-    def task(cls, job: Job, blocks: Blocks, parts: list[int]) -> Task:
-        own, logarithmic = _own_loss(job, blocks.of(parts)[0].label), job.options["link"] == "log"
+    def task(cls, job: Job, blocks: JoinRows, folds: list[int]) -> Task:
+        own, logarithmic = _own_loss(job, blocks.of(folds)[0].label), job.options["link"] == "log"
         if not (own or logarithmic):
             raise OptionError("option link = 'identity' is for a loss of your own, from Python")
         factors = (factor for root in blocks.factorised for factor in root.walk())
@@ -214,7 +215,7 @@ class PoissonRegression(LinearByLoss):
             weights = chunk.weights_or_ones()
             return np.array([weights.sum(), weights @ (chunk.label > 0), weights @ chunk.label])
 
-        weight, weight_above_0, total = np.sum(blocks.map(sums, blocks.of(parts)), axis=0).tolist()
+        weight, weight_above_0, total = np.sum(blocks.map(sums, blocks.of(folds)), axis=0).tolist()
         mean = total / weight
         if not logarithmic:
             return Task(own or losses.poisson, "identity", [Target()], intercept=mean)
@@ -232,14 +233,14 @@ def _penalty(design: Design, task: Task) -> float:
     if (given := design.job.options["l2_reg"]) is not None:
         return float(given)
     blocks = design.blocks
-    count = rows_behind(blocks, design.parts)
+    count = rows_behind(blocks, design.folds)
     return task.loss_unit / (count.rows / count.listed * blocks.rows(blocks.counts))
 
 
-def _one_against_the_rest(job: Job, blocks: Blocks, parts: list[int]) -> Task:
+def _one_against_the_rest(job: Job, blocks: JoinRows, folds: list[int]) -> Task:
     label = blocks.features.numbers[0]
     classes = choose_classes(job, label, blocks.classes)
-    by_class = class_weights(job, label, classes, class_totals(blocks, parts))
+    by_class = class_weights(job, label, classes, class_totals(blocks, folds))
     weights = by_class if job.options["class_weight"] else None
     positives = range(len(classes)) if len(classes) > 2 else [classes.positive]
     loss = _own_loss(job, np.tile([-1.0, 1.0], 100)) or hinge
@@ -254,7 +255,9 @@ def _own_loss(job: Job, labels: Floats) -> OwnLoss | None:
     return loss
 
 
-def _fit(design: Design, task: Task, penalty: float, warm: Sequence[Fit | None]) -> list[Fit]:
+def _fit(
+    design: Design, task: Task, penalty: float, warm: Sequence[Minimum | None]
+) -> list[Minimum]:
     cold = np.zeros((design.columns.size, task.width))
     cold[0] = task.intercept * design.columns.intercept
     pairs = zip(task.targets, warm, strict=True)
@@ -262,7 +265,7 @@ def _fit(design: Design, task: Task, penalty: float, warm: Sequence[Fit | None])
 
 
 def _predictor(
-    blocks: Blocks, columns: Columns, task: Task, fits: Sequence[Fit], gain: float
+    blocks: JoinRows, columns: Columns, task: Task, fits: Sequence[Minimum], gain: float
 ) -> Predictor:
     weights = columns.in_own_units(gain * np.hstack([fit.weights for fit in fits]))
     form = linear(columns.means, columns.centres, *weights)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.factor import Factor
+from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.glm.design import Design, Table
 from joinfit.engine.models.glm.gram import Cover, Gram, Solve, diagonal_of
-from joinfit.engine.models.glm.lbfgs import Preconditioner
-from joinfit.engine.models.glm.losses import Derivatives, Loss, Product, products
-from joinfit.engine.normalised.factor import Factor
-from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.optim.lbfgs import Preconditioner
+from joinfit.engine.optim.losses import Derivatives, Loss, Product, products
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from joinfit.engine.arrays import Floats
 from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.hinge import Hinge, hinge
-from joinfit.engine.models.glm.lbfgs import Fit, evaluated, minimise
-from joinfit.engine.models.glm.losses import Loss, products
 from joinfit.engine.models.glm.objectives import Factorised, Listed, Target
+from joinfit.engine.optim.lbfgs import Minimum, evaluated, minimise
+from joinfit.engine.optim.losses import Loss, products
 
 _TOLERANCE = 1e-10
 _CAUTIOUS_TOLERANCE = 1e-12  # a partial preconditioner may expect far less gain than there is
@@ -15,8 +15,8 @@ _PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 100
 
 
 def solve(
-    design: Design, loss: Loss, target: Target, penalty: float, cold: Floats, warm: Fit | None
-) -> Fit:
+    design: Design, loss: Loss, target: Target, penalty: float, cold: Floats, warm: Minimum | None
+) -> Minimum:
     """`warm` is a fit to most of the rows, if there is one."""
     job, limit = design.job, design.job.options["max_iterations"]
     objective: Listed
@@ -48,11 +48,11 @@ def is_factorised(design: Design, loss: Loss) -> bool:
 
 def _preview(
     design: Design, loss: Loss, target: Target, penalty: float, start: Floats
-) -> Fit | None:
+) -> Minimum | None:
     """Take the first, long steps on a few of the rows."""
     rows = max(_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT * len(start), design.rows // 64)
     if design.rows < 8 * rows or is_factorised(design, loss):
         return None
-    few = design.over(design.parts, design.rows // rows)
+    few = design.over(design.folds, design.rows // rows)
     objective = Listed(few, loss, target, max(penalty, 1 / rows))
     return minimise(design.job, objective, evaluated(objective, start), 1e-4, 30)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, hstack
 
-from joinfit.engine.evaluator.blocks import value_position
-from joinfit.engine.evaluator.moments import Moments
-from joinfit.engine.evaluator.sigma import Sigma
+from joinfit.engine.join.covariance.moments import Moments
+from joinfit.engine.join.covariance.sigma import Sigma
+from joinfit.engine.join.feature_blocks import value_position
 from joinfit.errors import RegistryError
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 
 if TYPE_CHECKING:
-    from joinfit.engine.higher.grouped import Grouped
+    from joinfit.engine.join.monomials.grouped import GroupedMoments
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -24,7 +24,7 @@ SMALL = 1 << 20  # bytes
 
 @dataclass(frozen=True)
 class Aggregates:
-    sums: "Moments | Grouped"
+    sums: "Moments | GroupedMoments"
     training: list[int]
     held_out: list[int]
     notices: list[str]  # those of reading the rows, which hold for any fit
@@ -32,9 +32,9 @@ class Aggregates:
 
 def size(moments: Moments) -> int:
     """About the bytes that `encode` gives."""
-    parts = moments.parts.values()
-    entries = moments.expansion.nnz + sum(part.cross.nnz + part.half.nnz for part in parts)
-    return int(16 * (entries + moments.offsets[-1]) + sum(part.numbers.nbytes for part in parts))
+    folds = moments.folds.values()
+    entries = moments.expansion.nnz + sum(fold.cross.nnz + fold.half.nnz for fold in folds)
+    return int(16 * (entries + moments.offsets[-1]) + sum(fold.numbers.nbytes for fold in folds))
 
 
 def encode(aggregates: Aggregates) -> Arrays:
@@ -45,19 +45,19 @@ def encode(aggregates: Aggregates) -> Arrays:
         "features": moments.features.stored(),
         "shifts": moments.shifts.tolist(),
         "levels": list(map(list, moments.levels)),
-        "counts": [[int(part), moments.counts[part]] for part in moments.parts],
+        "counts": [[int(fold), moments.counts[fold]] for fold in moments.folds],
         "unlabelled": moments.unlabelled,
         "mean_weight": moments.mean_weight,
         "training": list(map(int, aggregates.training)),
         "held_out": list(map(int, aggregates.held_out)),
         "notices": aggregates.notices,
     }
-    parts = moments.parts.values()
-    blocks = [moments.expansion, *(block for part in parts for block in (part.cross, part.half))]
+    folds = moments.folds.values()
+    blocks = [moments.expansion, *(block for fold in folds for block in (fold.cross, fold.half))]
     entries = coo_array(hstack(blocks))
     return {
         "aggregates.header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-        "aggregates.numbers": np.array([part.numbers for part in parts], np.float64),
+        "aggregates.numbers": np.array([fold.numbers for fold in folds], np.float64),
         "aggregates.places": np.array(entries.coords, np.int32),
         "aggregates.values": entries.data.astype(np.float64),
     }

@@ -20,21 +20,21 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator._kernels import scatter_rows
-from joinfit.engine.higher.centring import rows_of
-from joinfit.engine.higher.pieces import Cells
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.join._kernels import scatter_rows
+from joinfit.engine.join.monomials.centring import rows_of
+from joinfit.engine.join.monomials.pieces import DistinctRows
+from joinfit.engine.join.rows.feature_table import Chunk, Codes
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.linear.fitting import Line
 from joinfit.engine.models.linear.groups import group_name
 from joinfit.engine.models.linear.inference import Errors
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.relation import Chunk, Codes
 from joinfit.engine.scoring.predictor import Level
 from joinfit.engine.texts import Texts
+from joinfit.engine.training import table
 from joinfit.errors import DataError, LimitError
-from joinfit.planner.features import Feature, Features
-from joinfit.planner.split import HELD_OUT, LABEL_ROW, Dependence, Split
+from joinfit.planner.features.roles import Feature, Features
+from joinfit.planner.holdout.split import HELD_OUT, LABEL_ROW, Dependence, Split
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
@@ -90,7 +90,7 @@ def with_clustered_errors(
 
 def _errors(
     job: Job,
-    blocks: Blocks,
+    blocks: JoinRows,
     refitted: bool,
     lines: Sequence[Line],
     line_of: Callable[[Codes], Ints],
@@ -102,7 +102,7 @@ def _errors(
     """
     if blocks.sampled:
         raise LimitError("the join is over max_listed_rows, so its rows cannot be listed")
-    chunks = [chunk for chunk in blocks.chunks if refitted or chunk.part != HELD_OUT]
+    chunks = [chunk for chunk in blocks.chunks if refitted or chunk.fold != HELD_OUT]
     expected = sum(line.errors.rows for line in lines if line.errors)
     # A cluster that spans several groups is a separate cluster of each group's line.
     pairs = [_line_and_cluster(_codes(blocks, chunk), line_of) for chunk in chunks]
@@ -112,7 +112,7 @@ def _errors(
     rows_now = sum(np.count_nonzero(np.isin(pair[0], tested)) for pair in pairs)
     if abs(rows_now - expected) > _MOST_CHANGE * expected:
         raise DataError("the query no longer returns the rows that the model was fitted to")
-    clusters = Cells(list(np.hstack(pairs)))
+    clusters = DistinctRows(list(np.hstack(pairs)))
     if len(clusters) * len(blocks.features.numbers) * _BYTES_PER_SCORE > job.memory_limit:
         raise LimitError(f"the sums of {len(clusters):,} clusters are over memory_limit")
 
@@ -129,7 +129,7 @@ def _errors(
     return [scores.errors(i, slice(starts[i], starts[i + 1])) for i in range(len(lines))]
 
 
-def _codes(blocks: Blocks, chunk: Chunk) -> Codes:
+def _codes(blocks: JoinRows, chunk: Chunk) -> Codes:
     """Return the chunk's levels as an array of shape (rows, coded columns)."""
     codes = np.empty((chunk.rows.size, len(blocks.features.coded)), np.int32)
     for relation, rows in chunk.rows.reach():
@@ -144,7 +144,7 @@ def _line_and_cluster(codes: Codes, line_of: Callable[[Codes], Ints]) -> Ints:
 class _Scores:
     """Each cluster's score. Its columns are 1, the centred numbers, and then every level."""
 
-    def __init__(self, blocks: Blocks, lines: Sequence[Line], clusters: int) -> None:
+    def __init__(self, blocks: JoinRows, lines: Sequence[Line], clusters: int) -> None:
         self._blocks, self._lines = blocks, lines
         levels = [Texts.of(names) for names in blocks.levels[: len(lines[0].levels)]]
         self._offsets = np.cumsum([0, *map(len, levels)])

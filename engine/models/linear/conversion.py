@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
-from joinfit.engine.scoring import from_frame
-from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial
+from joinfit.engine.scoring.inputs import from_frame
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import DataError, MissingDependency
 

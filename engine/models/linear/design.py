@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
-from joinfit.engine.evaluator.moments import MISSING, VALUES, Moments
-from joinfit.engine.models.linear.system import System
+from joinfit.engine.join.covariance.moments import MISSING, VALUES, Moments
+from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
+from joinfit.engine.optim.normal_equations import NormalEquations
 from joinfit.engine.texts import Texts
 
 _EXTENDED_SIZE = 100  # a system so small is formed in extended precision, at no cost to speak of
@@ -30,7 +30,7 @@ class Formula:
         """The prediction before any level's weight."""
         return float(self.intercept + self.weights.astype(np.longdouble) @ numbers)
 
-    def squared_error(self, moments: Moments, parts: Iterable[int]) -> float:
+    def squared_error(self, moments: Moments, folds: Iterable[int]) -> float:
         """The sum of squared residuals, which is a quadratic form in the moments."""
         signed = np.append(1, -self.weights[1:])
         numbers = np.empty(value_position(len(signed)))
@@ -40,7 +40,7 @@ class Formula:
         levels = moments.expansion.T @ self.level_weights
         squares = (
             numbers @ own.numbers @ numbers + levels @ (own.half @ levels - own.cross @ numbers) * 2
-            for own in map(moments.parts.__getitem__, parts)
+            for own in map(moments.folds.__getitem__, folds)
         )
         return max(float(sum(squares)), 0)
 
@@ -49,16 +49,16 @@ class Design:
     """The features of some rows: numbers with their NULLs filled in, centred and scaled."""
 
     def __init__(
-        self, moments: Moments, parts: Sequence[int], standardize: bool, intercept: bool
+        self, moments: Moments, folds: Sequence[int], standardize: bool, intercept: bool
     ) -> None:
         self.moments = moments
-        self.parts = parts
+        self.folds = folds
         self._intercept = intercept
         small = len(moments.shifts) + moments.offsets[-1] <= _EXTENDED_SIZE
         self._real: Any = np.longdouble if small else np.float64
-        self.spread = spread = moments.spread(parts, self._real)
+        self.spread = spread = moments.spread(folds, self._real)
         self.rows: float = spread.rows
-        self.count = moments.count(parts)  # of rows, whatever their weights
+        self.count = moments.count(folds)  # of rows, whatever their weights
         self.scales = np.sqrt(np.where(standardize & ~spread.constant, spread.variances, 1))
         self.scales[0] = 1
         self.slots = np.flatnonzero(spread.usable(centred=intercept)[1:]) + 1
@@ -92,11 +92,11 @@ class Design:
         return np.split(values, np.searchsorted(self.trained, self.moments.offsets))[1:-1]
 
     @cached_property
-    def system(self) -> System:
+    def system(self) -> NormalEquations:
         """The unknowns are the intercept if there is one, then `slots`, then the levels."""
-        return self.system_of(self.parts)
+        return self.system_of(self.folds)
 
-    def system_of(self, parts: Sequence[int]) -> System:
+    def system_of(self, folds: Sequence[int]) -> NormalEquations:
         """Of any rows, with this design's means and scales."""
         moments, lead, offsets = self.moments, int(self._intercept), self.spread.offsets
         slots = [*self.slots.tolist(), 0]  # the label is one more row, after the unknowns
@@ -106,15 +106,15 @@ class Design:
             row[CONSTANT] = -offsets[slot] if self._intercept else moments.shifts[slot]
             row[[value_position(slot), missing_position(slot)]] = 1, offsets[slot]
             row /= self.scales[slot]
-        sums = moments.over(parts)
+        sums = moments.over(folds)
         label = change[-1]
-        return System(
+        return NormalEquations(
             sums.with_numbers(change[:-1]),
             np.append(change[:-1] @ (sums.numbers @ label), sums.cross @ label),
             self._intercept,
             moments.offsets,
             moments.expansion,
-            moments.rows(parts),
+            moments.rows(folds),
         )
 
     def formula(self, solution: Floats) -> Formula:

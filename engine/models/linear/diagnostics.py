@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from joinfit.engine.models import duplicates
 from joinfit.engine.models.linear.design import Design
-from joinfit.engine.models.notices import of_constants, of_copies, of_level_count
+from joinfit.engine.training import duplicates
+from joinfit.engine.training.notices import of_constants, of_copies, of_level_count
 
 
 def notices(design: Design, collinear: Sequence[int]) -> Iterator[str]:

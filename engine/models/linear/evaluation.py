@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from joinfit.engine.evaluator import sums
 from joinfit.engine.job import Job
+from joinfit.engine.join.covariance import sums
 from joinfit.engine.models.linear.design import Design, Formula
-from joinfit.engine.scoring.in_database import Choice, Metrics
-from joinfit.engine.scoring.metrics import regression_metrics
-from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial
+from joinfit.engine.scoring.metrics.in_database import Choice, Metrics
+from joinfit.engine.scoring.metrics.measuring import regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.planner.split import Split
+from joinfit.planner.holdout.split import Split
 
 
 def of_moments(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metrics | None:
     """A linear model's R² and RMSE, from sums that need no list of the join. None for no rows."""
     moments, _ = sums.sums(job, lambda columns, _: (choose(columns), Split()))
-    if not (parts := list(moments.parts)):
+    if not (folds := list(moments.folds)):
         return None
     form, count = predictor.form, len(moments.shifts)
     assert isinstance(form, Polynomial)
@@ -31,6 +31,6 @@ def of_moments(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metri
     met = (own[predictor.places(c, moments.levels[c])] for c, own in enumerate(by_level))
     fills = np.append(0, form.fills[1:])
     formula = Formula(float(constant), slopes, fills, np.concatenate([[], *met]))
-    labels = Design(moments, parts, standardize=False, intercept=True)
-    error = formula.squared_error(moments, parts) / labels.rows
+    labels = Design(moments, folds, standardize=False, intercept=True)
+    error = formula.squared_error(moments, folds) / labels.rows
     return regression_metrics(on, labels.count, error, float(labels.deviations[0] ** 2))

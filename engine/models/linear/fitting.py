@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
-from joinfit.engine.models.counting import rows_behind
+from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.inference import Errors, errors
-from joinfit.engine.models.linear.lasso import lasso
 from joinfit.engine.models.linear.penalty import Problem, Trial, choose_penalty
-from joinfit.engine.models.linear.solvers import Ridge, Solution
+from joinfit.engine.optim.lasso import lasso
+from joinfit.engine.optim.ridge import Ridge, Solution
 from joinfit.engine.record import Weight, Weights
-from joinfit.engine.scoring.polynomial import Polynomial, linear
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial, linear
 from joinfit.engine.scoring.predictor import INTERCEPT, Level
-from joinfit.planner.features import Features
+from joinfit.engine.training.counting import rows_behind
+from joinfit.planner.features.roles import Features
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Fitter:
 
     def __init__(self, job: Job, training: list[int], held_out: list[int]) -> None:
         options = job.options
-        self._job, self._options, self._pulse = job, options, partial(job.advance, 0)
+        self._job, self._options, self._check_cancelled = job, options, partial(job.advance, 0)
         self.training = training
         self.final = training + held_out if options["refit"] else training
         self.l2_reg: float = options["l2_reg"] or 0.0
@@ -74,21 +74,21 @@ class Fitter:
     def tune(self, samples: Iterable[Moments]) -> None:
         """Choose `l2_reg`, unless the options give it."""
         if searches(self._options):
-            trained = (each for each in samples if each.parts.keys() & self.training)
+            trained = (each for each in samples if each.folds.keys() & self.training)
             self.l2_reg, tried = choose_penalty(map(self._problem, trained), self._job)
             self.penalty_curve = np.array(sorted(tried.items())).reshape(-1, 2)
 
     def fit(self, moments: Moments) -> Fit:
         """`moments` has rows in some part of `final`."""
         training, final = (
-            [part for part in parts if part in moments.parts]
-            for parts in (self.training, self.final)
+            [fold for fold in folds if fold in moments.folds]
+            for folds in (self.training, self.final)
         )
         design = self._design(moments, training or final)
         solution = self._solve(design, None)
         formula = design.formula(solution.weights)
         tested = formula if training else None
-        if design.parts != final:
+        if design.folds != final:
             slots, design = design.slots, self._design(moments, final)
             start = solution.weights if np.array_equal(slots, design.slots) else None
             solution = self._solve(design, start)
@@ -101,7 +101,7 @@ class Fitter:
     def _problem(self, moments: Moments) -> Problem:
         def trial(fitted: list[int], tested: list[int]) -> Trial:
             design = self._design(moments, fitted)
-            ridge = Ridge(design.system, self._pulse)
+            ridge = Ridge(design.system, self._check_cancelled)
 
             def error(penalty: float) -> float:
                 formula = design.formula(ridge.solve(penalty, rough=True).weights)
@@ -109,13 +109,13 @@ class Fitter:
 
             return Trial(design.system, error)
 
-        part_rows = {part: moments.counts[part] for part in self.training if part in moments.parts}
-        return Problem(part_rows, rows_behind(moments, part_rows), trial)
+        fold_rows = {fold: moments.counts[fold] for fold in self.training if fold in moments.folds}
+        return Problem(fold_rows, rows_behind(moments, fold_rows), trial)
 
-    def _design(self, moments: Moments, parts: list[int]) -> Design:
-        return Design(moments, parts, self._options["standardize"], self._options["fit_intercept"])
+    def _design(self, moments: Moments, folds: list[int]) -> Design:
+        return Design(moments, folds, self._options["standardize"], self._options["fit_intercept"])
 
     def _solve(self, design: Design, start: Floats | None) -> Solution:
         if l1_reg := self._options["l1_reg"]:
-            return lasso(design.system, l1_reg, self.l2_reg, self._pulse, start)
-        return Ridge(design.system, self._pulse, start).solve(self.l2_reg)
+            return lasso(design.system, l1_reg, self.l2_reg, self._check_cancelled, start)
+        return Ridge(design.system, self._check_cancelled, start).solve(self.l2_reg)

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.moments import Moments
-from joinfit.engine.higher.grouped import Grouped
 from joinfit.engine.job import Job
+from joinfit.engine.join.covariance.moments import Moments
+from joinfit.engine.join.monomials.grouped import GroupedMoments
+from joinfit.engine.join.rows.feature_table import Codes
 from joinfit.engine.models.linear.design import Design, Formula
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.models.linear.subset import columns_of, of_columns
-from joinfit.engine.normalised.relation import Codes
-from joinfit.engine.scoring.polynomial import Terms
+from joinfit.engine.scoring.forms.polynomial.form import Terms
 from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.errors import TrainingError
 
@@ -36,7 +36,7 @@ class Groups(NamedTuple):
     squared_error: float
 
 
-def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) -> Groups:
+def fit_groups(job: Job, grouped: GroupedMoments, fitter: Fitter, tested: list[int]) -> Groups:
     columns = columns_of(grouped.features, job.options["features"])
     with job.stage("solve", len(grouped)), one_blas_thread(len(grouped) > 100):
         drawn = np.random.default_rng(job.options["seed"]).permutation(len(grouped))[:_TUNED]
@@ -47,8 +47,11 @@ def fit_groups(job: Job, grouped: Grouped, fitter: Fitter, tested: list[int]) ->
         options = job.options
         plain = options["standardize"] and options["fit_intercept"] and not options["l1_reg"]
         if plain and columns is None and fitter.l2_reg >= LEAST_PENALTY:
-            parts, pulse = (fitter.training, fitter.final, tested), partial(job.advance, 0)
-            for group, line, error in fit_stacked(grouped, fitter.l2_reg, *parts, pulse):
+            folds, check_cancelled = (
+                (fitter.training, fitter.final, tested),
+                partial(job.advance, 0),
+            )
+            for group, line, error in fit_stacked(grouped, fitter.l2_reg, *folds, check_cancelled):
                 found[group] = line, error
                 job.advance()
         for group in sorted({*range(len(grouped))} - found.keys()):
@@ -78,10 +81,10 @@ def _fit(
 ) -> tuple[Line | None, float]:
     """A group's model and its squared error. With no training rows, it is tested as unseen."""
     line, formula = None, replace(pooled, level_weights=np.zeros(moments.offsets[-1]))
-    if moments.parts.keys() & fitter.final:
+    if moments.folds.keys() & fitter.final:
         fit = fitter.fit(moments)
         line, formula = fit.line, fit.tested or formula
-    return line, formula.squared_error(moments, moments.parts.keys() & tested)
+    return line, formula.squared_error(moments, moments.folds.keys() & tested)
 
 
 def group_name(levels: Sequence[Level]) -> Level:
@@ -89,7 +92,9 @@ def group_name(levels: Sequence[Level]) -> Level:
     return levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
 
 
-def _predictor(grouped: Grouped, cells: Codes, pooled: Line, lines: Sequence[Line]) -> Predictor:
+def _predictor(
+    grouped: GroupedMoments, cells: Codes, pooled: Line, lines: Sequence[Line]
+) -> Predictor:
     """The pooled model, and in each group's cell what its own model adds to that."""
     features, base, form = lines[0].features, pooled.formula, pooled.form()
     centres, count = base.means, len(features.categories)

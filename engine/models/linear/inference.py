@@ -11,7 +11,7 @@ import scipy  # which loads `special` when it is first used
 from joinfit.engine.arrays import Floats
 from joinfit.engine.frames import Rows
 from joinfit.engine.models.linear.design import Design, Formula
-from joinfit.engine.models.linear.solvers import Solution
+from joinfit.engine.optim.ridge import Solution
 
 MAX_LEVELS = 2500  # their covariance is dense
 
@@ -33,7 +33,7 @@ def errors(design: Design, solution: Solution, formula: Formula) -> Errors | Non
         return None
     lead, spread = int(design.system.intercept), solution.spread()
     freedom = design.count - spread.shape[1]
-    error = formula.squared_error(design.moments, design.parts)
+    error = formula.squared_error(design.moments, design.folds)
 
     # The weights of (1, the centred numbers, the levels) have the covariance σ² R Rᵀ.
     head, levels = np.split(spread, [design.system.numbers])

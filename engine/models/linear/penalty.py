@@ -9,9 +9,9 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.models.counting import RowCount
-from joinfit.engine.models.linear.system import System
+from joinfit.engine.optim.normal_equations import NormalEquations
+from joinfit.engine.training import table
+from joinfit.engine.training.counting import RowCount
 from joinfit.errors import TrainingError
 
 _UNVALIDATED = 1e-3  # for rows too few to be cut in two
@@ -25,14 +25,14 @@ Error = Callable[[float], float]  # a sum of squared errors, as a function of th
 class Trial(NamedTuple):
     """A ridge regression that is fitted to some parts and tested on some, for any penalty."""
 
-    system: System
+    system: NormalEquations
     error: Error
 
 
 class Problem(NamedTuple):
     """The training rows of one model."""
 
-    part_rows: Mapping[int, float]  # of each training part that has any
+    fold_rows: Mapping[int, float]  # of each training part that has any
     row_count: RowCount  # of those parts together
     trial: Callable[[list[int], list[int]], Trial]  # fits the first parts, and tests the second
 
@@ -60,23 +60,23 @@ def choose_penalty(problems: Iterable[Problem], job: Job) -> tuple[float, dict[f
 
 def _validation(problem: Problem, job: Job) -> _Validation | None:
     """Choose how to estimate a problem's error on new rows. Return None if nothing can."""
-    parts, count = list(problem.part_rows), problem.row_count
+    folds, count = list(problem.fold_rows), problem.row_count
     if count.repeats and table.is_random(job):
-        whole = problem.trial(parts, parts)
+        whole = problem.trial(folds, folds)
         if count.is_aggregated(len(whole.system.target)):
             return _Validation([_generalised_error(whole, count.rows)], count.rows, decades=2)
-    if len(parts) < 2:
+    if len(folds) < 2:
         return None
 
-    def fold(tested: int) -> Trial:
-        return problem.trial([part for part in parts if part != tested], [tested])
+    def trial_on(tested: int) -> Trial:
+        return problem.trial([fold for fold in folds if fold != tested], [tested])
 
-    last = fold(parts[-1])
+    last = trial_on(folds[-1])
     rows = count.rows if count.are_counts else count.listed
     # One large fold can judge a penalty alone, where each other one would be dear.
-    if problem.part_rows[parts[-1]] >= _AMPLE_ROWS and len(last.system.target) > _MANY_UNKNOWNS:
+    if problem.fold_rows[folds[-1]] >= _AMPLE_ROWS and len(last.system.target) > _MANY_UNKNOWNS:
         return _Validation([last.error], rows, decades=2)
-    others = [] if table.is_ordered(job) else [fold(part).error for part in parts[:-1]]
+    others = [] if table.is_ordered(job) else [trial_on(fold).error for fold in folds[:-1]]
     return _Validation([*others, last.error], rows, decades=4)
 
 
@@ -95,7 +95,7 @@ def _generalised_error(trial: Trial, rows: float) -> Error:
     return error
 
 
-def _spectrum(system: System) -> Floats:
+def _spectrum(system: NormalEquations) -> Floats:
     """Return the covariance's eigenvalues. Of a large one, the diagonal stands in for them."""
     unknowns = np.flatnonzero(system.diagonal * system.penalised)
     means = system.means[unknowns]

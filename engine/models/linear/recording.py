@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.moments import Moments
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.models.linear import aggregates as stored
 from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.linear.fitting import Fitter, Line
 from joinfit.engine.models.linear.subset import columns_of, of_columns
-from joinfit.engine.models.verdicts import report_giveaways
 from joinfit.engine.record import Record, Weights
-from joinfit.engine.scoring.metrics import regression_metrics
+from joinfit.engine.scoring.metrics.measuring import regression_metrics
 from joinfit.engine.scoring.predictor import Level, Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.verdicts import report_giveaways
 from joinfit.errors import Error
-from joinfit.planner.split import HELD_OUT
+from joinfit.planner.holdout.split import HELD_OUT
 
 
 def fitted_record(job: Job, aggregates: Aggregates, plan: str) -> Record:

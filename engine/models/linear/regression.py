@@ -3,22 +3,22 @@
 from dataclasses import replace
 from typing import Any, Self
 
-from joinfit.engine.evaluator import sums
-from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.fitted.table_model import PenalisedModel
 from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
+from joinfit.engine.join.covariance import sums
+from joinfit.engine.join.planning import FeatureChooser
 from joinfit.engine.models.linear import aggregates as stored
 from joinfit.engine.models.linear import inference
 from joinfit.engine.models.linear.aggregates import Aggregates
 from joinfit.engine.models.linear.fitting import searches
 from joinfit.engine.models.linear.recording import fitted_record
-from joinfit.engine.models.table_model import PenalisedModel
-from joinfit.engine.models.verdicts import baseline_notice
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_options, lowered
 from joinfit.engine.record import Record
+from joinfit.engine.training import table
+from joinfit.engine.training.verdicts import baseline_notice
 from joinfit.errors import DataError, LimitError, OptionError
-from joinfit.planner.split import Dependence
+from joinfit.planner.holdout.split import Dependence
 
 _RETUNED = ("l1_reg", "l2_reg", "features", "standardize", "fit_intercept", "refit")
 
@@ -41,18 +41,18 @@ class LinearRegression(PenalisedModel):
     def train(cls, job: Job) -> Record:
         found: Any
         if job.options["group_by"]:
-            from joinfit.engine.higher.grouped import grouped_sums
+            from joinfit.engine.join.monomials.grouped import grouped_sums
 
             found, plan = grouped_sums(job, _choice(job))
         else:
             found, plan = sums.sums(job, _choice(job))
-        training, held_out = table.training_parts(job, found)
+        training, held_out = table.training_folds(job, found)
         return fitted_record(job, Aggregates(found, training, held_out, list(job.notices)), plan)
 
     @classmethod
     def explain(cls, job: Job) -> str:
         if job.options["group_by"]:
-            from joinfit.engine.higher.grouped import explain
+            from joinfit.engine.join.monomials.grouped import explain
 
             return explain(job, _choice(job))
         return sums.explain(job, _choice(job))
@@ -132,7 +132,7 @@ class LinearRegression(PenalisedModel):
         return regression_pipeline(self.predictor)
 
 
-def _choice(job: Job) -> Choice:
+def _choice(job: Job) -> FeatureChooser:
     if job.options["group_by"] and job.options["keep_aggregates"]:
         raise OptionError("the aggregates of groups cannot be stored: leave out keep_aggregates")
     return table.choice(job, "number", folds=searches(job.options), clusters=True)

@@ -7,13 +7,13 @@ from itertools import compress
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
-from joinfit.engine.evaluator.moments import MISSING, VALUES
-from joinfit.engine.evaluator.spread import Spread
-from joinfit.engine.higher.grouped import Grouped
+from joinfit.engine.join.column_stats import ColumnStats
+from joinfit.engine.join.covariance.moments import MISSING, VALUES
+from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
+from joinfit.engine.join.monomials.grouped import GroupedMoments
 from joinfit.engine.models.linear.design import Formula
 from joinfit.engine.models.linear.fitting import Line
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 
 LEAST_PENALTY = 1e-6  # with less, a system needs more care than one factorisation
 
@@ -22,12 +22,12 @@ _BATCH = 1 << 17  # entries of Σ
 
 
 def fit_stacked(
-    grouped: Grouped,
+    grouped: GroupedMoments,
     l2_reg: float,
     training: Collection[int],
     final: Collection[int],
     tested: Collection[int],
-    pulse: Callable[[], None],
+    check_cancelled: Callable[[], None],
 ) -> Iterator[tuple[int, Line, float]]:
     """With an intercept and standardised numbers, for each small group that has training rows.
 
@@ -40,14 +40,14 @@ def fit_stacked(
     small = small[sizes[small].argsort(kind="stable")]
     step = _BATCH // (head + int(sizes[small].max(initial=0))) ** 2 + 1
     for start in range(0, len(small), step):
-        pulse()
+        check_cancelled()
         groups = small[start : start + step]
-        parts, shifts = grouped.stacked(groups), grouped.shifts[groups]
-        sums = parts[list(training)].sum(axis=0)
+        folds, shifts = grouped.stacked(groups), grouped.shifts[groups]
+        sums = folds[list(training)].sum(axis=0)
         spread, weights, residual = _solve(features, sums, shifts, l2_reg)
-        errors = np.einsum("gi,pgij,gj->g", residual, parts[list(tested)], residual).clip(0)
+        errors = np.einsum("gi,pgij,gj->g", residual, folds[list(tested)], residual).clip(0)
         if {*final} != {*training}:
-            sums = parts[list(final)].sum(axis=0)
+            sums = folds[list(final)].sum(axis=0)
             spread, weights, residual = _solve(features, sums, shifts, l2_reg)
         slopes = weights[:, :slots].copy()
         means = spread.offsets + shifts.astype(np.longdouble)
@@ -66,14 +66,14 @@ def fit_stacked(
 
 def _solve(
     features: Features, sums: Floats, shifts: Floats, l2_reg: float
-) -> tuple[Spread, Floats, Floats]:
+) -> tuple[ColumnStats, Floats, Floats]:
     """The weights, with the centred intercept in the label's slot; and the residual over h."""
     count, slots = len(sums), np.arange(shifts.shape[1])
     head = value_position(len(slots))
     rows, firsts = sums[:, :1, CONSTANT], sums[:, CONSTANT, :head]
     squares = sums.diagonal(0, 1, 2)[:, :head][:, VALUES]
     present = rows - firsts[:, MISSING]
-    spread = Spread.of(features, rows, shifts, present, firsts[:, VALUES], squares)
+    spread = ColumnStats.of(features, rows, shifts, present, firsts[:, VALUES], squares)
     scales = np.where(spread.constant, 0, np.where(spread.constant, 1, spread.variances) ** -0.5)
     scales[:, 0] = 1
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
-from joinfit.engine.evaluator.blocks import CONSTANT, missing_position, value_position
-from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.join.covariance.moments import Moments
+from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.options import suggestion
 from joinfit.errors import OptionError
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 
 
 def columns_of(features: Features, given: Sequence[str] | None) -> set[str] | None:
@@ -51,6 +51,6 @@ def of_columns(moments: Moments, columns: set[str] | None) -> Moments:
         ),
         shifts=moments.shifts[slots],
         levels=[moments.levels[c] for c in chosen],
-        parts={p: s.with_numbers(numbers).with_levels(levels) for p, s in moments.parts.items()},
+        folds={p: s.with_numbers(numbers).with_levels(levels) for p, s in moments.folds.items()},
         expansion=csr_array(rows @ own.T + diags_array(orphans)),
     )

@@ -9,19 +9,19 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator import sums
-from joinfit.engine.evaluator.moments import Moments
+from joinfit.engine.fitted.table_model import TableModel
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.models.counting import rows_behind
+from joinfit.engine.join.covariance import sums
+from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.models.linear.diagnostics import notices
 from joinfit.engine.models.pca.spectrum import spectrum
-from joinfit.engine.models.table_model import TableModel
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
-from joinfit.engine.scoring.polynomial import linear
+from joinfit.engine.scoring.forms.polynomial.form import linear
 from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.counting import rows_behind
 from joinfit.errors import DataError, OptionError
 
 _COMPONENTS = 10
@@ -39,7 +39,7 @@ class PCA(TableModel):
     def train(cls, job: Job) -> Record:
         table.ignore(job, "l2_reg", "fit_intercept")
         moments, plan = sums.sums(job, table.choice(job, "none"))
-        training, held_out = table.training_parts(job, moments)
+        training, held_out = table.training_folds(job, moments)
         with job.stage("solve"), one_blas_thread(moments.wakes_blas):
             fit = _fit(job, moments, training)
             metrics = {
@@ -54,7 +54,7 @@ class PCA(TableModel):
             job.notice(notice)
 
         names = [f"pc{number + 1}" for number in range(len(fit.variances))]
-        weights, rows = predictor.linear_weights(), rows_behind(moments, design.parts).rows
+        weights, rows = predictor.linear_weights(), rows_behind(moments, design.folds).rows
         return predictor.record(
             parameters={
                 "outputs": names,
@@ -64,10 +64,10 @@ class PCA(TableModel):
             weights=weights,
             arrays={
                 "explained_variance": fit.variances * rows / (rows - 1),
-                "explained_variance_ratio": fit.variances / fit.total(design.parts),
+                "explained_variance_ratio": fit.variances / fit.total(design.folds),
             },
             metrics=metrics,
-            counts=table.counted(job, moments, design.parts, held_out),
+            counts=table.counted(job, moments, design.folds, held_out),
             plan=plan,
         )
 
@@ -103,15 +103,15 @@ class _Fit:
     variances: Floats
     axes: Floats  # over the design's unknowns. The intercept's row is what centres each score.
 
-    def total(self, parts: Sequence[int]) -> float:
+    def total(self, folds: Sequence[int]) -> float:
         """The mean squared distance of some rows from the design's mean."""
-        system, centre = self.design.system_of(parts), self.design.system.means
+        system, centre = self.design.system_of(folds), self.design.system.means
         squares = system.diagonal / system.rows - centre * (2 * system.means - centre)
         return float(squares[1:].sum())
 
-    def share_of(self, parts: list[int]) -> float | None:
+    def share_of(self, folds: list[int]) -> float | None:
         """The share of that distance which lies along the axes."""
-        system, total = self.design.system_of(parts), self.total(parts)
+        system, total = self.design.system_of(folds), self.total(folds)
         along = sum(float(axis @ system.dot(axis)) for axis in self.axes.T) / system.rows
         return min(along / total, 1.0) if total > 0 else None
 
@@ -125,8 +125,8 @@ class _Fit:
         return Predictor(design.moments.features, design.levels, form)
 
 
-def _fit(job: Job, moments: Moments, parts: list[int]) -> _Fit:
-    design = Design(moments, parts, job.options["standardize"], intercept=True)
+def _fit(job: Job, moments: Moments, folds: list[int]) -> _Fit:
+    design = Design(moments, folds, job.options["standardize"], intercept=True)
     system = design.system
     unknowns = np.append(np.arange(1, system.numbers), system.numbers + design.trained)
     if len(unknowns) == len(design.levels):

@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.models.linear.system import System
+from joinfit.engine.optim.normal_equations import NormalEquations
 from joinfit.errors import LimitError, TrainingError
 
 _DENSE = 600  # features
@@ -16,7 +16,11 @@ _VALUE_TOLERANCE = 1e-7  # an eigenvalue's error is about the square of its vect
 
 
 def spectrum(
-    system: System, unknowns: Ints, count: int, memory_limit: int, pulse: Callable[[], None]
+    system: NormalEquations,
+    unknowns: Ints,
+    count: int,
+    memory_limit: int,
+    check_cancelled: Callable[[], None],
 ) -> tuple[Floats, Floats]:
     """Variances from the greatest down, and an axis in each column, over some of the unknowns.
 
@@ -33,7 +37,7 @@ def spectrum(
         )
 
     def multiply(vector: Floats) -> Floats:
-        pulse()
+        check_cancelled()
         whole = np.zeros(len(system.means))
         whole[unknowns] = vector.ravel()
         return system.centred_dot(whole)[unknowns] / system.rows

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from joinfit.engine.arrays import Flags, Floats, Ints
-from joinfit.engine.evaluator.blocks import CONSTANT, value_position
-from joinfit.engine.evaluator.sigma import Sigma
-from joinfit.engine.higher._kernels import add_symmetric
-from joinfit.engine.higher.basis import Codes, Powers, count_monomials
-from joinfit.engine.higher.gathering import Sums
-from joinfit.engine.higher.pieces import Piece
-from joinfit.engine.higher.ring import LABEL, Subset
-from joinfit.engine.models.linear.system import System
+from joinfit.engine.join.covariance.sigma import Sigma
+from joinfit.engine.join.feature_blocks import CONSTANT, value_position
+from joinfit.engine.join.monomials._kernels import add_symmetric
+from joinfit.engine.join.monomials.basis import Codes, Powers, count_monomials
+from joinfit.engine.join.monomials.gathering import MonomialSums
+from joinfit.engine.join.monomials.pieces import KeyedSums
+from joinfit.engine.join.monomials.space import LABEL, Subset
 from joinfit.engine.models.polynomial import terms
+from joinfit.engine.optim.normal_equations import NormalEquations
 from joinfit.errors import DataError
 
 _NOISE = 1e-13  # a term's sum of squares is 0 if it is this share of what cancelled to give it
@@ -32,11 +32,11 @@ class Design:
     """
 
     def __init__(
-        self, sums: Sums, parts: Collection[int], standardize: bool, intercept: bool
+        self, sums: MonomialSums, folds: Collection[int], standardize: bool, intercept: bool
     ) -> None:
         self.sums = sums
-        self.spread = spread = sums.spread(parts)
-        self._parts = tuple(parts)
+        self.spread = spread = sums.spread(folds)
+        self._parts = tuple(folds)
         self._intercept = intercept
         self._sigmas: dict[tuple[int, ...], Sigma] = {}
         centred = np.full(len(sums.shifts), standardize and intercept)
@@ -78,10 +78,10 @@ class Design:
         return float(self._sigma(self._parts).numbers[-1, -1])
 
     @cached_property
-    def system(self) -> System:
+    def system(self) -> NormalEquations:
         sigma = self._sigma(self._parts)
         starts = [range(f.start, f.stop, len(f.cells)) for f in self.families.values()]
-        return System(
+        return NormalEquations(
             _Large(sigma.numbers[:-1, :-1], sigma.cross[:, :-1], sigma.half),
             np.append(sigma.numbers[-1, :-1], sigma.cross[:, [self.numbers]].toarray()),
             self._intercept,
@@ -118,11 +118,11 @@ class Design:
         """Rows over the terms with categories, each of which changes no prediction."""
         return terms.identities(self.families, self._expansion)
 
-    def squared_error(self, weights: Floats, parts: Collection[int]) -> float:
+    def squared_error(self, weights: Floats, folds: Collection[int]) -> float:
         """The sum of squared residuals, which is a quadratic form in the sums."""
         numbers, levels = np.split(weights, [self.numbers])
         residual = np.concatenate([numbers, [-1], self._expansion.T @ levels])
-        return max(float(residual @ self._sigma(tuple(parts)).dot(residual)), 0)
+        return max(float(residual @ self._sigma(tuple(folds)).dot(residual)), 0)
 
     def _check_scales(self) -> None:
         for slot in self.slots:
@@ -136,14 +136,14 @@ class Design:
                     " small for their powers to be summed: multiply them by a constant"
                 )
 
-    def _sigma(self, parts: tuple[int, ...]) -> Sigma:
+    def _sigma(self, folds: tuple[int, ...]) -> Sigma:
         """Over the unknowns, with the label after those that have no category."""
-        if parts not in self._sigmas:
-            self._sigmas[parts] = self._assembled(parts)
-        return self._sigmas[parts]
+        if folds not in self._sigmas:
+            self._sigmas[folds] = self._assembled(folds)
+        return self._sigmas[folds]
 
-    def _assembled(self, parts: tuple[int, ...]) -> Sigma:
-        pieces = {subset: piece.within(parts) for subset, piece in self.sums.table.items()}
+    def _assembled(self, folds: tuple[int, ...]) -> Sigma:
+        pieces = {subset: piece.within(folds) for subset, piece in self.sums.table.items()}
         summed = {subset: f for subset, f in self.families.items() if f.source is None}
         changes: dict[Subset, csr_array] = {(): self._change[int(not self._intercept) :]}
         for subset, family in summed.items():
@@ -183,7 +183,7 @@ class Design:
             half.matrix(self._size, self._size),
         )
         return (
-            _without_noise(sigma, bounds[()][:, 0], level_bounds) if parts == self._parts else sigma
+            _without_noise(sigma, bounds[()][:, 0], level_bounds) if folds == self._parts else sigma
         )
 
 
@@ -217,7 +217,7 @@ def _times(change: csr_array, values: Floats) -> Floats:
     return np.asarray(product).reshape(change.shape[0], *values.shape[1:])
 
 
-def _half_changed(piece: Piece, firsts: Codes, seconds: Codes, change: csr_array) -> Floats:
+def _half_changed(piece: KeyedSums, firsts: Codes, seconds: Codes, change: csr_array) -> Floats:
     """For each of `firsts`, each row of `change` over `seconds`, and each key: their product."""
     found = np.empty((len(firsts), change.shape[0], piece.size))
     step = max(_CACHED // max(len(seconds) * piece.size, 1), 1)

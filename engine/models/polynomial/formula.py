@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.evaluator.blocks import CONSTANT
+from joinfit.engine.join.feature_blocks import CONSTANT
+from joinfit.engine.join.rows.feature_table import Codes
 from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.terms import substitution
-from joinfit.engine.normalised.relation import Codes
 from joinfit.engine.record import Weight, Weights
-from joinfit.engine.scoring.polynomial import EVERY_ROW, Polynomial, Terms
+from joinfit.engine.scoring.forms.polynomial.form import EVERY_ROW, Polynomial, Terms
 from joinfit.engine.scoring.predictor import INTERCEPT
-from joinfit.planner.features import Features
+from joinfit.planner.features.roles import Features
 from joinfit.sql.quoting import identifier
 
 _EFFECTS = 20

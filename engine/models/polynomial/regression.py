@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.evaluator.planning import Choice
-from joinfit.engine.higher import sums as higher
+from joinfit.engine.fitted.table_model import PenalisedModel
 from joinfit.engine.job import Job
-from joinfit.engine.models import duplicates, table
-from joinfit.engine.models.counting import rows_behind
+from joinfit.engine.join.monomials import sums as monomial_sums
+from joinfit.engine.join.planning import FeatureChooser
 from joinfit.engine.models.linear.penalty import Problem, Trial, choose_penalty
-from joinfit.engine.models.linear.solvers import Ridge
-from joinfit.engine.models.notices import of_constants, of_copies, of_levels
 from joinfit.engine.models.polynomial.design import Design
 from joinfit.engine.models.polynomial.formula import effects, polynomial, weights
-from joinfit.engine.models.table_model import PenalisedModel
-from joinfit.engine.models.verdicts import report_giveaways
+from joinfit.engine.optim.ridge import Ridge
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
-from joinfit.engine.scoring.metrics import regression_metrics
+from joinfit.engine.scoring.metrics.measuring import regression_metrics
 from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.training import duplicates, table
+from joinfit.engine.training.counting import rows_behind
+from joinfit.engine.training.notices import of_constants, of_copies, of_levels
+from joinfit.engine.training.verdicts import report_giveaways
 
 MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 
@@ -38,10 +38,10 @@ class PolynomialRegression(PenalisedModel):
 
     @classmethod
     def train(cls, job: Job) -> Record:
-        sums, plan = higher.sums(job, *_asked(job))
+        sums, plan = monomial_sums.sums(job, *_asked(job))
         options = job.options
         with job.stage("solve"), one_blas_thread(sums.size > _SMALL):
-            training, held_out = table.training_parts(job, sums)
+            training, held_out = table.training_folds(job, sums)
             design_of = partial(
                 Design, sums, standardize=options["standardize"], intercept=options["fit_intercept"]
             )
@@ -86,23 +86,28 @@ class PolynomialRegression(PenalisedModel):
 
     @classmethod
     def explain(cls, job: Job) -> str:
-        return higher.estimate(job, *_asked(job)).plan
+        return monomial_sums.estimate(job, *_asked(job)).plan
 
 
-def _asked(job: Job) -> tuple[Choice, higher.Request]:
+def _asked(job: Job) -> tuple[FeatureChooser, monomial_sums.MonomialRequest]:
     folds = job.options["l2_reg"] is None
-    return table.choice(job, "number", folds), higher.Request(job.options["degree"])
+    return table.choice(job, "number", folds), monomial_sums.MonomialRequest(job.options["degree"])
 
 
 def _ridge(job: Job, design: Design, **settings: Any) -> Ridge:
     # A direct solution holds about five dense matrices.
     direct = min(_DIRECT, int(np.sqrt(job.memory_limit / 80)))
-    pulse = partial(job.advance, 0)
-    return Ridge(design.system, pulse, direct=direct, identities=design.identities, **settings)
+    check_cancelled = partial(job.advance, 0)
+    return Ridge(
+        design.system, check_cancelled, direct=direct, identities=design.identities, **settings
+    )
 
 
 def _chosen_penalty(
-    job: Job, sums: higher.Sums, parts: list[int], design_of: Callable[[list[int]], Design]
+    job: Job,
+    sums: monomial_sums.MonomialSums,
+    folds: list[int],
+    design_of: Callable[[list[int]], Design],
 ) -> float:
     def trial(fitted: list[int], tested: list[int]) -> Trial:
         design = design_of(fitted)
@@ -114,7 +119,7 @@ def _chosen_penalty(
 
         return Trial(design.system, error)
 
-    problem = Problem({part: sums.counts[part] for part in parts}, rows_behind(sums, parts), trial)
+    problem = Problem({fold: sums.counts[fold] for fold in folds}, rows_behind(sums, folds), trial)
     return choose_penalty([problem], job)[0]
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
 from joinfit.engine.arrays import Ints
-from joinfit.engine.higher.basis import Powers, code_of
-from joinfit.engine.higher.gathering import Sums
-from joinfit.engine.higher.pieces import Cells, Piece
-from joinfit.engine.higher.ring import Subset
+from joinfit.engine.join.monomials.basis import Powers, code_of
+from joinfit.engine.join.monomials.gathering import MonomialSums
+from joinfit.engine.join.monomials.pieces import DistinctRows, KeyedSums
+from joinfit.engine.join.monomials.space import Subset
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Family:
     """The terms of one subset of the categories, monomial by monomial and then cell by cell."""
 
     categories: Subset
-    cells: Cells  # the combinations of levels that some row has
+    cells: DistinctRows  # the combinations of levels that some row has
     monomials: int  # the first so many
     start: int  # among the terms that have categories
     # Of categories that others determine: those others, and the cell here for each of theirs.
@@ -34,17 +34,19 @@ class Family:
         firsts = self.start + len(self.cells) * np.arange(monomials or self.monomials)
         return firsts[:, None] + cells
 
-    def places_in(self, piece: Piece) -> Ints:
+    def places_in(self, piece: KeyedSums) -> Ints:
         """Of the terms of each row of a piece."""
         return self.places(self.cells.find([piece.keys[c] for c in self.categories]))
 
 
-def families(sums: Sums, powers: Powers) -> dict[Subset, Family]:
+def families(sums: MonomialSums, powers: Powers) -> dict[Subset, Family]:
     """One for each subset of at most `degree` categories, but for the empty one."""
     categories = range(len(sums.features.categories))
     subsets = [s for size in range(1, sums.degree + 1) for s in combinations(categories, size)]
     heads = {c: sums.determined[c][0] if c in sums.determined else c for c in categories}
-    summed = {s: Cells([sums.table[s].keys[c] for c in s]) for s in subsets if s in sums.table}
+    summed = {
+        s: DistinctRows([sums.table[s].keys[c] for c in s]) for s in subsets if s in sums.table
+    }
     found, start = {}, 0
     for subset in subsets:
         own, source = summed.get(subset), None
@@ -52,7 +54,7 @@ def families(sums: Sums, powers: Powers) -> dict[Subset, Family]:
             head = tuple(sorted({heads[c] for c in subset}))
             levels = {c: summed[head].rows[:, head.index(heads[c])].copy() for c in subset}
             levels |= {c: by[1][levels[c]] for c, by in sums.determined.items() if c in subset}
-            own = Cells(list(levels.values()))
+            own = DistinctRows(list(levels.values()))
             source = head, own.find(list(levels.values()))
         found[subset] = Family(subset, own, powers.ends[sums.degree - len(subset)], start, source)
         start = found[subset].stop
@@ -100,11 +102,11 @@ def identities(families: Mapping[Subset, Family], expansion: csr_array) -> csr_a
     for subset, family in families.items():
         if family.source or len(subset) < 2:
             continue
-        parts = family.places(np.arange(len(family.cells))).ravel()
+        folds = family.places(np.arange(len(family.cells))).ravel()
         for kept in combinations(range(len(subset)), len(subset) - 1):
             coarse = families[tuple(subset[i] for i in kept)]
             cells = coarse.cells.find([family.cells.rows[:, i].copy() for i in kept])
             wholes, rows = np.unique(coarse.places(cells, family.monomials), return_inverse=True)
-            entries = np.ones(len(parts)), (rows.ravel(), parts)
+            entries = np.ones(len(folds)), (rows.ravel(), folds)
             found.append(unit[wholes] - csr_array(entries, (len(wholes), size)))
     return csr_array(vstack(found, format="csr"))

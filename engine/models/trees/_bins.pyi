@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.normalised.relation import Codes
+from joinfit.engine.join.rows.feature_table import Codes
 
 def widen_ranges(numbers: Floats, lowest: Floats, highest: Floats) -> None: ...
 def bin_numbers(

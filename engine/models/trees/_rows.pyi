@@ -2,8 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.feature_table import Codes
 from joinfit.engine.models.trees._tree import Tree
-from joinfit.engine.normalised.relation import Codes
 
 def add_leaves(scores: Floats, leaves: Codes, values: Floats) -> None: ...
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.evaluator.spread import is_constant
+from joinfit.engine.join.column_stats import is_constant
+from joinfit.engine.join.rows.feature_table import Chunk, Codes, FeatureTable
 from joinfit.engine.models.trees._bins import bin_numbers, breaks, last_of_each_bin, widen_ranges
 from joinfit.engine.models.trees.passes import Passes
-from joinfit.engine.normalised.relation import Chunk, Codes, Relation
-from joinfit.planner.features import Feature
+from joinfit.planner.features.roles import Feature
 
 MAX_BINS = 2**16 - 1  # of one feature, beside its last
 MIN_LEVEL_ROWS = 3  # for a bin of its own, where there are more levels than bins
@@ -57,17 +57,21 @@ class Bins:
     def categorical(self) -> NDArray[np.bool_]:
         return np.arange(len(self.offsets) - 1) >= len(self.edges)
 
-    def features(self, relation: Relation) -> list[int]:
-        return [s - 1 for s in relation.slots] + [len(self.edges) + c for c in relation.categories]
+    def features(self, relation: FeatureTable) -> list[int]:
+        return [s - 1 for s in relation.number_columns] + [
+            len(self.edges) + c for c in relation.categories
+        ]
 
-    def of(self, relation: Relation) -> NDArray[np.uint16]:
+    def of(self, relation: FeatureTable) -> NDArray[np.uint16]:
         """The bins of a relation's rows: a column for each of its `features`."""
         found = np.empty((relation.size, len(self.features(relation))), np.uint16)
-        numbers = np.array(relation.slots, int) - 1
+        numbers = np.array(relation.number_columns, int) - 1
         starts, counts = self.offsets[numbers], np.diff(self.offsets)[numbers] - 1
         bin_numbers(relation.numbers, self.all_edges, starts, counts, found)
         for i, category in enumerate(relation.categories):
-            found[:, len(relation.slots) + i] = self.level_bins[category][relation.codes[:, i]]
+            found[:, len(relation.number_columns) + i] = self.level_bins[category][
+                relation.codes[:, i]
+            ]
         return found
 
 
@@ -101,19 +105,19 @@ def choose_bins(
 
 def _counts(
     passes: Passes, chunks: Sequence[Chunk], row_counts: Mapping[Chunk, Codes]
-) -> tuple[dict[Relation, Ints], list[Ints]]:
+) -> tuple[dict[FeatureTable, Ints], list[Ints]]:
     """How many of the chunks' rows have each row of each dimension, and each level."""
     blocks = passes.blocks
     uses = {relation: np.zeros(relation.size, np.int64) for relation in blocks.dimensions}
     by_level = [np.zeros(len(levels), np.int64) for levels in blocks.levels]
 
-    def hand_down(relation: Relation, counts: Ints | int) -> None:
+    def hand_down(relation: FeatureTable, counts: Ints | int) -> None:
         for below, rows in relation.links:
             np.add.at(uses[below], rows, counts)
         for category, codes in zip(relation.categories, relation.codes.T, strict=True):
             np.add.at(by_level[category], codes, counts)
         blocks.store.release()
-        passes.pulse()
+        passes.check_cancelled()
 
     for chunk in chunks:
         hand_down(chunk.rows, row_counts[chunk].astype(np.int64) if row_counts else 1)
@@ -126,7 +130,7 @@ def _sample(
     passes: Passes,
     chunks: Sequence[Chunk],
     row_counts: Mapping[Chunk, Codes],
-    uses: dict[Relation, Ints],
+    uses: dict[FeatureTable, Ints],
 ) -> Floats:
     """A row for each number: its values in some of the chunks' rows."""
     width = len(passes.blocks.features.numbers)
@@ -159,16 +163,16 @@ def _sample(
     return sample[1:]
 
 
-def _ranges(relation: Relation, uses: Ints | None, slots: int) -> Floats:
+def _ranges(relation: FeatureTable, uses: Ints | None, slots: int) -> Floats:
     """The least and the greatest value in each slot of its used rows: NaN where it has none."""
-    own = np.repeat([[np.inf], [-np.inf]], len(relation.slots), axis=1)
+    own = np.repeat([[np.inf], [-np.inf]], len(relation.number_columns), axis=1)
     step = _RANGE_VALUES // slots
     for start in range(0, relation.size, step):
         run = slice(start, start + step)
         numbers = relation.numbers[run]
         widen_ranges(numbers if uses is None else numbers[uses[run] > 0], *own)
     found = np.full((2, slots), np.nan)
-    found[:, relation.slots] = np.where(np.isinf(own), np.nan, own)
+    found[:, relation.number_columns] = np.where(np.isinf(own), np.nan, own)
     return found
 
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
+from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.grower import Grower, Grown
 from joinfit.engine.models.trees.methods import Method
-from joinfit.engine.normalised.relation import Chunk, Codes
-from joinfit.engine.scoring.forest import LEAF, Forest
+from joinfit.engine.scoring.forms.forest.form import LEAF, Forest
 from joinfit.errors import DataError
 
 # The peak bytes of making a forest, and of storing it.

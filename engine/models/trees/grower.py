@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.trees._histograms import Histograms
 from joinfit.engine.models.trees._rows import Rows
 from joinfit.engine.models.trees._splits import Splitter
@@ -15,7 +16,6 @@ from joinfit.engine.models.trees._tree import Tree
 from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.layout import Layout
 from joinfit.engine.models.trees.passes import Passes
-from joinfit.engine.normalised.relation import Chunk, Codes
 
 _BATCH_BYTES = 8 << 20  # of the histograms that one pass fills
 _KEY_BYTES = 32 << 20  # of each thread's cells for dimensions' keys
@@ -71,7 +71,7 @@ class Grower:
         layout = Layout(bins, blocks)
         for relation in blocks.dimensions:
             layout.add_dimension(relation)
-            passes.pulse()
+            passes.check_cancelled()
 
         self._bins = int(bins.offsets[-1])
         narrow = unit_hessians and outputs == 1

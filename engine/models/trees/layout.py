@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from joinfit.engine.join.rows.feature_table import Chunk, Codes, FeatureTable
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees._rows import Binned
 from joinfit.engine.models.trees.binning import Bins
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.relation import Chunk, Codes, Relation
 
 _LINK_COST = 5  # of following a link, in additions to a histogram
 _ROWS_PER_KEY = 80  # with fewer, the nodes of a tree's lower levels meet each key about once
@@ -33,24 +33,24 @@ class _Columns(NamedTuple):
 class Layout:
     """A narrow dimension is dissolved: its parent takes its bins, which is cheaper than a link."""
 
-    def __init__(self, bins: Bins, blocks: Blocks) -> None:
+    def __init__(self, bins: Bins, blocks: JoinRows) -> None:
         self._bins, self._store = bins, blocks.store
         self.runs = _runs_of_keys(blocks.chunks)
-        self.dimensions: dict[Relation, Subtree] = {}  # those that are not dissolved
+        self.dimensions: dict[FeatureTable, Subtree] = {}  # those that are not dissolved
         self._dissolving = _to_dissolve(blocks, self.runs)
-        self._dissolved: dict[Relation, _Columns] = {}
+        self._dissolved: dict[FeatureTable, _Columns] = {}
 
-    def add_dimension(self, relation: Relation) -> None:
+    def add_dimension(self, relation: FeatureTable) -> None:
         """Children come first."""
         if relation in self._dissolving:
             self._dissolved[relation] = self._columns(relation)
         else:
             self.dimensions[relation] = self._table(*self._columns(relation), len(self.dimensions))
 
-    def root(self, relation: Relation) -> Binned:
+    def root(self, relation: FeatureTable) -> Binned:
         return self._table(*self._columns(relation), -1).binned
 
-    def _columns(self, relation: Relation) -> _Columns:
+    def _columns(self, relation: FeatureTable) -> _Columns:
         bins, features, links = [self._bins.of(relation)], self._bins.features(relation), []
         for below, rows in relation.links:
             if below in self.dimensions:
@@ -96,9 +96,9 @@ class Layout:
         )
 
 
-def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[Relation]:
+def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[FeatureTable]:
     """For each dimension, about how often a row reaches another of its rows than the last did."""
-    runs: Counter[Relation] = Counter()
+    runs: Counter[FeatureTable] = Counter()
     for chunk in chunks:
         probed = np.arange(min(chunk.rows.size, _FIRST_ROWS), dtype=np.int32)
         for relation, reached in chunk.rows.reach(probed):
@@ -108,11 +108,11 @@ def _runs_of_keys(chunks: Sequence[Chunk]) -> Counter[Relation]:
     return runs
 
 
-def _to_dissolve(blocks: Blocks, runs: Counter[Relation]) -> set[Relation]:
+def _to_dissolve(blocks: JoinRows, runs: Counter[FeatureTable]) -> set[FeatureTable]:
     rows, dissolved = sum(chunk.rows.size for chunk in blocks.chunks), set()
-    below_kept: set[Relation] = set()
+    below_kept: set[FeatureTable] = set()
     for relation in reversed(blocks.dimensions):  # each before those below it
-        width = len(relation.slots) + len(relation.categories)
+        width = len(relation.number_columns) + len(relation.categories)
         if relation in below_kept:
             widest = _LINK_COST - 1
         elif 2 * runs[relation] < rows:  # its rows are read once for each run

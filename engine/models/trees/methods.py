@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.trees._rows import add_leaves
 from joinfit.engine.models.trees.grower import Targets
 from joinfit.engine.models.trees.passes import Passes
-from joinfit.engine.normalised.relation import Chunk, Codes
 from joinfit.engine.scoring.predictor import EXP_LIMIT, LinkName
 
 _LEAST = 1e-15  # of a probability or an error rate

@@ -3,20 +3,20 @@
 from math import sqrt
 from typing import Any, ClassVar
 
-from joinfit.engine.evaluator.planning import Choice
+from joinfit.engine.fitted.table_model import TableModel
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.models.classes import CLASS_OPTIONS
-from joinfit.engine.models.table_model import TableModel
+from joinfit.engine.join.planning import FeatureChooser
+from joinfit.engine.join.rows import read
 from joinfit.engine.models.trees import methods
 from joinfit.engine.models.trees.binning import MAX_BINS
 from joinfit.engine.models.trees.training import Recipe, train
-from joinfit.engine.normalised import read
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
-from joinfit.planner.features import Target
+from joinfit.engine.training import table
+from joinfit.engine.training.classes import CLASS_OPTIONS
+from joinfit.planner.features.roles import LabelKind
 
-_TARGETS: dict[str | None, Target] = {"regression": "number", "classification": "class"}
+_TARGETS: dict[str | None, LabelKind] = {"regression": "number", "classification": "class"}
 
 
 def _options(*own: Option, max_depth: int, min_leaf_rows: int) -> tuple[Option, ...]:
@@ -44,7 +44,7 @@ def _fraction(name: str, default: float | None) -> Option:
     return Option(name, "float", default, above=0, at_most=1)
 
 
-def _choice(job: Job) -> Choice:
+def _choice(job: Job) -> FeatureChooser:
     return table.choice(job, _TARGETS.get(job.options["task"]))
 
 

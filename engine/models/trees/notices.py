@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from joinfit.engine.models.notices import constant, of_level_count
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees.binning import MIN_LEVEL_ROWS, Bins
 from joinfit.engine.models.trees.ensemble import Ensemble
-from joinfit.engine.normalised.blocks import Blocks
+from joinfit.engine.training.notices import constant, of_level_count
 
 
-def of_columns(blocks: Blocks, bins: Bins) -> Iterator[str]:
+def of_columns(blocks: JoinRows, bins: Bins) -> Iterator[str]:
     relations = [*blocks.dimensions, *(chunk.rows for chunk in blocks.chunks)]
     for slot, edges in enumerate(bins.edges, 1):
         if len(edges) == 1:
-            columns = (r.numbers[:, r.slots.index(slot)] for r in relations if slot in r.slots)
+            columns = (
+                r.numbers[:, r.number_columns.index(slot)]
+                for r in relations
+                if slot in r.number_columns
+            )
             nulls = {bool(end) for own in map(np.isnan, columns) for end in (own.any(), own.all())}
             if len(nulls) == 1:
                 yield constant(blocks.features.numbers[slot], all_null=True in nulls)

@@ -1,23 +1,25 @@
 """Passes over the chunks that a timeout or a cancel can stop.
 
 The rows that a pass has work for may be all in a few chunks. So threads do not take fixed runs of
-them, as in `Blocks.fold`, but each takes the next that is left.
+them, as in `JoinRows.fold`, but each takes the next that is left.
 """
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from joinfit.engine.normalised.blocks import FEW_ROWS, Blocks
-from joinfit.engine.normalised.relation import Chunk
+from joinfit.engine.join.rows.feature_table import Chunk
+from joinfit.engine.join.rows.join_rows import FEW_ROWS, JoinRows
 from joinfit.memory import SMALLEST_ENFORCED, MemoryBudget
 
 T = TypeVar("T")
 
 
 class Passes:
-    def __init__(self, blocks: Blocks, pulse: Callable[[], None], memory: MemoryBudget) -> None:
-        self.blocks, self.pulse, self.memory = blocks, pulse, memory
+    def __init__(
+        self, blocks: JoinRows, check_cancelled: Callable[[], None], memory: MemoryBudget
+    ) -> None:
+        self.blocks, self.check_cancelled, self.memory = blocks, check_cancelled, memory
         # For the sample that bins are chosen from, and later for the histograms. It follows the
         # limit and not the memory that is free, so that a fit can be repeated exactly.
         self.working_bytes = max(memory.limit, SMALLEST_ENFORCED) // 5
@@ -39,7 +41,7 @@ class Passes:
             for item in items:
                 work(0, item)
                 self.blocks.store.release()
-                self.pulse()
+                self.check_cancelled()
             return threads
         left = deque(items)
 
@@ -52,7 +54,7 @@ class Passes:
                 work(thread, item)
                 self.blocks.store.release()
                 if not thread:
-                    self.pulse()
+                    self.check_cancelled()
 
         others = [self.blocks.pool.submit(take, thread) for thread in range(1, threads)]
         try:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joinfit.engine.models.counting import rows_behind
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.relation import Chunk, Codes, Link
-from joinfit.planner.values import NUMBERS
+from joinfit.engine.join.rows.feature_table import Chunk, Codes, Link
+from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.training.counting import rows_behind
+from joinfit.planner.features.values import NUMBERS
 
 _CHUNK_SCORES = 1 << 19  # rows times classes, of which each thread holds a few arrays
 _LARGEST_COUNT = 2**31 - 1
@@ -22,7 +22,7 @@ class Counts(NamedTuple):
     mean: float
 
 
-def with_binary_classes(blocks: Blocks) -> Blocks:
+def with_binary_classes(blocks: JoinRows) -> JoinRows:
     """Return the blocks with a label of only 0 and 1 as a class, and any others unchanged."""
     features, label = blocks.features, blocks.features.numbers[0]
     if features.target != "number" or label.type_name not in NUMBERS:
@@ -45,7 +45,7 @@ def with_binary_classes(blocks: Blocks) -> Blocks:
     return replace(blocks, features=features, classes=["0", "1"])
 
 
-def with_short_chunks(blocks: Blocks) -> Blocks:
+def with_short_chunks(blocks: JoinRows) -> JoinRows:
     """Cut the chunks so that a chunk's scores for all classes are small. Nothing is copied."""
     longest = max(_CHUNK_SCORES // max(len(blocks.classes), 1), 1)
     return replace(blocks, chunks=[cut for c in blocks.chunks for cut in _cut(c, longest)])
@@ -66,7 +66,7 @@ def _cut(chunk: Chunk, longest: int) -> Iterator[Chunk]:
         yield replace(chunk, rows=rows, label=label, weights=weights)
 
 
-def count_rows(blocks: Blocks, training: Collection[int]) -> Counts:
+def count_rows(blocks: JoinRows, training: Collection[int]) -> Counts:
     """Turn the sample weights into counts. Of a sampled join, they count the sample's rows."""
     behind = rows_behind(blocks, training)
     mean = behind.rows / behind.listed

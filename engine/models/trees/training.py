@@ -9,9 +9,8 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
-from joinfit.engine.models import table
-from joinfit.engine.models.classes import choose_classes, class_totals, class_weights
-from joinfit.engine.models.notices import of_duplicates
+from joinfit.engine.join.rows.feature_table import Chunk
+from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees.binning import choose_bins
 from joinfit.engine.models.trees.ensemble import Ensemble, fit
 from joinfit.engine.models.trees.grower import Grower, Shape
@@ -23,12 +22,13 @@ from joinfit.engine.models.trees.preparation import (
     with_binary_classes,
     with_short_chunks,
 )
-from joinfit.engine.models.verdicts import report_giveaways
-from joinfit.engine.normalised.blocks import Blocks
-from joinfit.engine.normalised.relation import Chunk
 from joinfit.engine.record import Record, Weight
-from joinfit.engine.scoring.metrics import measure
+from joinfit.engine.scoring.metrics.measuring import measure
 from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.classes import choose_classes, class_totals, class_weights
+from joinfit.engine.training.notices import of_duplicates
+from joinfit.engine.training.verdicts import report_giveaways
 from joinfit.errors import OptionError
 
 # With this many rows, a random tenth more hardly moves a split, so `refit` fits only the leaves.
@@ -49,13 +49,13 @@ class Recipe(NamedTuple):
     tried_features: Callable[[int, bool], float] = lambda count, classes: count
 
 
-def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
+def train(job: Job, blocks: JoinRows, recipe: Recipe) -> Record:
     options = job.options
     table.ignore(job, "standardize", "fit_intercept", *recipe.unused)
     if options["task"] is None:
         blocks = with_binary_classes(blocks)
     blocks = with_short_chunks(blocks)
-    training, held_out = table.training_parts(job, blocks)
+    training, held_out = table.training_folds(job, blocks)
     with job.stage("bin"):
         run = _Run(job, blocks, recipe, training)
     refit = bool(held_out and options["refit"])
@@ -115,7 +115,7 @@ def train(job: Job, blocks: Blocks, recipe: Recipe) -> Record:
 class _Run:
     """What is settled by the training rows before any tree is grown."""
 
-    def __init__(self, job: Job, blocks: Blocks, recipe: Recipe, training: list[int]) -> None:
+    def __init__(self, job: Job, blocks: JoinRows, recipe: Recipe, training: list[int]) -> None:
         self._job, self._blocks, options = job, blocks, job.options
         self._passes = Passes(blocks, partial(job.advance, 0), job.memory)
         self._weights = {chunk: chunk.weights for chunk in blocks.chunks}
@@ -161,14 +161,14 @@ class _Run:
         )
         self._grower: Grower | None = None
 
-    def ensemble(self, parts: Collection[int]) -> Ensemble:
+    def ensemble(self, folds: Collection[int]) -> Ensemble:
         """One with no trees yet."""
-        chunks, shape = self._blocks.of(parts), self._shape
+        chunks, shape = self._blocks.of(folds), self._shape
         setting = Setting(
             self._passes,
             chunks,
             self._weights,
-            self._class_shares(parts) if self._classes else self._mean(parts),
+            self._class_shares(folds) if self._classes else self._mean(folds),
             self._classes.positive if self._classes else 0,
             self._job.options.get("learning_rate", 1),
             self._l2_reg,
@@ -189,13 +189,13 @@ class _Run:
         blocks, forest = self._blocks, ensemble.forest(self.bins)
         return Predictor(blocks.features, blocks.levels, forest, self._method.LINK, self._classes)
 
-    def curve(self, losses: Floats, parts: Collection[int]) -> Floats:
-        within = self._within(parts)
+    def curve(self, losses: Floats, folds: Collection[int]) -> Floats:
+        within = self._within(folds)
         means = losses[:, within].sum(axis=1) / self._totals[within].sum()
         return np.column_stack([np.arange(1, len(means) + 1), means])
 
-    def _within(self, parts: Collection[int]) -> list[bool]:
-        return [chunk.part in parts for chunk in self._blocks.chunks]
+    def _within(self, folds: Collection[int]) -> list[bool]:
+        return [chunk.fold in folds for chunk in self._blocks.chunks]
 
     def _with_class_weights(self, chunk: Chunk) -> Floats:
         weights = self._by_class.take(chunk.label.astype(np.intp))
@@ -207,12 +207,12 @@ class _Run:
         weights = self._weights[chunk]
         return chunk.rows.size if weights is None else float(weights.sum())
 
-    def _class_shares(self, parts: Collection[int]) -> Floats:
-        totals = class_totals(self._blocks, parts) * self._by_class
+    def _class_shares(self, folds: Collection[int]) -> Floats:
+        totals = class_totals(self._blocks, folds) * self._by_class
         return totals / totals.sum()  # type: ignore[no-any-return]
 
-    def _mean(self, parts: Collection[int]) -> Floats:
-        chunks = self._blocks.of(parts)
+    def _mean(self, folds: Collection[int]) -> Floats:
+        chunks = self._blocks.of(folds)
         some = chunks[0].label[0]  # about which a constant label's mean is exact
         means = self._passes.map(lambda c: np.average(c.label - some, weights=c.weights), chunks)
-        return np.array([some + np.average(means, weights=self._totals[self._within(parts)])])
+        return np.array([some + np.average(means, weights=self._totals[self._within(folds)])])

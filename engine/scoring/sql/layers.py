@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.engine.normalised.relation import Codes
+from joinfit.engine.join.rows.feature_table import Codes
 from joinfit.engine.scoring.predictor import Level, Predictor
 from joinfit.engine.scoring.sql.expressions import look_up
 from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
-from joinfit.planner.arrays import bad_shapes, shape_message
-from joinfit.planner.elements import whole
-from joinfit.planner.features import Features, bad_weight, not_finite, number_value
-from joinfit.planner.text import Text
-from joinfit.planner.values import FLOATS, Element, as_array, as_level
+from joinfit.planner.emit.elements import whole
+from joinfit.planner.features.arrays import bad_shapes, shape_message
+from joinfit.planner.features.roles import Features, bad_weight, not_finite, number_value
+from joinfit.planner.features.values import FLOATS, Element, as_array, as_level
+from joinfit.planner.parse.text import SqlText
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Binary
@@ -57,7 +57,7 @@ def over(
         f.column: whole(value.array).sql
         for f in features.numbers
         if f.element == 1 and f.column not in ids
-        for value in [number_value(f, Text.of(identifier(f.column)), types[f.column])]
+        for value in [number_value(f, SqlText.of(identifier(f.column)), types[f.column])]
         if isinstance(value, Element)
     }
     if arrays:
@@ -95,7 +95,7 @@ class Inputs:
         text, described = self._column(column)
         if not described.type_oid:
             # The type is only assumed. With a cast, another type gets as far as our own error.
-            text = Text.of(text, f"::{described.type_name}")
+            text = SqlText.of(text, f"::{described.type_name}")
         value, every = as_level(text, described), self._predictor.levels[category]
         levels: Sequence[Level] = Texts.of(every).take(places)
         if self._columns[column].type_name == "bool":
@@ -131,8 +131,8 @@ class Inputs:
         fault = self.fault({slot: f"x{slot}" for slot in self.numbers})
         return f"\nWHERE coalesce({fault}, 0) <> 1" if fault else ""
 
-    def _column(self, name: str) -> tuple[Text, Column]:
-        return Text.of(identifier(name)), self._columns[name]
+    def _column(self, name: str) -> tuple[SqlText, Column]:
+        return SqlText.of(identifier(name)), self._columns[name]
 
 
 @contextmanager

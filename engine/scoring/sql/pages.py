@@ -12,11 +12,12 @@ import numpy as np
 from psycopg import RawCursor
 
 from joinfit.engine.record import Record
-from joinfit.engine.scoring import compatibility, storage
-from joinfit.engine.scoring.forest import Forest
-from joinfit.engine.scoring.polynomial import Polynomial
+from joinfit.engine.scoring import storage
+from joinfit.engine.scoring.forms.forest import steps
+from joinfit.engine.scoring.forms.forest.form import Forest
+from joinfit.engine.scoring.forms.polynomial.form import Polynomial
+from joinfit.engine.scoring.inputs import compatibility
 from joinfit.engine.scoring.predictor import Level, Predictor
-from joinfit.engine.scoring.sql import steps
 from joinfit.engine.scoring.sql.expressions import flushed
 from joinfit.engine.scoring.sql.keyed import Keyed, divided
 from joinfit.sql.arrays import number_array

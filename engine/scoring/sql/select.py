@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from joinfit.engine.scoring.forest import Forest
+from joinfit.engine.scoring.forms.forest import sql as forest
+from joinfit.engine.scoring.forms.forest.form import Forest
+from joinfit.engine.scoring.forms.polynomial import sql as polynomial
 from joinfit.engine.scoring.predictor import EXP_LIMIT, Predictor
-from joinfit.engine.scoring.sql import forest, polynomial
 from joinfit.engine.scoring.sql.expressions import constant, total
 from joinfit.engine.scoring.sql.layers import Inputs, Layers, over
 from joinfit.errors import OptionError
-from joinfit.planner.features import Features
-from joinfit.planner.values import INTEGERS, NUMBERS, TIMES
+from joinfit.planner.features.roles import Features
+from joinfit.planner.features.values import INTEGERS, NUMBERS, TIMES
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.statement import Binary

@@ -1,0 +1,1 @@
+"""The `joinfit` command line."""

@@ -1,0 +1,1 @@
+"""Trained models as users hold them, with their methods for scoring and reporting."""

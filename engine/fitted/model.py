@@ -1,0 +1,118 @@
+"""What every model type provides, and what every trained model offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+from joinfit.engine import report
+from joinfit.engine.job import Job
+from joinfit.engine.options import Option
+from joinfit.engine.record import Record
+from joinfit.errors import MissingDependency, NoSuchMethod, OptionError
+from joinfit.sql.session import Session
+
+if TYPE_CHECKING:
+    from joinfit.engine.scoring.metrics.measuring import Measured
+
+
+class Model(ABC):
+    """A trained model. A subclass is a model type."""
+
+    OPTIONS: ClassVar[tuple[Option, ...]]  # the type's own, beside COMMON_OPTIONS
+    record: Record
+
+    def __init__(self, record: Record, session: Session) -> None:
+        # On a trained model, `explain` hides the class's own, which plans a training.
+        vars(self).update(record=record, explain=_refuse_to_explain)
+        self._session = session
+
+    @classmethod
+    @abstractmethod
+    def train(cls, job: Job) -> Record:
+        """Fit a model, and return the fields of its record that the model type fills in."""
+
+    @classmethod
+    @abstractmethod
+    def explain(cls, job: Job) -> str:
+        """Say what `train` would do, without doing it."""
+
+    def __repr__(self) -> str:
+        stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"
+        return f"<{self.record.model_type} model, {stored}>"
+
+    if not TYPE_CHECKING:  # or every misspelt name would pass mypy
+
+        def __getattr__(self, name):
+            if name.startswith("_") or name == "record" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # to raise its own error
+            own = set(dir(type(self))) - set(dir(Model))
+            listed = ", ".join(each for each in sorted(own) if each[0].islower())
+            raise NoSuchMethod(f"a {self.record.model_type} model has no {name}: it has {listed}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            return super().__setattr__(name, value)
+        remedy = "keep the value in a variable of your own"
+        if name == "threshold" and name in self.record.options:
+            remedy = f"train it with threshold={value!r}, or compare predict_proba() with that"
+        elif name in self.record.options:
+            remedy = f"train it with {name}={value!r}"
+        elif name == "name":
+            remedy = "db.store(name, model) stores it under another name"
+        raise NoSuchMethod(f"setting {name} has no effect on a trained model: {remedy}")
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("a model holds a connection, so it cannot be pickled: use db.export_model")
+
+    def _repr_html_(self) -> str | None:
+        """The page's content, whose style touches nothing around it. None leaves the plain repr."""
+        if not report.is_installed():
+            return None
+        from joinfit.engine.report.rendering import render
+
+        return render("report.html", self.record, self._class_names)
+
+    def report(self, query: str | None = None) -> str:
+        """One self-contained HTML page. With `query`, its metrics and curves are of those rows."""
+        if not report.is_installed():
+            raise MissingDependency("a report needs Matplotlib and Jinja: install joinfit[report]")
+        from joinfit.engine.report.rendering import render
+
+        measured = None if query is None else self._measured_for_report(query)
+        return render("page.html", self.record, self._class_names, measured)
+
+    @property
+    def name(self) -> str | None:
+        return self.record.name
+
+    @property
+    def version(self) -> int | None:
+        return self.record.version
+
+    @property
+    def notices(self) -> list[str]:
+        return self.record.notices
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self.record.metrics
+
+    @property
+    def _class_names(self) -> Sequence[str]:
+        """The headings of a report's confusion matrix."""
+        return ()
+
+    def _measured_for_report(self, query: str) -> "Measured":
+        raise OptionError(f"a {self.record.model_type} model is not measured on a query: omit it")
+
+
+def _refuse_to_explain(*_: object, **__: object) -> NoReturn:
+    raise NoSuchMethod(
+        "a trained model does not explain rows: a table model's weights() shows what it learnt,"
+        " report() draws that, and db.explain(query, ...) shows the plan of a training"
+    )

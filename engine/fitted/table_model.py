@@ -1,0 +1,264 @@
+"""What every model over a join offers once it is fitted."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joinfit.engine.arrays import Floats
+from joinfit.engine.fitted.model import Model
+from joinfit.engine.frames import Rows
+from joinfit.engine.job import Job
+from joinfit.engine.join.rows import read
+from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
+from joinfit.engine.record import Weight
+from joinfit.engine.scoring import storage
+from joinfit.engine.scoring.inputs import compatibility, embeddings, from_query
+from joinfit.engine.scoring.metrics.measuring import Measured, measure
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.sql import into
+from joinfit.engine.scoring.sql.layers import own_faults
+from joinfit.engine.scoring.sql.select import Select, select, trained_columns
+from joinfit.errors import DataError, OptionError
+from joinfit.planner.features.roles import Features
+from joinfit.planner.holdout.split import Split
+from joinfit.planner.parse.ordering import keeping_order
+from joinfit.sql.describe import Column, describe
+from joinfit.sql.quoting import literal
+from joinfit.sql.select import one_select
+
+# A many-to-many join past this is sampled for a linear model, whose R² and RMSE need no rows.
+_MOST_LISTED_FOR_LINEAR = 2_000_000
+_MODE = Option("mode", "text", choices=into.MODES)
+_TABLE = Option("table", "text")
+_ID_COLUMNS = Option("id_columns", "names", ())
+
+
+class OutputWeight(NamedTuple):
+    """A weight of a model that has a set of them for each class, component or group."""
+
+    feature: str
+    category: str | None
+    weight: float
+    output: str | None
+
+
+class TableModel(Model):
+    """A subclass trains, and returns `Predictor.record(...)`. Everything else follows from that."""
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return storage.decode(self.record)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The label's values, in the order of `predict_proba`'s columns. A regression has none."""
+        return None if self.predictor.classes is None else list(self._class_values.tolist())
+
+    def weights(self) -> Rows[Any]:
+        """Rows of (feature, category, weight), with an output if there are several sets."""
+        runs, weights = self.record.parameters.get("weight_runs"), self.record.weights
+        if not runs:
+            return Rows(weights, Weight._fields)
+        outputs = chain.from_iterable(repeat(name, count) for name, count in runs)
+        rows = (OutputWeight(*row, output) for row, output in zip(weights, outputs, strict=True))
+        return Rows(rows, OutputWeight._fields)
+
+    def scores(self, rows: object) -> Floats:
+        """What the model computes before its link function: a column for each output."""
+        predictor = self.predictor
+        if (frame := self._frame(rows)) is not None:
+            from joinfit.engine.scoring.inputs import from_frame
+
+            blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
+            return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
+        return from_query.scores(self._job(rows, predictor.inputs)[0], predictor)
+
+    def predict(self, query: object) -> NDArray[Any]:
+        """A prediction for each row of a query or a data frame, in order. Columns bind by name."""
+        predictor, scores = self.predictor, self.scores(query)
+        if predictor.classes is not None:
+            return self._class_values.take(predictor.decide(scores))
+        return scores if predictor.features.target == "none" else predictor.response(scores)[:, 0]
+
+    def predict_proba(self, query: object) -> Floats:
+        """A row for each row of a query or a data frame, and a column for each of `classes`."""
+        if self.predictor.classes is None or self.predictor.link == "margin":
+            message = f"this {self.record.model_type} model gives no probabilities"
+            if self.predictor.classes is not None:
+                message += ": scores() has its margins"
+            elif "task" in self.record.options:
+                message += ", as its label was read as a number: train with task = 'classification'"
+            raise OptionError(message)
+        return self.predictor.probabilities(self.scores(query))
+
+    def evaluate(self, query: object) -> dict[str, Any]:
+        """The metrics on the labelled rows of a data frame, or of a query, which is factorised."""
+        return self.measure(query).metrics
+
+    def measure(self, query: object) -> Measured:
+        """The metrics, and the curves that a report draws."""
+        trained = self.predictor.features
+        if trained.target == "none":
+            raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
+        if (frame := self._frame(query)) is not None:
+            from joinfit.engine.scoring.metrics.frame_metrics import of_frame
+
+            return of_frame(self.predictor, frame)
+
+        def choose(columns: Sequence[Column]) -> Features:
+            weighted = trained.weight and any(c.name == trained.weight.column for c in columns)
+            features = replace(
+                trained,
+                groups=trained.groups[: trained.target == "class"],
+                weight=trained.weight if weighted else None,
+            )
+            compatibility.check_columns(self.predictor, features, columns)
+            return features
+
+        (job, _), predictor, on = self._job(query, trained), self.predictor, "the query's rows"
+        if self.record.options.get("execution") == "database":
+            from joinfit.engine.models.linear.evaluation import of_moments  # it imports this
+            from joinfit.engine.scoring.metrics.in_database import of_scores
+
+            job.options["execution"] = "database"
+            route = of_moments if predictor.is_linear else of_scores
+            with own_faults(self.predictor.features):
+                if metrics := route(job, predictor, choose, on):
+                    return Measured(metrics, {})
+        else:
+            if predictor.is_linear:
+                job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
+            with read.blocks(job, lambda columns, _: (choose(columns), Split())) as blocks:
+                if blocks.rows(blocks.counts):
+                    return measure(predictor, blocks, blocks.counts, on)
+        raise DataError("there is nothing to evaluate on: the query returns no labelled rows")
+
+    def to_sql(
+        self, query: object = None, *, id_columns: Sequence[str] | None = None, jit: bool = True
+    ) -> str:
+        """One SELECT that scores `query`, or else a relation called `new_rows`.
+
+        Give `jit=False` if it will run with JIT off: a large model is then written to run faster.
+        """
+        return self._select(query, id_columns, jit).sql
+
+    def predict_into(
+        self,
+        table: str,
+        query: object,
+        mode: str = "create",
+        *,
+        id_columns: Sequence[str] | None = None,
+    ) -> int:
+        """Score `query` into a table, all or nothing, and give the number of rows."""
+        mode, table = check_option(_MODE, mode or ""), check_option(_TABLE, table or "")
+        extras = {
+            "model_name": "NULL::text" if self.name is None else f"{literal(self.name)}::text",
+            "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
+        }
+        statement = self._select(one_select(query), id_columns, False, extras, parameterised=True)
+        with own_faults(self.predictor.features), self._session.connection() as connection:
+            return into.write(connection, table, statement, mode)
+
+    @property
+    def _class_names(self) -> Sequence[str]:
+        return self.predictor.classes.names if self.predictor.classes else ()
+
+    def _measured_for_report(self, query: str) -> Measured:
+        labelled = "label" in self.record.options
+        return self.measure(query) if labelled else super()._measured_for_report(query)
+
+    @cached_property
+    def _class_values(self) -> NDArray[Any]:
+        assert self.predictor.classes is not None
+        return self.predictor.classes.values(self.predictor.features.numbers[0])
+
+    def _select(
+        self,
+        query: object,
+        id_columns: Sequence[str] | None,
+        jit: bool,
+        extras: dict[str, str] | None = None,
+        parameterised: bool = False,
+    ) -> Select:
+        predictor = self.predictor
+        if id_columns is None:
+            listed = check_option(_ID_COLUMNS, self.record.options.get("id_columns"))
+            ids = list(dict.fromkeys([*predictor.features.row_keys, *listed]))
+        else:
+            ids = check_option(_ID_COLUMNS, id_columns)
+        conditions = compatibility.setting_conditions(predictor.inputs)
+        if query is None:
+            source, checks = "new_rows", embeddings.are_current(self._embeddings)
+            conditions += compatibility.type_conditions(predictor)
+            columns = trained_columns(predictor.features)
+        else:
+            job, checks = self._job(query, predictor.inputs)
+            source = f"(\n{keeping_order(job.query)}\n)"
+            columns = job.read(lambda snapshot: describe(snapshot, job.query))
+            compatibility.check_columns(predictor, predictor.inputs, columns)
+            names = [column.name for column in columns]
+            ids = [name if name in names else name.lower() for name in ids]
+            if id_columns is not None and (missing := [name for name in ids if name not in names]):
+                raise OptionError(
+                    f"the query has no column {missing[0]!r}: {suggestion(missing[0], names)}"
+                )
+            ids = [name for name in dict.fromkeys(ids) if name in names]
+        if conditions:
+            every = "\nAND ".join(conditions)
+            source = f"(SELECT * FROM {source} q\nWHERE {every})"
+        outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
+        return select(
+            predictor,
+            embeddings.guarded(source, checks),
+            columns,
+            ids,
+            outputs,
+            jit=jit,
+            extras=extras,
+            parameterised=parameterised,
+        )
+
+    def _frame(self, rows: object) -> Any:
+        """None if the rows are a query."""
+        if isinstance(rows, str):
+            return None
+        from joinfit.engine.scoring.inputs.from_frame import as_frame  # queries need no narwhals
+
+        if (frame := as_frame(rows)) is not None:
+            embeddings.check(self._session, embeddings.are_current(self._embeddings))
+        elif isinstance(rows, Iterable):
+            raise DataError(
+                "give a query, or a data frame, whose columns have names:"
+                f" {type(rows).__name__} is neither"
+            )
+        return frame
+
+    @property
+    def _embeddings(self) -> embeddings.Fingerprints:
+        return dict(self.record.parameters.get("embeddings", {}))
+
+    def _job(self, query: object, features: Features) -> tuple[Job, embeddings.Checks]:
+        """Return a job that reads `features` in training's limits, and its embeddings' checks."""
+        options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
+        options |= {"timeout": None, "execution": "auto"}
+        job = Job(self._session, one_select(query), options, load_record=lambda _: self.record)
+        if any(feature.settings for feature in (*features.read, *features.coded)):
+            job.read(lambda snapshot: compatibility.check_settings(features, snapshot))
+        checks = embeddings.pin(job, self._embeddings)
+        embeddings.check(self._session, checks)
+        return job, checks
+
+
+class PenalisedModel(TableModel):
+    """A model whose weights are fitted under a ridge penalty."""
+
+    @property
+    def l2_reg(self) -> float:
+        """The penalty that was given, or chosen."""
+        return float(self.record.parameters["l2_reg"])

@@ -1,0 +1,104 @@
+"""The mean and variance of each number in some rows, and the test for a constant column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from joinfit.engine.arrays import Flags, Floats
+from joinfit.errors import DataError
+from joinfit.planner.features.roles import Feature, Features
+from joinfit.planner.features.values import INTEGERS, TIMES
+
+CONSTANT_VARIANCE = 1e-12  # as a share of the mean square about the shift: what summing leaves
+LOST_DIGITS = 5  # more than these, and sums are taken again about nearer shifts
+
+# The standard deviation that rounding can give a constant, as a share of its size. A float8 may
+# have been through a long calculation, so it is allowed some hundreds of units in the last place.
+# A float4 has so few digits that it is allowed only two. Integers and times are exact.
+_FLOAT8_ROUNDING = 1e-13
+_ROUNDING_BY_TYPE = {
+    **dict.fromkeys(("float4", "_float4", "vector", "halfvec"), 2.4e-7),
+    **dict.fromkeys((*INTEGERS, *(f"_{name}" for name in INTEGERS), *TIMES, "money"), 0.0),
+}
+
+
+def is_constant(
+    numbers: Sequence[Feature], means: Floats | float, deviations: Floats | float
+) -> Flags:
+    """Return whether each number varies by no more than the rounding of its SQL type.
+
+    `means` and `deviations` are those of the values that are not NULL, with one entry for each of
+    `numbers` along the last axis. `net * 1.2 / net` is constant by this test, and a float8 near
+    4e9 with a deviation of 1 is not.
+    """
+    rounding = np.array([_ROUNDING_BY_TYPE.get(n.type_name, _FLOAT8_ROUNDING) for n in numbers])
+    return np.asarray(deviations <= rounding * np.abs(means))
+
+
+@dataclass(frozen=True)
+class ColumnStats:
+    """Column statistics, by slot along the last axis. Each NULL is filled in by the mean."""
+
+    rows: Any  # by weight: a number, or a column of them for a stack of spreads
+    means: Floats
+    offsets: Floats  # the means less the shifts, to full precision
+    variances: Floats  # as they were summed, so a constant column may have a trace
+    all_null: Flags
+    constant: Flags
+    lost_digits: float  # by the square of the number that is furthest from its shift
+
+    @classmethod
+    def of(
+        cls,
+        features: Features,
+        rows: float | Floats,
+        shifts: Floats,
+        present: Floats,
+        sums: Floats,
+        squares: Floats,
+    ) -> "ColumnStats":
+        """Compute the statistics from weighted sums, in the precision of those sums.
+
+        `present` is the weight of the rows where each number is not NULL. `sums` and `squares`
+        are of its values less its shift.
+        """
+        all_null = present <= 1e-13 * rows
+        present = np.where(all_null, 1, present)
+        offsets = np.where(all_null, -shifts, sums / present)
+        means, squares = shifts + offsets, squares / rows
+        with np.errstate(over="ignore", invalid="ignore"):
+            variances = np.where(all_null, 0, np.maximum(squares - sums / rows * offsets, 0))
+            constant = is_constant(features.numbers, means, np.sqrt(variances * rows / present))
+        constant |= variances <= CONSTANT_VARIANCE * squares + 1e-170
+        lost = digits_lost(squares, variances)
+        return cls(rows, means, offsets, variances, all_null, constant, lost)
+
+    @property
+    def real_variances(self) -> Floats:
+        """The variances, with exactly 0 for a constant column."""
+        return np.where(self.constant, 0, self.variances).astype(np.float64)
+
+    def usable(self, centred: bool | Flags) -> Flags:
+        """Return which numbers can have a weight: a constant can, unless it is centred or 0."""
+        vanishes = centred | (abs(self.means) < 1e-80)
+        return np.asarray(~(self.all_null | (self.constant & vanishes)))
+
+    def check(self, features: Features) -> None:
+        if not np.isfinite(self.variances).all():
+            raise too_great(features.numbers[np.isfinite(self.variances).argmin()])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def digits_lost(squares: Floats, variances: Floats) -> float:
+    """Return the most decimal digits that cancel in getting a variance from its mean square."""
+    ratios = squares / np.maximum(variances, 1e-17 * squares + 1e-150)
+    return float(np.log10(max(ratios.max(), 1)))
+
+
+def too_great(feature: Feature) -> DataError:
+    return DataError(
+        f'the values of column "{feature.column}" are too large for their powers to be summed:'
+        " divide them by a constant"
+    )

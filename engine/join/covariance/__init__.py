@@ -1,0 +1,1 @@
+"""The covariance sink: the sums of products of pairs of features over a join."""

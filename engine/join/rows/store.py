@@ -1,0 +1,93 @@
+"""Arrays that stay in memory up to a limit, and are streamed from a temporary file past it."""
+
+import mmap
+import tempfile
+import threading
+from math import prod
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from joinfit.errors import LimitError
+
+_SEGMENT = 256 << 20  # bytes that are mapped at a time
+
+
+class ArrayStore:
+    """The file has no name, so nothing outlives the process. Any thread may use this."""
+
+    def __init__(self, memory_limit: int) -> None:
+        self.capacity = memory_limit
+        self._room = memory_limit
+        self._files: list[IO[bytes]] = []
+        self._maps: list[mmap.mmap] = []
+        self._used = 0  # of the last map
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type["ArrayStore"], tuple[int]]:
+        """Pickling copies the arrays into memory, so the other process gets an empty store."""
+        return ArrayStore, (self.capacity,)
+
+    @property
+    def streamed(self) -> bool:
+        return bool(self._maps)
+
+    @property
+    def room(self) -> int:
+        """The bytes that may still be kept in memory."""
+        return self._room
+
+    def give_up(self, size: int) -> None:
+        """Keep so many bytes fewer in memory, because something else has taken them."""
+        with self._lock:
+            self._room = max(self._room - size, 0)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        sizes = (shape,) if isinstance(shape, int) else shape
+        size = prod(sizes) * np.dtype(dtype).itemsize
+        with self._lock:
+            if size <= self._room or not size:
+                self._room -= size
+                return np.zeros(shape, dtype)
+            return np.ndarray(shape, dtype, *self._reserve(size))
+
+    def keep(self, array: NDArray[Any]) -> NDArray[Any]:
+        """`array` itself if there is room for it, else a copy in the file."""
+        with self._lock:
+            if array.nbytes <= self._room or not array.nbytes:
+                self._room -= array.nbytes
+                return np.ascontiguousarray(array)
+        kept = self.zeros(array.shape, array.dtype)
+        kept[...] = array
+        return kept
+
+    def release(self) -> None:
+        """Give back the pages of the file that have been touched. Their contents stay."""
+        for each in self._maps:
+            each.madvise(mmap.MADV_DONTNEED)
+
+    def close(self) -> None:
+        """Close the files. Each stays mapped until the store and its arrays are gone."""
+        for file in self._files:
+            file.close()
+
+    def _reserve(self, size: int) -> tuple[mmap.mmap, int]:
+        try:
+            if not self._maps or self._used + size > len(self._maps[-1]):
+                file = tempfile.TemporaryFile(prefix="joinfit-")  # noqa: SIM115
+                self._files.append(file)
+                file.truncate(max(size, _SEGMENT))
+                self._maps, self._used = [*self._maps, mmap.mmap(file.fileno(), 0)], 0
+            start, self._used = self._used, self._used + size + -size % 64
+            # A full disk must be met here: a write through the map would die of SIGBUS.
+            self._files[-1].seek(start)
+            self._files[-1].write(bytes(size))
+            self._files[-1].flush()
+        except OSError as error:
+            folder = tempfile.tempdir or "a temporary file"  # None if no folder can be written
+            raise LimitError(
+                f"the rows are over memory_limit, and cannot be kept in {folder}"
+                f" ({error.strerror}): raise the limit, or set TMPDIR"
+            ) from None
+        return self._maps[-1], start

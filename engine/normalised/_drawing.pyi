@@ -1,7 +1,0 @@
-from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.normalised.relation import Codes
-
-def guide_table(starts: Ints, weights: Floats) -> tuple[Floats, Codes]: ...
-def draw_rows(
-    entries: Codes, uniforms: Floats, starts: Ints, shares: Floats | None, guide: Codes | None
-) -> Codes: ...

@@ -1,0 +1,1 @@
+"""A polynomial in a row's numbers and levels."""

@@ -1,0 +1,1 @@
+"""Reading the rows to score, from a query or a data frame."""

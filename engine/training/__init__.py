@@ -1,0 +1,1 @@
+"""What training does for every table model, whichever estimator it fits."""

@@ -1,0 +1,1 @@
+"""Planning for tables that are spread over several servers."""

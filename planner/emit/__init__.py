@@ -1,0 +1,1 @@
+"""Writing a plan as SQL, and as text for people."""

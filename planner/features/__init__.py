@@ -1,0 +1,1 @@
+"""Which of a query's columns are features, and how their values are read."""

@@ -1,0 +1,1 @@
+"""Choosing how each node of a join tree is evaluated, by its measured cost."""

@@ -1,0 +1,1 @@
+"""Building the variable order and the join tree of a query."""

@@ -1,0 +1,36 @@
+"""Making sure that a query is one SELECT, which can then be set inside another statement."""
+
+import sys
+
+from joinfit.errors import QueryError, StatementError
+from joinfit.sql.lexer import statements
+
+_OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE")
+
+
+def one_select(query: object) -> str:
+    """The text of `query` from its first token to its last, without a closing semicolon."""
+    # Whoever holds one of SQLAlchemy's objects has imported it, and nobody else should pay to.
+    if not isinstance(query, str) and "sqlalchemy" in sys.modules:
+        from joinfit.sql.alchemy import text_of
+
+        query = text_of(query)
+    if not isinstance(query, str):
+        raise QueryError(
+            f"a query is the text of a SELECT, not {type(query).__name__}"
+            " (a SQLAlchemy select() works too)"
+        )
+    query = query.removeprefix("\ufeff")
+    try:
+        found = list(statements(query))
+    except StatementError as error:
+        raise QueryError(f"{error} (line {error.line} of the query)") from None
+    if not found:
+        raise QueryError("the query is empty")
+    if len(found) > 1:
+        raise QueryError(f"the query must be one SELECT, but it has {len(found)} statements")
+    [tokens] = found
+    opening = next(token for token in tokens if token.key != "(")
+    if opening.key not in _OPENINGS:
+        raise QueryError(f"the query must be a SELECT, but it begins with {opening.text}")
+    return query[tokens[0].start : tokens[-1].end]
