@@ -77,7 +77,7 @@ def _window_inside(query: Query, relation: Relation, label: SqlText) -> Window |
     return Window(outside[window.order], [given[key] for key in window.partition if key in given])
 
 
-def _before_cast(text: Text) -> Text:
+def _before_cast(text: SqlText) -> SqlText:
     return text[:-2].unwrapped() if len(text) > 2 and text.key(len(text) - 2) == "::" else text
 
 
