@@ -14,7 +14,9 @@ import joinfit
 from joinfit.engine.model_types import MODEL_TYPES, model_class
 from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.sql.embedded import Server
-from tests.product.workers import TOYS
+from tests.workers import TOYS
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 SECRET = "hunter2"
 ROWS = f"SELECT pay, age, name FROM staff JOIN teams ON md5(team || '{SECRET}') = code"

@@ -7,7 +7,9 @@ import joinfit
 from joinfit.engine.options import Option
 from joinfit.engine.progress import Progress
 from joinfit.errors import ModelExists, OptionError, QueryError, RegistryError, StatementError
-from tests.product.toy import ROOT, Mean
+from tests.toy import ROOT, Mean
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 CREATE = "CREATE MODEL m OPTIONS (model_type = 'mean') AS"
 
@@ -130,7 +132,7 @@ def test_nothing_heavy_is_imported_before_it_is_needed(db, dsn):
         import sys, joinfit, joinfit.engine.cli.main
         assert not {"numpy", "psycopg"} & set(sys.modules)
         from joinfit.engine.model_types import MODEL_TYPES
-        MODEL_TYPES["mean"] = "tests.product.toy:Mean"
+        MODEL_TYPES["mean"] = "tests.toy:Mean"
         with joinfit.connect(sys.argv[1]) as db:
             db.train(None, "SELECT 1 AS y", model_type="mean")
             db.train("m", "SELECT 1 AS y", model_type="mean")

@@ -23,6 +23,8 @@ from joinfit.migrations import HEAD, tables
 from joinfit.sql.embedded import Server
 from joinfit.sql.session import Session
 
+pytestmark = pytest.mark.usefixtures("toy_model_types")
+
 TEXTS = ["c:d", "O'Hare", "", "NULL", "null", '"{\\,}', "Zürich 🚀", "a\tb\n", "%s $1", "x" * 9000]
 PARTS = ("model", "model_version", "model_weight_block", "model_vertex", "model_array")
 ONE = "SELECT 1 AS y"

@@ -2,7 +2,7 @@
 
 A release's fixtures are written by running this file with that release's Python:
 
-    python tests/product/released/models.py DSN_OF_AN_EMPTY_DATABASE tests/product/released/FOLDER
+    cd tests/engine/registry/released && python models.py DSN_OF_AN_EMPTY_DATABASE FOLDER
 
 The server must have the roles in ROLES, or let this create them.
 """

@@ -9,6 +9,8 @@ import pytest
 
 from joinfit.engine import progress
 
+pytestmark = pytest.mark.usefixtures("toy_model_types")
+
 JOB = """-- A comment; with a semicolon
 CREATE TEMP TABLE t AS SELECT length($$a;
 b$$) AS y, 'Zürich;' AS city;

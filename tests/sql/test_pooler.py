@@ -10,7 +10,7 @@ import joinfit
 from joinfit.errors import QueryError
 from joinfit.sql.connection import open_connection
 from joinfit.sql.pooling import shares_backends
-from tests.engine.join.test_deployments import PGBOUNCER, pooled
+from tests.sql.snapshots.test_deployments import PGBOUNCER, pooled
 
 pytestmark = pytest.mark.skipif(PGBOUNCER is None, reason="pgbouncer is not installed")
 

@@ -16,7 +16,7 @@ import joinfit
 from joinfit.engine.worker import process
 from joinfit.errors import JobError
 from joinfit.sql.embedded import Server
-from tests.product.workers import (
+from tests.workers import (
     GATED,
     has_ended,
     job_backends,
@@ -25,6 +25,8 @@ from tests.product.workers import (
     trouble,
     until,
 )
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 UNSYNCED = {"fsync": "off"}
 

@@ -13,8 +13,10 @@ import joinfit
 from joinfit.engine.record import Record
 from joinfit.engine.registry.archive import read_archive, write_archive
 from joinfit.errors import LimitError, RegistryError
-from tests.product.test_registry import assert_same, awkward_record
-from tests.product.toy import Mean
+from tests.engine.registry.test_registry import assert_same, awkward_record
+from tests.toy import Mean
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 LINE = "SELECT x, x % 3 = 0 AS g, 2 * x + 1 AS y FROM generate_series(1, 30) x"
 

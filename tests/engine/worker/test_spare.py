@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.product.workers import job_backends, job_process, model, until
+from tests.workers import job_backends, job_process, model, until
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 OWN = "SELECT pg_backend_pid() AS y"
 

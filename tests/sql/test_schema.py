@@ -15,9 +15,11 @@ from joinfit.engine.registry import schema
 from joinfit.errors import RegistryError
 from joinfit.sql import schema as sources
 from joinfit.sql.embedded import Server
-from tests.product.released import models
-from tests.product.released.restoring import OWNER, give_to_owner, restore
-from tests.product.workers import model
+from tests.engine.registry.released import models
+from tests.engine.registry.released.restoring import OWNER, give_to_owner, restore
+from tests.workers import model
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 # At each release, add the files of its new revisions.
 RELEASED_REVISIONS = {

@@ -11,8 +11,8 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit.errors import OptionError, RegistryError
-from tests.product.released import models
-from tests.product.released.restoring import FOLDER, restore
+from tests.engine.registry.released import models
+from tests.engine.registry.released.restoring import FOLDER, restore
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_bytes())
 

@@ -13,7 +13,9 @@ import joinfit
 from benchmarks.link import link_to
 from joinfit.engine.worker import queue
 from joinfit.errors import DataError, JobError, QueryError, RegistryError
-from tests.product.workers import model
+from tests.workers import model
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 LINE = "SELECT x, 2 * x AS y FROM generate_series(1, 9) x"
 # Every column but the metrics and the parameters is that of the model's first version.

@@ -5,9 +5,11 @@ import json
 import pytest
 
 from joinfit.errors import JobError, OptionError, QueryError, StatementError, Timeout
-from tests.engine.join.test_deployments import PGBOUNCER, pooled
-from tests.product.test_cli import FORMS
-from tests.product.workers import GATED, job_backends, model, trouble, until
+from tests.engine.cli.test_cli import FORMS
+from tests.sql.snapshots.test_deployments import PGBOUNCER, pooled
+from tests.workers import GATED, job_backends, model, trouble, until
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 
 @pytest.fixture(autouse=True)

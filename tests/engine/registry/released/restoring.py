@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from tests.product.released.models import create_roles
+from tests.engine.registry.released.models import create_roles
 
 FOLDER = Path(__file__).with_name("revision_0008")
 OWNER = "stored_owner"

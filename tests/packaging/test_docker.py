@@ -14,7 +14,7 @@ import yaml
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from joinfit.sql.embedded import Server
-from tests.product.toy import ROOT
+from tests.toy import ROOT
 
 TEXT = (ROOT / "docker-compose.yml").read_text()
 COMPOSE = yaml.safe_load(re.sub(r"\$\{\w+:-(.*?)\}", r"\1", TEXT))  # each variable's default

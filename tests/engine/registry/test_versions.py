@@ -11,8 +11,10 @@ from joinfit.engine.statements.parser import parse_script
 from joinfit.engine.trainer import TrainingRequest
 from joinfit.errors import QueryError, RegistryError
 from joinfit.migrations import HEAD
-from tests.product.test_registry import TEXTS, row_counts
-from tests.product.workers import model
+from tests.engine.registry.test_registry import TEXTS, row_counts
+from tests.workers import model
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 
 def test_rollback_and_prune(db, pg):

@@ -9,7 +9,7 @@ import psutil
 from joinfit.engine.cli.main import main
 from joinfit.engine.model_types import MODEL_TYPES
 
-TOYS = {name.lower(): f"tests.product.toy:{name}" for name in ("Mean", "Trouble", "Stalling")}
+TOYS = {name.lower(): f"tests.toy:{name}" for name in ("Mean", "Trouble", "Stalling")}
 GATED = "SELECT 1 AS y FROM pg_advisory_xact_lock_shared(7)"  # waits while a test holds lock 7
 
 _context = multiprocessing.get_context("forkserver")

@@ -8,8 +8,10 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit.errors import JobError, QueryError, RegistryError
-from tests.product.test_registry import PARTS
-from tests.product.workers import GATED, model, until
+from tests.engine.registry.test_registry import PARTS
+from tests.workers import GATED, model, until
+
+pytestmark = pytest.mark.usefixtures("toy_model_types")
 
 PAY = model("pay", "SELECT y FROM pay")
 

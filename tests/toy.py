@@ -14,7 +14,7 @@ from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Vertices, Weight
 from joinfit.sql.statement import BinaryStatement
 
-ROOT = Path(__file__).parents[2]  # from where another process can import this module
+ROOT = Path(__file__).parents[1]  # from where another process can import this module
 
 
 class Mean(Model):

@@ -13,6 +13,8 @@ from sqlalchemy.dialects import postgresql
 from joinfit.errors import QueryError
 from joinfit.sql.select import one_select
 
+pytestmark = pytest.mark.usefixtures("toy_model_types")
+
 VALUES = [
     *("O'Hare", "back\\slash", "\\'; SELECT 1; --", "100% :x %s %(y)s $1", "", "Zürich 🚀"),
     *(-(2**31), 2**63 - 1, 0.1, -1e-300, float("inf"), Decimal("-1.10"), True, b"\0'\\"),
