@@ -3,7 +3,7 @@
 import datetime
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 import numpy as np
@@ -23,6 +23,16 @@ class Classes:
     # Of more, the first with the highest score is.
     positive: int = 1
     threshold: float = 0.5
+
+    @classmethod
+    def numbered(cls, count: int) -> Self:
+        """Return the classes of a model with no label: its clusters, numbered from 1.
+
+        A tie goes to the lower number. So of two clusters the second is the positive one, which
+        must score strictly higher.
+        """
+        names = tuple(str(number) for number in range(1, count + 1))
+        return cls(names, positive=min(1, count - 1))
 
     def __len__(self) -> int:
         return len(self.names)

@@ -56,6 +56,11 @@ class Predictor:
         """Whether it predicts a sum of shares, each of one feature."""
         return self.link == "identity" and self.form.additive
 
+    @property
+    def is_clustering(self) -> bool:
+        """Whether its classes are cluster numbers, and not the values of a label."""
+        return self.classes is not None and self.features.target == "none"
+
     def scorer(
         self, levels: Sequence[Sequence[Level]] | None = None
     ) -> Callable[[FeatureTable], Floats]:
@@ -98,7 +103,7 @@ class Predictor:
     def decide(self, scores: Floats) -> Ints:
         """The places of the predicted classes."""
         assert self.classes is not None
-        if len(self.classes) > 2:
+        if len(self.classes) != 2:
             return scores.argmax(axis=1)  # type: ignore[no-any-return]
         positive = self.classes.positive
         return np.where(self.evidence(scores) > self.cut, positive, 1 - positive)

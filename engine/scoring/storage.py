@@ -102,7 +102,10 @@ def _decode(record: Record) -> Predictor:
     if (stored := shape["classes"]) is not None:
         names = tuple(map(str, stored["names"]))
         classes = Classes(names, int(stored["positive"]), float(stored["threshold"]))
-        _require(len(names) == max(form.width, 2) and 0 <= classes.positive < len(names))
+        if features.target == "none":
+            _require(classes == Classes.numbered(form.width) and shape["link"] == "margin")
+        else:
+            _require(len(names) == max(form.width, 2) and 0 <= classes.positive < len(names))
         _require(len(set(names)) == len(names) and 0 <= classes.threshold <= 1)
     else:
         outputs = record.parameters.get("outputs", ["prediction"])

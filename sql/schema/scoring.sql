@@ -42,6 +42,14 @@ RETURN CASE WHEN cardinality((s).scores) = 1 THEN (s).scores[1]
             WHEN (s).link = 'probability' THEN (s).scores[(s).positive]
             ELSE (s).scores[(s).positive] - (s).scores[3 - (s).positive] END;
 
+-- Returns the position of the highest score. A tie goes to the first.
+CREATE OR REPLACE FUNCTION joinfit._argmax(scores float8[]) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN array_position(scores, (SELECT max(score) FROM unnest(scores) score));
+END
+$$;
+
 -- Returns the probability of each class.
 CREATE OR REPLACE FUNCTION joinfit._probabilities(s joinfit.scored) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
@@ -74,7 +82,9 @@ LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
 DECLARE
     s joinfit.scored := joinfit._score(model, item);
 BEGIN
-    IF cardinality(s.classes) = 2 THEN
+    IF s.classes IS NOT NULL AND s.positive IS NULL THEN  -- the classes are cluster numbers
+        RETURN joinfit._argmax(s.scores);
+    ELSIF cardinality(s.classes) = 2 THEN
         RETURN CASE WHEN s.link = 'margin' THEN joinfit._evidence(s)
                     ELSE (joinfit._probabilities(s))[s.positive] END;
     ELSIF cardinality(s.scores) > 1 THEN
@@ -88,7 +98,8 @@ END
 $$;
 COMMENT ON FUNCTION joinfit.predict IS
 'Predicts a number for a row: joinfit.predict(''model'', t.*). With two classes, it gives the '
-'probability of the positive class, or its margin if the model has no probabilities.';
+'probability of the positive class, or its margin if the model has no probabilities. '
+'A clustering gives the number of the row''s cluster.';
 
 CREATE OR REPLACE FUNCTION joinfit.predict_class(model text, item anyelement) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE COST 1000 AS $$
@@ -97,11 +108,11 @@ DECLARE
 BEGIN
     IF s.classes IS NULL THEN
         RAISE wrong_object_type USING MESSAGE = format('model %L is not a classifier', model);
-    ELSIF cardinality(s.classes) = 2 THEN
+    ELSIF cardinality(s.classes) = 2 AND s.positive IS NOT NULL THEN
         RETURN CASE WHEN joinfit._evidence(s) > s.cut THEN s.classes[s.positive]
                     ELSE s.classes[3 - s.positive] END;
     END IF;
-    RETURN s.classes[array_position(s.scores, (SELECT max(score) FROM unnest(s.scores) score))];
+    RETURN s.classes[joinfit._argmax(s.scores)];
 END
 $$;
 COMMENT ON FUNCTION joinfit.predict_class IS

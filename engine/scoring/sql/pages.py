@@ -64,7 +64,9 @@ def write_pages(cursor: RawCursor[Any], version_setting: str, record: Record) ->
         for first in range(0, len(pages.trees), _BATCH_PAGES):
             cursor.execute(_INSERT_PAGES, (version_setting, first, *_arrays(pages, first)))
     if classes := predictor.classes:
-        scorer |= {"classes": classes.names, "positive": classes.positive + 1, "cut": predictor.cut}
+        scorer["classes"] = classes.names
+        if not predictor.is_clustering:  # the functions know clusters by having no positive class
+            scorer |= {"positive": classes.positive + 1, "cut": predictor.cut}
 
     own, paged = divided(keyed)
     scorer |= own | {
