@@ -10,6 +10,7 @@ from joinfit.planner.bind.resolve import resolve
 from joinfit.planner.branch import BEFORE_VALIDATION, Branch, node_for, sealed
 from joinfit.planner.features.values import result_columns
 from joinfit.planner.holdout.check import Verdict, check
+from joinfit.planner.holdout.identical_rows import KeylessSplit
 from joinfit.planner.holdout.split import Split, is_held_out
 from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.planner.physical.profile import spread_sample
@@ -31,7 +32,10 @@ def plan(task: PlanRequest, catalog: Catalog) -> list[JoinTree]:
     if verdict.copies:
         for branch in branches:
             branch.keep_together(verdict.copies)
-    elif verdict.few_kinds:
+    elif verdict.keyless == KeylessSplit.FEATURES and verdict.features:
+        for branch in branches:
+            branch.keep_together([verdict.features])
+    elif verdict.keyless == KeylessSplit.PLACE:
         branches = [Branch(query, task, catalog, numbered=True) for query in queries]
         for branch in branches:
             branch.measure(sample=False)

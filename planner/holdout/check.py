@@ -9,6 +9,7 @@ import numpy as np
 from joinfit.planner.features.roles import Features, number_value
 from joinfit.planner.features.values import Types, hashed, kind_of
 from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Role, Telling, find_copies
+from joinfit.planner.holdout.identical_rows import KeylessSplit, choose_keyless_split
 from joinfit.planner.holdout.label_row import Key, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.holdout.split import all_null
@@ -19,7 +20,6 @@ from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
 _MOST_COLUMNS = 48
-_FEW_KINDS = 200
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Probe:
     ) -> None:
         self.node, self.is_primary = node, is_primary
         self._keys, self._types = keys, types
+        self.weight = features.weight.column if features.weight else ""
         name = features.numbers[0].column
         label = outputs[name]
         self._label_columns = columns_in(label)
@@ -136,7 +137,8 @@ def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> SqlText:
 @dataclass(frozen=True)
 class Verdict:
     copies: Sequence[Telling] = ()
-    few_kinds: bool = False  # the key takes so few values that it cannot split the rows evenly
+    keyless: KeylessSplit = KeylessSplit.ALL_COLUMNS  # if there are no copies, and no primary key
+    features: Telling | None = None  # those that `KeylessSplit.FEATURES` stands for
     key_repeats: bool = False  # a primary key is in several of a node's rows
 
 
@@ -155,7 +157,12 @@ def check(
     kinds = len(np.unique(key))
     if all(probe.is_primary for probe in probes):
         return Verdict(finding.columns, key_repeats=kinds < len(key))
-    return Verdict(finding.columns, few_kinds=0 < kinds <= min(_FEW_KINDS, len(key) / 2))
+    if finding.columns:
+        return Verdict(finding.columns)
+    columns.pop(probes[0].weight, None)
+    table_rows = sum(probe.node.rows for probe in probes)
+    keyless = choose_keyless_split(key, values, list(columns.values()), table_rows)
+    return Verdict(keyless=keyless, features=Telling(tuple(columns)))
 
 
 def _pooled(

@@ -29,8 +29,8 @@ def telling_combination(
 
     Each array has one value for each sampled row, in random order.
     """
-    classes = _codes(label[:_ROWS])
-    codes = {name: _codes(column[:_ROWS]) for name, column in columns.items()}
+    classes = value_codes(label[:_ROWS])
+    codes = {name: value_codes(column[:_ROWS]) for name, column in columns.items()}
     repeating = [name for name, each in codes.items() if 0 < each.max() < 0.75 * len(classes)]
     candidates = repeating[:_MOST_CANDIDATES]
 
@@ -51,7 +51,7 @@ def telling_combination(
         return float(observed / expected) if expected >= _EVIDENCE else np.inf
 
     def cells_of(names: list[str]) -> Codes:
-        return _cells([codes[name] for name in names])
+        return combined_codes([codes[name] for name in names])
 
     key: list[str] = []
     cells, best = np.zeros(len(classes), np.int64), np.inf
@@ -62,7 +62,7 @@ def telling_combination(
             break
         best = scores[candidates[0]]
         key.append(candidates.pop(0))
-        cells = _codes(cells * _ROWS + codes[key[-1]])
+        cells = value_codes(cells * _ROWS + codes[key[-1]])
         if best == 0:
             break
     if best > _AGREEING:
@@ -77,21 +77,22 @@ def telling_combination(
 
 def _are_crowded(columns: list[Codes]) -> bool:
     """Say whether rows share cells far more than they do once each column is shuffled."""
-    counts, generator = np.bincount(_cells(columns)), np.random.default_rng(0)
+    counts, generator = np.bincount(combined_codes(columns)), np.random.default_rng(0)
     rows, cells = int(counts.sum()), len(counts)
     if cells < _FEWEST_CELLS or counts.max() > 0.1 * rows:
         return False
-    by_chance = int(_cells([generator.permutation(column) for column in columns]).max()) + 1
+    by_chance = int(combined_codes([generator.permutation(column) for column in columns]).max()) + 1
     return by_chance >= _CROWDED * cells or rows - cells >= _CROWDED * (rows - by_chance)
 
 
-def _cells(columns: list[Codes]) -> Codes:
+def combined_codes(columns: list[Codes]) -> Codes:
+    """Number the distinct combinations of some columns' codes from 0."""
     cells = columns[0]
     for column in columns[1:]:
-        cells = _codes(cells * _ROWS + column)
+        cells = value_codes(cells * len(cells) + column)
     return cells
 
 
-def _codes(column: NDArray[np.float64] | Codes) -> Codes:
+def value_codes(column: NDArray[np.float64] | Codes) -> Codes:
     """Number the distinct values from 0. NaN is one value."""
     return np.unique(column, return_inverse=True)[1].astype(np.int64)
