@@ -14,7 +14,7 @@ from joinfit.engine.join.levels import Levels
 from joinfit.engine.join.messages import Message
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.emit.view_sql import Layout, Parameter, lowest_subscript
-from joinfit.planner.holdout.split import CELLS
+from joinfit.planner.holdout.split import MASK_COUNT
 from joinfit.planner.physical import views
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.arrays import json_value, number_array, text_array
@@ -57,7 +57,7 @@ class BroadcastMessage:
             functional=message.functional,
             weighted=message.weighted,
             fans_out=message.fans_out,
-            cells=1 if message.cell is None else len(compact(message.cell, CELLS)[1]),
+            cells=1 if message.cell is None else len(compact(message.cell, MASK_COUNT)[1]),
             padding=int(message.first_entry[-1]),
             outer=message.node.outer,
             box=box,
@@ -176,7 +176,8 @@ class BroadcastMessage:
             assert isinstance(block, OneHotBlock)
             columns.append((side.codes(block, slice(None, None, step)), block.width))
         if by_cell and self.message.cell is not None:
-            columns.append((self.message.cell, CELLS))
+            ranks, masks = compact(self.message.cell, MASK_COUNT)
+            columns.append((ranks, len(masks)))
         classes, count = np.zeros(len(range(0, size, step)), np.int64), 1
         for codes, width in columns:
             classes, count = classes * width + codes, count * width

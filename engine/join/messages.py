@@ -18,7 +18,7 @@ from joinfit.engine.join.feature_blocks import (
 )
 from joinfit.engine.join.keys import KeyIndex
 from joinfit.engine.join.node_rows import NodeRows
-from joinfit.planner.holdout.split import CELLS, DROPPED, PADDING
+from joinfit.planner.holdout.split import DROPPED, MASK_COUNT, PADDING
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
 
@@ -58,7 +58,9 @@ class Message:
     def __init__(self, node: Node, rows: NodeRows, below: Mapping[Node, "Message"]) -> None:
         self.node = node
         self.key_columns = [rows.keys[variable] for variable in node.key]
-        padding = rows.cell >= PADDING if node.outer and rows.cell is not None else None
+        padding = None
+        if node.outer and rows.cell is not None:
+            padding = (rows.cell & PADDING != 0) & (rows.cell != DROPPED)
         if padding is not None:
             self.key_columns = [
                 Values(data, padding if nulls is None else nulls | padding)
@@ -74,7 +76,7 @@ class Message:
         live = keys >= 0
         if rows.cell is not None:
             live &= rows.cell != DROPPED
-            rows = replace(rows, cell=rows.cell % PADDING)
+            rows = replace(rows, cell=rows.cell & (MASK_COUNT - 1 - PADDING))
         self.joined = join(rows, below, None if live.all() else np.flatnonzero(live))
         if self.joined.origin is not None:
             keys = keys.take(self.joined.origin)
@@ -121,7 +123,7 @@ class Message:
         if self.joined.cell is None:
             self.entry_of_row, key_of_entry = compact(keys, slots)
         else:
-            ranks, cells = compact(self.joined.cell, CELLS)
+            ranks, cells = compact(self.joined.cell, MASK_COUNT)
             self.entry_of_row, used = compact(keys * len(cells) + ranks, slots * len(cells))
             key_of_entry, rank_of_entry = np.divmod(used, max(len(cells), 1))
             self.cell = cells.take(rank_of_entry) if cells.any() else None

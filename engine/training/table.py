@@ -13,7 +13,7 @@ from joinfit.engine.options import Option, suggestion
 from joinfit.errors import DataError, OptionError
 from joinfit.planner.features.roles import Features, LabelKind, Roles, choose_features
 from joinfit.planner.features.values import is_category
-from joinfit.planner.holdout.split import HELD_OUT, Split
+from joinfit.planner.holdout.split import DEFAULT_FOLDS, HELD_OUT, Split
 from joinfit.planner.physical.placement import EXECUTIONS
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
@@ -76,7 +76,7 @@ def _choose(
         job.notice(notice)
     by = tuple(named("split_by", given, names) for given in options["split_by"])
     fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
-    split = Split(fraction, folds, options["seed"], by, clusters=clusters)
+    split = Split(fraction, DEFAULT_FOLDS if folds else 0, options["seed"], by, clusters=clusters)
     for feature in features.categories:
         if (feature.column,) == split.by:
             job.notice(

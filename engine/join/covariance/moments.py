@@ -42,6 +42,7 @@ class Moments:
     lost_digits: float  # to terms that cancel, in features that are sums of products
     moved: Floats | float = 0.0  # by slot: the squares that were summed about other shifts
     mean_weight: float = 1.0  # of the sample weights as given: every sum is divided by it
+    plan: str = ""
 
     @property
     def wakes_blas(self) -> bool:
@@ -70,6 +71,9 @@ class Moments:
         return ColumnStats.of(
             self.features, rows or 1.0, self.shifts, present, firsts[VALUES], squares
         )
+
+    column_stats = spread
+    sigma = over
 
     def count(self, folds: Iterable[int]) -> float:
         return sum(self.counts[fold] for fold in folds)

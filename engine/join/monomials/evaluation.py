@@ -24,14 +24,14 @@ from joinfit.engine.join.reading import ScanContext
 from joinfit.engine.join.root import Root
 from joinfit.planner.emit.powers import PowerView
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.holdout.split import CELLS, UNLABELLED, fold_of
+from joinfit.planner.holdout.split import MASK_COUNT, UNLABELLED, fold_of
 from joinfit.planner.physical.views import ONE
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.node import Node
 
 NO_LABEL = -1  # the part of the unlabelled rows
 
-_FOLDS = np.array([NO_LABEL if cell & UNLABELLED else fold_of(cell) for cell in range(CELLS)])
+_FOLDS = np.array([NO_LABEL if cell & UNLABELLED else fold_of(cell) for cell in range(MASK_COUNT)])
 _ROUND = 1 << 24  # values of the root's rows that are gathered before they are summed
 _SHORT_ROUND = 8
 _GUESSED_WIDTH = 10  # of those rows

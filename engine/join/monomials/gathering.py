@@ -16,6 +16,7 @@ from joinfit.engine.join.monomials.evaluation import NO_LABEL, Evaluation
 from joinfit.engine.join.monomials.pieces import OUT, KeyedSums
 from joinfit.engine.join.monomials.space import MonomialSpace, invalid_variable
 from joinfit.planner.features.roles import Features, bad_weight, not_finite
+from joinfit.planner.tree.factorise import JoinTree
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class MonomialSums:
     mean_weight: float  # of the sample weights as given: every sum is divided by it
     unlabelled: float
     check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
+    plan: str = ""
+    trees: Sequence[JoinTree] = ()
 
     @cached_property
     def counts(self) -> dict[int, float]:
@@ -72,6 +75,8 @@ class MonomialSums:
             rows = float(piece.values[:, 0].sum())
             present, sums, squares = (each.sum(axis=0) for each in self.marginals(piece))
         return ColumnStats.of(self.features, rows, self.shifts, present, sums, squares)
+
+    column_stats = spread
 
 
 def gather(

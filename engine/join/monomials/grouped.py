@@ -26,7 +26,6 @@ from joinfit.engine.join.monomials.space import MonomialSpace
 from joinfit.engine.join.planning import FeatureChooser
 from joinfit.planner.holdout.split import HELD_OUT
 
-_FOLDS = HELD_OUT + 1
 _BATCH = 1 << 20  # entries of Σ
 _REQUEST = monomial_sums.MonomialRequest(1)
 
@@ -45,6 +44,18 @@ def grouped_sums(job: Job, choose: FeatureChooser) -> tuple["GroupedMoments", st
             return GroupedMoments(*centred(sums, slots, ring, blocks)), f"{plan}\n\n{again}"
 
 
+def read_grouped_moments(job: Job, choose: FeatureChooser) -> "GroupedMoments":
+    """Return the moments of each group of the query's rows."""
+    grouped, plan = grouped_sums(job, choose)
+    grouped.plan = plan
+    return grouped
+
+
+def explain_grouped_moments(job: Job, choose: FeatureChooser) -> str:
+    """Return the plan that `read_grouped_moments` would follow."""
+    return explain(job, choose)
+
+
 def explain(job: Job, choose: FeatureChooser) -> str:
     return monomial_sums.estimate(job, choose, _REQUEST).plan
 
@@ -55,6 +66,8 @@ class GroupedMoments:
     def __init__(self, sums: MonomialSums, shifts: Floats | None = None) -> None:
         """`shifts` are those of each group, if the sums are not all about theirs."""
         self.features, self.counts, self.unlabelled = sums.features, sums.counts, sums.unlabelled
+        self.plan = sums.plan
+        self._fold_count = max([HELD_OUT, *sums.counts]) + 1
         self._sums = sums
         self._categories = range(len(sums.features.categories))
         self._columns = range(len(self._categories), len(sums.levels))
@@ -73,7 +86,7 @@ class GroupedMoments:
 
     def __getitem__(self, group: int) -> tuple[tuple[str | None, ...], Moments]:
         piece, size = self._sums.table[()], int(self.level_counts[group])
-        rows = {p: row for p in range(_FOLDS) for row in self._whole.of(group, p)[0].tolist()}
+        rows = {p: row for p in sorted(self.counts) for row in self._whole.of(group, p)[0].tolist()}
         folds, counts = {}, {fold: float(self._sums.tallies[row]) for fold, row in rows.items()}
         for fold, row in rows.items():
             levels, sums = self._cross.of(group, fold)
@@ -107,7 +120,7 @@ class GroupedMoments:
         """Σ in full, by part and group, with zeros after a group's levels."""
         head = len(self._codes)
         size = head + int(self.level_counts[groups].max())
-        sums = np.zeros((_FOLDS, len(groups), size, size))
+        sums = np.zeros((self._fold_count, len(groups), size, size))
         fold, group, rows = self._whole.of_many(groups)
         sums[fold, group, :head, :head] = self._numbers(self._sums.table[()].values[rows])
         fold, group, levels, cross = self._cross.of_many(groups)
@@ -185,8 +198,8 @@ class GroupedMoments:
         return cells.find([group, piece.keys[category]]) - starts.take(group) + before
 
     def _runs(self, listed: Sequence[tuple[KeyedSums, tuple[Ints | Floats, ...]]]) -> "_Runs":
-        runs = [self._group(piece) * _FOLDS + piece.keys[OUT] for piece, _ in listed]
-        return _Runs(runs, [columns for _, columns in listed], len(self))
+        runs = [self._group(piece) * self._fold_count + piece.keys[OUT] for piece, _ in listed]
+        return _Runs(runs, [columns for _, columns in listed], len(self), self._fold_count)
 
     @cached_property
     def _whole(self) -> "_Runs":
@@ -230,17 +243,18 @@ class _Runs:
     """Columns whose rows are sorted by group and part."""
 
     def __init__(
-        self, runs: list[Ints], columns: list[tuple[Ints | Floats, ...]], groups: int
+        self, runs: list[Ints], columns: list[tuple[Ints | Floats, ...]], groups: int, folds: int
     ) -> None:
-        order, self._starts = sort_by(np.concatenate(runs), groups * _FOLDS)
+        self._folds = folds
+        order, self._starts = sort_by(np.concatenate(runs), groups * self._folds)
         self._columns = [np.concatenate(own)[order] for own in zip(*columns, strict=True)]
 
     def of(self, group: int, fold: int) -> list[NDArray[Any]]:
-        start, stop = self._starts[group * _FOLDS + fold :][:2]
+        start, stop = self._starts[group * self._folds + fold :][:2]
         return [column[start:stop] for column in self._columns]
 
     def of_many(self, groups: Ints) -> list[NDArray[Any]]:
         """After two more columns: each row's part, and its group's place among these."""
-        runs = (groups * _FOLDS + np.arange(_FOLDS)[:, None]).ravel()
+        runs = (groups * self._folds + np.arange(self._folds)[:, None]).ravel()
         run, rows = spans(self._starts, runs)
         return [*np.divmod(run, len(groups)), *(column[rows] for column in self._columns)]

@@ -21,7 +21,7 @@ from joinfit.errors import OptionError
 from joinfit.planner.emit.explain import explain_tree, of_branches
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.roles import Features, bad_weight, not_finite
-from joinfit.planner.holdout.split import HELD_OUT, UNLABELLED, fold_of
+from joinfit.planner.holdout.split import FOLD_NUMBERS, UNLABELLED, fold_of
 from joinfit.planner.physical.passes import Pass, read_rows
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.node import Node
@@ -139,7 +139,7 @@ class _Reader:
                 continue
             fold = np.broadcast_to(np.int64(fold_of(cell)), own.rows.size)
             keep = self._store.keep
-            pieces.append(self._decoder.factor(own, fold, HELD_OUT + 1, self._factors, keep))
+            pieces.append(self._decoder.factor(own, fold, FOLD_NUMBERS, self._factors, keep))
         self._store.release()
 
 

@@ -61,6 +61,8 @@ class JoinRows:
     def of(self, folds: Collection[int]) -> list[Chunk]:
         return [chunk for chunk in self.chunks if chunk.fold in folds]
 
+    chunks_in = of
+
     def map(self, work: Callable[[Chunk], T], chunks: Sequence[Chunk]) -> list[T]:
         """One pass: `work` on each chunk, on all threads."""
         runs: list[list[T]] = self.reduce(

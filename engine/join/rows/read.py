@@ -19,11 +19,23 @@ from joinfit.engine.join.rows.listing import CHUNK_ROWS, chunk_of, listed, whole
 from joinfit.engine.join.rows.sampler import JoinSampler
 from joinfit.engine.join.rows.store import ArrayStore
 
-__all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain"]
+__all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain", "explain_rows", "read_rows"]
 
 MAX_LISTED_ROWS = 50_000_000
 _SAMPLED_ROWS = 5_000_000
 _FEW_REPEATS = 4  # a root whose rows the join repeats no more than this is copied
+
+
+def read_rows(job: Job, choose: FeatureChooser, *, ignore_execution: bool = False) -> JoinRows:
+    """Return the labelled rows of the job's query, all from one snapshot."""
+    if ignore_execution:
+        job = replace(job, options=job.options | {"execution": "client"})
+    return blocks(job, choose)
+
+
+def explain_rows(job: Job, choose: FeatureChooser) -> str:
+    """Return the plan that `read_rows` would follow."""
+    return explain(job, choose)
 
 
 def blocks(job: Job, choose: FeatureChooser) -> JoinRows:

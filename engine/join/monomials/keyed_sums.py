@@ -1,0 +1,5 @@
+"""Tables of sums."""
+
+from joinfit.engine.join.monomials.pieces import OUT, DistinctRows, KeyedSums
+
+__all__ = ["OUT", "DistinctRows", "KeyedSums"]
