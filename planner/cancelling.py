@@ -10,7 +10,7 @@ from fractions import Fraction
 from random import Random
 
 from joinfit.planner.features.values import FLOATS, Types
-from joinfit.planner.parse.clauses import operators
+from joinfit.planner.parse.expressions import as_arithmetic, as_call, as_cast
 from joinfit.planner.parse.text import SqlText, Stability
 
 _FRACTIONAL = (*FLOATS, "numeric")
@@ -24,8 +24,7 @@ def without_rounding(expression: SqlText, types: Types) -> SqlText | None:
 
     The result is NULL, NaN or an error in the same rows as the expression.
     """
-    mentions = sum(piece.column is not None for piece in expression.pieces)
-    if mentions == len(expression.columns) or len(expression) > _MOST_PIECES:
+    if len(expression.references) == len(expression.columns) or len(expression) > _MOST_PIECES:
         return None
     if expression.has_subquery or expression.stability >= Stability.UNREPEATABLE:
         return None
@@ -55,20 +54,16 @@ class _Point:
 
     def evaluate(self, text: SqlText) -> Fraction:
         text = text.unwrapped()
-        places = operators(text)
-        if any(text.key(i) not in ("+", "-", "*", "/") for i in places):
-            return self._unknown(text)
-        if not places:
+        arithmetic = as_arithmetic(text)
+        if arithmetic is None:
             return self._operand(text)
-        binary = [i for i in places if i > 0 and i - 1 not in places]
-        at = max([i for i in binary if text.key(i) in "+-"] or binary, default=0)
-        left = self.evaluate(text[:at]) if at else Fraction(0)
-        right = self.evaluate(text[at + 1 :])
-        if text.key(at) == "+":
+        left = self.evaluate(arithmetic.left) if arithmetic.left else Fraction(0)
+        right = self.evaluate(arithmetic.right)
+        if arithmetic.operator == "+":
             return left + right
-        if text.key(at) == "-":
+        if arithmetic.operator == "-":
             return left - right
-        if text.key(at) == "*":
+        if arithmetic.operator == "*":
             return left * right
         self.quotients.append(text)
         return left / right
@@ -76,17 +71,12 @@ class _Point:
     def _operand(self, text: SqlText) -> Fraction:
         if _LITERAL.fullmatch(text.sql):
             return Fraction(text.sql)
-        if casts := text.find("::"):
-            if text[casts[-1] + 1 :].sql.lower() in _FRACTIONAL_CASTS:
-                return self.evaluate(text[: casts[-1]])
-        elif text.key(1) == "(" and len(text.top) == 3:
-            arguments = text[2:-1]
-            if text.key(0) == "NULLIF":  # it gives its first argument or NULL
-                return self.evaluate(arguments.cut(arguments.find(","))[0])
-            if text.key(0) == "CAST":
-                *_, value, target = arguments.cut(arguments.find("AS"))
-                if target.sql.lower() in _FRACTIONAL_CASTS:
-                    return self.evaluate(value)
+        cast = as_cast(text)
+        if cast and cast.type_name in _FRACTIONAL_CASTS:
+            return self.evaluate(cast.operand)
+        call = as_call(text)
+        if call and call.name == "nullif":  # it gives its first argument or NULL
+            return self.evaluate(call.arguments[0])
         return self._unknown(text)
 
     def _unknown(self, text: SqlText) -> Fraction:

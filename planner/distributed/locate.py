@@ -39,7 +39,5 @@ def _locate(source: Source, table: Table, query: Query, catalog: Catalog) -> str
         return "a foreign table stands for a view, or hides its ctid"
     columns = catalog.describe(f"SELECT * FROM {source.text.sql}", check=False)
     source.partitions = Partitions(members, rows, {column.name: column for column in columns})
-    source.text = SqlText(
-        piece._replace(stability=Stability.SESSION) for piece in source.text.pieces
-    )
+    source.text = source.text.trusted(Stability.SESSION).marked(Stability.SESSION)
     return None

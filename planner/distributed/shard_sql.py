@@ -12,7 +12,8 @@ from joinfit.planner.bind.query import from_clause
 from joinfit.planner.distributed.shipping import NO_COLLATION, Shipping, sendable
 from joinfit.planner.emit.projection import CELL, Projection
 from joinfit.planner.emit.view_sql import UNCOLLATED, Grouping, sum_of
-from joinfit.planner.parse.text import Piece, SqlText
+from joinfit.planner.parse.rewriting import Placeholder, fill, placeholders
+from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
@@ -62,7 +63,7 @@ def on_partitions(
 
     def over(union: str) -> str:
         # Without OFFSET 0, a condition on the groups would be moved beneath them.
-        text = SqlText([Piece(f"({union} OFFSET 0) AS {shipping.alias} ({columns})", "", "word")])
+        text = SqlText.verbatim(f"({union} OFFSET 0) AS {shipping.alias} ({columns})")
         sources = [replace(s, text=text) if s is shipping.source else s for s in node.sources]
         rows = Node(sources, local, lookups=node.lookups).select(_items(read, projection))
         return _totals(grouping, sums, rows.sql)
@@ -98,25 +99,25 @@ class _Names:
         return _Meaning(text, self._shipping.sent.get(text) if self._shipping else None)
 
     def meaning(self, sql: str) -> _Meaning:
-        text = SqlText.of(sql)
-        used = {i: self._known[p.text] for i, p in enumerate(text.pieces) if p.text in self._known}
-        here = {i: known.here for i, known in used.items()}
+        text, known = SqlText.of(sql), self._known
+        here = fill(text, known, lambda use: known[use.name].here)
         if self._shipping is None:
-            return _Meaning(_replaced(text, here), None)
-        sent = {i: known.sent for i, known in used.items() if known.sent}
+            return _Meaning(here, None)
+        used = {use.name for use in placeholders(text, known)}
+        sent = {name: spelling for name in used if (spelling := known[name].sent)}
         if len(sent) == len(used):
-            twin = sendable(text, {})
-            spelt = {text.pieces[i].text: each for i, each in sent.items()}
-            places = {i: spelt[p.text] for i, p in enumerate(twin.pieces) if p.text in spelt}
-            return _Meaning(_replaced(text, here), _replaced(twin, places))
-        for i, each in sent.items():
-            if text.key(i + 1) == "IS":  # only whether it is NULL matters, which makes two groups
-                here[i] = self._group(
-                    SqlText.of("CASE WHEN", each.wrapped(), "IS NOT NULL THEN 0 END")
-                )
-            elif each is not NO_COLLATION:
-                here[i] = self._group(each)
-        return _Meaning(_replaced(text, here), None)
+            return _Meaning(here, fill(sendable(text, {}), sent, lambda use: sent[use.name]))
+        return _Meaning(fill(text, known, self._from_groups), None)
+
+    def _from_groups(self, use: Placeholder) -> SqlText:
+        """Return a name's value on the coordinator, grouping the partitions by it if it is sent."""
+        known = self._known[use.name]
+        if not known.sent:
+            return known.here
+        if use.is_tested:  # only whether it is NULL matters, which makes two groups
+            is_present = SqlText.of("CASE WHEN", known.sent.wrapped(), "IS NOT NULL THEN 0 END")
+            return self._group(is_present)
+        return known.here if known.sent is NO_COLLATION else self._group(known.sent)
 
     def afterwards(self, sql: str) -> SqlText:
         """A value that the view groups by, as the coordinator has it."""
@@ -129,14 +130,6 @@ class _Names:
 
     def _group(self, sent: SqlText) -> SqlText:
         return self.of_partition(self.grouped.setdefault(sent, f"group {len(self.grouped)}"))
-
-
-def _replaced(text: SqlText, by_place: Mapping[int, SqlText]) -> SqlText:
-    pieces = []
-    for i, piece in enumerate(text.pieces):
-        first, *rest = by_place[i].wrapped().pieces if i in by_place else [piece]
-        pieces += [first._replace(space=piece.space), *rest]
-    return SqlText(pieces)
 
 
 def _group_by(names: Collection[str]) -> str:

@@ -10,18 +10,20 @@ from dataclasses import dataclass
 
 from joinfit.planner.bind.query import Partitions, Source, all_of, from_clause
 from joinfit.planner.features.values import INTEGERS, Value, in_utc
+from joinfit.planner.parse.expressions import Call, as_cast, as_comparison, as_string
+from joinfit.planner.parse.rewriting import replace_calls, replace_nested
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, built_in_column
-from joinfit.sql.quoting import identifier, literal
+from joinfit.sql.quoting import identifier
 from joinfit.sql.shards import Member, steps
 
 # Two collations that clash leave a text with none, so a call that takes it has none to object to.
 NO_COLLATION = SqlText.of('("no collation".a || "no collation".b)')
 _CLASHING = """(SELECT text '' COLLATE "C", text '' COLLATE "POSIX") "no collation" (a, b)"""
 
-_PARTS_OF_TIME = ("DATE_PART", "DATE_TRUNC", "EXTRACT")
+_PARTS_OF_TIME = ("date_part", "date_trunc", "extract")
 _EQUAL_IS_SAME = (*INTEGERS, "bool", "date", "timestamp", "timestamptz", "time", "uuid", "bytea")
 _TOLD_APART_BY = {  # what differs between values that are equal, such as 1.0 and 1.00
     "float4": "float4send",
@@ -113,7 +115,7 @@ def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog)
         for text in dict.fromkeys(node.expressions)
         if text.aliases <= source.aliases
         and all(name in partitions.columns for _, name in text.columns)
-        and not (text.has_subquery or any(piece.key == "COLLATE" for piece in text.pieces))
+        and not (text.has_subquery or text.has_collation)
     ]
     strings = [relation.column(n) for n, c in partitions.columns.items() if c.category == "S"]
     strings += [
@@ -138,59 +140,43 @@ def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog)
 
 def sendable(text: SqlText, columns: Mapping[str, Column]) -> SqlText:
     """The same value, spelt so that postgres_fdw is likelier to send it."""
-    if text.key(1) == "::" and text.key(2) == "TEXT" and len(text) == 3:
-        return (
-            SqlText.of("textin(uuid_out(", text[:1], "))")
-            if _type(text[:1], columns) == "uuid"
-            else text
-        )
-    for test in text.find("IS")[:1]:
-        operand, words = text[:test], [piece.key for piece in text.pieces[test + 1 :]]
-        if operand.wrapped() is operand and words in (["TRUE"], ["NOT", "TRUE"]):
-            arms = "THEN false ELSE true" if "NOT" in words else "THEN true ELSE false"
-            return SqlText.of("CASE WHEN", sendable(operand, columns), arms, "END")
-    pieces, done = [], 0
-    for start in text.find("(", "[", "CASE"):
-        end = text.closing(start)
-        inside = sendable(text[start + 1 : end], columns)
-        twin = _twin(text.key(start - 1), inside, columns) if text.key(start) == "(" else None
-        if twin is None:
-            pieces += [*text.pieces[done : start + 1], *inside.pieces, text.pieces[end]]
-        else:
-            pieces += [*text.pieces[done : start - 1], twin.pieces[0]._replace(space=" ")]
-            pieces += twin.pieces[1:]
-        done = end + 1
-    return SqlText([*pieces, *text.pieces[done:]])
+    cast = as_cast(text)
+    if cast and cast.type_name == "text" and _type(cast.operand, columns) == "uuid":
+        return SqlText.of("textin(uuid_out(", cast.operand, "))")
+    test = as_comparison(text)
+    if test and test.operator in ("IS", "IS NOT") and test.right.sql.upper() == "TRUE":
+        arms = "THEN true ELSE false" if test.operator == "IS" else "THEN false ELSE true"
+        if test.left.wrapped() == test.left:
+            return SqlText.of("CASE WHEN", sendable(test.left, columns), arms, "END")
+    text = replace_nested(text, lambda inside: sendable(inside, columns))
+    return replace_calls(text, lambda call: _twin(call, columns))
 
 
-def _twin(function: str, inside: SqlText, columns: Mapping[str, Column]) -> SqlText | None:
-    if function not in ("COALESCE", "NULLIF", *_PARTS_OF_TIME):
+def _twin(call: Call, columns: Mapping[str, Column]) -> SqlText | None:
+    if call.schema or call.name not in ("coalesce", "nullif", *_PARTS_OF_TIME):
         return None
-    first, *others = (each.wrapped() for each in inside.cut(inside.find(",", "FROM")))
-    if function == "COALESCE":
-        values = [each.wrapped() for each in inside.cut(inside.find(","))]
+    values = [argument.wrapped() for argument in call.arguments]
+    if call.name == "coalesce":
         twin = values.pop()
         for value in reversed(values):
             twin = SqlText.of("CASE WHEN", value, "IS NULL THEN", twin, "ELSE", value, "END")
         return twin
-    if len(others) != 1:
+    if len(values) != 2:
         return None
-    [second] = others
-    if function == "NULLIF":
+    first, second = values
+    if call.name == "nullif":
         # Beside any other constant, NULLIF might give its first argument a wider type.
-        plain = second.sql.isdecimal() or second.sql.startswith("'")
+        plain = second.sql.isdecimal() or as_string(second) is not None
         twin = SqlText.of("CASE WHEN", first, "=", second, "THEN NULL ELSE", first, "END")
-        return twin if plain and len(second) == 1 and first.aliases else None
-    if function == "EXTRACT" and first.pieces[0].is_name:
-        first = SqlText.of(literal(first.pieces[0].name))
-    if len(first) > 1 or first.pieces[0].kind != "string":
+        return twin if plain and first.aliases else None
+    field = as_string(first)
+    if field is None:
         return None
-    if _type(second, columns) == "timestamptz" and first.sql == "'epoch'":
+    if _type(second, columns) == "timestamptz" and field == "epoch":
         second = in_utc(second)
-    elif _type(second, columns) == "date" and function == "DATE_PART":
+    elif _type(second, columns) == "date" and call.name == "date_part":
         second = SqlText.of(second, "::timestamp")
-    call = f"pg_catalog.{function.lower()}("
-    return SqlText.of(call, NO_COLLATION, "||", first, ",", second, ")")
+    return SqlText.of(f"pg_catalog.{call.name}(", NO_COLLATION, "||", first, ",", second, ")")
 
 
 def _type(text: SqlText, columns: Mapping[str, Column]) -> str | None:

@@ -7,7 +7,7 @@ from joinfit.planner.bind.query import Source, all_of
 from joinfit.planner.emit.elements import select_elements
 from joinfit.planner.features.values import Value
 from joinfit.planner.holdout.split import DROPPED, PADDING
-from joinfit.planner.parse.text import Piece, SqlText, Stability
+from joinfit.planner.parse.text import SqlText, Stability
 from joinfit.planner.physical.profile import Profile
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Field
@@ -77,7 +77,7 @@ class Projection:
             return [self._select([], first=True)]
         ranges = page_ranges(self.scanned.relations[0].alias, table.longest, count)
         # No SQL can hold a zero byte, so one stands for the range, and the rest is written once.
-        within = [SqlText([Piece("\0", "", "word")])]
+        within = [SqlText.verbatim("\0")]
         first, other = (self._select(within, first) for first in (True, False))
         return [(other if i else first).replace("\0", each.sql) for i, each in enumerate(ranges)]
 

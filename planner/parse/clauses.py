@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from joinfit.planner.parse.text import OPERATOR, SqlText, Unsupported
+from joinfit.planner.parse.text import SqlText, Unsupported
 
 _CLAUSES = (
     "FROM",
@@ -178,11 +178,6 @@ def equality(condition: SqlText) -> tuple[SqlText, SqlText] | None:
     if any(side.find(",") or side.key(0) == "ROW" for side in (left, right)):
         return None
     return left, right
-
-
-def operators(expression: SqlText) -> list[int]:
-    """Where the top-level operators are that are written as symbols."""
-    return [i for i in expression.top if OPERATOR.fullmatch(expression.key(i))]
 
 
 def _starts_clause(query: SqlText, i: int) -> bool:

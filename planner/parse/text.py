@@ -79,6 +79,11 @@ class SqlText:
         return cls(pieces)
 
     @classmethod
+    def verbatim(cls, sql: str) -> "SqlText":
+        """Wrap SQL that is passed on as it is, with its comments and line breaks."""
+        return cls([Piece(sql, "", "word")])
+
+    @classmethod
     def join(cls, separator: str, texts: Iterable["SqlText"]) -> "SqlText":
         parts = [part for text in texts for part in (separator, text)]
         return cls.of(*parts[1:])
@@ -103,12 +108,30 @@ class SqlText:
         return pieces[0].column if len(pieces) == 1 else None
 
     @property
+    def references(self) -> list["SqlText"]:
+        """Each mention of a column, from left to right."""
+        return [SqlText([piece]) for piece in self.pieces if piece.column]
+
+    @property
     def stability(self) -> Stability:
         return max((piece.stability for piece in self.pieces), default=Stability.PORTABLE)
 
     @property
     def has_subquery(self) -> bool:
         return any(piece.key in ("SELECT", "TABLE") for piece in self.pieces)
+
+    @property
+    def has_collation(self) -> bool:
+        return any(piece.key == "COLLATE" for piece in self.pieces)
+
+    def marked(self, stability: Stability) -> "SqlText":
+        """Return the same SQL, known to be no more stable than this."""
+        first, *rest = self.pieces
+        return SqlText([first._replace(stability=max(first.stability, stability)), *rest])
+
+    def trusted(self, stability: Stability) -> "SqlText":
+        """Return the same SQL, known to be at least as stable as this."""
+        return SqlText(p._replace(stability=min(p.stability, stability)) for p in self.pieces)
 
     @cached_property
     def top(self) -> list[int]:

@@ -6,9 +6,12 @@ from functools import cached_property
 
 from joinfit.planner.bind.query import Source, all_of, from_clause
 from joinfit.planner.features.values import Key, Value
+from joinfit.planner.parse.expressions import as_cast
 from joinfit.planner.parse.text import SqlText, Stability
 
 BYTES_PER_VALUE = 32  # in the client: as read, as decoded, and in the message that is made of it
+
+_JSONB_OID = 3802
 
 
 @dataclass(eq=False)
@@ -122,13 +125,12 @@ class Node:
         )
 
     def may_be_null(self, value: Value) -> bool:
-        column = value.text.column or _widened(value.text)
+        cast = as_cast(value.text)
+        column = (cast.operand if cast else value.text).column
         for source in self.sources:
             for relation in source.relations:
                 if column and column[0] == relation.alias and relation.table:
+                    if cast and relation.table.columns.get(column[1]) == _JSONB_OID:
+                        return True  # PostgreSQL 18 casts a JSON null to NULL
                     return relation.nullable or column[1] not in relation.table.not_null
         return True
-
-
-def _widened(text: SqlText) -> tuple[str, str] | None:
-    return text.pieces[0].column if len(text) == 3 and text.key(1) == "::" else None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from joinfit.planner.features.values import INTEGERS, NUMBERS, Types, Value
-from joinfit.planner.parse.clauses import operators
+from joinfit.planner.parse.expressions import as_arithmetic, as_cast
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 
@@ -59,31 +59,22 @@ def _expand(text: SqlText, home: Home, types: Types) -> list[Term] | None:
         return [[text]]
     if kind == "float4":
         return None  # PostgreSQL rounds each row's value
-    if len(text) > 2 and text.key(len(text) - 2) == "::" and _is_operand(text[:-2]):
-        exact = kind == "float8" or text.key(len(text) - 1) == "NUMERIC"
-        return _expand(text[:-2], home, types) if exact else None
-    places = operators(text)
-    words = [
-        i for i in text.top if text.pieces[i].kind == "word" and text.key(i) in ("AT", "COLLATE")
-    ]
-    if words or not places or any(text.key(i) not in ("+", "-", "*", "/") for i in places):
+    if cast := as_cast(text):
+        exact = kind == "float8" or cast.type_name == "numeric"
+        return _expand(cast.operand, home, types) if exact else None
+    arithmetic = as_arithmetic(text)
+    if arithmetic is None:
         return None
-    binary = [i for i in places if i > 0 and i - 1 not in places]
-    at = max([i for i in binary if text.key(i) in "+-"] or binary, default=0)
-    left = _expand(text[:at], home, types) if at else []
-    right = _expand(text[at + 1 :], home, types)
+    left = _expand(arithmetic.left, home, types) if arithmetic.left else []
+    right = _expand(arithmetic.right, home, types)
     if left is None or right is None:
         return None
-    if text.key(at) == "+":
+    if arithmetic.operator == "+":
         return left + right
-    if text.key(at) == "-":
+    if arithmetic.operator == "-":
         return left + [[SqlText.of("-1"), *term] for term in right]
-    if text.key(at) == "/":
-        if kind in INTEGERS or home(text[at + 1 :]) is None:
+    if arithmetic.operator == "/":
+        if kind in INTEGERS or home(arithmetic.right) is None:
             return None
-        right = [[SqlText.of("1 /", text[at + 1 :].wrapped(), "::float8")]]
+        right = [[SqlText.of("1 /", arithmetic.right.wrapped(), "::float8")]]
     return [a + b for a in left for b in right] if len(left) * len(right) <= MAX_TERMS else None
-
-
-def _is_operand(text: SqlText) -> bool:
-    return text.key(0) == "(" and len(text.top) == 2

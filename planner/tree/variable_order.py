@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from joinfit.planner.parse.rewriting import hide_strings
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 
@@ -36,4 +37,4 @@ def variable_order(root: Node, features: Callable[[Node], list[str]]) -> list[Va
 
 def _shown(key: SqlText) -> str:
     """Without its constants, as the order goes with a shared model and the query does not."""
-    return SqlText(p._replace(text="'...'") if p.kind == "string" else p for p in key.pieces).sql
+    return hide_strings(key).sql
