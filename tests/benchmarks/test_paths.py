@@ -1,56 +1,41 @@
 """The benchmark of every path runs, and both of its sides find the planted signal."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-from benchmarks.paths import results
-from benchmarks.paths.case import KINDS
-from benchmarks.paths.measure import Measurement
+from benchmarks.__main__ import main
+from benchmarks.harness.results import Result, Results
+from benchmarks.suites.operations.task import SETUPS
+from benchmarks.suites.paths import summaries
 from joinfit.engine.model_types import MODEL_TYPES
 
 
 def test_every_model_type_has_a_case():
-    assert KINDS.keys() == MODEL_TYPES.keys()
+    assert SETUPS.keys() >= MODEL_TYPES.keys()
 
 
 def test_the_smallest_input(dsn, tmp_path):
-    file = tmp_path / "results.json"
-    choice = [
-        "--sizes",
-        "small",
-        "--schemas",
-        "levels",
-        "--models",
-        "linear_reg",
-        "--interfaces",
-        "python",
+    file = tmp_path / "results"
+    operations = ["train", "explain", "predict", "evaluate", "load", "export", "report"]
+    command = f"paths small/levels/linear_reg --interfaces python --runs 1 --results {file}"
+    assert main([*command.split(), "--dsn", dsn, "--operations", *operations]) == 0
+
+    results = Results("paths", file).read()
+    assert sorted(result.case.split("/")[3] for result in results) == sorted(2 * operations)
+    ours, peer = (result.figures["Quality"] for result in results if "/train/" in result.case)
+    assert ours > 0.7
+    assert ours == pytest.approx(peer, abs=0.01)
+
+
+def test_the_worst_gap_comes_first():
+    results = []
+    for model, seconds in (("svm", 2), ("pca", 4), ("adaboost", None)):
+        case = f"small/wide/{model}/train/python"
+        ours = Result(case, "joinfit", seconds, error=None if seconds else "refused")
+        results += [ours, Result(case, "fit", 1)]
+    gaps, [summary], _, _ = summaries(results)
+    assert [(row["Gap"], row["joinfit"]) for row in gaps] == [
+        ("inf", "refused"),
+        ("4.00", "4"),
+        ("2.00", "2"),
     ]
-    command = [sys.executable, "-m", "benchmarks.paths", "--dsn", dsn, "--results", file, *choice]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-    rows = {row.operation: row for row in results.read(file)}
-    assert {"train", "explain", "predict", "evaluate", "load", "export", "report"} <= rows.keys()
-    assert not [row for row in rows.values() if row.ours.error or row.peer.error]
-    assert rows["train"].ours.quality > 0.7
-    assert rows["train"].ours.quality == pytest.approx(rows["train"].peer.quality, abs=0.01)
-    assert done.stdout == results.markdown(rows.values()) + "\n"
-
-
-def test_a_later_figure_replaces_an_earlier_and_the_worst_comes_first(tmp_path):
-    file = tmp_path / "results.json"
-    for model, ours in (("svm", 9), ("pca", 4), ("svm", 2), ("adaboost", None)):
-        own = Measurement(ours, error=None if ours else "refused")
-        row = results.Row(model, "wide", "small", "train", "python", 0, "fit", own, Measurement(1))
-        results.add(file, row)
-    paths, summary = results.markdown(results.read(file)).split("\n\n")
-    assert "| small | train | python | 3 | 3 | 4.00 |" in summary
-    lines = [line.split(" | ") for line in paths.splitlines()[2:]]
-    assert [(line[0], line[5], line[6]) for line in lines] == [
-        ("| adaboost", "", "refused"),
-        ("| pca", "4.00", "4.000 s"),
-        ("| svm", "2.00", "2.000 s"),
-    ]
+    assert (summary["Paths"], summary["Slower"], summary["Median gap"]) == (3, 3, "4.00")

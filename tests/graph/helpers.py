@@ -1,8 +1,16 @@
 import numpy as np
+import psycopg
 
+from benchmarks.datasets import graphs
 from joinfit.engine.progress import Progress
 
 PLANTED = "SELECT src, dst FROM planted"
+
+
+def load_planted(dsn):
+    with psycopg.connect(dsn) as connection:
+        graphs.load_planted(connection, "planted", 600, 4, 16, 0.8)
+        connection.execute("ANALYZE planted, planted_labels")
 
 
 class Interrupt(Progress):

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import joinfit
-from benchmarks.graphs.datasets import load_planted
-from benchmarks.graphs.ranks import torchrun
+from benchmarks.suites.ranks import torchrun
 from tests.graph.fake_gpu import about_devices
-from tests.graph.helpers import embed, purity
+from tests.graph.helpers import embed, load_planted, purity
 from tests.graph.on_ranks import JOBS
 
 
@@ -18,7 +17,7 @@ from tests.graph.on_ranks import JOBS
 def ran(new_database, tmp_path_factory):
     """A database, and what each rank got from its jobs."""
     dsn, folder = new_database(), tmp_path_factory.mktemp("ranks")
-    load_planted(dsn, "planted", 600, 4, 16, 0.8)
+    load_planted(dsn)
     torchrun(2, "tests.graph.on_ranks", dsn, folder)
     with joinfit.connect(dsn) as db:
         yield db, *(pickle.loads((folder / rank).read_bytes()) for rank in "01")

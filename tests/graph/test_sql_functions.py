@@ -11,12 +11,11 @@ from psycopg import errors
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from benchmarks.graphs.datasets import load_planted
 from joinfit.engine.record import Record, Vertices
 from joinfit.engine.registry import Registry, parts
 from joinfit.sql.session import Session
 from tests.extensions import need_extension
-from tests.graph.helpers import PLANTED, quick
+from tests.graph.helpers import PLANTED, load_planted, quick
 
 TWO_SIDES = "SELECT src % 50 AS buyer, dst AS product FROM planted"
 LABELS = {
@@ -37,7 +36,7 @@ def stored(request, new_database):
     with psycopg.connect(dsn, autocommit=True) as pg, joinfit.connect(dsn) as db:
         if request.param == "pgvector":
             install_pgvector(pg)
-        load_planted(dsn, "planted", 600, 4, 16, 0.8)
+        load_planted(dsn)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(parts, "_BLOCK_BYTES", 1000)  # arrays span chunks, as large ones do
             quick(db, PLANTED, "plain", dim=37)

@@ -4,7 +4,7 @@ import pytest
 
 import joinfit
 from benchmarks.link import link_to
-from benchmarks.round_trips import operations
+from benchmarks.suites.round_trips import operations
 from joinfit.planner.physical import passes
 from joinfit.sql import parallel
 from joinfit.sql.snapshot import read_snapshot

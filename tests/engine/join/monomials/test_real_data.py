@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from benchmarks.tables.datasets import DATASETS
-from benchmarks.tables.workloads import WORKLOADS
+from benchmarks.datasets import DATASETS
+from benchmarks.datasets.workloads import WORKLOADS
 from tests.engine.join.monomials.reference import Expansion
 from tests.engine.join.reference import Join
 from tests.public_data import datasets

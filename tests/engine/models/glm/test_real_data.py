@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
-from benchmarks.tables.datasets import DATASETS
+from benchmarks.datasets import DATASETS
 from tests.engine.models.glm import reference
 from tests.engine.models.glm.reference import Flat
 from tests.public_data import HAS_DATA, datasets, needs_data

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from benchmarks.tables.datasets import DATASETS
+from benchmarks.datasets import DATASETS
 from tests.engine.join.reference import Join, train
 from tests.engine.models.linear.helpers import objectives, standardised
 from tests.public_data import datasets

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import joinfit
-from benchmarks.tables.datasets import dataset_dsn, ensure_loaded, real
+from benchmarks.datasets import dataset_dsn, ensure_loaded, real
 from tests.public_data import datasets
 
 _FOLD = "abs(hashtext(concat_ws(' ', {}))) % 5 AS fold"

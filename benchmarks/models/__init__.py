@@ -1,1 +1,0 @@
-"""Each model family beside its best peer."""

@@ -1,0 +1,1 @@
+"""Both sides of each operation that the `paths` suite times."""

@@ -1,1 +1,0 @@
-"""Ridge regression over joins held in PostgreSQL: joinfit beside its peers."""
