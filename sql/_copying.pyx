@@ -1,4 +1,4 @@
-"""Taking the rows of a binary COPY apart into columns, with no Python object for any value."""
+"""Split the rows of a binary COPY into columns, with no Python object for any value."""
 
 import numpy as np
 
@@ -27,9 +27,10 @@ cdef inline int64_t _int8(const uint8_t* at) noexcept nogil:
 
 
 def words(const uint8_t[::1] data, const uint8_t[::1] carriers, Py_ssize_t rows):
-    """Eight bytes for each field and row, and which are NULL. A text's say where it is in `data`.
+    """Return the values and the NULL mask of a block, both of shape (fields, rows).
 
-    In floats NULL is NaN, and NaN is infinity.
+    Each value is an int64: an integer itself, a float's bits, or a text's offset in `data`.
+    `carriers` gives each field's index in CARRIERS. In floats NULL is NaN, and NaN is infinity.
     """
     cdef int64_t[:, ::1] found = np.empty((carriers.shape[0], rows), np.int64)
     cdef uint8_t[:, ::1] nulls = np.zeros((carriers.shape[0], rows), np.uint8)
@@ -62,7 +63,7 @@ def words(const uint8_t[::1] data, const uint8_t[::1] carriers, Py_ssize_t rows)
 
 
 def texts(const uint8_t[::1] data, const int64_t[::1] places, uint8_t null):
-    """Those at these places, each closed by a zero byte."""
+    """Return the texts at these offsets end to end, each followed by a zero byte."""
     cdef Py_ssize_t row, length, size = 0
     with nogil:
         for row in range(places.shape[0]):

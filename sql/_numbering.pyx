@@ -1,4 +1,4 @@
-"""Numbering the values of packed blocks, with no Python object for each."""
+"""Dictionary-encode the integers or texts of packed blocks, with no Python object for each."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ cdef extern from * nogil:
 
 cdef enum:
     AHEAD = 32  # texts whose cache misses overlap
+    CACHED = 16384  # values that a table can hold before prefetching pays
 
 
 @cython.final
@@ -36,27 +37,31 @@ cdef class Numbering:
 
     @property
     def nbytes(self):
+        """The memory that the hash table and the values take."""
         return self.slots.nbytes + self.keys.nbytes + self.starts.nbytes + self.letters.nbytes
 
     def integers(self):
+        """Return the distinct integers, in the order of their numbers."""
         return np.array(self.keys[: self.count])
 
     def texts(self):
+        """Return the distinct texts as bytes, in the order of their numbers."""
         return bytes(self.letters[: self.starts[self.count]]).split(b"\0")[:-1]
 
     def packed(self):
-        """The texts end to end, and where each starts and the last ends."""
+        """Return the distinct texts end to end, and their count + 1 offsets."""
         starts = np.asarray(self.starts)[: self.count + 1]
         return np.asarray(self.letters)[: self.starts[self.count]], starts
 
     def number_integers(self, const int64_t[::1] values, bint add=True):
+        """Return the number of each integer."""
         cdef int32_t[::1] numbers = np.empty(values.shape[0], np.int32)
         cdef Py_ssize_t i
         cdef uint64_t mask
         with nogil:
             for i in range(values.shape[0]):
                 # In a large table a look-up misses the cache twice, so both misses start early.
-                if self.count > 16384 and i + 32 < values.shape[0]:
+                if self.count > CACHED and i + 32 < values.shape[0]:
                     mask = self.slots.shape[0] - 1
                     prefetch(&self.slots[mix(values[i + 32]) & mask])
                     prefetch(&self.keys[max(0, self.slots[mix(values[i + 16]) & mask])])
@@ -64,6 +69,7 @@ cdef class Numbering:
         return np.asarray(numbers)
 
     def number_texts(self, const uint8_t[::1] block, Py_ssize_t count, bint add=True):
+        """Return the number of each of the `count` texts in a block."""
         cdef int32_t[::1] numbers = np.empty(count, np.int32)
         cdef const char* texts[AHEAD + 1]
         cdef uint64_t hashes[AHEAD]
@@ -77,7 +83,7 @@ cdef class Numbering:
                     texts[i + 1] = texts[i] + strlen(texts[i]) + 1
                     hashes[i] = hash_bytes(texts[i], texts[i + 1] - texts[i])
                     prefetch(&self.slots[mix(hashes[i]) & mask])
-                if self.count > 16384:
+                if self.count > CACHED:
                     for i in range(size):
                         found = max(0, self.slots[mix(hashes[i]) & mask])
                         prefetch(&self.keys[found])

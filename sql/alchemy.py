@@ -1,4 +1,7 @@
-"""A SQLAlchemy select() as text. A stored query must stand alone, so its values are written in."""
+"""Render a SQLAlchemy `select()` as SQL text.
+
+A model's query is stored and may be run again later, so its parameters are written in as literals.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ _DIALECT = sa.create_engine("postgresql+psycopg://", paramstyle="named").dialect
 
 
 def text_of(query: object) -> object:
-    """The SQL of a select(), a union or a text(). Anything else is returned as it is."""
+    """Return the SQL of a `select()`, a union or a `text()`. Return anything else unchanged."""
     if not isinstance(query, sa.SelectBase | sa.TextClause):
         return query
     try:
@@ -27,15 +30,18 @@ def text_of(query: object) -> object:
 
 
 class _Compiler(PGCompiler):
-    """Leaves values to the driver. SQLAlchemy's own literals lack types, and guess at escapes."""
+    """A compiler that has psycopg write the literals.
+
+    SQLAlchemy's own literals lack type casts, and guess at the server's rules for escapes.
+    """
 
     def render_literal_value(self, value: Any, type_: TypeEngine[Any]) -> str:
-        kind = type_.dialect_impl(self.dialect)
-        process = kind.bind_processor(self.dialect)
+        implementation = type_.dialect_impl(self.dialect)
+        process = implementation.bind_processor(self.dialect)
         value = process(value) if process else value
         text = f"({sql.Literal(value).as_string().strip()})"
         if isinstance(value, float):
             text += "::float8"  # it would be read as numeric
-        if kind.render_bind_cast:
-            return str(self.render_bind_cast(type_, kind, text))  # type: ignore[no-untyped-call]
+        if implementation.render_bind_cast:
+            return str(self.render_bind_cast(type_, implementation, text))  # type: ignore[no-untyped-call]
         return text

@@ -1,4 +1,7 @@
-"""The facts that a plan is made from, read from the server as they are asked for."""
+"""Read the facts that the planner needs from the server: tables, functions, types and estimates.
+
+Each fact is read when it is first asked for, inside the snapshot that the training will read.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -16,37 +19,41 @@ _LOOK_UP = files("joinfit.sql").joinpath("catalog.sql").read_text(encoding="utf-
 
 @dataclass(frozen=True)
 class Table:
-    """A table or view."""
+    """What the catalog says about a table or a view, as the current role sees it."""
 
     oid: int
     name: str
     kind: str  # pg_class.relkind
-    columns: dict[str, int]  # the type of each
+    columns: dict[str, int]  # each column's type OID, by its name
     not_null: frozenset[str]
     primary_key: tuple[str, ...]  # empty unless this role may read it
     unique_keys: tuple[frozenset[str], ...]
-    foreign_keys: frozenset[str]  # the columns that are one by themselves
-    pages: int  # of all its partitions
+    foreign_keys: frozenset[str]  # the columns of its single-column foreign keys
+    pages: int  # its size, with all its partitions
     longest: int  # the pages of its longest partition
     remote: bool  # it is a foreign table, or one of its partitions is
     partitions: tuple[str, ...]
     temporary: bool
     row_security: bool
     nameable: bool  # this role may use its schema
-    readable: bool  # as a whole, which reading ctid needs
-    definition: str | None  # of a view
-    windowed_definition: str | None  # of a materialised view that calls a window function
-    stored_calls: tuple[str, ...]  # of a materialised view: those below it that read embeddings
-    barrier: bool
+    readable: bool  # this role may read the whole table, which reading ctid needs
+    definition: str | None  # a view's SELECT
+    windowed_definition: str | None  # a materialised view's SELECT, if it has a window function
+    stored_calls: tuple[str, ...]  # the SELECTs below a materialised view that read embeddings
+    barrier: bool  # it is a security_barrier view
     own_rights: bool  # the view reads its tables with this role's rights
-    shards: int = 0  # that Citus keeps it in
-    reference: bool = False  # each of Citus's workers has all of it
-    distributed_by: str | None = None
+    shards: int = 0  # the number of its Citus shards
+    reference: bool = False  # it is a Citus reference table, so every worker has all of it
+    distributed_by: str | None = None  # its Citus distribution column
 
 
 @dataclass(frozen=True)
 class Function:
-    """What holds for any function or operator of one name."""
+    """What is known about all the functions and operators that share a name.
+
+    Overloads are not resolved, so each flag is the cautious answer: `volatile` is true if any of
+    them is volatile, and `built_in` only if all of them are built in.
+    """
 
     volatile: bool
     stable: bool
@@ -56,11 +63,11 @@ class Function:
 
 
 class Catalog:
-    """All that the planner can ask. Each call is a round trip or two."""
+    """Answers the planner's questions about the database. Each call is a round trip or two."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.loose_collations = False
+        self.loose_collations = False  # whether the database has a nondeterministic collation
         self._plans: dict[str, shards.Plan] = {}
         self.tables: dict[str, Table] = {}  # by the name as a query writes it
         self.functions: dict[str, Function] = {}
@@ -68,31 +75,36 @@ class Catalog:
         self._asked_functions: set[str] = set()
 
     def look_up(self, tables: Iterable[str], functions: Iterable[str]) -> None:
-        """Add those that exist to `tables` and `functions`. No name is asked for twice."""
+        """Read these tables and functions into `self.tables` and `self.functions`.
+
+        Names that do not exist are left out. No name is asked for twice.
+        """
         tables, functions = set(tables) - self._asked_tables, set(functions) - self._asked_functions
         if not (tables or functions):
             return
-        [(found,)] = self._snapshot.rows(self._looking_up(tables, functions))
-        self._add(found)
+        [(found,)] = self._snapshot.rows(self._look_up_sql(tables, functions))
+        self._remember(found)
 
     def describe_and_look_up(
         self, query: str, tables: Iterable[str], functions: Iterable[str]
     ) -> list[Column]:
-        """In one round trip."""
-        question = self._looking_up(set(tables), set(functions))
+        """Do `describe` and `look_up` in one round trip, and return the query's columns."""
+        question = self._look_up_sql(set(tables), set(functions))
         columns, [(found,)] = describe_and_ask(self._snapshot, query, question)
-        self._add(found)
+        self._remember(found)
         return columns
 
-    def _looking_up(self, tables: set[str], functions: set[str]) -> str:
+    def _look_up_sql(self, tables: set[str], functions: set[str]) -> str:
         self._asked_tables |= tables
         self._asked_functions |= functions
         return _LOOK_UP.format(tables=_array(tables), functions=_array(functions))
 
-    def _add(self, found: dict[str, Any]) -> None:
-        fresh = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
-        self.tables |= self._with_shards(fresh) if found["citus"] else fresh
-        self.functions |= {name: Function(**f) for name, f in (found["functions"] or {}).items()}
+    def _remember(self, found: dict[str, Any]) -> None:
+        unseen = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
+        self.tables |= self._with_shards(unseen) if found["citus"] else unseen
+        self.functions |= {
+            name: Function(**facts) for name, facts in (found["functions"] or {}).items()
+        }
         self.loose_collations = found["loose_collations"]
         self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
 
@@ -102,10 +114,11 @@ class Catalog:
         return any(table.shards for table in self.tables.values())
 
     def describe(self, query: str, check: bool = True) -> list[Column]:
+        """Return the columns of a query. With `check`, also make sure that this role may run it."""
         return describe(self._snapshot, query, check)
 
     def compare_bytewise(self, texts: Sequence[str], from_clause: str) -> list[bool]:
-        """For each text expression, whether its collation takes only the same bytes as equal."""
+        """Return, for each text expression, whether equal values always have equal bytes."""
         if not (texts and self.loose_collations):
             return [True] * len(texts)
         tests = ", ".join(
@@ -121,37 +134,42 @@ class Catalog:
         return list(row)
 
     def estimate_rows(self, queries: Sequence[str]) -> list[float]:
-        """PostgreSQL's estimate for each query. Without statistics it goes by the files' sizes."""
+        """Return PostgreSQL's estimate of each query's rows, which is at least 1."""
         return [max(shards.expected_rows(plan), 1.0) for plan in self.plans(queries)]
 
     def plans(self, queries: Sequence[str]) -> list[shards.Plan]:
-        fresh = [query for query in dict.fromkeys(queries) if query not in self._plans]
-        found = self._snapshot.results([f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}" for sql in fresh])
-        self._plans |= {sql: rows[0][0][0]["Plan"] for sql, rows in zip(fresh, found, strict=True)}
+        """Return the top node of each query's EXPLAIN plan. No query is explained twice."""
+        unseen = [query for query in dict.fromkeys(queries) if query not in self._plans]
+        found = self._snapshot.results([f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}" for sql in unseen])
+        self._plans |= {sql: rows[0][0][0]["Plan"] for sql, rows in zip(unseen, found, strict=True)}
         return [self._plans[query] for query in queries]
 
     def scanned(self, query: str) -> set[tuple[str, str]]:
-        """The schema and name of each table that a query reads, once partitions are pruned."""
+        """Return the schema and name of each table that a query reads after partition pruning."""
         steps = shards.steps(self.plans([query])[0])
-        return {(s["Schema"], s["Relation Name"]) for s in steps if "Relation Name" in s}
+        return {
+            (step["Schema"], step["Relation Name"]) for step in steps if "Relation Name" in step
+        }
 
     def members(self, table: Table) -> list[shards.Member]:
+        """Return the tables that store a table's rows: its partitions, or it and its children."""
         return shards.members(self._snapshot, table.oid)
 
     def count_rows(self, members: Sequence[shards.Member]) -> int | None:
+        """Count the rows of these tables, or return None if one stands for a remote view."""
         return shards.count_rows(self._snapshot, members)
 
     def results(self, queries: Sequence[str]) -> list[list[Row]]:
-        """The few rows of each query."""
+        """Run queries that give few rows in one round trip, and return the rows of each."""
         return self._snapshot.results(queries)
 
     def measure(self, queries: Sequence[str]) -> list[Row]:
-        """The one row of each cheap query."""
+        """Run queries that give one row each in one round trip, and return those rows."""
         return [rows[0] for rows in self.results(queries)]
 
     def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
-        spread = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
-        return {name: replace(each, **spread.get(each.oid, {})) for name, each in tables.items()}
+        citus = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
+        return {name: replace(table, **citus.get(table.oid, {})) for name, table in tables.items()}
 
 
 def _array(texts: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Finding the changes that a snapshot does not hide.
+"""Detect the concurrent changes that a snapshot does not hide.
 
 PostgreSQL reads its own catalogs outside a transaction's snapshot. So if a partition is attached, a
 function replaced or a schema renamed while we read, the later statements see the change and the

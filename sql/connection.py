@@ -1,4 +1,4 @@
-"""Opening connections, and turning the driver's errors into joinfit's."""
+"""Open connections to PostgreSQL, and translate the driver's errors into joinfit's."""
 
 import os
 import re
@@ -23,25 +23,26 @@ _MALFORMED = (
     " with any @ / % or space in a part percent-encoded, or host=... dbname=... user=..."
 )
 _STRAY_AT_SIGN = re.compile(r"\w+://(?:[^@/]*@)?+[^?]*@")
-# What was SET on a connection, but for what drivers and poolers set for their own sake.
+# The settings made by SET, except those that drivers and poolers make for their own sake.
 _SESSION_SETTINGS = """
 SELECT name, setting FROM pg_settings
 WHERE source = 'session'
   AND name !~ '^(application_name|client_encoding|DateStyle|standard_conforming|transaction_)'
 UNION ALL SELECT 'role', current_user WHERE current_user <> session_user
 """
+# The SQLSTATEs with which the server closes a connection: a shutdown, a crash or an idle timeout.
 _SERVER_GONE = ("57P01", "57P02", "57P03", "57P04", "57P05", "25P03")
 _EXCERPT = re.compile(r"^(LINE \d+: )(.*)\n( *\^)$", re.MULTILINE)
 
 
 def conninfo_of(target: object) -> str:
-    """The libpq connection string for a DSN, a URL, or a SQLAlchemy URL or Engine.
+    """Return the libpq connection string for a DSN, a URL, or a SQLAlchemy URL or Engine.
 
-    None leaves it to the PG* variables.
+    None gives an empty string, so that libpq goes by the PG* environment variables.
     """
     if target is None or isinstance(target, str):
         return _checked(target or "")
-    # Whoever holds one of SQLAlchemy's objects has imported it, and nobody else should pay to.
+    # SQLAlchemy is slow to import. A caller who passes one of its objects has imported it already.
     if sqlalchemy := sys.modules.get("sqlalchemy"):
         if isinstance(target, sqlalchemy.URL):
             return _url_conninfo(target)
@@ -100,12 +101,15 @@ def _translated(error: psycopg.Error) -> Error:
             lines.append(f"{heading}: {text}")
     # The parser reports an overflow of its own stack as a syntax error.
     too_large = str(error.sqlstate).startswith("54") or message.startswith("memory exhausted")
-    kind = QueryTooLarge if too_large else QueryError
-    return kind("\n".join(lines), error.sqlstate, int(report.statement_position or 0))
+    error_class = QueryTooLarge if too_large else QueryError
+    return error_class("\n".join(lines), error.sqlstate, int(report.statement_position or 0))
 
 
 def _checked(dsn: str) -> str:
-    """A DSN that libpq reads as it was meant, so that its messages cannot hold the password."""
+    """Return a DSN in libpq's form, or refuse one that libpq would misread.
+
+    A misread DSN can put the password in the host or database name, which error messages quote.
+    """
     dsn = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", dsn.strip())
     try:
         values = {name: str(value) for name, value in conninfo_to_dict(dsn).items()}
@@ -133,7 +137,7 @@ def _url_conninfo(url: Any) -> str:
 
 
 def _engine_conninfo(engine: Any) -> str:
-    """Ask one of the engine's connections, as its URL omits `connect_args` and any SET."""
+    """Copy one of the engine's connections, since its URL omits `connect_args` and any SET."""
     if engine.driver not in ("psycopg", "psycopg2"):
         return _url_conninfo(engine.url)
     try:
@@ -142,10 +146,8 @@ def _engine_conninfo(engine: Any) -> str:
             values = info.get_parameters() if engine.driver == "psycopg" else info.dsn_parameters
             cursor.execute(_SESSION_SETTINGS)
             settings = [f"-c{name}={value}" for name, value in cursor.fetchall()]
-            options = [
-                values.get("options", ""),
-                *(re.sub(r"[\\ ]", r"\\\g<0>", s) for s in settings),
-            ]
+            escaped = [re.sub(r"[\\ ]", r"\\\g<0>", setting) for setting in settings]
+            options = [values.get("options", ""), *escaped]
             values = {**values, "password": info.password, "options": " ".join(options).strip()}
     except (engine.dialect.dbapi.Error, sys.modules["sqlalchemy"].exc.SQLAlchemyError) as error:
         reason = str(error).partition("\n")[0]

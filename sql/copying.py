@@ -1,7 +1,8 @@
-"""Reading rows in their order, as they come, by a binary COPY.
+"""Stream a query's rows in their order, by a binary COPY.
 
-Packed blocks cost the server about as much, but it must sort the rows to cut them into blocks.
-psycopg takes longer over a row of a COPY than the server does, so this speaks to libpq itself.
+Packed blocks (see `packing`) cost the server about as much, but it must sort the rows to cut them
+into blocks. psycopg takes longer over each row of a COPY than the server does, so this module calls
+libpq directly.
 """
 
 import time
@@ -15,18 +16,18 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from joinfit.sql._copying import CARRIERS, texts, words
 from joinfit.sql.connection import Connection
 from joinfit.sql.packing import NULL_TEXT, Field, Values
-from joinfit.sql.pipeline import PAUSE, cancel, next_result, wait
+from joinfit.sql.pipeline import POLL_SECONDS, cancel, next_result, wait
 
 _BLOCK_BYTES = 1 << 21
-_HEADER, _TRAILER = 19, 2  # bytes
+_HEADER_BYTES, _TRAILER_BYTES = 19, 2
 
 
 def copied(connection: Connection, query: str) -> Generator[tuple[int, bytearray], None, None]:
-    """Blocks of whole rows, each with its count of them."""
+    """Run a query, and yield blocks of whole rows as (number of rows, bytes)."""
     pgconn = connection.pgconn
     pgconn.send_query_params(f"COPY ({query}) TO STDOUT (FORMAT binary)".encode(), None)
     try:
-        if _outcome(connection) == ExecStatus.COPY_OUT:
+        if _next_status(connection) == ExecStatus.COPY_OUT:
             yield from _blocks(connection)
     except BaseException:
         _abandon(connection)
@@ -34,7 +35,7 @@ def copied(connection: Connection, query: str) -> Generator[tuple[int, bytearray
 
 
 def unpack(fields: Sequence[Field], rows: int, data: bytearray) -> dict[str, Values]:
-    """A block's fields, as `Packing.unpack` gives them."""
+    """Split a block from `copied` into columns, in the form that `Packing.unpack` gives."""
     columns = words(data, bytes(CARRIERS.index(field.carrier) for field in fields), rows)
     values = {}
     for field, column, nulls in zip(fields, *columns, strict=True):
@@ -48,28 +49,32 @@ def unpack(fields: Sequence[Field], rows: int, data: bytearray) -> dict[str, Val
 
 
 def _blocks(connection: Connection) -> Generator[tuple[int, bytearray], None, None]:
-    """A message is a row. The first also has the header, and the last is the trailer."""
+    """Gather the COPY's messages into blocks.
+
+    Each message is one row, except that the first also has the header and the last is the trailer.
+    """
     receive = connection.pgconn.get_copy_data
-    block, rows, skipped = bytearray(), 0, _HEADER
+    block, rows, header = bytearray(), 0, _HEADER_BYTES
     while True:
         size, message = receive(1)
         if size > 0:
             if len(block) >= _BLOCK_BYTES:
-                yield rows, block[skipped:] if skipped else block
-                block, rows, skipped = bytearray(), 0, 0
+                yield rows, block[header:] if header else block
+                block, rows, header = bytearray(), 0, 0
             block += message
             rows += 1
         elif size == 0:
             wait(connection.pgconn)
         else:
             break
-    while _outcome(connection) is not None:
+    while _next_status(connection) is not None:
         pass
     if rows > 1:
-        yield rows - 1, block[skipped:-_TRAILER]
+        yield rows - 1, block[header:-_TRAILER_BYTES]
 
 
-def _outcome(connection: Connection) -> int | None:
+def _next_status(connection: Connection) -> int | None:
+    """Return the status of the next result, or None after the last. Raise the server's error."""
     result = next_result(connection.pgconn)
     if result is not None and result.status == ExecStatus.FATAL_ERROR:
         while next_result(connection.pgconn) is not None:
@@ -79,13 +84,13 @@ def _outcome(connection: Connection) -> int | None:
 
 
 def _abandon(connection: Connection) -> None:
-    """Leave the connection fit for use, or else closed."""
-    pgconn, asked = connection.pgconn, 0.0
+    """Cancel the COPY and discard the rest of it, or else close the connection."""
+    pgconn, last_cancel = connection.pgconn, 0.0
     try:
         while pgconn.transaction_status == TransactionStatus.ACTIVE:
-            if time.monotonic() > asked + PAUSE:
+            if time.monotonic() > last_cancel + POLL_SECONDS:
                 cancel(connection)
-                asked = time.monotonic()
+                last_cancel = time.monotonic()
             if pgconn.is_busy():
                 wait(pgconn)
             elif (result := pgconn.get_result()) and result.status == ExecStatus.COPY_OUT:

@@ -1,6 +1,7 @@
-"""The deadline of the snapshot that this thread is reading, for code that knows no job.
+"""Make a job's deadline known to code that has no access to the job.
 
-Cancelling stops only the server's work. The planner's own loops call `check_deadline`.
+Cancelling a statement stops only the server's work, so the planner's own loops call
+`check_deadline`.
 """
 
 import time
@@ -15,7 +16,7 @@ _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 @contextmanager
 def until(deadline: float) -> Iterator[None]:
-    """In this block `check_deadline` goes by `deadline`, which is a `time.monotonic()` value."""
+    """Set this thread's deadline, a `time.monotonic()` value, for the length of a block."""
     token = _deadline.set(deadline)
     try:
         yield
@@ -24,6 +25,7 @@ def until(deadline: float) -> Iterator[None]:
 
 
 def check_deadline() -> None:
+    """Raise `Timeout` if this thread has a deadline and it has passed."""
     deadline = _deadline.get()
     if deadline is not None and time.monotonic() > deadline:
         raise Timeout("the job ran past its timeout while its query was planned or read")

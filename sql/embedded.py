@@ -1,4 +1,4 @@
-"""A private PostgreSQL server, for the demo, the tests and the benchmarks."""
+"""Run a private PostgreSQL server, for the demo, the tests and the benchmarks."""
 
 import os
 import pwd
@@ -39,7 +39,7 @@ class Server:
 
     @cached_property
     def binaries(self) -> Path:
-        """The folder of JOINFIT_PG_BIN, else the machine's PostgreSQL, else the packaged one."""
+        """The programs' folder: JOINFIT_PG_BIN, else the machine's, else the packaged one."""
         if chosen := os.environ.get("JOINFIT_PG_BIN"):
             if not self._can_run(Path(chosen).absolute()):
                 user = self._user.pw_name if self._user else "this user"
@@ -52,6 +52,7 @@ class Server:
 
     @property
     def running(self) -> bool:
+        """Whether a server is running on this data folder."""
         return self._call([self.binaries / "pg_ctl", "status", "-D", self.data]).returncode == 0
 
     def start(self, settings: Mapping[str, str] | None = None) -> None:
@@ -76,12 +77,13 @@ class Server:
         self.run("pg_ctl", "start", "-w", "-l", str(self._sockets / "log"), "-o", options)
 
     def stop(self, mode: str = "fast") -> None:
+        """Stop the server if it is running. `mode` is one of pg_ctl's shutdown modes."""
         if self.running:
             self.run("pg_ctl", "stop", "-w", "-m", mode)
 
     @contextmanager
     def started(self, settings: Mapping[str, str] | None = None) -> Iterator[None]:
-        """Have the server running. If it was running already, it is left so."""
+        """Keep the server running for a block. One that was running already is left running."""
         was_running = self.running
         try:
             self.start(settings)
@@ -165,13 +167,14 @@ class Server:
 
 
 def machine_binaries() -> list[Path]:
-    """Where this machine may have PostgreSQL: on the PATH, then Debian's folders, newest first."""
-    on_path = [Path(found).resolve().parent] if (found := shutil.which("initdb")) else []
+    """List the folders that may hold PostgreSQL: the PATH's, then Debian's from the newest."""
+    initdb = shutil.which("initdb")
+    on_path = [Path(initdb).resolve().parent] if initdb else []
     return on_path + sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
 
 
 def kept_folder(purpose: str) -> Path:
-    """Where this user's server for `purpose` keeps its data between runs."""
+    """Return the folder in which this user's server for `purpose` keeps its data between runs."""
     return Path(gettempdir()) / f"joinfit-{purpose}-{os.geteuid()}"
 
 

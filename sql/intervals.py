@@ -1,4 +1,4 @@
-"""Reading intervals into Python with the length that PostgreSQL gives them."""
+"""Read intervals into Python with the length that PostgreSQL gives them."""
 
 import re
 from datetime import timedelta
@@ -11,8 +11,9 @@ _YEARS = re.compile(rb"([-+]?\d+) year")
 
 
 class EpochIntervalLoader(IntervalLoader):
-    """Gives the timedelta whose seconds are `extract(epoch FROM value)`, as models see it."""
+    """Loads an interval as the timedelta of `extract(epoch FROM value)`, which models use."""
 
     def load(self, data: Buffer) -> timedelta:
+        """Parse an interval, counting each year as 365.25 days."""
         years = _YEARS.match(data)
         return super().load(data) + YEAR_EXCESS * (int(years[1]) if years else 0)

@@ -1,6 +1,7 @@
-"""PostgreSQL's lexical rules, as far as they decide where a statement ends.
+"""Split SQL text into tokens and statements, by PostgreSQL's lexical rules.
 
-A statement is sent as the user wrote it, so these must be the server's rules and no looser.
+Each statement is sent as the user wrote it, so a statement must end here exactly where the server
+would end it.
 """
 
 import re
@@ -32,33 +33,38 @@ _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Token(NamedTuple):
+    """A word, quoted name, string, number or symbol, with its place in the text."""
+
     kind: str  # word, quoted, string, number or symbol
     text: str
-    start: int
-    line: int
+    start: int  # the offset of its first character
+    line: int  # counted from 1
 
     @property
     def end(self) -> int:
+        """The offset just past the token's last character."""
         return self.start + len(self.text)
 
     @property
     def key(self) -> str:
-        """What to compare with a keyword in capitals, or with a symbol."""
+        """The text to compare with keywords and symbols: a word is put in capitals."""
         return self.text.upper() if self.kind == "word" else self.text
 
 
 def malformed(message: str, line: int) -> StatementError:
+    """Make the error for a fault on a line of a script."""
     error = StatementError(message)
     error.line = line
     return error
 
 
 def line_at(text: str, position: int) -> int:
+    """Return the line, counted from 1, of an offset in the text."""
     return 1 + text.count("\n", 0, position)
 
 
 def tokens(text: str) -> Iterator[Token]:
-    """The tokens of `text`, without blanks and comments."""
+    """Yield the tokens of `text`, skipping white space and comments."""
     if found := _UNSENDABLE.search(text):
         message = f"SQL cannot hold the character U+{ord(found[0]):04X}: is the text UTF-8?"
         raise malformed(message, line_at(text, found.start()))
@@ -79,7 +85,7 @@ def tokens(text: str) -> Iterator[Token]:
 
 
 def statements(text: str) -> Iterator[list[Token]]:
-    """The tokens of each statement, without its closing semicolon."""
+    """Yield the tokens of each statement, without its closing semicolon."""
     current: list[Token] = []
     parentheses: list[Token] = []
     blocks = 0  # a function's BEGIN ATOMIC body holds semicolons, and a CASE in it has its own END
@@ -110,6 +116,7 @@ def statements(text: str) -> Iterator[list[Token]]:
 
 
 def _comment_end(text: str, start: int, line: int) -> int:
+    """Return the offset past the end of a block comment. Block comments nest."""
     depth = 0
     for mark in _COMMENT_MARK.finditer(text, start):
         depth += 1 if mark[0] == "/*" else -1

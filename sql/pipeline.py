@@ -1,6 +1,6 @@
-"""Sending several commands in one round trip, and taking their rows one at a time.
+"""Send several commands in one round trip, and stream their rows one at a time.
 
-psycopg has pipelines and it has streams, but not both at once, so this speaks to libpq itself.
+psycopg has pipelines and it has streams, but not both at once, so this module calls libpq directly.
 """
 
 import select
@@ -18,20 +18,24 @@ from psycopg.pq.abc import PGconn, PGresult
 from joinfit.sql.connection import Connection
 
 Row = tuple[Any, ...]
-# SQL, and its parameters in binary. With None it is only parsed, and gives a row for each of its
-# columns: the name, the type, and the table and column that it comes from.
+# SQL, and its parameters in binary. With None in their place the SQL is only described: it gives a
+# row for each of its columns, with the name, the type, and the table and column that it comes from.
 Command = tuple[str, Sequence[bytes] | None]
 
-# Without blocking, libpq moves what is left of a large parameter after each part that it sends.
-LARGE = 4 << 20  # bytes
+# Parameters this large are sent in blocking mode. Otherwise libpq would move the rest of its
+# buffer after each piece that it sends, which takes quadratic time.
+LARGE_PARAMETER_BYTES = 4 << 20
 
-PAUSE = 0.1  # seconds between requests to cancel
+POLL_SECONDS = 0.1  # the longest wait for the socket, and the time between requests to cancel
 
 
 def pipelined(
     connection: Connection, commands: Sequence[Command]
 ) -> Generator[tuple[int, Row | None], None, None]:
-    """Each row with the number of its command, and None as each command ends."""
+    """Run the commands, and yield (command number, row) for each row.
+
+    The end of each command is marked by None in place of a row.
+    """
     pgconn, loader, failed = connection.pgconn, Transformer(connection), False
     pgconn.enter_pipeline_mode()
     try:
@@ -43,7 +47,8 @@ def pipelined(
         for number, (_, values) in enumerate(commands):
             if values is not None:
                 pgconn.set_single_row_mode()
-            for _ in range(1 + (values is None)):
+            requests = 2 if values is None else 1  # describing is a prepare and a describe
+            for _ in range(requests):
                 while (result := next_result(pgconn)) is not None:
                     if result.status == ExecStatus.SINGLE_TUPLE:
                         loader.set_pgresult(result)
@@ -67,8 +72,8 @@ def cancel(connection: Connection) -> None:
 
 
 def _send(pgconn: PGconn, commands: Sequence[Command]) -> None:
-    size = sum(len(each) for _, values in commands for each in values or ())
-    pgconn.nonblocking = size < LARGE
+    size = sum(len(value) for _, values in commands for value in values or ())
+    pgconn.nonblocking = size < LARGE_PARAMETER_BYTES
     for sql, values in commands:
         if values is None:
             pgconn.send_prepare(b"", sql.encode())
@@ -86,28 +91,31 @@ def _column(result: PGresult, i: int) -> Row:
 
 
 def next_result(pgconn: PGconn) -> PGresult | None:
+    """Wait for the next result. Return None when the current command has no more."""
     while pgconn.is_busy():
         wait(pgconn)
     return pgconn.get_result()
 
 
 def wait(pgconn: PGconn) -> None:
+    """Send what can be sent, wait briefly for the server, and take in what has arrived."""
+    unsent = pgconn.flush()
     events = select.poll()
-    events.register(pgconn.socket, select.POLLIN | select.POLLOUT * pgconn.flush())
-    events.poll(PAUSE * 1000)
+    events.register(pgconn.socket, select.POLLIN | select.POLLOUT if unsent else select.POLLIN)
+    events.poll(POLL_SECONDS * 1000)
     pgconn.consume_input()
 
 
 def _finish(connection: Connection, cancelling: bool) -> None:
-    """Leave the connection fit for use, or else closed."""
-    pgconn, asked = connection.pgconn, 0.0
+    """Discard the remaining results and leave pipeline mode, or else close the connection."""
+    pgconn, last_cancel = connection.pgconn, 0.0
     try:
         while not connection.closed:
             if pgconn.is_busy():
                 # A request to cancel is lost if it falls between two commands, so it is repeated.
-                if cancelling and time.monotonic() > asked + PAUSE:
+                if cancelling and time.monotonic() > last_cancel + POLL_SECONDS:
                     cancel(connection)
-                    asked = time.monotonic()
+                    last_cancel = time.monotonic()
                 wait(pgconn)
             elif (result := pgconn.get_result()) and result.status == ExecStatus.PIPELINE_SYNC:
                 pgconn.exit_pipeline_mode()

@@ -1,4 +1,4 @@
-"""Keeping a user's settings in the client, where a pooler lends each transaction another backend.
+"""Keep a user's settings in the client when a pooler lends each transaction another backend.
 
 A SET would stay on that backend for other clients, and the user's next statement would lack it. So
 each transaction first applies the settings that are kept here. If it rolls back, PostgreSQL undoes
@@ -20,7 +20,7 @@ from joinfit.sql import settings
 from joinfit.sql.connection import Connection, open_connection
 from joinfit.sql.lexer import tokens
 from joinfit.sql.pipeline import Row
-from joinfit.sql.settings import Settings
+from joinfit.sql.settings import SessionSettings
 from joinfit.sql.transactions import is_idle, writing
 
 _PROBES = 5
@@ -30,20 +30,21 @@ _READS_SETTINGS = re.compile(r"^SHOW\b|\b(pg_settings|client_connection_check_in
 
 
 def backend_pid(connection: Connection) -> int:
+    """Return the process id of the backend that is serving the connection now."""
     [(pid,)] = connection.execute("SELECT pg_catalog.pg_backend_pid()")
     return int(pid)
 
 
 def is_proxied(connection: Connection) -> bool:
-    """Whether a pooler stands before the server. It greets clients with a process id of its own."""
+    """Return whether there is a pooler, which greets clients with a process id of its own."""
     return backend_pid(connection) != connection.info.backend_pid
 
 
 def shares_backends(connection: Connection, conninfo: str) -> bool:
-    """Whether the connection goes through a pooler in transaction mode.
+    """Return whether the connection goes through a pooler in transaction mode.
 
-    A pooler that lends the backend it used last gives ours to another client. One that lends
-    them in turn gives us another.
+    Such a pooler gives itself away in one of two ways. If it lends the backend that it used last,
+    it gives ours to a second client. If it lends its backends in turn, it gives us a different one.
     """
     if not is_proxied(connection):
         return False
@@ -61,12 +62,13 @@ class PooledSettings:
     """
 
     def __init__(self, listing: Callable[[], str]) -> None:
-        self.values: Settings = {}
+        self.values: SessionSettings = {}
         self._listing = listing
-        self._due = False  # whether the open transaction has yet to be given our values
-        self._backends_own: Settings = {}  # what its backend had before that
+        self._unapplied = False  # whether the open transaction has yet to be given our values
+        self._backend_settings: SessionSettings = {}  # what its backend had before that
 
     def execute(self, connection: Connection, sql: str) -> Cursor[Row]:
+        """Run one of the user's statements under their settings, and keep any that it makes."""
         words = [token.key for token in islice(tokens(sql), 5)]
         try:
             if is_idle(connection):
@@ -74,12 +76,12 @@ class PooledSettings:
             return self._in_users_transaction(connection, sql, words)
         finally:
             if is_idle(connection):
-                self._due = False
+                self._unapplied = False
 
     def _when_idle(self, connection: Connection, sql: str, words: list[str]) -> Cursor[Row]:
-        self._due = True
+        self._unapplied = True
         if words[0] in ("BEGIN", "START"):
-            return connection.execute(f"{self._modes()}; {sql}".encode()).set_result(-1)
+            return connection.execute(f"{self._transaction_modes()}; {sql}".encode()).set_result(-1)
         if words[0] in ("COMMIT", "END", "ROLLBACK", "ABORT"):
             return connection.execute(sql.encode())
         if words[:2] == ["DISCARD", "ALL"]:
@@ -92,12 +94,12 @@ class PooledSettings:
 
     @contextmanager
     def applied(self, connection: Connection) -> Iterator[None]:
-        """A block of joinfit's own statements, which see our values and change none."""
+        """Apply the user's settings to a block of joinfit's own statements, which change none."""
         if not is_idle(connection):
             self._apply(connection)
             yield
             return
-        self._due = False
+        self._unapplied = False
         if not self.values:
             yield
             return
@@ -107,16 +109,16 @@ class PooledSettings:
 
     def _apply(self, connection: Connection, watch_client: bool = True) -> None:
         """Give the open transaction our values, unless it has them."""
-        if not self._due or _failed(connection):
+        if not self._unapplied or _failed(connection):
             return
         applying = settings.applying(self.values, local=False)
         watching = settings.WATCH_CLIENT if watch_client else ""
         cursor = connection.execute(f"{self._listing()}; {watching}; {applying}".encode())
-        self._backends_own, self._due = dict(cursor), False
+        self._backend_settings, self._unapplied = dict(cursor), False
 
     def _in_own_transaction(self, connection: Connection, sql: str) -> Cursor[Row]:
         try:
-            connection.execute(f"BEGIN; {self._modes()}".encode())
+            connection.execute(f"BEGIN; {self._transaction_modes()}".encode())
             # Whoever looks at the settings is to see the backend's and their own, and none of ours.
             self._apply(connection, watch_client=not _READS_SETTINGS.search(sql))
             cursor = connection.execute(sql.encode())
@@ -131,32 +133,37 @@ class PooledSettings:
         self, connection: Connection, sql: str, words: list[str]
     ) -> Cursor[Row]:
         commits = words[0] in ("COMMIT", "END") or words[:2] == ["PREPARE", "TRANSACTION"]
-        if commits and not self._due and not _failed(connection):
+        if commits and not self._unapplied and not _failed(connection):
             if "CHAIN" in words and "NO" not in words:
                 return self._commit_and_chain(connection)
             return self._commit(connection, sql)
         if commits or (words[0] in ("ROLLBACK", "ABORT") and "TO" not in words):
-            self._due = True  # for the next transaction, if it is chained to this one
+            self._unapplied = True  # for the next transaction, if it is chained to this one
         elif words[:2] != ["SET", "TRANSACTION"]:  # which must come before any query
             self._apply(connection)
         return connection.execute(sql.encode())
 
     def _commit(self, connection: Connection, commit: str) -> Cursor[Row]:
-        own, self._due = self._backends_own, True
-        restoring = f"{settings.RESET}; {settings.applying(own, local=False)}"
+        """Commit, read the settings back into `values`, and restore the backend's own."""
+        original, self._unapplied = self._backend_settings, True
+        restoring = f"{settings.RESET}; {settings.applying(original, local=False)}"
         # The driver encodes text as the statement before may just have asked.
         cursor = connection.execute(f"{commit}\n; {self._listing()}; {restoring}")
-        current: Settings = dict(cursor.set_result(1))
+        current: SessionSettings = dict(cursor.set_result(1))
         current.pop("client_encoding", None)
         self.values = {
             name: value
             for name, value in current.items()
-            if name in self.values or value != own.get(name)
+            if name in self.values or value != original.get(name)
         }
         return cursor.set_result(0)
 
     def _commit_and_chain(self, connection: Connection) -> Cursor[Row]:
-        """The backend must be restored between the two transactions, or a rollback undoes that."""
+        """Do COMMIT AND CHAIN as a COMMIT and a BEGIN.
+
+        The backend must be restored between the two transactions, or a later rollback would undo
+        that.
+        """
         [(isolation, read_only)] = connection.execute(
             "SELECT current_setting('transaction_isolation'),"
             " current_setting('transaction_read_only')"
@@ -183,8 +190,11 @@ class PooledSettings:
                 pipeline._enqueue_sync()
                 connection.execute(resetting)
 
-    def _modes(self) -> str:
-        """A transaction takes these defaults as it begins, which is before `_apply`."""
+    def _transaction_modes(self) -> str:
+        """Return a SET TRANSACTION for the user's default isolation and read-only mode.
+
+        A transaction takes those defaults as it begins, which is before `_apply` can set them.
+        """
         return _set_transaction(
             self.values.get("default_transaction_isolation"),
             self.values.get("default_transaction_read_only"),

@@ -1,4 +1,4 @@
-"""Writing names and constants into SQL, so that they stay names and constants."""
+"""Quote names and constants, so that a user's text cannot be read as SQL."""
 
 import re
 
@@ -9,8 +9,10 @@ _NEVER_A_KEYWORD = re.compile(r"[a-z]|[a-z_][a-z_0-9]*[0-9]")
 
 
 def identifier(name: str) -> str:
+    """Return a name as SQL, in double quotes unless it is sure to need none."""
     return name if _NEVER_A_KEYWORD.fullmatch(name) else sql.Identifier(name).as_string()
 
 
 def literal(text: str) -> str:
+    """Return a text as a SQL string constant."""
     return sql.Literal(text).as_string().strip()

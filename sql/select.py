@@ -1,4 +1,4 @@
-"""Making sure that a query is one SELECT, which can then be set inside another statement."""
+"""Check that a query is exactly one SELECT, so that it is safe to nest in another statement."""
 
 import sys
 
@@ -9,8 +9,11 @@ _OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE")
 
 
 def one_select(query: object) -> str:
-    """The text of `query` from its first token to its last, without a closing semicolon."""
-    # Whoever holds one of SQLAlchemy's objects has imported it, and nobody else should pay to.
+    """Return the text of a query from its first token to its last, without a closing semicolon.
+
+    `query` is text or a SQLAlchemy `select()`. Anything but one SELECT raises `QueryError`.
+    """
+    # SQLAlchemy is slow to import. A caller who passes one of its objects has imported it already.
     if not isinstance(query, str) and "sqlalchemy" in sys.modules:
         from joinfit.sql.alchemy import text_of
 

@@ -1,4 +1,4 @@
-"""The one connection on which a user's statements, settings and temporary tables live."""
+"""Hold the one connection on which a user's statements, settings and temporary tables live."""
 
 import re
 import select
@@ -16,11 +16,11 @@ from joinfit.sql import settings
 from joinfit.sql.connection import Connection, conninfo_of, open_connection, translated_errors
 from joinfit.sql.pipeline import Row
 from joinfit.sql.pooling import PooledSettings, is_proxied
-from joinfit.sql.settings import Settings
+from joinfit.sql.settings import SessionSettings
 from joinfit.sql.transactions import is_idle
 
 RESUME_SECONDS = 20.0  # how long to wait for a server that is restarting
-_RESUME_PAUSE = 0.25
+_RETRY_SECONDS = 0.25
 _CREATES_TEMPORARY = re.compile(r"(?is)CREATE\s[\w\s]{0,20}TEMP\w*\s+\w+(.*?)(?:\(|\bAS\b)")
 _TEMPORARY_TABLES = """
 SELECT relname::text FROM pg_catalog.pg_class
@@ -39,22 +39,24 @@ class Session:
 
     def __init__(self, target: object = None) -> None:
         self.conninfo = conninfo_of(target)
-        self.role: str | None = None  # that the last snapshot read as
-        self.resumptions = 0  # how often a lost connection was replaced by its like
+        self.role: str | None = None  # the role that the last snapshot read as
+        self.resumptions = 0  # how often a lost connection was replaced by an equivalent one
         self.lost_tables: list[str] = []  # temporary tables that went with such a connection
         self._connection: Connection | None = None
         self._lock = threading.RLock()
         self._holders = 0  # nested blocks that hold the connection
         self._resumable_blocks = 0
-        self._unreported: ConnectionFailed | None = None
-        self._forget()
+        self._unreported_loss: ConnectionFailed | None = None
+        self._forget_user_state()
 
-    def _forget(self) -> None:
+    def _forget_user_state(self) -> None:
         """Forget what the user's statements did to the connection."""
         self._has_run_statements = False
         self._pooled: PooledSettings | None = None
         self._custom_names: set[str] = set()
-        self._settings: Settings | None = {}  # None if they may have changed since they were read
+        self._settings: (
+            SessionSettings | None
+        ) = {}  # None if they may have changed since they were read
         self._temporary_tables: list[str] = []
 
     @contextmanager
@@ -80,7 +82,7 @@ class Session:
                     self._resume(RESUME_SECONDS)
             elif self._connection is None or self._connection.closed:
                 self._connection = self._open()
-                self._forget()
+                self._forget_user_state()
             _keep_utf8(self._connection)
             self._holders += 1
             try:
@@ -89,7 +91,7 @@ class Session:
                 self._holders -= 1
 
     def local_settings(self) -> list[str]:
-        """The statements that set up one transaction, and leave nothing on a pooled backend."""
+        """Return statements that set up one transaction and leave nothing on a pooled backend."""
         if self._pooled and self._pooled.values:
             return [settings.applying(self._pooled.values, local=True), settings.WATCH_CLIENT]
         return [settings.WATCH_CLIENT]
@@ -118,7 +120,7 @@ class Session:
 
     @contextmanager
     def resumable(self) -> Iterator[None]:
-        """A block of long work, during which the server may close the connection.
+        """Mark a block of long work, during which the server may close the connection.
 
         The next use of the session then opens another with the same role and settings, or raises
         `ConnectionFailed`. A statement that was running when the connection closed still fails.
@@ -143,12 +145,15 @@ class Session:
         with self._lock:
             if self._connection is not None and _is_lost(self._connection):
                 try:
-                    self._resume(patience=0)
+                    self._resume(wait_seconds=0)
                 except ConnectionFailed as error:
-                    self._unreported = error
+                    self._unreported_loss = error
 
     def refuse_lost_tables(self, sql: str) -> None:
-        """Raise, once, if `sql` names a temporary table that was lost. It may have a namesake."""
+        """Raise an error, once, if `sql` names a temporary table that was lost with a connection.
+
+        Otherwise a permanent table of the same name could be read in its place without a word.
+        """
         if table := self._take_lost_table(sql):
             raise ConnectionFailed(
                 f"the temporary table {table} was lost with its connection, which the server closed"
@@ -156,29 +161,30 @@ class Session:
             )
 
     def close(self) -> None:
+        """Close the connection. A later use of the session opens another."""
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
 
     def _open(self) -> Connection:
-        """A new connection, which has none of an earlier one's settings."""
-        if unreported := self._unreported:
-            self._unreported = None
+        """Open a new connection, which has none of an earlier one's settings."""
+        if unreported := self._unreported_loss:
+            self._unreported_loss = None
             raise unreported
         return open_connection(self.conninfo)
 
     def _prepare_resumed(self, connection: Connection) -> None:
-        """Make a new connection like the lost one."""
+        """Give a new connection the lost one's settings, and check that its role is the same."""
         if self._settings and not self._pooled:
             connection.execute(settings.applying(self._settings, local=False).encode())
-        asking = "; ".join([*self.local_settings(), "SELECT current_user::text"])
-        [(role,)] = connection.execute(asking.encode()).set_result(-1)
+        script = "; ".join([*self.local_settings(), "SELECT current_user::text"])
+        [(role,)] = connection.execute(script.encode()).set_result(-1)
         if self.role not in (None, role):
             raise ConnectionFailed(f"a new one has the role {role}, and not {self.role}")
 
-    def _resume(self, patience: float) -> None:
+    def _resume(self, wait_seconds: float) -> None:
         try:
-            connection = _open_patiently(self.conninfo, patience)
+            connection = _open_with_retries(self.conninfo, wait_seconds)
             try:
                 with translated_errors():
                     self._prepare_resumed(connection)
@@ -195,6 +201,7 @@ class Session:
         self._temporary_tables = []
 
     def _take_lost_table(self, sql: str) -> str | None:
+        """Return a lost temporary table that `sql` names, if any, and take it off the list."""
         for table in self.lost_tables:
             if re.search(rf"(?<!\w){re.escape(table)}(?!\w)", sql, re.IGNORECASE):
                 self.lost_tables.remove(table)
@@ -202,17 +209,17 @@ class Session:
         return None
 
 
-def _open_patiently(conninfo: str, seconds: float) -> Connection:
+def _open_with_retries(conninfo: str, seconds: float) -> Connection:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(ConnectionFailed):
             return open_connection(conninfo)
-        time.sleep(_RESUME_PAUSE)
+        time.sleep(_RETRY_SECONDS)
     return open_connection(conninfo)
 
 
 def _is_lost(connection: Connection) -> bool:
-    """Whether the connection is closed, or the server has hung up on it. Nothing is sent."""
+    """Return whether the connection is closed or the server has hung up. Nothing is sent."""
     with suppress(psycopg.OperationalError):
         if is_idle(connection):
             events = select.poll()
@@ -223,7 +230,7 @@ def _is_lost(connection: Connection) -> bool:
 
 
 def _keep_utf8(connection: Connection) -> None:
-    """All text crosses as UTF-8, whatever a script has SET, as one from pg_dump does."""
+    """Set the encoding back to UTF-8 if a script has changed it, as pg_dump's scripts do."""
     state = connection.pgconn
     usable = state.transaction_status in (TransactionStatus.IDLE, TransactionStatus.INTRANS)
     if usable and state.parameter_status(b"client_encoding") != b"UTF8":

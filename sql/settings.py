@@ -1,11 +1,12 @@
-"""A session's settings as data, so that they can be set again on another backend."""
+"""Read a session's settings as data, and set them again on another backend."""
 
 from collections.abc import Iterable, Mapping
 
 from joinfit.sql.quoting import literal
 
-# In the order in which to set them. The role comes last, as it may not set all the others.
-Settings = dict[str, str]
+# Values by name, in the order in which to set them. The role comes last, because it may lack the
+# right to set the others.
+SessionSettings = dict[str, str]
 
 # With this the server ends a query whose client has gone. A server on Windows cannot do that.
 _WATCH_CLIENT = """
@@ -40,13 +41,16 @@ CUSTOM_NAME = r"""(?:set_config\s*\(\s*'|set\s+(?:session\s+)?"?)(\w+(?:"?\."?\w
 
 
 def listing(custom_names: Iterable[str]) -> str:
-    """A query for the (name, value) of all that the session has set, and for its role."""
+    """Return a query for the (name, value) of everything that the session has set, and its role."""
     names = ", ".join(map(literal, custom_names))
     return _LIST.format(names=names, pattern=literal(CUSTOM_NAME))
 
 
 def applying(settings: Mapping[str, str | None], *, local: bool) -> str:
-    """A statement that sets them, for the transaction if `local`. None resets a setting."""
+    """Return a statement that applies the settings. A value of None resets its setting.
+
+    With `local`, they last only until the transaction ends.
+    """
     calls = (
         f"pg_catalog.set_config({literal(name)}, {'NULL' if value is None else literal(value)},"
         f" {local})"

@@ -1,4 +1,7 @@
-"""What a coordinator knows of the tables that it spreads over other servers."""
+"""Read what a coordinator knows about the tables that it keeps on other servers.
+
+Those are Citus tables, and partitioned tables with postgres_fdw partitions.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,28 +53,36 @@ WHERE relkind <> 'p' ORDER BY 1, 2
 
 @dataclass(frozen=True)
 class Member:
-    """A table that holds rows of its family."""
+    """A table that stores some rows of a partitioned or inherited table."""
 
     schema: str
     name: str
-    sql: str
+    sql: str  # its qualified and quoted name
     foreign: bool
-    obstacle: str | None  # why it may not be read in its parent's stead
+    obstacle: str | None  # why it must be read through its parent, if it must
 
 
 def citus_tables(snapshot: Snapshot, oids: Collection[int]) -> dict[int, dict[str, Any]]:
-    """The facts of the tables that Citus manages. A reference table is given no pages."""
+    """Return the extra `Table` fields of those tables that Citus manages, by OID.
+
+    A reference table is given a size of 0 pages.
+    """
     _, rows = snapshot.results([_CITUS_SETTINGS, _CITUS_TABLES % ",".join(map(str, oids))])
     names = ("shards", "pages", "reference", "distributed_by")
     return {oid: dict(zip(names, facts, strict=True)) for oid, *facts in rows}
 
 
 def members(snapshot: Snapshot, oid: int) -> list[Member]:
+    """Return the tables that store a table's rows: its partitions, or it and its children."""
     return [Member(*row) for row in snapshot.rows(_MEMBERS % {"oid": oid})]
 
 
 def count_rows(snapshot: Snapshot, tables: Sequence[Member]) -> int | None:
-    """None if one stands for a view, which has no ctid, and may give other rows each time."""
+    """Count the rows of these tables together.
+
+    Return None if one is a foreign table over a view, which has no ctid and may give other rows
+    each time that it is read.
+    """
     counts = " UNION ALL ".join(f"SELECT count(ctid) FROM ONLY {table.sql}" for table in tables)
     try:
         _, rows, _ = snapshot.results(["SAVEPOINT counting", counts, "RELEASE counting"])
@@ -82,7 +93,10 @@ def count_rows(snapshot: Snapshot, tables: Sequence[Member]) -> int | None:
 
 
 def expected_rows(plan: Plan) -> float:
-    """Citus gives a constant for its own part, so that is taken from one shard's plan."""
+    """Return a plan's estimate of its rows.
+
+    Citus reports a constant for its own node, so that estimate is scaled up from one shard's plan.
+    """
     job = plan.get("Distributed Query", {}).get("Job", {})
     for task in job.get("Tasks", ()):
         return float(job["Task Count"] * task["Remote Plan"][0][0]["Plan"]["Plan Rows"])
@@ -90,6 +104,7 @@ def expected_rows(plan: Plan) -> float:
 
 
 def steps(plan: Plan) -> Iterator[Plan]:
+    """Yield every node of a plan, parents first."""
     yield plan
-    for below in plan.get("Plans", ()):
-        yield from steps(below)
+    for child in plan.get("Plans", ()):
+        yield from steps(child)

@@ -1,4 +1,9 @@
-"""Reading in one read-only snapshot."""
+"""Read in one read-only snapshot, so that every pass over a query sees the same rows.
+
+`read_snapshot` is the entry point. The transaction begins with the first statement, in the same
+round trip. When it ends, `changes` checks for what a snapshot does not hide, such as a TRUNCATE,
+and the work is repeated if there was any.
+"""
 
 import threading
 import time
@@ -24,6 +29,7 @@ T = TypeVar("T")
 ATTEMPTS = 4
 _CONFLICT = "40001"  # a standby ends a transaction that holds up its replay
 _CANCELLED = "57014"
+_RECANCEL_SECONDS = 0.05
 
 _SNAPSHOT_FACTS = "SELECT xid(pg_snapshot_xmin(pg_current_snapshot()))::text, current_user::text"
 
@@ -40,16 +46,16 @@ class InconsistentRead(QueryError):
 
 
 class Snapshot:
-    """Statements that all see the same rows. SQL is sent as it is: `%` means nothing here."""
+    """Runs statements that all see the same rows. SQL is sent as it is: `%` means nothing here."""
 
     def __init__(self, session: Session, connection: Connection, max_connections: int) -> None:
         self._session = session
         self._connection = connection
         self.max_connections = max_connections
         self._leader = Reader(connection)
-        self._crew = ParallelReader(self._leader, session.conninfo, max_connections - 1)
+        self._readers = ParallelReader(self._leader, session.conninfo, max_connections - 1)
         self._horizon = ""  # the oldest transaction that the snapshot cannot see
-        self._queries: list[str] = []  # those that were described, which the user's always are
+        self._queries: list[str] = []  # every query that was described, which includes the user's
         self._postponed: list[Command] = []
         self._postponed_results: list[list[Row]] = []
 
@@ -60,7 +66,7 @@ class Snapshot:
         return self._connection
 
     def ask(self, commands: Sequence[Command]) -> list[list[Row]]:
-        """The results of small commands, in one round trip."""
+        """Run commands that give few rows in one round trip, and return the rows of each."""
         postponed, self._postponed = self._postponed, []
         for query in (sql for sql, parameters in commands if parameters is None):
             self._session.refuse_lost_tables(query)
@@ -72,7 +78,7 @@ class Snapshot:
                 if row is not None:
                     found[number].append(row)
         if opening:
-            self._opened(*found[len(opening) - 1][0])
+            self._note_begun(*found[len(opening) - 1][0])
         end = len(opening) + len(commands)
         self._postponed_results += found[end:]
         return found[len(opening) : end]
@@ -88,36 +94,39 @@ class Snapshot:
         return self._postponed_results
 
     def expect(self, pages: int) -> None:
-        """Say how large the largest table is, so that no helper is hired who would come late."""
-        self._crew.pages = pages
+        """Give the size of the largest table, which decides whether more connections would pay."""
+        self._readers.pages = pages
 
     def rows(self, sql: str) -> list[Row]:
-        """The whole result, read in binary."""
+        """Run one query, and return all its rows, read in binary."""
         return self.connection.execute(sql.encode(), binary=True).fetchall()
 
     def results(self, queries: Sequence[str]) -> list[list[Row]]:
-        """The results of several small queries, in one round trip."""
+        """Run queries that give few rows in one round trip, and return the rows of each.
+
+        Unlike `ask`, this reads results as text, so it suits any type and any statement.
+        """
         if not queries:
             return []
         with self._round_trip() as opening:
             found = self._results([*opening, *queries])
         if opening:
-            self._opened(*found[-len(queries) - 1][0])
+            self._note_begun(*found[-len(queries) - 1][0])
         return found[-len(queries) :]
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
-        """The result a row at a time, for queries whose rows are packed blocks."""
+        """Yield a query's rows one at a time, for queries whose rows are packed blocks."""
         with closing(Reader(self.connection).stream(BinaryStatement(sql))) as rows:
             yield from (row for _, row in rows if row is not None)
 
     def run(self, work: Sequence[ReadTask]) -> None:
         """Run statements side by side. Each one's rows go to its callback, on any thread."""
         self._begin()
-        self._crew.run(work)
+        self._readers.run(work)
 
     def cancel(self) -> None:
         """Stop whatever the server is doing for this snapshot. Any thread may call this."""
-        self._crew.cancel()
+        self._readers.cancel()
         self._leader.cancel()
 
     def end(self) -> None:
@@ -128,14 +137,17 @@ class Snapshot:
             raise InconsistentRead(f"{changed} changed meanwhile")
 
     def close(self) -> None:
-        self._crew.close()
+        """Disconnect any extra connections."""
+        self._readers.close()
 
     def _results(self, queries: Sequence[str]) -> list[list[Row]]:
-        """The result of each statement, without beginning a transaction."""
+        """Return the rows of each statement, without beginning a transaction."""
         cursor = self._connection.execute("\n;".join(queries).encode())
-        return [[] if each.description is None else each.fetchall() for each in cursor.results()]
+        return [
+            [] if result.description is None else result.fetchall() for result in cursor.results()
+        ]
 
-    def _opened(self, horizon: str, role: str) -> None:
+    def _note_begun(self, horizon: str, role: str) -> None:
         self._horizon = horizon
         self._session.role = role
 
@@ -145,7 +157,7 @@ class Snapshot:
 
     @contextmanager
     def _round_trip(self) -> Iterator[list[str]]:
-        """Gives the statements that begin the transaction, unless it has begun."""
+        """Time a round trip, and yield the statements that begin the transaction, if any."""
         started = time.monotonic()
         if is_idle(self._connection):
             # The session's settings come before ours, so that ours win.
@@ -153,8 +165,8 @@ class Snapshot:
             yield [begin, *self._session.local_settings(), *ours, _SNAPSHOT_FACTS]
         else:
             yield []
-        if not self._connection.info.host.startswith("/"):  # a socket in a folder is never far
-            self._crew.latency = min(self._crew.latency, time.monotonic() - started)
+        if not self._connection.info.host.startswith("/"):  # a Unix socket has no latency
+            self._readers.latency = min(self._readers.latency, time.monotonic() - started)
 
 
 def read_snapshot(
@@ -214,6 +226,7 @@ def _release(connection: Connection) -> None:
 
 @contextmanager
 def _cancelled_at(deadline: float | None, snapshot: Snapshot) -> Iterator[None]:
+    """Cancel the snapshot's statements from the deadline on, and report that as `Timeout`."""
     if deadline is None:
         yield
         return
@@ -221,7 +234,7 @@ def _cancelled_at(deadline: float | None, snapshot: Snapshot) -> Iterator[None]:
 
     def watch() -> None:
         # A request to cancel is lost if it falls between two statements, so it is repeated.
-        while not finished.wait(max(deadline - time.monotonic(), 0.05)):
+        while not finished.wait(max(deadline - time.monotonic(), _RECANCEL_SECONDS)):
             snapshot.cancel()
 
     watcher = threading.Thread(target=watch, daemon=True)

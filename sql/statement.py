@@ -1,4 +1,4 @@
-"""A statement with binary parameters and its own settings, and a connection that runs it."""
+"""Define statements with binary parameters and settings of their own, and run them."""
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
@@ -13,15 +13,17 @@ from joinfit.sql.quoting import literal
 
 __all__ = ["ALL_DIGITS", "BEGIN", "Binary", "BinaryStatement", "Reader", "Row", "binary_cursor"]
 
-ALL_DIGITS = "SET LOCAL extra_float_digits = 1"  # a level or an id that is a float is its text
-# Compiling costs more than most of our statements do, so the few that gain ask for it.
+# A float that is a category level or an id is known by its text, which must not be rounded.
+ALL_DIGITS = "SET LOCAL extra_float_digits = 1"
+# JIT compilation costs more than most of our statements do, so the few that gain turn it on.
 BEGIN = (
     f"BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit_above_cost = -1; {ALL_DIGITS}"
 )
-# glibc hands freed memory back to the kernel, unless it has seen half as much freed in one piece.
+# glibc hands freed memory back to the kernel above a threshold, which it raises to twice the size
+# of the largest block that it has seen freed. So one large block is made and freed at the start.
 # Faulting the same pages in again for each slice would be a quarter of the server's time.
-_KEEP_MEMORY = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
-_OWN_PIECE = 30 << 20  # bytes
+_RAISE_TRIM_THRESHOLD = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
+_CLIENT_BLOCK_BYTES = 30 << 20
 
 
 class Binary(bytes):
@@ -36,7 +38,7 @@ class _BinaryDumper(Dumper):
 
 
 def binary_cursor(connection: Connection) -> RawCursor[Row]:
-    """Its parameters are $1, $2, ..., and may be `Binary`."""
+    """Return a cursor whose parameters are written $1, $2, ... and may be `Binary`."""
     cursor = RawCursor(connection)
     cursor.adapters.register_dumper(Binary, _BinaryDumper)
     return cursor
@@ -44,6 +46,8 @@ def binary_cursor(connection: Connection) -> RawCursor[Row]:
 
 @dataclass(frozen=True)
 class BinaryStatement:
+    """A query whose parameters and results are in binary, ready for `Reader.stream`."""
+
     sql: str
     parameters: Sequence[Binary] = ()  # $1, $2, ...
     settings: Mapping[str, str] = field(default_factory=dict)  # for this statement alone
@@ -52,49 +56,56 @@ class BinaryStatement:
 
     @property
     def size(self) -> int:
+        """The approximate number of bytes that must be sent to run it."""
         return sum(map(len, (self.sql, *self.slices, *self.parameters)))
 
 
 class Reader:
-    """A connection inside a snapshot."""
+    """Runs statements on one connection that is inside a snapshot."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._keeps_memory = False
+        self._trim_threshold_raised = False
 
     def stream(self, *statements: BinaryStatement) -> Generator[tuple[int, Row | None], None, None]:
-        """In one round trip: each row with its statement's number, and None as each one ends."""
+        """Run the statements in one round trip, and yield (statement number, row) for each row.
+
+        The end of each statement is marked by None in place of a row.
+        """
         commands: list[Command] = []
-        if not self._keeps_memory and any(statement.slices for statement in statements):
-            commands, self._keeps_memory = [(_KEEP_MEMORY, ())], True
-            bytes(_OWN_PIECE)  # the same for this process, where it touches no page
-        numbers = {}
+        if not self._trim_threshold_raised and any(statement.slices for statement in statements):
+            commands, self._trim_threshold_raised = [(_RAISE_TRIM_THRESHOLD, ())], True
+            bytes(_CLIENT_BLOCK_BYTES)  # the same for this process, where it touches no page
+        statement_numbers = {}
         for number, statement in enumerate(statements):
-            commands += _replacing(statement.settings)
+            commands += _save_and_set(statement.settings)
             for sql in (statement.sql, *statement.slices):
-                numbers[len(commands)] = number
+                statement_numbers[len(commands)] = number
                 commands.append((sql, statement.parameters))
-            commands += _restoring(statement.settings)
+            commands += _restore(statement.settings)
         with closing(pipelined(self.connection, commands)) as rows:
             for command, row in rows:
-                ends = numbers.get(command + 1) != numbers.get(command)
-                if command in numbers and (row is not None or ends):
-                    yield numbers[command], row
+                is_last_slice = statement_numbers.get(command + 1) != statement_numbers.get(command)
+                if command in statement_numbers and (row is not None or is_last_slice):
+                    yield statement_numbers[command], row
 
     def cancel(self) -> None:
+        """Cancel the running statement. Any thread may call this."""
         cancel(self.connection)
 
 
-def _replacing(settings: Mapping[str, str]) -> list[Command]:
-    """The server keeps the old values, since asking for them would cost a round trip."""
-    kept = [(f"joinfit.{name}", f"current_setting({literal(name)})") for name in settings]
-    return _setting(kept + [(name, literal(value)) for name, value in settings.items()])
+def _save_and_set(settings: Mapping[str, str]) -> list[Command]:
+    """Apply settings, saving the old values in the server, as reading them costs a round trip."""
+    saved = [(f"joinfit.{name}", f"current_setting({literal(name)})") for name in settings]
+    return _set_local(saved + [(name, literal(value)) for name, value in settings.items()])
 
 
-def _restoring(settings: Mapping[str, str]) -> list[Command]:
-    return _setting([(n, f"current_setting({literal(f'joinfit.{n}')})") for n in settings])
+def _restore(settings: Mapping[str, str]) -> list[Command]:
+    return _set_local(
+        [(name, f"current_setting({literal(f'joinfit.{name}')})") for name in settings]
+    )
 
 
-def _setting(values: Sequence[tuple[str, str]]) -> list[Command]:
+def _set_local(values: Sequence[tuple[str, str]]) -> list[Command]:
     calls = ", ".join(f"set_config({literal(name)}, {value}, true)" for name, value in values)
     return [(f"SELECT {calls}", ())] if values else []

@@ -1,4 +1,7 @@
-"""Short transactions on a user's connection, which may be inside one of the user's own."""
+"""Run short transactions on a user's connection.
+
+The user may have a transaction open already. Each function here then uses a savepoint inside it.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,16 +13,20 @@ from psycopg.pq import TransactionStatus
 from joinfit.sql.connection import Connection
 from joinfit.sql.settings import WATCH_CLIENT
 
-Query = tuple[str, Sequence[object]]  # SQL and its parameters
+SqlWithParameters = tuple[str, Sequence[object]]
 
 
 def is_idle(connection: Connection) -> bool:
+    """Return whether the connection has no transaction open."""
     return connection.info.transaction_status == TransactionStatus.IDLE
 
 
 @contextmanager
 def writing(connection: Connection) -> Iterator[None]:
-    """A transaction that sees what it waited for, whatever the session's default isolation."""
+    """Run a block in a READ COMMITTED transaction, whatever the session's default isolation.
+
+    At that level, a statement that waited for a lock sees what the lock's holder committed.
+    """
     outermost = is_idle(connection)
     with connection.transaction():
         if outermost:
@@ -29,7 +36,7 @@ def writing(connection: Connection) -> Iterator[None]:
 
 @contextmanager
 def writing_at_once(connection: Connection) -> Iterator[None]:
-    """The same in one round trip, for statements whose results are not read until it ends."""
+    """Do as `writing` does in one round trip. No result may be read until the block has ended."""
     if not is_idle(connection):
         with connection.transaction():
             yield
@@ -48,9 +55,9 @@ def writing_at_once(connection: Connection) -> Iterator[None]:
 
 @contextmanager
 def reading(
-    connection: Connection, queries: Sequence[Query]
+    connection: Connection, queries: Sequence[SqlWithParameters]
 ) -> Iterator[list[psycopg.Cursor[Any]]]:
-    """A cursor on each query, in one round trip, and in a transaction that lasts for the block."""
+    """Run queries in one round trip and yield their cursors, in a transaction for the block."""
     begin, end = (
         ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", "ROLLBACK")
         if is_idle(connection)

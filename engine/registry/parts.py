@@ -22,7 +22,7 @@ from joinfit.engine.registry.weights import BLOCKS, read_weights, write_weights
 from joinfit.errors import RegistryError, TrainingError
 from joinfit.sql.connection import Connection
 from joinfit.sql.statement import binary_cursor
-from joinfit.sql.transactions import Query
+from joinfit.sql.transactions import SqlWithParameters
 
 _BLOCK_BYTES = 2**18
 _BATCH_BYTES = 2**26  # of arrays, in a round trip
@@ -63,7 +63,7 @@ def write_parts(connection: Connection, record: Record) -> None:
         cursor.execute(_INSERT_CHUNKS, (json.dumps(chunks), data))
 
 
-def first_parts() -> list[Query]:
+def first_parts() -> list[SqlWithParameters]:
     """Return the queries whose results `read_parts` takes. They read all of a small model."""
     return [(BLOCKS, ()), (_ARRAYS, (_BATCH_BYTES,))]
 

@@ -21,7 +21,7 @@ from joinfit.errors import RegistryError
 from joinfit.migrations import BASELINE, HEAD
 from joinfit.sql.connection import Connection
 from joinfit.sql.schema import definitions, digest
-from joinfit.sql.transactions import Query, reading, writing
+from joinfit.sql.transactions import SqlWithParameters, reading, writing
 
 T = TypeVar("T")
 
@@ -224,7 +224,9 @@ def _revisions_after(revision: str | None) -> str:
         return upgrade_sql(revision)
 
 
-def read(connection: Connection, queries: Sequence[Query], build: Callable[..., T]) -> T | None:
+def read(
+    connection: Connection, queries: Sequence[SqlWithParameters], build: Callable[..., T]
+) -> T | None:
     """Run the queries and return `build(*cursors)`, or None if there is no registry.
 
     The queries and any that `build` runs share a snapshot, so a model is read whole even if it is

@@ -21,7 +21,7 @@ from joinfit.errors import ModelExists, QueryError, RegistryError, TrainingError
 from joinfit.sql.connection import Connection, translated_errors
 from joinfit.sql.quoting import literal
 from joinfit.sql.session import Session
-from joinfit.sql.transactions import Query, writing, writing_at_once
+from joinfit.sql.transactions import SqlWithParameters, writing, writing_at_once
 
 T = TypeVar("T")
 
@@ -223,7 +223,7 @@ class Registry:
                     read_parts(connection, record, parts)
             return record
 
-        queries: list[Query] = [(_CHOOSE_VERSION, (name, version)), (_READ_VERSION, ())]
+        queries: list[SqlWithParameters] = [(_CHOOSE_VERSION, (name, version)), (_READ_VERSION, ())]
         if with_parts:
             queries += first_parts()
         return self._read(name, queries, build)
@@ -272,7 +272,7 @@ class Registry:
                 [(result,)] = connection.execute(query.encode(), arguments)
         return result
 
-    def _read(self, name: str, queries: Sequence[Query], build: Callable[..., T]) -> T:
+    def _read(self, name: str, queries: Sequence[SqlWithParameters], build: Callable[..., T]) -> T:
         with self._about(name) as connection:
             result = schema.read(connection, queries, build)
         if result is None:
