@@ -224,7 +224,7 @@ def test_every_pass_sees_the_same_rows_beside_a_writer(cluster, pg, session, mon
         return stream(reader, *statements)
 
     monkeypatch.setattr(Reader, "stream", after_a_write)
-    monkeypatch.setattr(parallel, "LARGE", 0)  # a statement at a time
+    monkeypatch.setattr(parallel, "LARGE_PARAMETER_BYTES", 0)  # a statement at a time
     monkeypatch.setattr(passes, "_SHARED_PAGES", 0)
     monkeypatch.setattr(cost, "_GROUP", 10**6)  # so that several small views are chosen
     moments, plan = moments_of(session, STAR, execution="database")

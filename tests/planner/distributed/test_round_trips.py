@@ -53,7 +53,7 @@ def test_few_more_than_an_export(dsn, query, options):
 
 
 def test_a_helper_that_pays_takes_its_share_at_once(pg, dsn, monkeypatch):
-    monkeypatch.setattr(parallel, "_SAVED_PER_PAGE", 1e6)
+    monkeypatch.setattr(parallel, "_SECONDS_SAVED_PER_PAGE", 1e6)
     with link_to(dsn, DELAY) as link, joinfit.connect(link.dsn) as db:
         assert_weights(train(db, STAR, execution="client"), Join.of(pg, STAR).ridge(0.1))
     assert 12 <= link.round_trips <= 18  # the helper's own are counted too
