@@ -1,7 +1,6 @@
 """What every model over a join offers once it is fitted."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -13,26 +12,23 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.fitted.model import Model
 from joinfit.engine.frames import Rows
 from joinfit.engine.job import Job
-from joinfit.engine.join.rows import read
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
 from joinfit.engine.record import Weight
 from joinfit.engine.scoring import storage
 from joinfit.engine.scoring.inputs import compatibility, embeddings, from_query
-from joinfit.engine.scoring.metrics.measuring import Measured, measure
+from joinfit.engine.scoring.metrics.from_query import measure_query
+from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql import into
 from joinfit.engine.scoring.sql.layers import own_faults
 from joinfit.engine.scoring.sql.select import Select, select, trained_columns
 from joinfit.errors import DataError, OptionError
 from joinfit.planner.features.roles import Features
-from joinfit.planner.holdout.split import Split
 from joinfit.planner.parse.ordering import keeping_order
-from joinfit.sql.describe import Column, describe
+from joinfit.sql.describe import describe
 from joinfit.sql.quoting import literal
 from joinfit.sql.select import one_select
 
-# A many-to-many join past this is sampled for a linear model, whose R² and RMSE need no rows.
-_MOST_LISTED_FOR_LINEAR = 2_000_000
 _MODE = Option("mode", "text", choices=into.MODES)
 _TABLE = Option("table", "text")
 _ID_COLUMNS = Option("id_columns", "names", ())
@@ -106,37 +102,12 @@ class TableModel(Model):
         if trained.target == "none":
             raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
         if (frame := self._frame(query)) is not None:
-            from joinfit.engine.scoring.metrics.frame_metrics import of_frame
+            from joinfit.engine.scoring.metrics.from_frame import measure_frame
 
-            return of_frame(self.predictor, frame)
-
-        def choose(columns: Sequence[Column]) -> Features:
-            weighted = trained.weight and any(c.name == trained.weight.column for c in columns)
-            features = replace(
-                trained,
-                groups=trained.groups[: trained.target == "class"],
-                weight=trained.weight if weighted else None,
-            )
-            compatibility.check_columns(self.predictor, features, columns)
-            return features
-
-        (job, _), predictor, on = self._job(query, trained), self.predictor, "the query's rows"
-        if self.record.options.get("execution") == "database":
-            from joinfit.engine.models.linear.evaluation import of_moments  # it imports this
-            from joinfit.engine.scoring.metrics.in_database import of_scores
-
-            job.options["execution"] = "database"
-            route = of_moments if predictor.is_linear else of_scores
-            with own_faults(self.predictor.features):
-                if metrics := route(job, predictor, choose, on):
-                    return Measured(metrics, {})
-        else:
-            if predictor.is_linear:
-                job.options["max_listed_rows"] = _MOST_LISTED_FOR_LINEAR
-            with read.blocks(job, lambda columns, _: (choose(columns), Split())) as blocks:
-                if blocks.rows(blocks.counts):
-                    return measure(predictor, blocks, blocks.counts, on)
-        raise DataError("there is nothing to evaluate on: the query returns no labelled rows")
+            return measure_frame(self.predictor, frame)
+        job, _ = self._job(query, trained)
+        in_database = self.record.options.get("execution") == "database"
+        return measure_query(self.predictor, job, in_database=in_database)
 
     def to_sql(
         self, query: object = None, *, id_columns: Sequence[str] | None = None, jit: bool = True

@@ -61,6 +61,11 @@ class Predictor:
         """Whether its classes are cluster numbers, and not the values of a label."""
         return self.classes is not None and self.features.target == "none"
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether it gives a probability for each class."""
+        return self.classes is not None and self.link != "margin"
+
     def scorer(
         self, levels: Sequence[Sequence[Level]] | None = None
     ) -> Callable[[FeatureTable], Floats]:

@@ -1,13 +1,13 @@
 """Metrics for which only aggregates leave the server, as execution = 'database' promises."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from joinfit.engine.job import Job
-from joinfit.engine.scoring.metrics.class_metrics import LEAST_PROBABILITY, of_tallies
-from joinfit.engine.scoring.metrics.number_metrics import label_variance, of_squared_error
+from joinfit.engine.scoring.metrics.classification import MIN_PROBABILITY, classification_metrics
+from joinfit.engine.scoring.metrics.measuring import Metrics
+from joinfit.engine.scoring.metrics.regression import label_variance, squared_error_metrics
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.layers import Inputs, Layers
 from joinfit.engine.scoring.sql.select import classified, scored
@@ -25,7 +25,6 @@ from joinfit.sql.describe import Column, describe
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.snapshot import Snapshot
 
-Metrics = dict[str, Any]
 Choice = Callable[[Sequence[Column]], Features]
 
 
@@ -89,7 +88,7 @@ def _of_numbers(
     )
     if not count:
         return None
-    metrics = of_squared_error(error, label_variance(features, mean, variance))
+    metrics = squared_error_metrics(error, label_variance(features, mean, variance))
     baseline = metrics.pop("baseline") | {"mae": usual}
     return {"rows": count} | metrics | {"mae": absolute, "baseline": baseline}
 
@@ -114,7 +113,7 @@ def _of_classes(
         curves AS (
             SELECT *, sum(hits) OVER down AS found, sum(hits + misses) OVER down AS taken
             FROM steps WINDOW down AS (PARTITION BY k ORDER BY rank DESC))
-        SELECT y, guess, count(*), sum(w), -sum(w * ln(greatest(own, {LEAST_PROBABILITY})))
+        SELECT y, guess, count(*), sum(w), -sum(w * ln(greatest(own, {MIN_PROBABILITY})))
         FROM scored GROUP BY y, guess
         UNION ALL
         SELECT k, NULL, 0, sum(misses * (found - hits / 2)) / sum(hits) / sum(misses),
@@ -129,4 +128,4 @@ def _of_classes(
             confusion[actual, guess], total, loss = first, total + size, loss + second
     if not total:
         return None
-    return {"rows": total} | of_tallies(predictor, confusion, loss, areas, weighted)
+    return {"rows": total} | classification_metrics(predictor, confusion, loss, areas, weighted)

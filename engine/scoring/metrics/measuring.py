@@ -1,4 +1,4 @@
-"""A predictor's metrics on labelled rows, each beside that of the mean or the majority."""
+"""Measure a predictor on the rows of a join, in one pass of scoring."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -6,65 +6,73 @@ from typing import Any, NamedTuple
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.scoring.forms.polynomial.form import Polynomial
-from joinfit.engine.scoring.metrics.class_metrics import measure_classes
-from joinfit.engine.scoring.metrics.number_metrics import (
-    exact_errors,
-    measure_numbers,
-    of_squared_error,
-)
+from joinfit.engine.scoring.metrics.classification import measure_classification
+from joinfit.engine.scoring.metrics.factorised import exact_error_metrics
+from joinfit.engine.scoring.metrics.regression import measure_regression, squared_error_metrics
 from joinfit.engine.scoring.predictor import Predictor
 
-_PIECE_SCORES = 1 << 18
+Metrics = dict[str, Any]
+
+_SCORES_PER_PIECE = 1 << 18
+_BYTES_PER_CACHED_VALUE = 16  # the value, and a copy while it is summed
 
 
 class Measured(NamedTuple):
-    metrics: dict[str, Any]
-    curves: dict[str, Floats]  # small enough for a record's arrays
+    """A predictor's metrics, and the curves that a report draws."""
+
+    metrics: Metrics
+    curves: dict[str, Floats]  # small enough to be stored among a record's arrays
 
 
 def measure(
     predictor: Predictor,
-    blocks: JoinRows,
+    rows: JoinRows,
     folds: Collection[int],
     on: str,
     scores: Callable[[Chunk], Floats] | None = None,
 ) -> Measured:
-    """In one pass of scoring, or from `scores` that the caller already holds.
+    """Return the metrics and curves on these folds, which `on` describes to the user.
 
-    Where rows are sampled, `sampled` names the metrics that rest on the sample.
+    A caller that has each chunk's scores already, of shape (rows, outputs), passes `scores`.
+    If the join was sampled, the metric `sampled` names those that are estimates.
     """
-    chunks = [chunk for chunk in blocks.of(folds) if chunk.rows.size]
+    chunks = [chunk for chunk in rows.chunks_in(folds) if chunk.rows.size]
     if scores is None:
-        if isinstance(predictor.form, Polynomial):  # which keeps each dimension row's share
-            rows = sum(relation.size for relation in blocks.dimensions)
-            what = f"scoring {rows:,} rows of dimensions"
-            blocks.memory.require(16 * rows * predictor.form.outputs, what, "select fewer rows")
-        score = predictor.scorer(blocks.levels)
+        scores = _chunk_scorer(predictor, rows)
         chunks = [piece for chunk in chunks for piece in _pieces(chunk, predictor.form.width)]
 
-        def scores(chunk: Chunk) -> Floats:
-            return score(chunk.rows)
-
-    of_task = measure_numbers if predictor.classes is None else measure_classes
-    metrics, curves = of_task(predictor, blocks, chunks, scores)
-    if blocks.sampled:
-        exact = exact_errors(predictor, blocks, folds)
+    measure_task = measure_regression if predictor.classes is None else measure_classification
+    metrics, curves = measure_task(predictor, rows, chunks, scores)
+    if rows.sampled:
+        exact = exact_error_metrics(predictor, rows, folds)
         baseline = metrics.pop("baseline") | exact.pop("baseline", {})
         sampled = {
             "rows": sum(chunk.rows.size for chunk in chunks),
             "metrics": [name for name in metrics if name not in exact],
         }
         metrics |= exact | {"baseline": baseline, "sampled": sampled}
-    return Measured({"on": on, "rows": round(blocks.rows(folds))} | metrics, curves)
+    return Measured({"on": on, "rows": round(rows.rows(folds))} | metrics, curves)
+
+
+def regression_metrics(on: str, rows: float, error: float, variance: float) -> Metrics:
+    """Return the metrics that follow from the mean squared error and the label's variance."""
+    return {"on": on, "rows": round(rows)} | squared_error_metrics(error, variance)
+
+
+def _chunk_scorer(predictor: Predictor, rows: JoinRows) -> Callable[[Chunk], Floats]:
+    """Return a function that scores a chunk, after checking that what it caches fits in memory."""
+    if cached_values := predictor.form.cached_values_per_row:
+        row_count = sum(table.size for table in rows.dimensions)
+        rows.memory.require(
+            _BYTES_PER_CACHED_VALUE * row_count * cached_values,
+            f"scoring {row_count:,} rows of dimensions",
+            "select fewer rows",
+        )
+    score = predictor.scorer(rows.levels)
+    return lambda chunk: score(chunk.rows)
 
 
 def _pieces(chunk: Chunk, width: int) -> list[Chunk]:
     """Cut a chunk so that its scores, `width` for each row, take little memory."""
-    size = _PIECE_SCORES // max(width, 4)
+    size = _SCORES_PER_PIECE // max(width, 4)
     return [chunk.take(slice(start, start + size)) for start in range(0, chunk.rows.size, size)]
-
-
-def regression_metrics(on: str, rows: float, error: float, variance: float) -> dict[str, Any]:
-    """Those that moments give: from the mean squared error, and the label's variance or 0."""
-    return {"on": on, "rows": round(rows)} | of_squared_error(error, variance)

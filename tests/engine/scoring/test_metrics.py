@@ -5,8 +5,7 @@ import pytest
 from sklearn import metrics as sk
 
 import joinfit
-from joinfit.engine.fitted import table_model
-from joinfit.engine.scoring.metrics import class_metrics, ranking
+from joinfit.engine.scoring.metrics import classification, from_query, ranking
 from tests.engine.scoring.rows import AMOUNT, LABELS
 
 JOIN = "FROM sale JOIN shop USING (shop)"
@@ -15,8 +14,8 @@ JOIN = "FROM sale JOIN shop USING (shop)"
 @pytest.fixture(params=[None, "w"])
 def fitted(request, db, pg, monkeypatch):
     """A model, its query in order, and that query's labels and weights."""
-    monkeypatch.setattr(ranking, "_SLICE", 100)
-    monkeypatch.setattr(class_metrics, "_SHORTEST_RUN", 250)
+    monkeypatch.setattr(ranking, "_BLOCK_SIZE", 100)
+    monkeypatch.setattr(classification, "_MIN_RUN_SIZE", 250)
 
     def fit(label, features="price, count, code, size", **options):
         query = f"SELECT {label} AS y, {request.param or 1} AS w, {features} {JOIN}"
@@ -111,7 +110,7 @@ def test_a_join_too_large_to_list_keeps_exact_squared_errors(db, monkeypatch, we
     FROM sale a JOIN sale b USING (shop) JOIN shop USING (shop)"""
     model = db.train(None, query, model_type="linear_reg", sample_weight=weight)
     listed = model.evaluate(query)
-    monkeypatch.setattr(table_model, "_MOST_LISTED_FOR_LINEAR", 3000)
+    monkeypatch.setattr(from_query, "_MAX_LISTED_ROWS_IF_LINEAR", 3000)
     sampled = model.evaluate(query)
     assert "sampled" not in listed
     assert sampled["sampled"] == {"rows": 3000, "metrics": ["mae"]}

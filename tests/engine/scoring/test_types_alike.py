@@ -114,7 +114,7 @@ def test_a_real_column_scores_alike_from_a_frame(db):
 
 
 def test_mistakes_in_scoring_say_what_to_do(db):
-    select = "SELECT (noise > price)::int AS label, price FROM sale"
+    select = "SELECT width_bucket(noise, 0, 1, 3) AS label, price FROM sale"
     model = train(db, "decision_tree", select)
     with pytest.raises(OptionError, match="task = 'classification'"):
         model.predict_proba(select)

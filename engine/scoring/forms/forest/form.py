@@ -41,6 +41,13 @@ class Forest:
     def additive(self) -> bool:
         return False
 
+    @property
+    def cached_values_per_row(self) -> int:
+        return 0
+
+    def as_additive(self) -> None:
+        return None
+
     @cached_property
     def owners(self) -> Ints:
         """The node of each of `members`."""

@@ -1,12 +1,12 @@
 """A polynomial in a row's numbers and levels, with one output or several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.join.rows.feature_table import Codes
+from joinfit.engine.join.rows.feature_table import Codes, FeatureTable
 
 # Slots of `Features.numbers`, repeated for a power. `~slot` is 1 where that number is NULL.
 Monomial = tuple[int, ...]
@@ -60,6 +60,44 @@ class Polynomial:
     def additive(self) -> bool:
         """Whether it has one score, which is a sum of shares, each of one feature."""
         return self.outputs == 1 and all(terms.additive for terms in self.terms)
+
+    @property
+    def cached_values_per_row(self) -> int:
+        return self.outputs
+
+    def as_additive(self) -> "Polynomial | None":
+        return self if self.additive else None
+
+    def scorer(self) -> Callable[[FeatureTable], Floats]:
+        from joinfit.engine.scoring.forms.polynomial import shares
+
+        return shares.scorer(self)
+
+    def restricted_to(self, table: FeatureTable, with_constant: bool) -> "Polynomial":
+        """Return the terms that need only the features of this table."""
+        from joinfit.engine.scoring.forms.polynomial import shares
+
+        reach = shares.reach_of(table) | ({0} if with_constant else set())
+        return replace(self, terms=tuple(shares.terms_within(self, reach, ())))
+
+    def coefficients(self, level_counts: Sequence[int]) -> tuple[float, Floats, list[Floats]]:
+        """Return an additive polynomial's intercept, slopes and weights by level, uncentred.
+
+        The slopes have shape (numbers,), with 0 for the label.
+        """
+        intercept, slopes = np.longdouble(0), np.zeros(len(self.fills))
+        level_weights = [np.zeros(count) for count in level_counts]
+        for terms in self.terms:
+            if terms.categories:
+                level_weights[terms.categories[0]][terms.cells[:, 0]] += terms.weights[:, 0, 0]
+                continue
+            for monomial, weight in zip(terms.monomials, terms.weights[0, :, 0], strict=True):
+                if monomial:
+                    slopes[monomial[0]] += weight
+                    intercept -= weight * np.longdouble(terms.centres[monomial[0]])
+                else:
+                    intercept += weight
+        return float(intercept), slopes, level_weights
 
 
 def linear(

@@ -20,7 +20,7 @@ from joinfit.planner.features.roles import GREATEST_WEIGHT, LEAST_WEIGHT, bad_we
 _UNLIMITED = 1 << 62  # the rows are in memory already
 
 
-def of_frame(predictor: Predictor, frame: nw.DataFrame[Any]) -> Measured:
+def measure_frame(predictor: Predictor, frame: nw.DataFrame[Any]) -> Measured:
     """As of a query: rows with no label or of weight 0 are left out, and weights are optional."""
     features, weights = predictor.features, None
     label = features.numbers[0]
