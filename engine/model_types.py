@@ -2,38 +2,109 @@
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
 
 from joinfit.engine import imports
 from joinfit.engine.fitted.model import Model
+from joinfit.engine.job import Job
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, suggestion
+from joinfit.engine.record import Record
 from joinfit.engine.synonyms import our_model_type, our_options
+from joinfit.engine.training import loop
+from joinfit.engine.training.verdicts import baseline_notice
 from joinfit.errors import OptionError
 
-MODEL_TYPES = {
-    "linear_reg": "joinfit.engine.models.linear:LinearRegression",
-    "polynomial_reg": "joinfit.engine.models.polynomial:PolynomialRegression",
-    "naive_bayes": "joinfit.engine.models.bayes:NaiveBayes",
-    "pca": "joinfit.engine.models.pca:PCA",
-    "factorization_machine": "joinfit.engine.models.factorization:FactorizationMachine",
-    "logistic_reg": "joinfit.engine.models.glm:LogisticRegression",
-    "svm": "joinfit.engine.models.glm:SupportVectorMachine",
-    "poisson_reg": "joinfit.engine.models.glm:PoissonRegression",
-    "decision_tree": "joinfit.engine.models.trees:DecisionTree",
-    "random_forest": "joinfit.engine.models.trees:RandomForest",
-    "boosted_trees": "joinfit.engine.models.trees:BoostedTrees",
-    "adaboost": "joinfit.engine.models.trees:AdaBoost",
-    "node_embedding": "joinfit.engine.graphs:NodeEmbedding",
-    "node_classifier": "joinfit.engine.graphs:NodeClassifier",
-    "category_embedding": "joinfit.engine.graphs:CategoryEmbedding",
+
+class SelfTraining(Protocol):
+    """A model class that reads its own data and trains itself, as those of graphs do."""
+
+    OPTIONS: tuple[Option, ...]  # beside COMMON_OPTIONS
+
+    def train(self, job: Job) -> Record:
+        """Fit a model, and return the fields of its record that the model type fills in."""
+
+    def explain(self, job: Job) -> str:
+        """Say what `train` would do, without doing it."""
+
+
+@dataclass(frozen=True)
+class ModelType:
+    """A type of model, as the names of its classes in the form `module:Class`."""
+
+    model: str  # the class that users hold
+    estimator: str | None = None  # what the training loop fits; None if `model` is `SelfTraining`
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules that training imports, for a process that loads them ahead of time."""
+        return [name.partition(":")[0] for name in (self.model, self.estimator) if name]
+
+    @property
+    def model_class(self) -> type[Model]:
+        """The class of the trained model."""
+        found: type[Model] = imports.load(self.model)
+        return found
+
+    @property
+    def options(self) -> tuple[Option, ...]:
+        """Every option that the type takes."""
+        if self.estimator is None:
+            return COMMON_OPTIONS + self._self_training.OPTIONS
+        return COMMON_OPTIONS + loop.options_of(imports.load(self.estimator))
+
+    def train(self, job: Job) -> Record:
+        """Train a model, and return the fields of its record that do not come from the job."""
+        if self.estimator is not None:
+            return loop.train(job, imports.load(self.estimator).from_options(job.options))
+        record = self._self_training.train(job)
+        if notice := baseline_notice(record.metrics):
+            job.notice(notice)
+        return record
+
+    def explain(self, job: Job) -> str:
+        """Say what `train` would do, without doing it."""
+        if self.estimator is None:
+            return self._self_training.explain(job)
+        return loop.explain(job, imports.load(self.estimator).from_options(job.options))
+
+    @property
+    def _self_training(self) -> SelfTraining:
+        found: SelfTraining = imports.load(self.model)
+        return found
+
+
+def _table(estimator: str, model: str = "table_model:TableModel") -> ModelType:
+    """Register an estimator in engine/models/, with the class in engine/fitted/ that users hold."""
+    return ModelType(f"joinfit.engine.fitted.{model}", f"joinfit.engine.models.{estimator}")
+
+
+def _graph(model: str) -> ModelType:
+    return ModelType(f"joinfit.engine.graphs:{model}")
+
+
+TABLE_TYPES = {
+    "linear_reg": ModelType("joinfit.engine.models.linear:LinearRegression"),
+    "polynomial_reg": ModelType("joinfit.engine.models.polynomial:PolynomialRegression"),
+    "pca": _table("pca:PCA", "pca:PCAModel"),
+    "naive_bayes": ModelType("joinfit.engine.models.bayes:NaiveBayes"),
+    "factorization_machine": ModelType("joinfit.engine.models.factorization:FactorizationMachine"),
+    "logistic_reg": ModelType("joinfit.engine.models.glm:LogisticRegression"),
+    "svm": ModelType("joinfit.engine.models.glm:SupportVectorMachine"),
+    "poisson_reg": ModelType("joinfit.engine.models.glm:PoissonRegression"),
+    "decision_tree": ModelType("joinfit.engine.models.trees:DecisionTree"),
+    "random_forest": ModelType("joinfit.engine.models.trees:RandomForest"),
+    "boosted_trees": ModelType("joinfit.engine.models.trees:BoostedTrees"),
+    "adaboost": ModelType("joinfit.engine.models.trees:AdaBoost"),
 }
-_TABLE_TYPES = [name for name, path in MODEL_TYPES.items() if ".graphs:" not in path]
+GRAPH_TYPES = {
+    "node_embedding": _graph("NodeEmbedding"),
+    "node_classifier": _graph("NodeClassifier"),
+    "category_embedding": _graph("CategoryEmbedding"),
+}
+MODEL_TYPES = TABLE_TYPES | GRAPH_TYPES
+
 _GRAPH_WORDS = ("node", "vertex", "graph", "embed", "categor")
-
-
-def model_class(model_type: str) -> type[Model]:
-    """Import and return the class of a model type."""
-    found: type[Model] = imports.load(MODEL_TYPES[model_type])
-    return found
 
 
 def check_model_type(given: object) -> str:
@@ -46,7 +117,7 @@ def check_model_type(given: object) -> str:
         return name
     # By spelling alone, every tool's "..._classifier" would be nearest to node_classifier.
     about_graphs = any(word in name for word in _GRAPH_WORDS)
-    candidates = list(MODEL_TYPES) if about_graphs else _TABLE_TYPES
+    candidates = MODEL_TYPES if about_graphs else TABLE_TYPES
     nearest = difflib.get_close_matches(name, candidates, n=1, cutoff=0.7)
     meant = our_model_type(name) or next(iter(nearest), None)
     guess = "." if meant is None else f": did you mean {meant!r}?"
@@ -65,10 +136,10 @@ def refuse_misplaced_options(model_type: str, names: Iterable[str]) -> None:
         for ours in synonyms:
             if ours in accepted:
                 raise OptionError(f"unknown option {name!r}: did you mean {ours!r}?")
-        if model_type not in _TABLE_TYPES:
+        if model_type not in TABLE_TYPES:
             continue
         for ours in (name, *synonyms):
-            if others := [other for other in _TABLE_TYPES if ours in _option_names(other)]:
+            if others := [other for other in TABLE_TYPES if ours in _option_names(other)]:
                 known_as = "" if ours == name else f"is called {ours!r} here and "
                 raise OptionError(
                     f"{model_type} has no option {name}, which {known_as}is for {', '.join(others)}"
@@ -76,5 +147,4 @@ def refuse_misplaced_options(model_type: str, names: Iterable[str]) -> None:
 
 
 def _option_names(model_type: str) -> set[str]:
-    declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
-    return {"model_type", *(option.name for option in declared)}
+    return {"model_type", *(option.name for option in MODEL_TYPES[model_type].options)}

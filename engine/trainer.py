@@ -12,11 +12,9 @@ from joinfit.engine.job import Job
 from joinfit.engine.model_types import (
     MODEL_TYPES,
     check_model_type,
-    model_class,
     refuse_misplaced_options,
 )
 from joinfit.engine.options import (
-    COMMON_OPTIONS,
     check_options,
     lowered,
     recorded,
@@ -28,7 +26,6 @@ from joinfit.engine.registry.store import whole
 from joinfit.engine.registry.storing import store_once
 from joinfit.engine.retraining.inputs import recording_inputs
 from joinfit.engine.retraining.promotion import Promotion, not_promoted, reason_to_hold_back
-from joinfit.engine.training.verdicts import baseline_notice
 from joinfit.errors import Error, LimitError, RegistryError, StatementError, TrainingError
 from joinfit.sql.select import one_select
 from joinfit.sql.session import Session
@@ -50,15 +47,14 @@ class TrainingRequest:
         model_type = check_model_type(options.pop("model_type", None))
         select = one_select(query)
         refuse_misplaced_options(model_type, options)
-        declared = COMMON_OPTIONS + model_class(model_type).OPTIONS
-        return cls(model_type, select, check_options(options, declared))
+        return cls(model_type, select, check_options(options, MODEL_TYPES[model_type].options))
 
     @property
     def queries(self) -> dict[str, str]:
         """The model's query under "query", and each option that is a query under its name."""
         others = {
             option.name: self.options[option.name]
-            for option in model_class(self.model_type).OPTIONS
+            for option in MODEL_TYPES[self.model_type].options
             if option.kind == "query" and self.options[option.name]
         }
         return {"query": self.query, **others}
@@ -85,11 +81,9 @@ class ModelTrainer:
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
             job.observer = partial(recording_inputs, job, training.queries)
-            record = model_class(training.model_type).train(job)
+            record = MODEL_TYPES[training.model_type].train(job)
             if record.vertices:  # a table model that reads these vectors is tied to them by this
                 job.facts["fingerprint"] = secrets.token_hex(16)
-            if notice := baseline_notice(record.metrics):
-                job.notice(notice)
             record = replace(
                 record,
                 parameters=job.facts | record.parameters,
@@ -158,7 +152,7 @@ class ModelTrainer:
 
     def explain(self, training: TrainingRequest) -> str:
         with self._job(training) as job:
-            return model_class(training.model_type).explain(job)
+            return MODEL_TYPES[training.model_type].explain(job)
 
     def load(self, name: str, version: int | None = None) -> Model:
         record = self.registry.load(name, version)
@@ -173,7 +167,7 @@ class ModelTrainer:
     def _model(self, record: Record) -> Model:
         if record.model_type not in MODEL_TYPES:
             raise RegistryError(f"this joinfit has no model type {record.model_type!r}: upgrade it")
-        return model_class(record.model_type)(record, self.session)
+        return MODEL_TYPES[record.model_type].model_class(record, self.session)
 
     @contextmanager
     def _job(self, training: TrainingRequest) -> Iterator[Job]:

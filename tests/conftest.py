@@ -65,8 +65,8 @@ def db(dsn):
 @pytest.fixture
 def toy_model_types(monkeypatch):
     """Registers the model types of `tests.toy`."""
-    for name, path in TOYS.items():
-        monkeypatch.setitem(MODEL_TYPES, name, path)
+    for name, model_type in TOYS.items():
+        monkeypatch.setitem(MODEL_TYPES, name, model_type)
 
 
 @pytest.fixture

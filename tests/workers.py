@@ -7,15 +7,15 @@ import time
 import psutil
 
 from joinfit.engine.cli.main import main
-from joinfit.engine.model_types import MODEL_TYPES
+from joinfit.engine.model_types import MODEL_TYPES, ModelType
 
-TOYS = {name.lower(): f"tests.toy:{name}" for name in ("Mean", "Trouble", "Stalling")}
+TOYS = {name.lower(): ModelType(f"tests.toy:{name}") for name in ("Mean", "Trouble", "Stalling")}
 GATED = "SELECT 1 AS y FROM pg_advisory_xact_lock_shared(7)"  # waits while a test holds lock 7
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     ["pytest", __name__, "joinfit.engine.cli.commands", "joinfit.engine.worker.worker"]
-    + [path.partition(":")[0] for path in MODEL_TYPES.values()]
+    + [module for model_type in MODEL_TYPES.values() for module in model_type.modules]
 )
 
 

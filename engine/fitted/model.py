@@ -1,12 +1,9 @@
-"""What every model type provides, and what every trained model offers."""
+"""What every trained model offers, whether of tables or of a graph."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from joinfit.engine import report
-from joinfit.engine.job import Job
-from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.errors import MissingDependency, NoSuchMethod, OptionError
 from joinfit.sql.session import Session
@@ -15,26 +12,15 @@ if TYPE_CHECKING:
     from joinfit.engine.scoring.metrics.measuring import Measured
 
 
-class Model(ABC):
-    """A trained model. A subclass is a model type."""
+class Model:
+    """A trained model: its record, and the session through which it reads the database."""
 
-    OPTIONS: ClassVar[tuple[Option, ...]]  # the type's own, beside COMMON_OPTIONS
     record: Record
 
     def __init__(self, record: Record, session: Session) -> None:
-        # On a trained model, `explain` hides the class's own, which plans a training.
+        # A class that trains itself has an `explain`, which plans a training. This hides it.
         vars(self).update(record=record, explain=_refuse_to_explain)
         self._session = session
-
-    @classmethod
-    @abstractmethod
-    def train(cls, job: Job) -> Record:
-        """Fit a model, and return the fields of its record that the model type fills in."""
-
-    @classmethod
-    @abstractmethod
-    def explain(cls, job: Job) -> str:
-        """Say what `train` would do, without doing it."""
 
     def __repr__(self) -> str:
         stored = "not stored" if self.name is None else f"{self.name!r}, version {self.version}"

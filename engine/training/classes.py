@@ -1,8 +1,10 @@
 """What all classifiers share: their options, their classes and the classes' weights."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +14,13 @@ from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.options import Option, suggestion
 from joinfit.engine.scoring.classes import Classes
+from joinfit.engine.training.context import FitContext
+from joinfit.engine.training.estimator import DataT, Estimator, FitT, option
 from joinfit.errors import DataError, LimitError, OptionError
 from joinfit.planner.features.roles import Feature
+
+if TYPE_CHECKING:
+    from joinfit.engine.join.monomials.gathering import MonomialSums
 
 CLASS_OPTIONS = (
     Option("class_weight", "weights", choices=("balanced",)),
@@ -23,6 +30,108 @@ CLASS_OPTIONS = (
 
 MAX_CLASSES = 1000  # each has a column in the SQL that scores, and PostgreSQL allows 1,664
 _MOST_FRACTIONS = 20  # half stars are classes, and prices are a mistake
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classifier(Estimator[DataT, FitT]):
+    """An estimator whose label may be a class, with the options that all of those take."""
+
+    class_weight: str | Mapping[str, float] | None = option("weights", choices=("balanced",))
+    positive_class: str | None = option("class")
+    threshold: float | None = option("float", above=0, below=1)
+
+    def choose_classes(self, data: "JoinRows | MonomialSums") -> Classes:
+        """Return the label's classes, with the positive one and the threshold."""
+        label, names = data.features.numbers[0], class_names(data)
+        if len(names) > 2 and (self.positive_class is not None or self.threshold is not None):
+            raise OptionError(
+                "options positive_class and threshold are for two classes, and"
+                f' "{label.column}" has {len(names)}'
+            )
+        if self.positive_class is None:
+            positive = _later(label, names)
+        else:
+            positive = _place("positive_class", self.positive_class, label, names)
+        return Classes(tuple(names), positive, 0.5 if self.threshold is None else self.threshold)
+
+    def class_weights(
+        self, label: Feature, classes: Classes, totals: Floats, context: FitContext
+    ) -> Floats:
+        """Return how much a row of each class counts in the loss, given the classes' totals."""
+        if absent := [repr(classes.names[k]) for k in np.flatnonzero(totals == 0)]:
+            context.notice(
+                f'the rows that were trained on lack some classes of "{label.column}", so the'
+                f" metrics are of a model that never saw them: {', '.join(absent)}"
+            )
+        weights = np.ones(len(classes))
+        if self.class_weight == "balanced":
+            share = totals.sum() / np.count_nonzero(totals)
+            np.divide(share, totals, out=weights, where=totals > 0)
+        elif isinstance(self.class_weight, Mapping):
+            for name, weight in self.class_weight.items():
+                weights[_place("class_weight", name, label, classes.names)] = weight
+        return weights
+
+
+def class_names(data: "JoinRows | MonomialSums") -> list[str]:
+    """Return the label's values as text. Sums are grouped by the label, as their last column."""
+    return data.classes if isinstance(data, JoinRows) else list(map(str, data.levels[-1]))
+
+
+def check_classes(data: "JoinRows | MonomialSums", categorical: Collection[str]) -> None:
+    """Refuse a label that has too few classes or too many, or that looks like a measurement."""
+    label, names = data.features.numbers[0], class_names(data)
+    if len(names) < 2:
+        has = f"is {names[0]!r} in every labelled row" if names else "has no value in any row"
+        raise DataError(f'the label "{label.column}" {has}: a classifier needs two classes')
+    if len(names) > MAX_CLASSES:
+        raise LimitError(
+            f'the label "{label.column}" has {len(names):,} classes, and the limit is'
+            f" {MAX_CLASSES:,}: group its values in the query, or fit a regression"
+        )
+    has_fractions = label.kind == "number" and any("." in name for name in names)
+    declared = label.column.lower() in (name.lower() for name in categorical)
+    if has_fractions and len(names) > _MOST_FRACTIONS and not declared:
+        raise DataError(
+            f'the label "{label.column}" has {len(names):,} values, with fractions among them: fit'
+            " a regression, or name it in categorical if they are classes"
+        )
+
+
+def class_totals(blocks: JoinRows, folds: Collection[int]) -> Floats:
+    """The weight of each class's rows."""
+
+    def add(totals: Floats, chunk: Chunk) -> None:
+        totals += np.bincount(chunk.label.astype(np.intp), chunk.weights, len(totals))
+
+    runs = blocks.reduce(add, lambda: np.zeros(len(blocks.classes)), blocks.of(folds))
+    return np.sum(runs, axis=0)  # type: ignore[no-any-return]
+
+
+def _later(label: Feature, names: Sequence[str]) -> int:
+    """Of two classes. All but integers are listed by their text, which puts 10 before 2."""
+    with suppress(InvalidOperation):
+        if label.kind in ("number", "duration") and len(names) == 2:
+            return int(Decimal(names[1]) > Decimal(names[0]))
+    return 1
+
+
+def _place(option_name: str, given: str, label: Feature, names: Sequence[str]) -> int:
+    if given in names:
+        return names.index(given)
+    if label.kind == "boolean":
+        truth = {"1": "true", "t": "true", "0": "false", "f": "false"}.get(given, given.lower())
+        if truth in names:
+            return names.index(truth)
+    if label.kind == "number":
+        with suppress(InvalidOperation, ValueError):
+            return [*map(Decimal, names)].index(Decimal(given))
+    raise OptionError(
+        f'option {option_name}: "{label.column}" has no class {given!r}: {suggestion(given, names)}'
+    )
+
+
+# The functions below serve the model types that do not use the training loop yet.
 
 
 def choose_classes(job: Job, label: Feature, names: Sequence[str]) -> Classes:
@@ -57,16 +166,6 @@ def choose_classes(job: Job, label: Feature, names: Sequence[str]) -> Classes:
     )
 
 
-def class_totals(blocks: JoinRows, folds: Collection[int]) -> Floats:
-    """The weight of each class's rows."""
-
-    def add(totals: Floats, chunk: Chunk) -> None:
-        totals += np.bincount(chunk.label.astype(np.intp), chunk.weights, len(totals))
-
-    runs = blocks.reduce(add, lambda: np.zeros(len(blocks.classes)), blocks.of(folds))
-    return np.sum(runs, axis=0)  # type: ignore[no-any-return]
-
-
 def class_weights(job: Job, label: Feature, classes: Classes, totals: Floats) -> Floats:
     """By how much each class's rows count in the loss."""
     given, weights = job.options.get("class_weight"), np.ones(len(classes))
@@ -82,26 +181,3 @@ def class_weights(job: Job, label: Feature, classes: Classes, totals: Floats) ->
         for name, weight in given.items():
             weights[_place("class_weight", name, label, classes.names)] = weight
     return weights
-
-
-def _later(label: Feature, names: Sequence[str]) -> int:
-    """Of two classes. All but integers are listed by their text, which puts 10 before 2."""
-    with suppress(InvalidOperation):
-        if label.kind in ("number", "duration") and len(names) == 2:
-            return int(Decimal(names[1]) > Decimal(names[0]))
-    return 1
-
-
-def _place(option: str, given: str, label: Feature, names: Sequence[str]) -> int:
-    if given in names:
-        return names.index(given)
-    if label.kind == "boolean":
-        truth = {"1": "true", "t": "true", "0": "false", "f": "false"}.get(given, given.lower())
-        if truth in names:
-            return names.index(truth)
-    if label.kind == "number":
-        with suppress(InvalidOperation, ValueError):
-            return [*map(Decimal, names)].index(Decimal(given))
-    raise OptionError(
-        f'option {option}: "{label.column}" has no class {given!r}: {suggestion(given, names)}'
-    )

@@ -11,6 +11,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.planner.features.roles import Features
 
 if TYPE_CHECKING:
     from joinfit.engine.join.monomials.gathering import MonomialSums
@@ -82,7 +83,14 @@ def _auc_standard_error(metrics: Mapping[str, Any]) -> float:
 def report_giveaways(
     job: Job, data: "JoinRows | Moments | MonomialSums", metrics: Mapping[str, Any]
 ) -> None:
-    """Give a notice for each feature that predicts the label almost exactly by itself.
+    for notice in giveaway_notices(data, data.features, metrics):
+        job.notice(notice)
+
+
+def giveaway_notices(
+    data: "JoinRows | Moments | MonomialSums", used: Features, metrics: Mapping[str, Any]
+) -> Iterator[str]:
+    """Yield a notice for each `used` feature that predicts the label almost exactly by itself.
 
     Such a feature is usually recorded after the outcome, so the model would fail in production.
     """
@@ -97,8 +105,8 @@ def report_giveaways(
         shares = _shares_from_monomials(data)
     label, *numbers = data.features.numbers
     for feature, share in zip((*numbers, *data.features.categories), shares, strict=True):
-        if share >= _GIVEAWAY_SHARE:
-            job.notice(
+        if share >= _GIVEAWAY_SHARE and feature in (*used.numbers, *used.categories):
+            yield (
                 f'column "{feature.name}" gives the label away: it predicts "{label.column}" almost'
                 " exactly by itself. Leave it out if it is not known until the label is"
             )

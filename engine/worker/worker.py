@@ -19,7 +19,7 @@ from typing import Any
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.model_types import MODEL_TYPES, model_class
+from joinfit.engine.model_types import MODEL_TYPES
 from joinfit.engine.registry import schema
 from joinfit.engine.worker.attempt import run_attempt
 from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
@@ -239,8 +239,9 @@ class Worker:
 
 def _load_models(*, lean: bool) -> None:
     """Import once what each job's process would otherwise import."""
-    for model_type in MODEL_TYPES:
-        model_class(model_type)
+    for model_type in MODEL_TYPES.values():
+        for name in model_type.modules:
+            import_module(name)
     for name in _USED_LATE:
         import_module(name)
     if not lean:

@@ -10,19 +10,17 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 import joinfit
 from joinfit.engine.cli.main import _parser
 from joinfit.engine.demo import flights
-from joinfit.engine.model_types import MODEL_TYPES, model_class
+from joinfit.engine.model_types import GRAPH_TYPES, MODEL_TYPES, TABLE_TYPES
 from joinfit.engine.options import COMMON_OPTIONS
 from joinfit.engine.sample import dataset
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]}
-GRAPH_TYPES = [name for name, home in MODEL_TYPES.items() if ".graphs:" in home]
-TABLE_TYPES = [name for name in MODEL_TYPES if name not in GRAPH_TYPES]
 
 # The model types that each page's tables of options are about.
 DESCRIBED = {
     "statements": list(MODEL_TYPES),
-    "table-models": TABLE_TYPES,
+    "table-models": list(TABLE_TYPES),
     "linear": ["linear_reg"],
     "polynomial": ["polynomial_reg"],
     "factorization": ["factorization_machine"],
@@ -30,7 +28,7 @@ DESCRIBED = {
     "naive-bayes": ["naive_bayes"],
     "glm": ["logistic_reg", "svm", "poisson_reg"],
     "trees": ["decision_tree", "random_forest", "boosted_trees", "adaboost"],
-    "graph-models": GRAPH_TYPES,
+    "graph-models": list(GRAPH_TYPES),
 }
 
 
@@ -39,7 +37,7 @@ def blocks(page, languages):
 
 
 def options_of(model_type):
-    return {o.name: o for o in COMMON_OPTIONS + model_class(model_type).OPTIONS}
+    return {o.name: o for o in MODEL_TYPES[model_type].options}
 
 
 def option_rows(page):

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import joinfit
-from joinfit.engine.model_types import MODEL_TYPES
+from joinfit.engine.model_types import TABLE_TYPES
 from joinfit.errors import MissingDependency
 from joinfit.sql.embedded import temporary_server
 
@@ -32,10 +32,9 @@ def check_files():
 
 
 def check_table_models(db):
-    for model_type, home in MODEL_TYPES.items():
-        if ".graphs:" not in home:
-            model = db.train(model_type, QUERY, model_type=model_type)
-            assert len(db.model(model_type).predict(QUERY)) == 600, model
+    for model_type in TABLE_TYPES:
+        model = db.train(model_type, QUERY, model_type=model_type)
+        assert len(db.model(model_type).predict(QUERY)) == 600, model
 
 
 def check_extras(db, dsn):

@@ -6,23 +6,25 @@ import numpy as np
 
 from joinfit.engine.models.linear.design import Design
 from joinfit.engine.training import duplicates
-from joinfit.engine.training.notices import of_constants, of_copies, of_level_count
+from joinfit.engine.training.notices import ColumnSummary, column_notices
 
 
 def notices(design: Design, collinear: Sequence[int]) -> Iterator[str]:
-    """`collinear` are the unknowns that the solver could not tell apart."""
-    features, lead = design.moments.features, int(design.system.intercept)
-    yield from of_constants(features, design.spread.constant, design.spread.all_null)
-    for feature, levels in zip(features.categories, design.levels, strict=True):
-        if notice := of_level_count(feature, len(levels), design.count):
-            yield notice
-    copies = duplicates.find(features, _fingerprints(design), design.count)
-    yield from of_copies(copies)
+    return column_notices(summarise_design(design, collinear))
 
-    numbers = (features.numbers[design.slots[i - lead]] for i in collinear if i >= lead)
-    paired = {*copies, *copies.values()}
-    if listed := ", ".join(f'"{feature.name}"' for feature in numbers if feature not in paired):
-        yield f"collinear with other features, so given the weights of least norm: {listed}"
+
+def summarise_design(design: Design, collinear: Sequence[int] = ()) -> ColumnSummary:
+    """Summarise a design's columns. `collinear` are unknowns that the solver could not separate."""
+    features, lead = design.moments.features, int(design.system.intercept)
+    return ColumnSummary(
+        features,
+        design.spread.constant,
+        design.spread.all_null,
+        [len(levels) for levels in design.levels],
+        design.count,
+        duplicates.find(features, _fingerprints(design), design.count),
+        [features.numbers[design.slots[i - lead]] for i in collinear if i >= lead],
+    )
 
 
 def _fingerprints(design: Design) -> duplicates.Fingerprints:

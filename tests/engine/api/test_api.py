@@ -131,8 +131,8 @@ def test_nothing_heavy_is_imported_before_it_is_needed(db, dsn):
     program = """if True:
         import sys, joinfit, joinfit.engine.cli.main
         assert not {"numpy", "psycopg"} & set(sys.modules)
-        from joinfit.engine.model_types import MODEL_TYPES
-        MODEL_TYPES["mean"] = "tests.toy:Mean"
+        from joinfit.engine.model_types import MODEL_TYPES, ModelType
+        MODEL_TYPES["mean"] = ModelType("tests.toy:Mean")
         with joinfit.connect(sys.argv[1]) as db:
             db.train(None, "SELECT 1 AS y", model_type="mean")
             db.train("m", "SELECT 1 AS y", model_type="mean")

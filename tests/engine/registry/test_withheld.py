@@ -11,8 +11,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.engine.model_types import MODEL_TYPES, model_class
-from joinfit.engine.options import COMMON_OPTIONS
+from joinfit.engine.model_types import MODEL_TYPES
 from joinfit.sql.embedded import Server
 from tests.workers import TOYS
 
@@ -151,7 +150,7 @@ def test_the_only_text_options_that_are_withheld_are_queries(db, pg):
     for model_type in set(MODEL_TYPES) - set(TOYS):
         texts = {
             option.name: option.kind
-            for option in COMMON_OPTIONS + model_class(model_type).OPTIONS
+            for option in MODEL_TYPES[model_type].options
             if option.kind in ("text", "query", "value", "class", "weights", "python")
         }
         [(shared,)] = pg.execute("SELECT joinfit._shared_options(%s)", (json.dumps(texts),))

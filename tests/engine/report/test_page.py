@@ -6,14 +6,13 @@ import psycopg
 import pytest
 
 from joinfit.engine import report
-from joinfit.engine.model_types import MODEL_TYPES, model_class
+from joinfit.engine.model_types import MODEL_TYPES, TABLE_TYPES
 from joinfit.engine.record import Record, Vertices
 from joinfit.engine.report.layout import layout
 from joinfit.errors import MissingDependency, OptionError
 
 ODD = "<script>$x^{$ & 日本 {{ 1 }}\"'"
 QUOTED = '"' + ODD.replace('"', '""') + '"'
-TABLE_TYPES = [name for name, path in MODEL_TYPES.items() if ".graphs:" not in path]
 CLASSIFIERS = {"logistic_reg", "svm", "naive_bayes", "adaboost"}
 
 
@@ -61,7 +60,7 @@ def vectors_model(vectors, split=0):
         vertices=Vertices(ids, vectors.astype(np.float32), sides),
         model_type="node_embedding",
     )
-    return model_class("node_embedding")(record, session=None)
+    return MODEL_TYPES["node_embedding"].model_class(record, session=None)
 
 
 @pytest.mark.parametrize("model_type", TABLE_TYPES)

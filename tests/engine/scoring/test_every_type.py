@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from joinfit.engine.model_types import MODEL_TYPES, model_class
+from joinfit.engine.model_types import TABLE_TYPES
 from tests.engine.scoring.rows import CATEGORICAL, LABELS, NEW_ROWS, assert_routes_agree, training
 
 ONLY_CLASSES = ("logistic_reg", "svm", "naive_bayes")
@@ -14,10 +14,8 @@ SMALL = {"trees": 4, "max_depth": 4, "rank": 2, "components": 3, "l2_reg": 0.1}
 
 
 def cases():
-    for model_type, path in MODEL_TYPES.items():
-        if ".graph" in path:
-            continue
-        declared = {option.name for option in model_class(model_type).OPTIONS}
+    for model_type in TABLE_TYPES:
+        declared = {option.name for option in TABLE_TYPES[model_type].options}
         options = {name: value for name, value in SMALL.items() if name in declared}
         if "label" not in declared:
             yield model_type, "number", options | {"id_columns": ["id", "y"]}

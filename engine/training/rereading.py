@@ -1,0 +1,64 @@
+"""The two cases in which a fit to sums must run its query once more.
+
+A classifier's metrics do not follow from sums, and nor do clustered standard errors. Both need
+each row's own error. The query is run in a new snapshot, so its rows may have changed a little.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from joinfit.engine.job import Job
+from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.scoring.metrics.measuring import Measured
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.training import table
+from joinfit.engine.training.loading import TrainingData, read_rows
+from joinfit.errors import LimitError
+from joinfit.planner.features.roles import Feature, Features
+from joinfit.planner.holdout.split import LABEL_ROW, Dependence, Split
+from joinfit.planner.plan import held_out_rows
+from joinfit.sql.catalog import Catalog
+from joinfit.sql.describe import Column, describe
+
+_WHY_READ_AGAIN = {
+    Dependence.LABEL_ROW: "the query repeats the label's row, so the rows were read again to"
+    " cluster the standard errors by it",
+    Dependence.PARTITION: "the label comes from a window frame, so the rows were read again to"
+    " cluster the standard errors by the window's partition",
+}
+
+
+def measure_in_database(job: Job, predictor: Predictor, loaded: TrainingData) -> Measured:
+    """Have PostgreSQL score the evaluated rows and return the metrics, unless they are too many."""
+    from joinfit.engine.scoring.metrics.in_database import of_scores
+
+    features, folds = loaded.data.features, loaded.folds
+    if sum(loaded.data.counts.values()) > job.options["max_listed_rows"]:
+        job.notice(
+            "there are no metrics, as PostgreSQL would have to list over max_listed_rows rows of"
+            " the join: raise that, or train with execution 'auto', which samples them"
+        )
+        return Measured({}, {})
+    query = job.query
+    if folds.held_out:
+        columns = job.read(lambda snapshot: describe(snapshot, job.query))
+        query = held_out_rows(list(loaded.trees), columns)
+    metrics = of_scores(
+        replace(job, query=query), predictor, lambda _: features, folds.evaluated_on
+    )
+    return Measured(metrics or {}, {})
+
+
+def read_clusters(job: Job, dependence: Dependence, fitted: Features) -> JoinRows:
+    """Read the `fitted` features of every row, with the row's cluster as the last coded column."""
+    if dependence == Dependence.SERIES:
+        raise LimitError("the label comes from a window frame, with no PARTITION BY to cluster by")
+
+    def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
+        features, split = table.choice(job, "number", clusters=True)(columns, catalog)
+        groups = (*features.groups, Feature(LABEL_ROW, "number", type_name="int8"))
+        return replace(fitted, groups=groups, weight=features.weight), split
+
+    rows = read_rows(job, choose)
+    job.notice(_WHY_READ_AGAIN[dependence])
+    return rows
