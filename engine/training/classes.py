@@ -20,7 +20,7 @@ from joinfit.errors import DataError, LimitError, OptionError
 from joinfit.planner.features.roles import Feature
 
 if TYPE_CHECKING:
-    from joinfit.engine.join.monomials.gathering import MonomialSums
+    from joinfit.engine.join.monomials.sums import MonomialSums
 
 CLASS_OPTIONS = (
     Option("class_weight", "weights", choices=("balanced",)),

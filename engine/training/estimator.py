@@ -12,7 +12,7 @@ that data on given folds, and describes the result. It never sees a job, a query
             return DataRequest("rows", label="number")
 
         def fit(self, data, folds, context):
-            return MeanFit(...)  # from data.of(folds.training); it has a `predictor`
+            return MeanFit(...)  # from data.chunks_in(folds.training); it has a `predictor`
 
         def describe(self, fits, data, folds, context):
             return Description(weights=fits.final.predictor.linear_weights())

@@ -7,7 +7,7 @@ from joinfit.engine.scoring.metrics.measuring import Measured, regression_metric
 from joinfit.engine.training.folds import Folds
 
 if TYPE_CHECKING:
-    from joinfit.engine.join.monomials.gathering import MonomialSums
+    from joinfit.engine.join.monomials.sums import MonomialSums
 
 
 def metrics_from_squared_error(
@@ -17,7 +17,7 @@ def metrics_from_squared_error(
 
     R² and RMSE need only that sum and the label's variance, so no row is scored.
     """
-    stats = sums.spread(folds.evaluated)
+    stats = sums.column_stats(folds.evaluated)
     rows, variance = sums.count(folds.evaluated), float(stats.real_variances[0])
     error = float(squared_error / stats.rows)
     return Measured(regression_metrics(folds.evaluated_on, rows, error, variance), {})

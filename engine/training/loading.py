@@ -5,27 +5,24 @@ number of models can be fitted to it afterwards.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from joinfit.engine.job import Job
-from joinfit.engine.join.covariance import sums as covariance
 from joinfit.engine.join.covariance.moments import Moments
+from joinfit.engine.join.covariance.read import explain_moments, read_moments
 from joinfit.engine.join.planning import FeatureChooser
-from joinfit.engine.join.reading import ScanContext
-from joinfit.engine.join.rows import read
-from joinfit.engine.join.rows.factoring import FactorisedJoin, explained, factored
 from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.join.rows.read import explain_rows, read_rows
 from joinfit.engine.training import table
 from joinfit.engine.training.estimator import DataRequest
 from joinfit.engine.training.folds import Folds
 from joinfit.planner.holdout.split import Dependence
-from joinfit.planner.tree.factorise import JoinTree
 
-if TYPE_CHECKING:  # The monomials are imported only by the models that need them.
-    from joinfit.engine.join.monomials.gathering import MonomialSums
+if TYPE_CHECKING:  # The monomials are imported only when a model asks for them.
     from joinfit.engine.join.monomials.grouped import GroupedMoments
-    from joinfit.engine.join.monomials.sums import Size
+    from joinfit.engine.join.monomials.read import SizeEstimate
+    from joinfit.engine.join.monomials.sums import MonomialSums
 
     JoinData = Moments | GroupedMoments | MonomialSums | JoinRows
 
@@ -39,102 +36,93 @@ class TrainingData:
     plan: str
     notices: Sequence[str]  # those of reading, which hold for every fit
     dependence: Dependence  # how the rows depend on one another, if the request asked
-    trees: Sequence[JoinTree] = ()  # the plan of monomials, from which the held-out rows follow
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if isinstance(self.data, JoinRows):
-            self.data.__exit__(*exception)
+        _free(self.data)
 
 
 def load(job: Job, request: DataRequest, cut_into_folds: bool) -> TrainingData:
     """Read the job's query. With `cut_into_folds`, its training rows can be cross-validated."""
-    choose = table.choice(job, request.label, cut_into_folds, request.clusters)
-    data: JoinData
-    trees: Sequence[JoinTree] = ()
-    note = request.note
-    if request.kind == "covariance":
-        data, plan = covariance.sums(job, choose)
-    elif request.kind == "covariance by group":
-        from joinfit.engine.join.monomials.grouped import grouped_sums
-
-        data, plan = grouped_sums(job, choose)
-    elif request.kind == "monomials":
-        data, plan, note, trees = _load_monomials(job, request, choose)
-    else:
-        data = read_rows(job, choose) if request.ignore_execution else read.blocks(job, choose)
-        plan = data.plan
-
+    reader = _Reader(job, request, cut_into_folds)
+    data = reader.read()
     try:
         training, held_out = table.training_folds(job, data)
     except BaseException:
-        if isinstance(data, JoinRows):
-            data.__exit__()
+        _free(data)
         raise
     if data.unlabelled:
         job.notice(f"{data.unlabelled:,.0f} rows have a NULL label, and are left out")
     grouped = bool(job.options["split_by"])
     folds = Folds(training, held_out, ordered=job.facts["ordered_split"], grouped=grouped)
     dependence = Dependence(job.facts["dependence"])
-    return TrainingData(data, folds, _with_note(note, plan), list(job.notices), dependence, trees)
+    return TrainingData(data, folds, reader.with_note(data.plan), list(job.notices), dependence)
 
 
 def explain(job: Job, request: DataRequest, cut_into_folds: bool) -> str:
     """Return the plan that `load` would follow, without reading the largest table."""
-    choose = table.choice(job, request.label, cut_into_folds, request.clusters)
-    if request.kind == "covariance":
-        return _with_note(request.note, covariance.explain(job, choose))
-    if request.kind == "rows":
-        return _with_note(request.note, read.explain(job, choose))
-
-    from joinfit.engine.join.monomials.sums import MonomialRequest, sized
-
-    def describe(size: "Size", trees: list[JoinTree], scan: ScanContext) -> str:
-        summed, note = _sums_or_rows(request, size)
-        return _with_note(note, size.plan if summed else explained(trees, scan))
-
-    return sized(job, choose, MonomialRequest(request.degree, request.interactions), describe)
+    reader = _Reader(job, request, cut_into_folds)
+    return reader.with_note(reader.explain())
 
 
-def read_rows(job: Job, choose: FeatureChooser) -> JoinRows:
-    """Read the rows into this process, even if `execution` asks for PostgreSQL's sums."""
-    return read.blocks(replace(job, options=job.options | {"execution": "client"}), choose)
+def _free(data: "JoinData") -> None:
+    if isinstance(data, JoinRows):
+        data.__exit__()
 
 
-def _load_monomials(
-    job: Job, request: DataRequest, choose: FeatureChooser
-) -> "tuple[MonomialSums | JoinRows, str, str, list[JoinTree]]":
-    """Return the sums, or the rows if the request prefers those, with the plan, note and trees."""
-    from joinfit.engine.join.monomials.sums import MonomialRequest, sums_unless
+class _Reader:
+    """Sends a request to the right reader of engine/join/, and keeps the note for its plan."""
 
-    note, planned_trees = request.note, list[JoinTree]()
+    def __init__(self, job: Job, request: DataRequest, cut_into_folds: bool) -> None:
+        self._job, self._request, self._note = job, request, request.note
+        self._choose: FeatureChooser = table.choice(
+            job, request.label, cut_into_folds, request.clusters
+        )
 
-    def rows_instead(
-        size: "Size", trees: list[JoinTree], scan: ScanContext
-    ) -> FactorisedJoin | None:
-        nonlocal note, planned_trees
-        summed, note = _sums_or_rows(request, size)
-        planned_trees = trees
-        return None if summed else factored(job, trees, scan)
+    def read(self) -> "JoinData":
+        job, request, choose = self._job, self._request, self._choose
+        if request.kind == "covariance":
+            return read_moments(job, choose)
+        if request.kind == "rows":
+            return read_rows(job, choose, ignore_execution=request.ignore_execution)
+        if request.kind == "covariance by group":
+            from joinfit.engine.join.monomials.grouped import read_grouped_moments
 
-    # Only a classifier needs the trees, since its metrics do not follow from its sums.
-    looks_at_plan = request.prefers_sums is not None or request.label == "class"
-    monomials = MonomialRequest(request.degree, request.interactions)
-    found = sums_unless(job, choose, monomials, rows_instead if looks_at_plan else None)
-    if isinstance(found, tuple):
-        return *found, note, planned_trees
-    rows = read.blocks_of(job, found)
-    return rows, rows.plan, note, planned_trees
+            return read_grouped_moments(job, choose)
 
+        from joinfit.engine.join.monomials.read import read_monomials, read_monomials_or_rows
+        from joinfit.engine.join.monomials.space import MonomialRequest
 
-def _sums_or_rows(request: DataRequest, size: "Size") -> tuple[bool, str]:
-    """Return whether to take sums of this size, and the note to show above the plan."""
-    if request.prefers_sums is None:
-        return True, request.note
-    return request.prefers_sums(size.entries, size.table_values)
+        monomials = MonomialRequest(request.degree, request.interactions)
+        if request.prefers_sums is None:
+            return read_monomials(job, choose, monomials)
+        return read_monomials_or_rows(job, choose, monomials, self._prefers_sums)
 
+    def explain(self) -> str:
+        job, request, choose = self._job, self._request, self._choose
+        if request.kind == "covariance":
+            return explain_moments(job, choose)
+        if request.kind == "rows":
+            return explain_rows(job, choose)
+        if request.kind == "covariance by group":
+            from joinfit.engine.join.monomials.grouped import explain_grouped_moments
 
-def _with_note(note: str, plan: str) -> str:
-    return f"{note}\n\n{plan}" if note else plan
+            return explain_grouped_moments(job, choose)
+
+        from joinfit.engine.join.monomials.read import explain_monomials, explain_monomials_or_rows
+        from joinfit.engine.join.monomials.space import MonomialRequest
+
+        monomials = MonomialRequest(request.degree, request.interactions)
+        if request.prefers_sums is None:
+            return explain_monomials(job, choose, monomials)
+        return explain_monomials_or_rows(job, choose, monomials, self._prefers_sums)
+
+    def with_note(self, plan: str) -> str:
+        return f"{self._note}\n\n{plan}" if self._note else plan
+
+    def _prefers_sums(self, size: "SizeEstimate") -> bool:
+        assert self._request.prefers_sums is not None
+        prefers, self._note = self._request.prefers_sums(size.entries, size.table_values)
+        return prefers

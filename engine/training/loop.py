@@ -98,7 +98,7 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
         context.begin_stage(f"evaluating on {folds.evaluated_on}", None)
         measured = estimator.evaluate(first, data, folds)
         if measured is None:
-            measured = _score_rows(job, first, replace(loaded, data=data, folds=folds))
+            measured = _score_rows(job, first, data, folds)
 
         if folds.refits:
             context.begin_stage("refitting on all rows", None)
@@ -140,14 +140,13 @@ def _notice_unused_options(job: Job, estimator: AnyEstimator) -> None:
             job.notice(f"option {option.name} has no effect on this type of model")
 
 
-def _score_rows(job: Job, fit: HasPredictor, loaded: TrainingData) -> Measured:
+def _score_rows(job: Job, fit: HasPredictor, data: Any, folds: Folds) -> Measured:
     """Compute the metrics by scoring the rows: here if they were loaded, or else in PostgreSQL."""
-    folds = loaded.folds
-    if loaded.data.features.target == "none":
+    if data.features.target == "none":
         return Measured({}, {})
-    if isinstance(loaded.data, JoinRows):
-        return measure(fit.predictor, loaded.data, folds.evaluated, folds.evaluated_on)
-    return rereading.measure_in_database(job, fit.predictor, loaded)
+    if isinstance(data, JoinRows):
+        return measure(fit.predictor, data, folds.evaluated, folds.evaluated_on)
+    return rereading.measure_in_database(job, fit.predictor, data, folds)
 
 
 def _diagnose(

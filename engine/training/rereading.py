@@ -6,19 +6,24 @@ each row's own error. The query is run in a new snapshot, so its rows may have c
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from joinfit.engine.job import Job
 from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.join.rows.read import read_rows
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.training import table
-from joinfit.engine.training.loading import TrainingData, read_rows
+from joinfit.engine.training.folds import Folds
 from joinfit.errors import LimitError
 from joinfit.planner.features.roles import Feature, Features
 from joinfit.planner.holdout.split import LABEL_ROW, Dependence, Split
 from joinfit.planner.plan import held_out_rows
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, describe
+
+if TYPE_CHECKING:
+    from joinfit.engine.join.monomials.sums import MonomialSums
 
 _WHY_READ_AGAIN = {
     Dependence.LABEL_ROW: "the query repeats the label's row, so the rows were read again to"
@@ -28,12 +33,13 @@ _WHY_READ_AGAIN = {
 }
 
 
-def measure_in_database(job: Job, predictor: Predictor, loaded: TrainingData) -> Measured:
+def measure_in_database(
+    job: Job, predictor: Predictor, sums: "MonomialSums", folds: Folds
+) -> Measured:
     """Have PostgreSQL score the evaluated rows and return the metrics, unless they are too many."""
     from joinfit.engine.scoring.metrics.in_database import of_scores
 
-    features, folds = loaded.data.features, loaded.folds
-    if sum(loaded.data.counts.values()) > job.options["max_listed_rows"]:
+    if sum(sums.counts.values()) > job.options["max_listed_rows"]:
         job.notice(
             "there are no metrics, as PostgreSQL would have to list over max_listed_rows rows of"
             " the join: raise that, or train with execution 'auto', which samples them"
@@ -42,9 +48,9 @@ def measure_in_database(job: Job, predictor: Predictor, loaded: TrainingData) ->
     query = job.query
     if folds.held_out:
         columns = job.read(lambda snapshot: describe(snapshot, job.query))
-        query = held_out_rows(list(loaded.trees), columns)
+        query = held_out_rows(list(sums.trees), columns)
     metrics = of_scores(
-        replace(job, query=query), predictor, lambda _: features, folds.evaluated_on
+        replace(job, query=query), predictor, lambda _: sums.features, folds.evaluated_on
     )
     return Measured(metrics or {}, {})
 
@@ -59,6 +65,6 @@ def read_clusters(job: Job, dependence: Dependence, fitted: Features) -> JoinRow
         groups = (*features.groups, Feature(LABEL_ROW, "number", type_name="int8"))
         return replace(fitted, groups=groups, weight=features.weight), split
 
-    rows = read_rows(job, choose)
+    rows = read_rows(job, choose, ignore_execution=True)
     job.notice(_WHY_READ_AGAIN[dependence])
     return rows
