@@ -1,9 +1,13 @@
-"""L-BFGS on top of a preconditioner that is renewed as the curvature changes.
+"""L-BFGS on top of a preconditioner, which is renewed as the curvature changes.
 
-With a fresh preconditioner that covers every column, a step is Newton's.
+Plain L-BFGS builds its inverse Hessian by updating a multiple of the identity. Here the updates
+apply to the objective's own approximation of it. With a fresh one that covers every column, a step
+is Newton's. The history of steps corrects for what the approximation leaves out, and for its age.
+See Nocedal and Wright, Numerical Optimization, sections 3.5 and 7.2.
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -11,33 +15,43 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.job import Job
-from joinfit.engine.models.glm.gram import Solve
 from joinfit.errors import TrainingError
+from joinfit.memory import current_budget
 
-_PAIRS = 20
-_PAIRS_BYTES = 256 << 20
-_TRIALS = 25
+InverseHessian = Callable[[Floats], Floats]  # maps a gradient to a step of the same shape
+
+_SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
+_HISTORY_BYTES = 256 << 20
+_GOOD_PROGRESS = 0.03  # the share of the expected gain that a good step leaves
+_LONGEST_PATIENCE = 40  # steps, beyond its own cost, for which a poor preconditioner is kept
 _ROUNDING = 1e-8  # a relative gain that may be too small for a line search to see
-_BOTTOMLESS = 1e6  # times the first value, below 0
-_GOOD_PROGRESS = 0.03  # the share of the expected gain that is left after a step
+_UNBOUNDED = 1e6  # an objective that is so many times its first value below 0 has no minimum
+
+_MAX_TRIALS = 25
+_SUFFICIENT_DECREASE, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # c₁ and c₂ in Wolfe's conditions
 
 
 class Preconditioner(NamedTuple):
-    solve: Solve
-    cost: float  # in evaluations
-    whole: bool  # it is the Hessian, but for sampling
+    """An approximate inverse Hessian, with what the solver needs to decide when to renew it."""
+
+    solve: InverseHessian
+    cost: float  # of making it, in evaluations of the objective
+    is_complete: bool  # it is the whole Hessian, apart from sampling error
 
 
 class Objective(Protocol):
+    """A smooth function to minimise. The weights may have any shape."""
+
     def evaluate(self, weights: Floats) -> tuple[float, Floats]:
-        """The value and the gradient."""
+        """Return the value, and the gradient in the shape of the weights."""
 
     def preconditioner(self) -> Preconditioner:
-        """For the weights that were last evaluated."""
+        """Approximate the inverse Hessian at the weights that were last evaluated."""
 
 
 class Point(NamedTuple):
+    """Some weights, with the objective's value and gradient there."""
+
     weights: Floats
     value: float
     gradient: Floats
@@ -45,6 +59,8 @@ class Point(NamedTuple):
 
 @dataclass
 class Minimum:
+    """Where the solver stopped, and how it got there."""
+
     weights: Floats
     value: float
     converged: bool
@@ -52,117 +68,149 @@ class Minimum:
 
     @property
     def iterations(self) -> int:
+        """The number of steps that were taken."""
         return len(self.curve) - 1
 
 
-def evaluated(objective: Objective, weights: Floats) -> Point:
+class _Update(NamedTuple):
+    step: Floats  # s, the change in the weights
+    gradient_change: Floats  # y
+    curvature: float  # sᵀy, which is positive
+
+
+def point_at(objective: Objective, weights: Floats) -> Point:
+    """Evaluate the objective at some weights."""
     return Point(weights, *objective.evaluate(weights))
 
 
-def minimise(job: Job, objective: Objective, point: Point, tolerance: float, limit: int) -> Minimum:
-    """Step until the gain that is still expected is `tolerance` of the value, or `limit` times.
+def minimise(
+    objective: Objective,
+    point: Point,
+    tolerance: float,
+    max_iterations: int,
+    on_step: Callable[[], None],
+) -> Minimum:
+    """Descend from `point`, which must be the last one that was evaluated.
 
-    `point` must be the last that was evaluated.
+    With gradient g and inverse Hessian H⁻¹, a quadratic model expects the next step to gain
+    gᵀH⁻¹g / 2. The solver has converged when that is at most `tolerance` times the value.
+    `on_step` is called before each step, to report progress or to raise.
     """
-    if not _finite(point):
+    if not _is_finite(point):
         raise TrainingError("the loss or its derivative is not finite at the first weights")
     curve = [point.value]
-    length = min(
-        max(min(_PAIRS_BYTES, job.memory_limit // 4) // (2 * point.weights.nbytes), 3), _PAIRS
-    )
-    pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=length)
-    approximate = objective.preconditioner()
-    age, patience, last = 0, approximate.cost / 2, np.inf
+    history: deque[_Update] = deque(maxlen=_history_length(point.weights))
+    preconditioner = objective.preconditioner()
+    age = 0  # the steps since the preconditioner was made
+    patience = preconditioner.cost / 2  # the age from which slow progress renews it
+    last_gain = np.inf
     while True:
-        scale = max(abs(point.value), 1e-4 * abs(curve[0]))
-        direction = _direction(point.gradient, pairs, approximate.solve)
+        scale = max(abs(point.value), 1e-4 * abs(curve[0]))  # the minimum itself may be 0
+        direction = _direction(point.gradient, history, preconditioner.solve)
         gain = -float(np.vdot(direction, point.gradient)) / 2
-        if 0 <= gain <= tolerance * scale or len(curve) > limit:
+        if 0 <= gain <= tolerance * scale or len(curve) > max_iterations:
             return Minimum(point.weights, point.value, gain <= tolerance * scale, curve)
-        if age >= max(patience, 1) and gain > _GOOD_PROGRESS * last:
-            approximate, age = objective.preconditioner(), 0
-            if approximate.whole:
-                pairs.clear()
+
+        if age >= max(patience, 1) and gain > _GOOD_PROGRESS * last_gain:
+            preconditioner, age = objective.preconditioner(), 0
+            if preconditioner.is_complete:
+                history.clear()
             else:
-                patience = min(2 * patience, 40 + approximate.cost)
+                patience = min(2 * patience, _LONGEST_PATIENCE + preconditioner.cost)
             continue
-        job.advance()
-        found = _line_search(objective, point, direction) if gain > 0 else None
-        if found is None:
-            objective.evaluate(point.weights)
-            if not (age or pairs):
+
+        on_step()
+        lower = _line_search(objective, point, direction) if gain > 0 else None
+        if lower is None:
+            objective.evaluate(point.weights)  # to leave the objective there, and not at a trial
+            if age == 0 and not history:  # starting afresh would give the same direction
                 return Minimum(point.weights, point.value, gain <= _ROUNDING * scale, curve)
-            approximate, age = objective.preconditioner(), 0
-            pairs.clear()
+            preconditioner, age = objective.preconditioner(), 0
+            history.clear()
             continue
-        step, change = found.weights - point.weights, found.gradient - point.gradient
-        if (bend := float(np.vdot(step, change))) > 0:
-            pairs.append((step, change, bend))
-        point, age, last = found, age + 1, gain
+
+        step, gradient_change = lower.weights - point.weights, lower.gradient - point.gradient
+        curvature = float(np.vdot(step, gradient_change))
+        if curvature > 0:
+            history.append(_Update(step, gradient_change, curvature))
+        point, age, last_gain = lower, age + 1, gain
         curve.append(point.value)
-        if point.value < -_BOTTOMLESS * (abs(curve[0]) + 1):
+        if point.value < -_UNBOUNDED * (abs(curve[0]) + 1):
             raise TrainingError("the loss falls without limit: it must have a lower bound")
 
 
-def _direction(
-    gradient: Floats, pairs: deque[tuple[Floats, Floats, float]], solve: Solve
-) -> Floats:
-    direction, amounts = -gradient, []
-    for step, change, bend in reversed(pairs):
-        amounts.append(np.vdot(step, direction) / bend)
-        direction = _added(direction, -amounts[-1], change)
+def _history_length(weights: Floats) -> int:
+    affordable = min(_HISTORY_BYTES, current_budget().limit // 4) // (2 * weights.nbytes)
+    return min(max(affordable, _SHORTEST_HISTORY), _LONGEST_HISTORY)
+
+
+def _direction(gradient: Floats, history: deque[_Update], solve: InverseHessian) -> Floats:
+    """Return −H⁻¹g by the two-loop recursion, with `solve` as the initial inverse Hessian."""
+    direction, alphas = -gradient, []
+    for step, gradient_change, curvature in reversed(history):
+        alphas.append(np.vdot(step, direction) / curvature)
+        direction = _add_scaled(direction, -alphas[-1], gradient_change)
     direction = solve(direction)
-    if pairs:
-        _, change, bend = pairs[-1]
-        direction *= bend / np.vdot(change, solve(change))
-    for (step, change, bend), amount in zip(pairs, reversed(amounts), strict=True):
-        direction = _added(direction, amount - np.vdot(change, direction) / bend, step)
+    if history:  # scale it to agree with the curvature along the latest step
+        _, gradient_change, curvature = history[-1]
+        direction *= curvature / np.vdot(gradient_change, solve(gradient_change))
+    for (step, gradient_change, curvature), alpha in zip(history, reversed(alphas), strict=True):
+        beta = np.vdot(gradient_change, direction) / curvature
+        direction = _add_scaled(direction, alpha - beta, step)
     return direction
 
 
-def _added(into: Floats, amount: float, other: Floats) -> Floats:
-    """In place where it can be: with many weights, a temporary would take most of the time."""
+def _add_scaled(into: Floats, amount: float, other: Floats) -> Floats:
+    """Add in place where possible: with many weights, a temporary takes most of the time."""
     return np.reshape(daxpy(other.ravel(), into.ravel(), a=amount), into.shape)
 
 
 class _Trial(NamedTuple):
-    step: float
+    length: float  # of the step, as a multiple of the direction
     value: float
-    slope: float
+    slope: float  # of the objective along the direction
 
 
 def _line_search(objective: Objective, start: Point, direction: Floats) -> Point | None:
-    """A point that meets Wolfe's conditions, or at least is lower. It was evaluated last."""
-    first = _Trial(0, start.value, float(np.vdot(start.gradient, direction)))
-    low, high, step = first, None, 1.0
-    for tried in range(_TRIALS):
-        weights = start.weights + step * direction
-        point = evaluated(objective, weights)
-        if not _finite(point):
-            high = _Trial(step, np.inf, np.inf)
-        else:
-            trial = _Trial(step, point.value, float(np.vdot(point.gradient, direction)))
-            lower = trial.value < first.value + 1e-4 * step * first.slope
-            if lower and (abs(trial.slope) <= -0.9 * first.slope or tried > _TRIALS // 2):
+    """Find a point along `direction` that meets the strong Wolfe conditions.
+
+    After half the trials, any point that is enough lower will do. The one that is returned was
+    the last to be evaluated. None means that no lower point was found.
+    """
+    origin = _Trial(0, start.value, float(np.vdot(start.gradient, direction)))
+    too_short, length = origin, 1.0
+    too_long: _Trial | None = None
+    for attempt in range(_MAX_TRIALS):
+        point = point_at(objective, start.weights + length * direction)
+        if _is_finite(point):
+            trial = _Trial(length, point.value, float(np.vdot(point.gradient, direction)))
+            is_lower = trial.value < origin.value + _SUFFICIENT_DECREASE * length * origin.slope
+            is_flatter = abs(trial.slope) <= -_SUFFICIENT_FLATTENING * origin.slope
+            if is_lower and (is_flatter or attempt > _MAX_TRIALS // 2):
                 return point
-            low, high = (trial, high) if lower and trial.slope < 0 else (low, trial)
-        step = 4 * step if high is None else _between(low, high)
-        if -step * first.slope < 1e-15 * abs(first.value):
+            if is_lower and trial.slope < 0:
+                too_short = trial
+            else:
+                too_long = trial
+        else:
+            too_long = _Trial(length, np.inf, np.inf)
+        length = 4 * length if too_long is None else _interpolate(too_short, too_long)
+        if -length * origin.slope < 1e-15 * abs(origin.value):  # rounding would hide the gain
             break
     return None
 
 
-def _between(low: _Trial, high: _Trial) -> float:
-    """The minimum of the cubic through both, kept off the ends."""
-    width = high.step - low.step
+def _interpolate(short: _Trial, long: _Trial) -> float:
+    """Return the minimum of the cubic through two trials, kept away from both ends."""
+    width = long.length - short.length
     with np.errstate(all="ignore"):
-        d1 = np.float64(low.slope + high.slope - 3 * (high.value - low.value) / width)
-        d2 = np.sqrt(d1 * d1 - low.slope * high.slope)
-        share = 1 - (high.slope + d2 - d1) / (high.slope - low.slope + 2 * d2)
-    if not np.isfinite(share) or high.value - low.value > -1e3 * low.slope * width:
+        d1 = np.float64(short.slope + long.slope - 3 * (long.value - short.value) / width)
+        d2 = np.sqrt(d1 * d1 - short.slope * long.slope)
+        share = 1 - (long.slope + d2 - d1) / (long.slope - short.slope + 2 * d2)
+    if not np.isfinite(share) or long.value - short.value > -1e3 * short.slope * width:
         share = 0.05  # the rise is exponential, which a cubic would take for a gentle one
-    return low.step + width * float(np.clip(share, 0.02, 0.9))
+    return short.length + width * float(np.clip(share, 0.02, 0.9))
 
 
-def _finite(point: Point) -> bool:
+def _is_finite(point: Point) -> bool:
     return bool(np.isfinite(point.value) and np.isfinite(point.gradient).all())

@@ -1,51 +1,65 @@
-"""Losses: functions of some rows' scores and labels.
+"""The losses of the linear models, as functions of some rows' scores and labels.
 
-Each gives every row's loss, and its first and second derivatives by the score. Of two classes, the
-label is 1 or -1.
+A loss returns three arrays: each row's loss L(s, y), its slope ∂L/∂s, and its curvature ∂²L/∂s².
+With one score for a row, all the arrays have shape (n_rows,), and a class label is +1 or −1.
+
+With a score for each class, the scores, slopes and curvatures have shape (n_rows, n_classes), and
+a label is the index of a class. The curvatures are then the diagonal of each row's Hessian.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.errors import OptionError
 
-Derivatives = tuple[Floats, Floats, Floats]
+Derivatives = tuple[Floats, Floats, Floats]  # the values, the slopes and the curvatures
 Loss = Callable[[Floats, Floats], Derivatives]
 
 
 def logistic(scores: Floats, labels: Floats) -> Derivatives:
+    """Compute L = log(1 + exp(−ys)).
+
+    With p = 1 / (1 + exp(ys)), the probability of the wrong class, L' = −yp and L'' = p(1 − p).
+    All three come from one exponential, which cannot overflow.
+    """
     margins = scores * labels
-    small = np.exp(-np.abs(margins))
-    likelier = 1 / (1 + small)
-    wrong = np.maximum(small, margins < 0) * likelier
-    return np.log1p(small) - np.minimum(margins, 0), -labels * wrong, small * likelier**2
+    odds = np.exp(-np.abs(margins))  # of the less likely class
+    p_likelier = 1 / (1 + odds)
+    p_wrong = np.maximum(odds, margins < 0) * p_likelier  # the maximum is a faster np.where
+    return np.log1p(odds) - np.minimum(margins, 0), -labels * p_wrong, odds * p_likelier**2
 
 
 def multinomial(scores: Floats, labels: Floats) -> Derivatives:
-    """A row has a score for each class, and its label is a class's place."""
+    """Compute L = log Σ_k exp(s_k) − s_y.
+
+    With p = softmax(s), the slope by s_k is p_k − [k = y], and the curvature is p_k (1 − p_k).
+    """
     by_class = np.ascontiguousarray(scores.T)  # NumPy reduces short rows slowly
-    own = labels.astype(np.intp), np.arange(len(labels))
+    true_class = labels.astype(np.intp), np.arange(len(labels))
     by_class -= by_class.max(axis=0)
-    chances = np.exp(by_class)
-    totals = chances.sum(axis=0)
-    chances /= totals
-    curvatures = chances * (1 - chances)
-    chances[own] -= 1
-    return np.log(totals) - by_class[own], chances.T, curvatures.T
+    probabilities = np.exp(by_class)
+    totals = probabilities.sum(axis=0)
+    probabilities /= totals
+    curvatures = probabilities * (1 - probabilities)
+    slopes = probabilities
+    slopes[true_class] -= 1
+    return np.log(totals) - by_class[true_class], slopes.T, curvatures.T
 
 
 def exponential(scores: Floats, labels: Floats) -> Derivatives:
+    """Compute L = exp(−ys), with L' = −yL and L'' = L. Its minimum is at half the log-odds."""
     values = np.exp(-scores * labels)
     return values, -labels * values, values
 
 
 def multiclass_exponential(scores: Floats, labels: Floats) -> Derivatives:
-    """SAMME's: of the true class's lead over the mean score. Softmax gives its probabilities."""
+    """Compute SAMME's loss, L = exp(mean(s) − s_y). At its minimum, softmax(s) is the probability.
+
+    With r_k = 1 / n_classes − [k = y], the slope by s_k is r_k L, and the curvature is r_k² L.
+    """
     rates = 1 / scores.shape[1] - (labels[:, None] == np.arange(scores.shape[1]))
     values = np.exp(np.einsum("ik,ik->i", rates, scores))
     slopes = rates * values[:, None]
@@ -53,94 +67,61 @@ def multiclass_exponential(scores: Floats, labels: Floats) -> Derivatives:
 
 
 def poisson(scores: Floats, labels: Floats) -> Derivatives:
-    """Half the deviance, so that a perfect fit has no loss."""
+    """Compute half the Poisson deviance, L = μ − y + y log(y / μ), for the mean μ = exp(s).
+
+    A perfect fit has no loss. L' = μ − y, and L'' = μ.
+    """
     means = np.exp(scores)
     slopes = means - labels
-    return slopes + labels * (_log(labels) - scores), slopes, means
+    return slopes + labels * (_safe_log(labels) - scores), slopes, means
 
 
-class Product(NamedTuple):
-    """A term of a loss: `sign` × `size`(label), times exp(`rates` · scores) or the score or 1."""
+def hinge(scores: Floats, labels: Floats, smoothing: float = 1) -> Derivatives:
+    """Compute a smoothed hinge, which tends to max(u, 0) for u = 1 − ys as `smoothing` falls.
 
-    size: Callable[[Floats], Floats]  # never negative
-    rates: Floats | None = None
-    linear: bool = False
+    The hinge is (u + |u|) / 2. Here |u| is replaced by r = √(u² + smoothing²), so L = (u + r) / 2,
+    L' = −yL / r and L'' = smoothing² / 2r³.
+    """
+    shortfalls = 1 - scores * labels
+    magnitudes = np.sqrt(shortfalls**2 + smoothing**2)
+    values = (shortfalls + magnitudes) / 2
+    return values, -labels * values / magnitudes, smoothing**2 / 2 / (magnitudes**2 * magnitudes)
+
+
+class LossTerm(NamedTuple):
+    """One term of a loss, of the form sign · coefficient(y) · f(s).
+
+    f(s) is exp(rates · s) if there are `rates`, the score itself if `is_linear`, and otherwise 1.
+    """
+
+    coefficient: Callable[[Floats], Floats]  # it is never negative
+    rates: Floats | None = None  # shape (width,)
+    is_linear: bool = False
     sign: float = 1
 
 
-def products(loss: Loss, width: int) -> list[Product]:
-    """The terms of a loss that is a sum of products over relations. Any other has none."""
+def factorised_terms(loss: Loss, width: int) -> list[LossTerm]:
+    """Write a loss as terms that can be summed over a join without listing it, if it has such.
+
+    A score is a sum over relations, so its exponential is a product over them, and a sum of
+    products can be pushed past a join. The logistic loss and the hinge have no such terms.
+    """
     one = np.ones(1)
     if loss is exponential:
-        return [Product(lambda y: (1 + y) / 2, -one), Product(lambda y: (1 - y) / 2, one)]
+        return [LossTerm(lambda y: (1 + y) / 2, -one), LossTerm(lambda y: (1 - y) / 2, one)]
     if loss is multiclass_exponential:
         rates = 1 / width - np.eye(width)
-        return [Product(partial(np.equal, k), rates[k]) for k in range(width)]
-    if loss is poisson:
+        return [LossTerm(partial(np.equal, k), rates[k]) for k in range(width)]
+    if loss is poisson:  # exp(s) − ys + (y log y − y + 1) − 1, so that no coefficient is negative
         return [
-            Product(np.ones_like, one),
-            Product(lambda y: y, linear=True, sign=-1),
-            Product(lambda y: y * (_log(y) - 1) + 1),
-            Product(np.ones_like, sign=-1),
+            LossTerm(np.ones_like, one),
+            LossTerm(lambda y: y, is_linear=True, sign=-1),
+            LossTerm(lambda y: y * (_safe_log(y) - 1) + 1),
+            LossTerm(np.ones_like, sign=-1),
         ]
     return []
 
 
-def _log(labels: Floats) -> Floats:
+def _safe_log(labels: Floats) -> Floats:
+    """Take a logarithm that is finite at 0, so that y log y is 0 there."""
     return np.log(np.maximum(labels, 1e-300))
-
-
-@dataclass(frozen=True)
-class OwnLoss:
-    """A user's function, whose every answer is checked. It may leave the second derivative out."""
-
-    function: Callable[[Floats, Floats], Any]
-
-    def __call__(self, scores: Floats, labels: Floats) -> Derivatives:
-        values, slopes, *given = self._answer(scores, labels)
-        curvatures = given[0] if given else self._change(scores, labels, 1, 1e-2)
-        # Only the preconditioner sees these, and it must be positive where the loss is straight.
-        least = 1e-4 * np.abs(slopes) / (1 + np.abs(scores))
-        return values, slopes, np.fmax(np.where(np.isfinite(curvatures), curvatures, 0), least)
-
-    def check(self, labels: Floats) -> None:
-        """Refuse a derivative that is not that of the loss, on which the solver would stall."""
-        scores = np.random.default_rng(0).uniform(-2, 2, len(labels))
-        with np.errstate(all="ignore"):
-            values, slopes, *_ = self._answer(scores, labels)
-            measured = self._change(scores, labels, 0, 1e-5)
-        for i in np.flatnonzero(~np.isfinite(values + slopes)):
-            raise _malformed(f"is not finite at the score {scores[i]:.3g} and label {labels[i]:g}")
-        wrong = np.abs(measured - slopes) > 1e-3 * np.abs(slopes) + 1e-6 * (np.abs(values) + 1e-3)
-        if wrong.sum() > max(len(labels) // 100, 1):  # a few may lie on a kink
-            i = wrong.argmax()
-            raise _malformed(
-                f"gives the derivative {slopes[i]:.4g} at the score {scores[i]:.3g} and label"
-                f" {labels[i]:g}, but its values change at a rate of {measured[i]:.4g} there"
-            )
-
-    def _change(self, scores: Floats, labels: Floats, which: int, step: float) -> Floats:
-        above, below = (self._answer(scores + way, labels)[which] for way in (step, -step))
-        return (above - below) / (2 * step)
-
-    def _answer(self, scores: Floats, labels: Floats) -> list[Floats]:
-        try:
-            answer = self.function(scores.copy(), labels.copy())
-            arrays = list(map(np.asarray, answer if isinstance(answer, tuple | list) else [answer]))
-        except Exception as error:
-            raise _malformed(f"raised {type(error).__name__}: {error}") from error
-        if len(arrays) not in (2, 3):
-            raise _malformed(f"returned {len(arrays)} value{'s' * (len(arrays) != 1)}")
-        for array in arrays:
-            if array.shape != scores.shape or array.dtype.kind not in "fiub":
-                raise _malformed(
-                    f"returned {array.dtype} of shape {array.shape} for {len(scores)} rows"
-                )
-        return [array.astype(float, copy=False) for array in arrays]
-
-
-def _malformed(fault: str) -> OptionError:
-    return OptionError(
-        f"option loss: the function {fault}. loss(scores, labels) takes two arrays, and returns"
-        " each row's loss, its derivative by the score, and optionally its second derivative"
-    )

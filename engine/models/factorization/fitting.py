@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.design.gram import Gram, GramLayout
 from joinfit.engine.job import Job
 from joinfit.engine.join.monomials.gathering import MonomialSums
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.factorization.sources import Source
-from joinfit.engine.models.glm.gram import Cover, Gram
-from joinfit.engine.optim.lbfgs import Minimum, Preconditioner, evaluated, minimise
+from joinfit.engine.optim.lbfgs import Minimum, Preconditioner, minimise, point_at
 from joinfit.engine.training.counting import RowCount, rows_behind
 
 _TOLERANCE, _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-6, 1e-5, 40
@@ -42,15 +42,17 @@ class Machine:
 
     @cached_property
     def gram(self) -> Gram:
-        return self.source.gram(Cover.of(self.source.columns, 10 * (self._rank + 1)))
+        return self.source.gram(GramLayout.choose(self.source.columns, 10 * (self._rank + 1)))
 
     def fit(self, start: Floats, penalties: Penalties, rough: bool = False) -> Minimum:
         self._penalties, limit = penalties, self.job.options["max_iterations"]
         start[0, 1:] = 0  # the constant has no factors
-        point = evaluated(self, start)
+        point = point_at(self, start)
         if rough:
-            return minimise(self.job, self, point, _ROUGH_TOLERANCE, min(limit, _ROUGH_ITERATIONS))
-        return minimise(self.job, self, point, _TOLERANCE, limit)
+            return minimise(
+                self, point, _ROUGH_TOLERANCE, min(limit, _ROUGH_ITERATIONS), self.job.advance
+            )
+        return minimise(self, point, _TOLERANCE, limit, self.job.advance)
 
     def linear(self, penalty: float) -> Minimum:
         """With no factors."""
@@ -82,13 +84,15 @@ class Machine:
         factors[used, : len(values)] = vectors
         # Some noise, as a symmetry of the data must not be one of the start.
         factors[used] += random.normal(size=(len(used), self._rank)) * 0.03 / np.sqrt(len(used))
-        sizes = self.gram.quadratic(factors).diagonal() + self.gram.diagonal @ factors**2
+        sizes = self.gram.quadratic_form(factors).diagonal() + self.gram.diagonal @ factors**2
         factors *= np.sqrt(0.2 * spread / np.sqrt(self._rank) / sizes)
-        return start, max(float(np.max(-values / (columns.penalised[used, 0] @ vectors**2))), 0)
+        return start, max(
+            float(np.max(-values / (columns.penalty_scales[used, 0] @ vectors**2))), 0
+        )
 
     def evaluate(self, weights: Floats) -> tuple[float, Floats]:
         value, gradient = self.source.loss(weights)
-        pull = self.source.columns.penalised * weights
+        pull = self.source.columns.penalty_scales * weights
         pull[:, 0] *= self._penalties.linear
         pull[:, 1:] *= self._penalties.factors
         self._last = weights, value
@@ -96,9 +100,9 @@ class Machine:
 
     def preconditioner(self) -> Preconditioner:
         """The Hessian of the factors V is about G ⊗ VᵀGV, where G is that of a linear model."""
-        (weights, value), penalised = self._last, self.source.columns.penalised[:, 0]
-        gram, (linear, factors) = self.gram.without_constant, self._penalties
-        sizes, axes = np.linalg.eigh(gram.quadratic(weights[:, 1:]))
+        (weights, value), penalised = self._last, self.source.columns.penalty_scales[:, 0]
+        gram, (linear, factors) = self.gram.without_intercept, self._penalties
+        sizes, axes = np.linalg.eigh(gram.quadratic_form(weights[:, 1:]))
         least = 0.05 * np.sqrt(2 * max(value, 0))  # the residuals bend the loss too
         first = self.gram.inverse(linear * penalised)
         others = [gram.inverse(factors * penalised, max(size, 0) + least) for size in sizes]
@@ -109,7 +113,7 @@ class Machine:
                 turned[:, k : k + 1] = inverse(turned[:, k : k + 1])
             return np.hstack([first(gradient[:, :1]), turned @ axes.T])
 
-        return Preconditioner(solve, 10, whole=False)
+        return Preconditioner(solve, 10, is_complete=False)
 
 
 def _lowest(multiply: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
@@ -153,7 +157,7 @@ def first_fit(
         rows_worth = [3.0] if behind.repeats and behind.are_counts else _ROWS_WORTH
         candidates = [worth / (count * share) for worth in rows_worth]
         start, chosen = _validated(rough, folds[-1:], candidates, given)
-        start = source.columns.carried(start, rough.source.columns)
+        start = source.columns.restandardise(start, rough.source.columns)
         penalties = Penalties(chosen.linear * share, chosen.factors * share)
         return Machine(job, source).fit(start, penalties), penalties
 
@@ -177,7 +181,9 @@ def _is_few_heavy_cells(count: RowCount, columns: int) -> bool:
 
 
 def refit(job: Job, source: Source, before: Source, fit: Minimum, penalties: Penalties) -> Minimum:
-    return Machine(job, source).fit(source.columns.carried(fit.weights, before.columns), penalties)
+    return Machine(job, source).fit(
+        source.columns.restandardise(fit.weights, before.columns), penalties
+    )
 
 
 def _validated(

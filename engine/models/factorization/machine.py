@@ -9,6 +9,8 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.design.columns import DesignColumns
+from joinfit.engine.design.matrix import DesignMatrix
 from joinfit.engine.job import Job
 from joinfit.engine.join.monomials import sums as monomial_sums
 from joinfit.engine.join.planning import FeatureChooser
@@ -19,8 +21,6 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.factorization.fitting import first_fit, refit
 from joinfit.engine.models.factorization.sources import Aggregates, Relations, Source
 from joinfit.engine.models.glm import diagnostics
-from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.models import SOLVER_OPTIONS, Solved
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record, Weights
@@ -94,7 +94,16 @@ class FactorizationMachine(Solved):
         with read.blocks_of(job, found or read_factors(job, _choice(job))) as blocks:
 
             def relations(folds: list[int]) -> Source:
-                return Relations(Design(job, blocks, folds, job.options["rank"] + 1))
+                return Relations(
+                    DesignMatrix(
+                        blocks,
+                        folds,
+                        width=job.options["rank"] + 1,
+                        fit_intercept=job.options["fit_intercept"],
+                        standardize=job.options["standardize"],
+                        check_cancelled=lambda: job.advance(0),
+                    )
+                )
 
             return _train(job, blocks, relations, f"{reason}\n\n{blocks.plan}")
 
@@ -189,8 +198,8 @@ def _measure(rows: Rows, source: Source, weights: Floats, folds: list[int], on: 
     return Measured(regression_metrics(on, rows.count(folds), error, variance), {})
 
 
-def _predictor(rows: Rows, columns: Columns, weights: Floats) -> Predictor:
-    constant, numbers, levels = columns.in_own_units(weights)
+def _predictor(rows: Rows, columns: DesignColumns, weights: Floats) -> Predictor:
+    constant, numbers, levels = columns.unscale(weights)
     form = factorisation_machine(
         columns.means,
         columns.centres,
@@ -203,9 +212,9 @@ def _predictor(rows: Rows, columns: Columns, weights: Floats) -> Predictor:
     return Predictor(rows.features, rows.levels, form)
 
 
-def _linear_weights(predictor: Predictor, columns: Columns, weights: Floats) -> Weights:
+def _linear_weights(predictor: Predictor, columns: DesignColumns, weights: Floats) -> Weights:
     """The intercept and the linear weights that go with pairs of uncentred numbers."""
-    constant, numbers, levels = columns.in_own_units(weights)
+    constant, numbers, levels = columns.unscale(weights)
     shifts = columns.centres[:, None] * numbers[:, 1:]
     shift = shifts.sum(axis=0)
     slopes = numbers[:, 0] - np.einsum("jf,jf->j", numbers[:, 1:], shift - shifts)
@@ -213,5 +222,5 @@ def _linear_weights(predictor: Predictor, columns: Columns, weights: Floats) -> 
         constant[:1] - columns.centres @ numbers[:, 0] + (shift @ shift - np.sum(shifts**2)) / 2
     )
     by_level = [own[:, :1] - own[:, 1:] @ shift[:, None] for own in levels]
-    form = linear(columns.means, np.zeros(columns.slots), intercept, slopes[:, None], by_level)
+    form = linear(columns.means, np.zeros(columns.n_numbers), intercept, slopes[:, None], by_level)
     return replace(predictor, form=form).linear_weights()

@@ -11,21 +11,21 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.design.columns import DesignColumns
+from joinfit.engine.design.gram import Gram, GramLayout
+from joinfit.engine.design.matrix import DesignMatrix
 from joinfit.engine.job import Job
 from joinfit.engine.join.monomials.gathering import MonomialSums
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.factorization._pairs import to_slopes
-from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.models.glm.design import Design
 from joinfit.engine.models.glm.diagnostics import fingerprints
-from joinfit.engine.models.glm.gram import Cover, Gram, diagonal_of
 from joinfit.engine.models.polynomial.design import Design as Monomials
 
 
 class Source(Protocol):
     """The rows of some parts."""
 
-    columns: Columns
+    columns: DesignColumns
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         """Half the mean squared error, and its gradient."""
@@ -33,7 +33,7 @@ class Source(Protocol):
     def error(self, weights: Floats, folds: Sequence[int]) -> float:
         """The mean squared error on any parts."""
 
-    def gram(self, cover: Cover) -> Gram:
+    def gram(self, cover: GramLayout) -> Gram:
         """The mean of the products of the columns."""
 
     def fingerprints(self) -> tuple[Floats, float]:
@@ -48,46 +48,46 @@ class Source(Protocol):
 class Relations:
     """A pass over the normalised rows, in which each relation's share is made once for each key."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: DesignMatrix) -> None:
         self.design, self.columns = design, design.columns
-        self._total = design.total(lambda tile: tile.weights_or_ones().sum())
+        self._total = design.sum_over_tiles(lambda tile: tile.weights_or_ones().sum())
 
     def loss(self, weights: Floats) -> tuple[float, Floats]:
         design, factors = self.design, weights[:, 1:]
         # Half the square of a sum of factors has each one paired with itself too.
         with_itself = np.einsum("jf,jf->j", factors, factors) / 2
-        shares, slots = weights.copy(), self.columns.slots
+        shares, slots = weights.copy(), self.columns.n_numbers
         shares[slots:, 0] -= with_itself[slots:]
-        table = design.shares(shares, -with_itself[:slots])
+        table = design.lookup_table(shares, -with_itself[:slots])
 
         def work(tile: Chunk) -> tuple[float, Floats]:
             scores = design.scores(tile.rows, table)
             return to_slopes(scores, tile.label, tile.weights), scores
 
-        value, sums = design.sweep(work, weights.shape[1], squares=True)
-        gradient = sums.rows / self._total
-        gradient[:, 1:] -= factors * (diagonal_of(sums.rows, sums.squares) / self._total)[:, None]
+        value, sums = design.transposed_product(work, weights.shape[1], squares=True)
+        gradient = sums.values / self._total
+        gradient[:, 1:] -= factors * (sums.sums_of_squares() / self._total)[:, None]
         gradient[0, 1:] = 0
         return value / self._total, gradient
 
     def error(self, weights: Floats, folds: Sequence[int]) -> float:
-        return 2 * Relations(self.design.over(folds)).loss(weights)[0]
+        return 2 * Relations(self.design.on_folds(folds)).loss(weights)[0]
 
-    def gram(self, cover: Cover) -> Gram:
-        ridge = np.full(self.columns.size, 1 / self.design.rows)
-        return Gram.sampled(
+    def gram(self, cover: GramLayout) -> Gram:
+        ridge = np.full(self.columns.size, 1 / self.design.n_rows)
+        return Gram.from_sample(
             self.design, cover, lambda tile: tile.weights_or_ones() / self._total, ridge
         )
 
     def fingerprints(self) -> tuple[Floats, float]:
-        return fingerprints(self.design), self.design.rows
+        return fingerprints(self.design), self.design.n_rows
 
     def standardised_on(self, folds: Sequence[int]) -> Self:
         return type(self)(self.design.standardised_on(folds))
 
     def preview(self, rows: int) -> Self | None:
-        every = self.design.rows // rows
-        return type(self)(self.design.over(self.design.folds, every)) if every >= 8 else None
+        every = self.design.n_rows // rows
+        return type(self)(self.design.on_folds(self.design.folds, every)) if every >= 8 else None
 
 
 class Aggregates:
@@ -98,7 +98,7 @@ class Aggregates:
         self._job, self._sums, self._parts = job, sums, folds
         self._monomials = monomials = Monomials(sums, folds, True, intercept)
         offsets = np.cumsum([len(sums.shifts), *map(len, sums.levels)])
-        self.columns = Columns.of(monomials.spread, offsets, intercept, standardize)
+        self.columns = DesignColumns(monomials.spread, offsets, intercept, standardize)
         self._low, self._high = np.sort(monomials.factors, axis=1).T
         self._singles = np.flatnonzero(self._low == 0)
         self._pairs = np.flatnonzero((self._low > 0) & (self._low != self._high))
@@ -119,8 +119,8 @@ class Aggregates:
         squares = self._monomials.squared_error(self._terms(weights), folds)
         return float(squares / self._sums.spread(folds).rows)
 
-    def gram(self, cover: Cover) -> Gram:
-        return Gram.exact(cover, self._products)
+    def gram(self, cover: GramLayout) -> Gram:
+        return Gram.from_matrix(cover, self._products)
 
     def fingerprints(self) -> tuple[Floats, float]:
         noise = np.random.default_rng(0).normal(size=self.columns.size)

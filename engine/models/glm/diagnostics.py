@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.design.columns import DesignColumns
+from joinfit.engine.design.matrix import DesignMatrix
 from joinfit.engine.job import Job
 from joinfit.engine.join.rows.feature_table import Chunk
-from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.models.glm.design import Design
 from joinfit.engine.optim.lbfgs import Minimum
 from joinfit.engine.training import duplicates
 from joinfit.engine.training.notices import constant, duplicate, of_level_count
@@ -18,7 +18,7 @@ _CURVE_POINTS = 1000
 
 
 def column_notices(
-    features: Features, columns: Columns, fingerprints: Floats, rows: float
+    features: Features, columns: DesignColumns, fingerprints: Floats, rows: float
 ) -> Iterator[str]:
     """Of the columns that can add nothing to a model."""
     prints, *of_levels = np.split(fingerprints, columns.offsets[:-1])
@@ -26,7 +26,7 @@ def column_notices(
     copies = duplicates.find(features, found, rows)
     for slot, feature in enumerate(features.numbers[1:], 1):
         if columns.variances[slot] == 0:
-            yield constant(feature, columns.all_null[slot])
+            yield constant(feature, columns.stats.all_null[slot])
         elif feature in copies:
             yield duplicate(feature, copies[feature])
     for feature, own in zip(features.categories, of_levels, strict=True):
@@ -36,7 +36,7 @@ def column_notices(
             yield duplicate(feature, copies[feature])
 
 
-def fingerprints(design: Design) -> Floats:
+def fingerprints(design: DesignMatrix) -> Floats:
     """Each column times one random vector, so that equal columns come out equal."""
     longest = max(tile.rows.size for tile in design.tiles)
     noise = np.random.default_rng(0).normal(size=(longest + len(design.tiles), 1))
@@ -45,7 +45,7 @@ def fingerprints(design: Design) -> Floats:
     def work(tile: Chunk) -> tuple[float, Floats]:
         return 0, noise[starts[tile] :][: tile.rows.size]
 
-    return design.sweep(work, 1)[1].rows[:, 0]
+    return design.transposed_product(work, 1)[1].values[:, 0]
 
 
 def convergence(

@@ -9,20 +9,20 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.blas import one_blas_thread
+from joinfit.engine.design.columns import DesignColumns
+from joinfit.engine.design.matrix import DesignMatrix
 from joinfit.engine.fitted.table_model import PenalisedModel
 from joinfit.engine.job import Job
 from joinfit.engine.join.rows import read
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.glm import diagnostics
-from joinfit.engine.models.glm.columns import Columns
-from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.hinge import hinge
-from joinfit.engine.models.glm.objectives import Target
+from joinfit.engine.models.glm.objectives import LabelCoding
 from joinfit.engine.models.glm.solver import is_factorised, solve
 from joinfit.engine.optim import losses
+from joinfit.engine.optim.custom_loss import CustomLoss
 from joinfit.engine.optim.lbfgs import Minimum
-from joinfit.engine.optim.losses import Loss, OwnLoss
+from joinfit.engine.optim.losses import Loss, hinge
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.engine.scoring.classes import Classes
@@ -55,7 +55,7 @@ class Task:
 
     loss: Loss
     link: LinkName
-    targets: Sequence[Target]  # each is fitted by itself
+    targets: Sequence[LabelCoding]  # each is fitted by itself
     classes: Classes | None = None
     intercept: float = 0  # to start from
     gain: float = 1  # from a score to what the link takes
@@ -102,9 +102,16 @@ class LinearByLoss(Solved):
     def _train(cls, job: Job, blocks: JoinRows, training: list[int], held_out: list[int]) -> Record:
         with job.stage("solve"):
             task = cls.task(job, blocks, training)
-            design = Design(job, blocks, training, task.width)
-            penalty = _penalty(design, task)
-            fits = first = _fit(design, task, penalty, [None] * len(task.targets))
+            design = DesignMatrix(
+                blocks,
+                training,
+                width=task.width,
+                fit_intercept=job.options["fit_intercept"],
+                standardize=job.options["standardize"],
+                check_cancelled=lambda: job.advance(0),
+            )
+            penalty = _penalty(job, design, task)
+            fits = first = _fit(job, design, task, penalty, [None] * len(task.targets))
         with job.stage("evaluate"):
             on = table.measured_on(held_out)
             fitted = _predictor(blocks, design.columns, task, fits, task.gain)
@@ -113,16 +120,19 @@ class LinearByLoss(Solved):
             with job.stage("refit"):
                 task, before = cls.task(job, blocks, training + held_out), design.columns
                 design = design.standardised_on(training + held_out)
-                penalty = _penalty(design, task)
-                warm = [replace(f, weights=design.columns.carried(f.weights, before)) for f in fits]
-                fits = _fit(design, task, penalty, warm)
+                penalty = _penalty(job, design, task)
+                warm = [
+                    replace(f, weights=design.columns.restandardise(f.weights, before))
+                    for f in fits
+                ]
+                fits = _fit(job, design, task, penalty, warm)
 
         counts = table.counted(job, blocks, design.folds, held_out)
         if not is_factorised(design, task.loss):
             counts |= table.sampled(job, blocks)
         prints = diagnostics.fingerprints(design)
         for notice in diagnostics.column_notices(
-            blocks.features, design.columns, prints, design.rows
+            blocks.features, design.columns, prints, design.n_rows
         ):
             job.notice(notice)
         if task.classes and not penalty and any(0 <= fit.value < _SEPARATED for fit in fits):
@@ -167,7 +177,7 @@ class LogisticRegression(LinearByLoss):
             )
         if callable(loss):
             return task
-        together = [Target(count, None, task.targets[0].class_weights)]
+        together = [LabelCoding(count, None, task.targets[0].class_weights)]
         joint = losses.multinomial if loss == "logistic" else losses.multiclass_exponential
         return Task(joint, "softmax", together, task.classes)
 
@@ -218,21 +228,21 @@ class PoissonRegression(LinearByLoss):
         weight, weight_above_0, total = np.sum(blocks.map(sums, blocks.of(folds)), axis=0).tolist()
         mean = total / weight
         if not logarithmic:
-            return Task(own or losses.poisson, "identity", [Target()], intercept=mean)
+            return Task(own or losses.poisson, "identity", [LabelCoding()], intercept=mean)
         start = float(np.log(mean)) if mean > 0 else 0
         # The unit is about 1 for counts of rare events, and the mean for amounts.
         unit = 1 if own or not total else total / weight_above_0
-        return Task(own or losses.poisson, "exp", [Target()], intercept=start, loss_unit=unit)
+        return Task(own or losses.poisson, "exp", [LabelCoding()], intercept=start, loss_unit=unit)
 
 
-def _penalty(design: Design, task: Task) -> float:
+def _penalty(job: Job, design: DesignMatrix, task: Task) -> float:
     """Return `l2_reg`, or else a penalty that weighs like one row of the whole query.
 
     Rows outside the design have no say, so they are taken to weigh what its own do on average.
     """
-    if (given := design.job.options["l2_reg"]) is not None:
+    if (given := job.options["l2_reg"]) is not None:
         return float(given)
-    blocks = design.blocks
+    blocks = design.join_rows
     count = rows_behind(blocks, design.folds)
     return task.loss_unit / (count.rows / count.listed * blocks.rows(blocks.counts))
 
@@ -244,29 +254,41 @@ def _one_against_the_rest(job: Job, blocks: JoinRows, folds: list[int]) -> Task:
     weights = by_class if job.options["class_weight"] else None
     positives = range(len(classes)) if len(classes) > 2 else [classes.positive]
     loss = _own_loss(job, np.tile([-1.0, 1.0], 100)) or hinge
-    return Task(loss, "margin", [Target(1, each, weights) for each in positives], classes)
+    return Task(loss, "margin", [LabelCoding(1, each, weights) for each in positives], classes)
 
 
-def _own_loss(job: Job, labels: Floats) -> OwnLoss | None:
+def _own_loss(job: Job, labels: Floats) -> CustomLoss | None:
     if not callable(job.options["loss"]):
         return None
-    loss = OwnLoss(job.options["loss"])
-    loss.check(np.resize(labels, 200))
+    loss = CustomLoss(job.options["loss"])
+    loss.check_derivative(labels)
     return loss
 
 
 def _fit(
-    design: Design, task: Task, penalty: float, warm: Sequence[Minimum | None]
+    job: Job, design: DesignMatrix, task: Task, penalty: float, warm: Sequence[Minimum | None]
 ) -> list[Minimum]:
     cold = np.zeros((design.columns.size, task.width))
-    cold[0] = task.intercept * design.columns.intercept
+    cold[0] = task.intercept * design.columns.fit_intercept
     pairs = zip(task.targets, warm, strict=True)
-    return [solve(design, task.loss, target, penalty, cold, fit) for target, fit in pairs]
+    return [
+        solve(
+            design,
+            task.loss,
+            target,
+            penalty,
+            cold_start=cold,
+            warm_start=fit,
+            max_iterations=job.options["max_iterations"],
+            on_step=job.advance,
+        )
+        for target, fit in pairs
+    ]
 
 
 def _predictor(
-    blocks: JoinRows, columns: Columns, task: Task, fits: Sequence[Minimum], gain: float
+    blocks: JoinRows, columns: DesignColumns, task: Task, fits: Sequence[Minimum], gain: float
 ) -> Predictor:
-    weights = columns.in_own_units(gain * np.hstack([fit.weights for fit in fits]))
+    weights = columns.unscale(gain * np.hstack([fit.weights for fit in fits]))
     form = linear(columns.means, columns.centres, *weights)
     return Predictor(blocks.features, blocks.levels, form, task.link, task.classes)

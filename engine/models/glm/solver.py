@@ -1,58 +1,91 @@
-"""The one solver: any loss, from a cold start or a warm one."""
+"""Minimising any loss over a design matrix: which objective to use, and where to start."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.models.glm.design import Design
-from joinfit.engine.models.glm.hinge import Hinge, hinge
-from joinfit.engine.models.glm.objectives import Factorised, Listed, Target
-from joinfit.engine.optim.lbfgs import Minimum, evaluated, minimise
-from joinfit.engine.optim.losses import Loss, products
+from joinfit.engine.design.matrix import DesignMatrix
+from joinfit.engine.models.glm.hinge import HingeObjective
+from joinfit.engine.models.glm.objectives import FactorisedObjective, LabelCoding, RowObjective
+from joinfit.engine.optim.lbfgs import Minimum, Point, minimise, point_at
+from joinfit.engine.optim.losses import Loss, factorised_terms, hinge
 
 _TOLERANCE = 1e-10
 _CAUTIOUS_TOLERANCE = 1e-12  # a partial preconditioner may expect far less gain than there is
-_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 100
+
+# A preview is a rough fit to a few of the rows, which takes the first, long steps cheaply.
+_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 100  # the fewest that it takes
+_PREVIEW_LEAST_THINNING, _PREVIEW_MOST_THINNING = 8, 64  # it takes one row in so many
+_PREVIEW_TOLERANCE, _PREVIEW_ITERATIONS = 1e-4, 30
 
 
 def solve(
-    design: Design, loss: Loss, target: Target, penalty: float, cold: Floats, warm: Minimum | None
+    design: DesignMatrix,
+    loss: Loss,
+    coding: LabelCoding,
+    penalty: float,
+    *,
+    cold_start: Floats,
+    warm_start: Minimum | None,
+    max_iterations: int,
+    on_step: Callable[[], None],
 ) -> Minimum:
-    """`warm` is a fit to most of the rows, if there is one."""
-    job, limit = design.job, design.job.options["max_iterations"]
-    objective: Listed
+    """Minimise the mean loss plus the penalty. A `warm_start` is a fit to most of these rows."""
+    objective: RowObjective
     if loss is hinge:
-        objective = Hinge(design, target, penalty, 1 if warm is None else 0.04)
+        objective = HingeObjective(design, coding, penalty, is_warm=warm_start is not None)
     elif is_factorised(design, loss):
-        objective = Factorised(design, loss, target, penalty)
+        objective = FactorisedObjective(design, loss, coding, penalty)
     else:
-        objective = Listed(design, loss, target, penalty)
-    preview = None if warm else _preview(design, loss, target, penalty, cold)
-    warm = warm or preview
-    point = evaluated(objective, cold if warm is None else warm.weights)
-    # One outlier among the other rows can make a warm start far worse than none.
-    if warm and not point.value <= warm.value + abs(warm.value):
-        better = point.weights if point.value < objective.evaluate(cold)[0] else cold
-        point = evaluated(objective, better)
-    if isinstance(objective, Hinge):
-        fit = objective.minimise(point, limit)
+        objective = RowObjective(design, loss, coding, penalty)
+
+    preview = None
+    if warm_start is None:
+        preview = _preview(design, loss, coding, penalty, cold_start, on_step)
+    point = _starting_point(objective, cold_start, warm_start or preview)
+
+    if isinstance(objective, HingeObjective):
+        fit = objective.minimise(point, max_iterations, on_step)
     else:
-        tolerance = _TOLERANCE if objective.well_known else _CAUTIOUS_TOLERANCE
-        fit = minimise(job, objective, point, tolerance, limit)
-    return replace(fit, curve=preview.curve[:-1] + fit.curve) if preview else fit
+        tolerance = _TOLERANCE if objective.knows_hessian else _CAUTIOUS_TOLERANCE
+        fit = minimise(objective, point, tolerance, max_iterations, on_step)
+    return fit if preview is None else replace(fit, curve=preview.curve[:-1] + fit.curve)
 
 
-def is_factorised(design: Design, loss: Loss) -> bool:
-    """Whether the join is not listed, and yet the fit is to all of it."""
-    return design.blocks.sampled and bool(products(loss, 1))
+def is_factorised(design: DesignMatrix, loss: Loss) -> bool:
+    """Say whether the join is too large to list, and this loss is fitted to all of it anyway."""
+    return design.join_rows.sampled and bool(factorised_terms(loss, 1))
+
+
+def _starting_point(objective: RowObjective, cold: Floats, earlier: Minimum | None) -> Point:
+    """Start from an earlier fit, unless an outlier that it never saw makes it worse than none."""
+    if earlier is None:
+        return point_at(objective, cold)
+    point = point_at(objective, earlier.weights)
+    if point.value <= earlier.value + abs(earlier.value):
+        return point
+    cold_value, _ = objective.evaluate(cold)
+    return point_at(objective, point.weights if point.value < cold_value else cold)
 
 
 def _preview(
-    design: Design, loss: Loss, target: Target, penalty: float, start: Floats
+    design: DesignMatrix,
+    loss: Loss,
+    coding: LabelCoding,
+    penalty: float,
+    start: Floats,
+    on_step: Callable[[], None],
 ) -> Minimum | None:
-    """Take the first, long steps on a few of the rows."""
-    rows = max(_PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT * len(start), design.rows // 64)
-    if design.rows < 8 * rows or is_factorised(design, loss):
+    """Fit roughly to a few of the rows, if the design has so many that this saves time."""
+    n_rows = max(
+        _PREVIEW_ROWS,
+        _PREVIEW_ROWS_PER_WEIGHT * len(start),
+        design.n_rows // _PREVIEW_MOST_THINNING,
+    )
+    thinning = design.n_rows // n_rows
+    if thinning < _PREVIEW_LEAST_THINNING or is_factorised(design, loss):
         return None
-    few = design.over(design.folds, design.rows // rows)
-    objective = Listed(few, loss, target, max(penalty, 1 / rows))
-    return minimise(design.job, objective, evaluated(objective, start), 1e-4, 30)
+    thinned = design.on_folds(design.folds, one_in=thinning)
+    objective = RowObjective(thinned, loss, coding, max(penalty, 1 / n_rows))
+    point = point_at(objective, start)
+    return minimise(objective, point, _PREVIEW_TOLERANCE, _PREVIEW_ITERATIONS, on_step)

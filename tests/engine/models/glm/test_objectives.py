@@ -6,7 +6,8 @@ from scipy import optimize
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.svm import SVC
 
-from joinfit.engine.models.glm import gram, solver
+from joinfit.engine.design import gram
+from joinfit.engine.models.glm import solver
 from tests.engine.models.glm import reference
 from tests.engine.models.glm.reference import Flat
 
@@ -92,7 +93,7 @@ def test_other_shapes_of_join(db, pg, sql):
 
 def test_streamed_sampled_and_previewed_passes_reach_the_same_minimum(db, pg, monkeypatch):
     monkeypatch.setattr(gram, "_SMALL_SAMPLE", 100)
-    monkeypatch.setattr(gram, "_CORE", 8)
+    monkeypatch.setattr(gram, "_MAX_CORE", 8)
     monkeypatch.setattr(solver, "_PREVIEW_ROWS", 200)
     monkeypatch.setattr(solver, "_PREVIEW_ROWS_PER_WEIGHT", 1)
     sql = query(TWO, ", r.stars, r.source", MANY)
