@@ -1,4 +1,8 @@
-"""A record's curves, as SVG. No text of a user's is drawn here."""
+"""Draw a model's curves as SVG, with Matplotlib.
+
+The SVG enters the page unescaped, so no text that comes from a user may be drawn here. What holds
+such text is drawn by templates/drawings.html.
+"""
 
 from collections.abc import Callable, Mapping
 from io import StringIO
@@ -37,12 +41,15 @@ _STYLE = {
 
 
 class Chart(NamedTuple):
+    """A titled drawing."""
+
     title: str
     svg: Markup
 
 
 def charts(curves: Curves, parameters: Mapping[str, Any]) -> list[Chart]:
-    drawn = [(title, draw) for key, title, draw in _KINDS if len(curves.get(key, ())) > 1]
+    """Draw each curve that is present and has more than one point."""
+    drawn = [(title, draw) for key, title, draw in _CHARTS if len(curves.get(key, ())) > 1]
     step = str(parameters.get("loss_step", "step"))
     return [Chart(title.format(step=step), _svg(draw, curves)) for title, draw in drawn]
 
@@ -55,14 +62,14 @@ def _svg(draw: Callable[["Axes", Curves], None], curves: Curves) -> Markup:
     with style.context(["default", _STYLE]):
         figure = Figure((4.6, 3.1))
         draw(figure.add_axes((0.17, 0.14, 0.8, 0.8)), curves)
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(text, format="svg", metadata=unsigned, transparent=True)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=no_metadata, transparent=True)
     # Matplotlib's one style rule is for `*`, and would reach the notebook around it.
     head, _, rest = text.getvalue().partition("<style")
     return Markup(head[head.index("<svg") :] + rest.partition("</style>")[2])
 
 
-def _residuals(axes: "Axes", curves: Curves) -> None:
+def _draw_residuals(axes: "Axes", curves: Curves) -> None:
     predicted, mean, low, high = curves["residual_curve"].T
     band = "10th to 90th percentile"
     axes.fill_between(predicted, low, high, color=_BLUE, alpha=0.14, linewidth=0, label=band)
@@ -73,19 +80,19 @@ def _residuals(axes: "Axes", curves: Curves) -> None:
     axes.legend(loc="upper center", ncols=2)
 
 
-def _roc(axes: "Axes", curves: Curves) -> None:
+def _draw_roc(axes: "Axes", curves: Curves) -> None:
     axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.8, linestyle="--", label="chance")
     axes.plot(*curves["roc_curve"].T, color=_BLUE, label="model")
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
     axes.legend(loc="lower right")
 
 
-def _precision(axes: "Axes", curves: Curves) -> None:
+def _draw_precision_recall(axes: "Axes", curves: Curves) -> None:
     axes.plot(*curves["pr_curve"].T, color=_BLUE)
     axes.set(xlabel="recall", ylabel="precision", ylim=(-0.05, 1.05))
 
 
-def _loss(axes: "Axes", curves: Curves) -> None:
+def _draw_loss(axes: "Axes", curves: Curves) -> None:
     axes.plot(*curves["loss_curve"].T, color=_BLUE, label="training")
     if "held_out_loss_curve" in curves:
         axes.plot(*curves["held_out_loss_curve"].T, color=_ORANGE, label="held out")
@@ -94,30 +101,31 @@ def _loss(axes: "Axes", curves: Curves) -> None:
     axes.locator_params(axis="x", integer=True, nbins=6)
 
 
-def _penalties(axes: "Axes", curves: Curves) -> None:
+def _draw_penalty_search(axes: "Axes", curves: Curves) -> None:
     penalties, errors = curves["penalty_curve"].T
     powers, best = np.log10(penalties), errors.argmin()
     axes.plot(powers, 100 * (errors / max(errors[best], 1e-300) - 1), color=_BLUE, marker=".")
     axes.plot(powers[best], 0, "o", color=_ORANGE)
     axes.set_xticks(powers, [f"{penalty:.0e}".replace("e-0", "e-") for penalty in penalties])
-    axes.set(xlabel="l2_reg", ylabel="squared error, % above the least")
+    axes.set(xlabel="l2_reg", ylabel="squared error, % above the best")
 
 
-def _spectrum(axes: "Axes", curves: Curves) -> None:
+def _draw_explained_variance(axes: "Axes", curves: Curves) -> None:
     shares = 100 * curves["explained_variance_ratio"]
-    places = np.arange(len(shares)) + 1
-    axes.bar(places, shares, color=_BLUE, label="each")
-    axes.plot(places, shares.cumsum(), color=_ORANGE, marker=".", label="so far")
+    components = np.arange(len(shares)) + 1
+    axes.bar(components, shares, color=_BLUE, label="by component")
+    axes.plot(components, shares.cumsum(), color=_ORANGE, marker=".", label="cumulative")
     axes.set(xlabel="component", ylabel="% of the variance")
     axes.locator_params(axis="x", integer=True)
     axes.legend()
 
 
-_KINDS = (
-    ("residual_curve", "Residuals", _residuals),
-    ("roc_curve", "ROC", _roc),
-    ("pr_curve", "Precision and recall", _precision),
-    ("loss_curve", "Loss by {step}", _loss),
-    ("penalty_curve", "Cross-validated error by penalty", _penalties),
-    ("explained_variance_ratio", "Variance explained", _spectrum),
+# The name of a curve among the arrays, the title of its chart, and what draws it.
+_CHARTS = (
+    ("residual_curve", "Residuals", _draw_residuals),
+    ("roc_curve", "ROC curve", _draw_roc),
+    ("pr_curve", "Precision and recall", _draw_precision_recall),
+    ("loss_curve", "Loss by {step}", _draw_loss),
+    ("penalty_curve", "Cross-validated error by penalty", _draw_penalty_search),
+    ("explained_variance_ratio", "Variance explained", _draw_explained_variance),
 )

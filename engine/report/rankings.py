@@ -1,4 +1,4 @@
-"""The largest of a record's weights or importances."""
+"""Choose the largest of a model's weights or importances, for the report's bar charts."""
 
 from collections.abc import Mapping
 from heapq import nlargest
@@ -6,78 +6,95 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joinfit.engine.arrays import Flags
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.predictor import INTERCEPT
 from joinfit.sql.packing import NULL_TEXT
 
-_BARS, _BARS_OF_A_RUN, _RUNS = 15, 8, 4
+_MAX_BARS = 15
+# A model with a set of weights for each class, component or group gets a few smaller charts.
+_MAX_SETS, _MAX_BARS_PER_SET = 4, 8
 
 
 class Bar(NamedTuple):
+    """A weight as it is drawn. `size` is the bar's signed length, and decides its rank."""
+
     weight: Weight
     is_level: bool
     size: float
 
 
 class Ranking(NamedTuple):
+    """One bar chart, which shows the largest of `total` weights."""
+
     title: str
     note: str
     bars: list[Bar]
-    total: int  # of which the bars are the largest
+    total: int
 
 
 def rankings(record: Record) -> list[Ranking]:
+    """Return the charts of what a model learned, from whichever measure its record has."""
     parameters = record.parameters
     if importances := parameters.get("importances"):
         bars = [Bar(Weight(name, None, share), False, share) for name, share in importances.items()]
-        return [_largest("Importances", "Each feature's share of the gain.", bars, _BARS)]
+        note = "Each feature's share of the loss that the trees' splits removed."
+        return [Ranking("Feature importances", note, _longest(bars, _MAX_BARS), len(bars))]
     if effects := parameters.get("effects"):
-        bars = [Bar(Weight(*row), row[1] is not None, row[2]) for row in effects[:_BARS]]
+        terms = [Weight(*row) for row in effects[:_MAX_BARS]]
+        bars = [Bar(term, term.category is not None, term.weight) for term in terms]
         note = "The root mean square that each standardised term adds to a prediction."
-        return [_largest("Largest effects", note, bars, _BARS)]
-    if not record.weights or record.model_type == "naive_bayes":  # its rows are not effects
+        return [Ranking("Largest effects", note, _longest(bars, _MAX_BARS), len(bars))]
+    # The weights of naive Bayes are means, variances and frequencies, which do not rank.
+    if not record.weights or record.model_type == "naive_bayes":
         return []
+    return [ranking for ranking in _weight_rankings(record) if ranking.bars]
+
+
+def _weight_rankings(record: Record) -> list[Ranking]:
+    parameters, weights = record.parameters, Weights.of(record.weights)
     categories = {feature["column"] for feature in parameters["features"]["categories"]}
     scales = parameters.get("scales", {})
-    scaled = "Bars show the effect of one standard deviation." if scales else ""
-    runs, weights = parameters.get("weight_runs"), Weights.of(record.weights)
-    if not runs:
-        every = _Bars(weights, categories, scales)
-        found = [
-            every.largest("Weights of numbers", scaled, _BARS, levels=False),
-            every.largest("Weights of levels", "", _BARS, levels=True),
+    note = "Bars show the effect of one standard deviation." if scales else ""
+    weight_sets = parameters.get("weight_runs")
+    if not weight_sets:
+        ranker = _WeightRanker(weights, categories, scales)
+        return [
+            ranker.rank("Weights of numbers", note, _MAX_BARS, among=~ranker.is_level),
+            ranker.rank("Weights of category levels", "", _MAX_BARS, among=ranker.is_level),
         ]
-    else:
-        found, start = [], 0
-        for name, count in runs[:_RUNS]:
-            own = _Bars(weights[start : start + count], categories, scales)
-            found.append(own.largest(f"Weights: {name}", scaled, _BARS_OF_A_RUN))
-            start += count
-    return [ranking for ranking in found if ranking.bars]
+    charts, start = [], 0
+    for name, count in weight_sets[:_MAX_SETS]:
+        ranker = _WeightRanker(weights[start : start + count], categories, scales)
+        charts.append(ranker.rank(f"Weights: {name}", note, _MAX_BARS_PER_SET))
+        start += count
+    return charts
 
 
-class _Bars:
-    """Of all weights but the intercept. There may be millions, so only the largest are made."""
+class _WeightRanker:
+    """Ranks weights as arrays. There may be millions, so only the largest become `Bar`s."""
 
-    def __init__(self, rows: Weights, categories: set[str], scales: Mapping[str, float]) -> None:
-        self._rows = rows
-        self._drawn = np.array([name != INTERCEPT for name in rows.names], bool).repeat(rows.counts)
-        self._is_level = np.array([name in categories for name in rows.names], bool).repeat(
-            rows.counts
-        )
-        self._is_level |= rows.categories.packed[rows.categories.starts[:-1]] != NULL_TEXT[0]
-        self._sizes = rows.values * np.repeat([scales.get(n, 1) for n in rows.names], rows.counts)
+    def __init__(self, weights: Weights, categories: set[str], scales: Mapping[str, float]) -> None:
+        names, counts, levels = weights.names, weights.counts, weights.categories
+        self._weights = weights
+        self._is_intercept = np.array([name == INTERCEPT for name in names], bool).repeat(counts)
+        of_category = np.array([name in categories for name in names], bool).repeat(counts)
+        names_a_level = levels.packed[levels.starts[:-1]] != NULL_TEXT[0]
+        self.is_level: Flags = of_category | names_a_level
+        self._sizes = weights.values * np.repeat([scales.get(name, 1) for name in names], counts)
 
-    def largest(self, title: str, note: str, count: int, levels: bool | None = None) -> Ranking:
-        """Of the levels' bars, of the numbers', or of all."""
-        own = np.flatnonzero(self._drawn & (levels is None or self._is_level == levels))
-        sizes = abs(self._sizes[own])
-        least = np.partition(sizes, -count)[-count] if len(own) > count else 0
-        places = np.append(own[sizes > least], own[sizes == least][:count]).tolist()
-        bars = [Bar(self._rows[i], bool(self._is_level[i]), float(self._sizes[i])) for i in places]
-        return _largest(title, note, bars, count)._replace(total=len(own))
+    def rank(self, title: str, note: str, count: int, among: Flags | bool = True) -> Ranking:
+        """Return the `count` largest of the chosen weights. Of equal ones, the first are taken."""
+        candidates = np.flatnonzero(~self._is_intercept & among)
+        sizes = abs(self._sizes[candidates])
+        cutoff = np.partition(sizes, -count)[-count] if len(candidates) > count else 0
+        chosen = np.append(candidates[sizes > cutoff], candidates[sizes == cutoff][:count])
+        bars = [
+            Bar(self._weights[i], bool(self.is_level[i]), float(self._sizes[i]))
+            for i in chosen.tolist()
+        ]
+        return Ranking(title, note, _longest(bars, count), len(candidates))
 
 
-def _largest(title: str, note: str, bars: list[Bar], count: int) -> Ranking:
-    largest = nlargest(count, (bar for bar in bars if bar.size), key=lambda bar: abs(bar.size))
-    return Ranking(title, note, largest, len(bars))
+def _longest(bars: list[Bar], count: int) -> list[Bar]:
+    return nlargest(count, (bar for bar in bars if bar.size), key=lambda bar: abs(bar.size))

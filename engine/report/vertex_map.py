@@ -1,4 +1,4 @@
-"""A map of a graph model's vectors, with the nearest neighbours of a few."""
+"""Prepare the report's map of a graph model's vectors, with the nearest neighbours of a few."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -8,76 +8,91 @@ import numpy as np
 from joinfit.engine.arrays import Ints
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.record import Record
-from joinfit.engine.report.layout import Points, layout
+from joinfit.engine.report.layout import Floats32, layout
 from joinfit.graph.links import nearest_rows, row_lengths
 
-_DRAWN, _CANDIDATES, _EXAMPLES, _NEIGHBOURS, _COLOURS = 700, 60, 6, 5, 7
+_MAX_POINTS = 700
+_EXAMPLE_COUNT = 6
+_EXAMPLE_CANDIDATES = 60  # the examples are chosen among this many of the best-connected points
+_NEIGHBOUR_COUNT = 5
+_COLOUR_COUNT = 7  # as style.css defines
 
 
-class Point(NamedTuple):
+class MapPoint(NamedTuple):
+    """A vertex, placed in the unit square."""
+
     name: str
     x: float
     y: float
-    colour: int | None  # a place in the legend
+    colour: int | None  # its position in the legend
 
 
-class Example(NamedTuple):
-    point: Point
-    neighbours: list[tuple[Point, float]]  # with their cosines
+class MapExample(NamedTuple):
+    """A vertex and its nearest neighbours, each with its cosine similarity."""
+
+    point: MapPoint
+    neighbours: list[tuple[MapPoint, float]]
 
 
 class VertexMap(NamedTuple):
-    points: list[Point]
-    examples: list[Example]
+    """All that the template draws."""
+
+    points: list[MapPoint]
+    examples: list[MapExample]
     legend: list[str]
     coloured_by: str
 
 
 def vertex_map(record: Record) -> VertexMap:
+    """Lay out a sample of the vertices. The two sides of a bipartite graph are sampled equally."""
     assert record.vertices is not None
     ids, vectors = record.vertices.ids, record.vertices.vectors
     lengths, split = row_lengths(vectors), record.parameters["split"]
     sides = [slice(0, split), slice(split, len(ids))] if split else [slice(0, len(ids))]
 
-    drawn, nearest = [], {}
+    def directions(rows: Ints) -> Floats32:
+        return vectors[rows] / lengths[rows, None]
+
+    drawn, neighbours_of = [], {}
     for side in sides:
-        rows = _foremost(record, side)
-        drawn += rows[: _DRAWN // len(sides)].tolist()
-        rows = rows[:_CANDIDATES]
-        for row in rows[_spread(vectors[rows] / lengths[rows, None], _EXAMPLES // len(sides))]:
-            best, cosines = nearest_rows(vectors, lengths, row, side, _NEIGHBOURS)
-            nearest[row] = list(zip(best, cosines.tolist(), strict=True))
-            drawn += best.tolist()
+        sample = _sample_by_degree(record, side)
+        drawn += sample[: _MAX_POINTS // len(sides)].tolist()
+        candidates = sample[:_EXAMPLE_CANDIDATES]
+        for row in candidates[_most_diverse(directions(candidates), _EXAMPLE_COUNT // len(sides))]:
+            nearest, cosines = nearest_rows(vectors, lengths, row, side, _NEIGHBOUR_COUNT)
+            neighbours_of[row] = list(zip(nearest, cosines.tolist(), strict=True))
+            drawn += nearest.tolist()
     rows = np.unique(drawn)
     with one_blas_thread(worth_it=True):
-        places = layout(vectors[rows] / lengths[rows, None]).tolist()
-    coloured_by, kinds = _kinds(record, rows)
-    legend = [kind for kind, _ in Counter(filter(None, kinds)).most_common(_COLOURS)]
-    colours = {kind: colour for colour, kind in enumerate(legend)}
+        coordinates = layout(directions(rows)).tolist()
+
+    coloured_by, groups = _colour_groups(record, rows)
+    legend = [group for group, _ in Counter(filter(None, groups)).most_common(_COLOUR_COUNT)]
+    colours = {group: colour for colour, group in enumerate(legend)}
     points = {
-        row: Point(ids[row], x, y, colours.get(kind))
-        for row, (x, y), kind in zip(rows.tolist(), places, kinds, strict=True)
+        row: MapPoint(ids[row], x, y, colours.get(group))
+        for row, (x, y), group in zip(rows.tolist(), coordinates, groups, strict=True)
     }
     examples = [
-        Example(points[row], [(points[other], cosine) for other, cosine in neighbours])
-        for row, neighbours in nearest.items()
+        MapExample(points[row], [(points[other], cosine) for other, cosine in neighbours])
+        for row, neighbours in neighbours_of.items()
     ]
     return VertexMap(list(points.values()), examples, legend, coloured_by)
 
 
-def _foremost(record: Record, side: slice) -> Ints:
-    """Some rows at random, those with the most edges first where the record knows them."""
+def _sample_by_degree(record: Record, side: slice) -> Ints:
+    """Return a random sample of rows, with the highest degrees first if the record has edges."""
     size = side.stop - side.start
-    rows: Ints = side.start + np.random.default_rng(0).choice(
-        size, min(size, _DRAWN), replace=False
-    )
-    if (offsets := record.arrays.get("edge_offsets")) is None:
+    random = np.random.default_rng(0)
+    rows: Ints = side.start + random.choice(size, min(size, _MAX_POINTS), replace=False)
+    offsets = record.arrays.get("edge_offsets")
+    if offsets is None:
         return rows
     return rows[np.argsort(offsets[rows] - offsets[rows + 1], kind="stable")]
 
 
-def _spread(directions: Points, count: int) -> list[int]:
-    """The first row, and then each time the one least like those that are chosen."""
+def _most_diverse(directions: Floats32, count: int) -> list[int]:
+    """Choose the first row, and then each time the one least like those already chosen."""
     cosines, chosen = directions @ directions.T, [0]
     np.fill_diagonal(cosines, np.inf)
     while len(chosen) < min(count, len(directions)):
@@ -85,13 +100,14 @@ def _spread(directions: Points, count: int) -> list[int]:
     return chosen
 
 
-def _kinds(record: Record, rows: Ints) -> tuple[str, list[str]]:
-    """What the colours stand for, and each row's. Empty text has none."""
+def _colour_groups(record: Record, rows: Ints) -> tuple[str, list[str]]:
+    """Return what the colours stand for, and each row's group, which is "" for no colour."""
     vertices, arrays, parameters = record.vertices, record.arrays, record.parameters
     assert vertices is not None
     if "head_weights" not in arrays:
         return "side", [vertices.sides[row] if vertices.sides else "" for row in rows]
     scores = vertices.vectors[rows] @ arrays["head_weights"] + arrays["head_biases"]
-    labelled = (rows < parameters["split"]) == (parameters["labelled_row"] < parameters["split"])
-    pairs = zip(scores.argmax(axis=1), labelled, strict=True)
-    return "likeliest label", [parameters["labels"][best] if has else "" for best, has in pairs]
+    split, labels = parameters["split"], parameters["labels"]
+    on_labelled_side = (rows < split) == (parameters["labelled_row"] < split)
+    pairs = zip(scores.argmax(axis=1), on_labelled_side, strict=True)
+    return "predicted label", [labels[best] if labelled else "" for best, labelled in pairs]
