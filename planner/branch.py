@@ -15,10 +15,10 @@ from joinfit.planner.holdout.windows import find_window
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.profile import profile_nodes
 from joinfit.planner.physical.reduce import reduce_by_root, reduce_fully, reduce_where_it_pays
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.task import FallbackLevel, PlanRequest
 from joinfit.planner.tree.factorise import JoinTree, SumRequest, factorise
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.statement import Row
 
 BEFORE_VALIDATION = 0.8  # the share of the training rows, where they are cut in order
@@ -29,9 +29,9 @@ class Branch:
     """One flat query on its way to a tree. With `numbered`, keyless rows are split one by one."""
 
     def __init__(
-        self, query: Query, task: PlanRequest, catalog: Catalog, numbered: bool = False
+        self, query: Query, task: PlanRequest, server: ServerProbes, numbered: bool = False
     ) -> None:
-        self._task, self._catalog = task, catalog
+        self._task, self._server = task, server
         self._columns = {column.name: column for column in task.columns}
         self._is_primary = False
         self.probe: Probe | None = None
@@ -50,11 +50,11 @@ class Branch:
                 window.partition if self._reads_label_row else [],
             ]
         elif needs_key:
-            row = LabelRow(query, label, catalog, numbered)
+            row = LabelRow(query, label, server, numbered)
             keys, self._is_primary = row.keys, row.is_primary
         self._query, self._keys = sealed(query, keys)
         self._outputs = dict(zip(self._columns, self._query.outputs, strict=False))
-        self._types = Types(self._query, catalog)
+        self._types = Types(self._query, server)
 
         self._order: str | None = None
         self._partition: Key = []
@@ -85,14 +85,14 @@ class Branch:
             if not self.probe.candidates and any(source.gathered for source in node.sources):
                 self.probe = None  # nothing can give the label away, so spare the shard
         also = [self.probe.query()] if self.probe else []
-        self._tree.profiles, answers = profile_nodes(root, self._catalog, task.sums, also)
+        self._tree.profiles, answers = profile_nodes(root, self._server, task.sums, also)
         return answers
 
     def may_have_copies(self) -> bool:
         """Say whether the label needs the check for copies, if the query has no other branch."""
         if not self._keys or self._task.features.target != "number":
             return True
-        return not is_own_total(*self._written, self._catalog)
+        return not is_own_total(*self._written, self._server)
 
     def keep_together(self, copies: Sequence[Telling]) -> None:
         """Split by the columns that tell the copies. They are at the same node as the old key."""
@@ -116,7 +116,7 @@ class Branch:
         if task.fallback == FallbackLevel.NONE:
             reduce_where_it_pays(tree.root, tree.profiles)
             if task.execution != "client":
-                reduce_by_root(tree.root, tree.profiles, self._catalog)
+                reduce_by_root(tree.root, tree.profiles, self._server)
         return replace(
             tree,
             query=self._query,
@@ -153,7 +153,7 @@ class Branch:
         kept = 1 - split.fraction
         shares = f"ARRAY[{kept}, {kept * BEFORE_VALIDATION}]::float8[]"
         cuts = f"percentile_disc({shares}) WITHIN GROUP (ORDER BY value)::text[]"
-        [(found,)] = self._catalog.measure([f"SELECT {cuts} FROM ({rows}) rows"])
+        [(found,)] = summarise_samples(self._server, [f"SELECT {cuts} FROM ({rows}) rows"])
         held_from, validated_from = found or (None, None)
         return ordered_bits(
             order, held_from if split.fraction else None, validated_from if split.folds else None
@@ -188,7 +188,7 @@ class Branch:
             task.grouping and task.execution != "client",
         )
         flat = f"apart they fail ({task.failure})" if task.fallback == FallbackLevel.FLAT else None
-        tree = factorise(self._query, request, self._types, self._catalog, flat)
+        tree = factorise(self._query, request, self._types, self._server, flat)
         if task.fallback == FallbackLevel.REDUCED:
             reduce_fully(tree.root)
             tree.notes.append(
@@ -207,7 +207,7 @@ def _join_repeats(tree: JoinTree, node: Node) -> bool:
             elif not parent.unique_on(child.key):
                 profile = tree.profiles[parent]
                 keys = [parent.keys[variable].text for variable in child.key]
-                if profile.distinct_of(*keys) < _NEARLY_ALL * profile.rows:
+                if profile.distinct_count(*keys) < _NEARLY_ALL * profile.rows:
                     return True
     return False
 

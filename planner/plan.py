@@ -14,21 +14,21 @@ from joinfit.planner.holdout.identical_rows import KeylessSplit
 from joinfit.planner.holdout.split import Split, is_held_out
 from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.planner.physical.profile import spread_sample
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.task import FallbackLevel, PlanRequest
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.join_graph import equality_sides
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
 
 
-def plan(task: PlanRequest, catalog: Catalog) -> list[JoinTree]:
+def plan(task: PlanRequest, server: ServerProbes) -> list[JoinTree]:
     """One tree for each branch of a UNION ALL. Their sums add up to the query's."""
-    queries = flat_queries(task, catalog)
+    queries = flat_queries(task, server)
     if task.split.column is not None and task.split.folds:
-        task = replace(task, split=_with_validation(queries, task, catalog))
-    branches = [Branch(query, task, catalog) for query in queries]
-    verdict = _measure(branches, task, catalog)
+        task = replace(task, split=_with_validation(queries, task, server))
+    branches = [Branch(query, task, server) for query in queries]
+    verdict = _measure(branches, task, server)
     if verdict.copies:
         for branch in branches:
             branch.keep_together(verdict.copies)
@@ -36,7 +36,7 @@ def plan(task: PlanRequest, catalog: Catalog) -> list[JoinTree]:
         for branch in branches:
             branch.keep_together([verdict.features])
     elif verdict.keyless == KeylessSplit.PLACE:
-        branches = [Branch(query, task, catalog, numbered=True) for query in queries]
+        branches = [Branch(query, task, server, numbered=True) for query in queries]
         for branch in branches:
             branch.measure(sample=False)
     return [branch.finished(verdict) for branch in branches]
@@ -60,25 +60,27 @@ def held_out_rows(trees: list[JoinTree], columns: Sequence[Column]) -> str:
     return f"SELECT * FROM ({' UNION ALL '.join(selects)}) q ({names})"
 
 
-def flat_queries(task: PlanRequest, catalog: Catalog) -> list[Query]:
+def flat_queries(task: PlanRequest, server: ServerProbes) -> list[Query]:
     reason = f"the planner's SQL failed ({task.failure})"
     if task.fallback < FallbackLevel.VERBATIM:
         try:
             return _with_result_types(
-                resolve(task.query, len(task.columns), catalog, task.names), task, catalog
+                resolve(task.query, len(task.columns), server, task.names), task, server
             )
         except Unsupported as obstacle:
             reason = str(obstacle)
     with suppress(Unsupported):
-        Definitions(task.query, catalog, task.names)  # so that the catalog knows its views
+        Definitions(task.query, server, task.names)  # so that the catalog knows its views
     # Else the filter on a weight of 0 would be pushed down, to rows that the join drops.
     fenced = f"SELECT * FROM (\n{task.query}\n) q OFFSET 0" if task.features.weight else task.query
     return [one_relation(SqlText.of(fenced), len(task.columns), reason)]
 
 
-def _with_result_types(queries: list[Query], task: PlanRequest, catalog: Catalog) -> list[Query]:
+def _with_result_types(
+    queries: list[Query], task: PlanRequest, server: ServerProbes
+) -> list[Query]:
     """Cast the branches of a union as PostgreSQL does, and have it confirm the types."""
-    found = [result_columns(query, catalog, equality_sides(query)) for query in queries]
+    found = [result_columns(query, server, equality_sides(query)) for query in queries]
     for i, column in enumerate(task.columns):
         names = {columns[i].type_name for columns in found} - {column.type_name}
         # A union casts from left to right, so `real` on the way would round the values before it.
@@ -90,7 +92,7 @@ def _with_result_types(queries: list[Query], task: PlanRequest, catalog: Catalog
     return queries
 
 
-def _with_validation(queries: list[Query], task: PlanRequest, catalog: Catalog) -> Split:
+def _with_validation(queries: list[Query], task: PlanRequest, server: ServerProbes) -> Split:
     """Cut off the last fifth or so of the rows before those held out, to choose a penalty on."""
     split = task.split
     place = [column.name for column in task.columns].index(str(split.column))
@@ -102,11 +104,13 @@ def _with_validation(queries: list[Query], task: PlanRequest, catalog: Catalog) 
         node.filters.append(SqlText.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
         samples.append(spread_sample(node, SqlText.of(value, "AS value")))
     cut = f"percentile_disc({BEFORE_VALIDATION}) WITHIN GROUP (ORDER BY value)::text"
-    [(found,)] = catalog.measure([f"SELECT {cut} FROM ({' UNION ALL '.join(samples)}) sample"])
+    [(found,)] = summarise_samples(
+        server, [f"SELECT {cut} FROM ({' UNION ALL '.join(samples)}) sample"]
+    )
     return replace(split, validated_from=found)
 
 
-def _measure(branches: list[Branch], task: PlanRequest, catalog: Catalog) -> Verdict:
+def _measure(branches: list[Branch], task: PlanRequest, server: ServerProbes) -> Verdict:
     """Profile each branch, and check the samples that come with the profiles for copies."""
     sample = len(branches) > 1 or branches[0].may_have_copies()
     samples = [branch.measure(sample) for branch in branches]
@@ -114,4 +118,4 @@ def _measure(branches: list[Branch], task: PlanRequest, catalog: Catalog) -> Ver
     if not probes:
         return Verdict()
     packed = [rows[0][0] for rows in samples if rows]
-    return check(probes, packed, task.features.numbers[0].column, catalog)
+    return check(probes, packed, task.features.numbers[0].column, server)

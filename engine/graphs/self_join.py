@@ -15,9 +15,9 @@ from joinfit.engine.graphs.conditions import (
 from joinfit.graph.loader.pairs import SelfJoin
 from joinfit.planner.bind.query import Query
 from joinfit.planner.bind.resolve import resolve
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.parse.clauses import equality
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
-from joinfit.planner.tree.disjoint import DisjointSets
 from joinfit.sql.catalog import Catalog
 
 _NO_SELF_JOIN = "the query is not a self-join through a shared key"

@@ -13,7 +13,7 @@ from joinfit.engine.join.feature_blocks import DenseBlock, FeatureBlock, Indexed
 from joinfit.engine.join.levels import Levels
 from joinfit.engine.join.messages import Message
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.emit.view_sql import Layout, Parameter, lowest_subscript
+from joinfit.planner.emit.view_sql import EntryLayout, Parameter, lowest_subscript
 from joinfit.planner.holdout.split import MASK_COUNT
 from joinfit.planner.physical import views
 from joinfit.sql._numbering import Numbering
@@ -57,7 +57,7 @@ class BroadcastMessage:
             functional=message.functional,
             weighted=message.weighted,
             fans_out=message.fans_out,
-            cells=1 if message.cell is None else len(compact(message.cell, MASK_COUNT)[1]),
+            split_masks=1 if message.cell is None else len(compact(message.cell, MASK_COUNT)[1]),
             padding=int(message.first_entry[-1]),
             outer=message.node.outer,
             box=box,
@@ -138,7 +138,7 @@ class BroadcastMessage:
         numbers[((pages + 1) << bits) + (offsets & (1 << bits) - 1)] = np.arange(len(offsets))
         return directory, numbers
 
-    def _values(self, layout: Layout) -> Floats:
+    def _values(self, layout: EntryLayout) -> Floats:
         columns: list[Floats | Ints] = []
         if layout.classes is not None:
             # A class is named by one of its entries, so a group finds its features by that.

@@ -7,7 +7,7 @@ from joinfit.engine.join.node_rows import Decoder, NodeRows
 from joinfit.engine.join.reading import ScanContext, task
 from joinfit.errors import LimitError
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.physical.passes import Pass
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.node import BYTES_PER_VALUE, Node
 from joinfit.sql.packing import Values, concatenate
 
@@ -15,7 +15,7 @@ Blocks = list[tuple[dict[str, Values], int]]  # each with its count of rows
 
 
 def hold(
-    passes: Mapping[Projection, Pass], decoder: Decoder, setting: ScanContext
+    passes: Mapping[Projection, NodeScan], decoder: Decoder, setting: ScanContext
 ) -> dict[Node, NodeRows]:
     """Run the passes side by side."""
     sizes: list[int] = []

@@ -18,7 +18,7 @@ from joinfit.engine.join.feature_blocks import (
     value_position,
 )
 from joinfit.engine.join.levels import Levels
-from joinfit.planner.emit.projection import CELL, Projection
+from joinfit.planner.emit.projection import SPLIT_MASK, Projection
 from joinfit.planner.emit.view_sql import COUNT, ViewSql
 from joinfit.planner.holdout.split import UNLABELLED
 from joinfit.sql.packing import Values
@@ -79,8 +79,8 @@ class Decoder:
                 missing[slot] = nulls
         if projection.node.label in missing:
             unlabelled = missing.pop(projection.node.label) * np.int64(UNLABELLED)
-            cell = values[CELL].data | unlabelled if CELL in values else unlabelled
-            values = {**values, CELL: Values(cell)}
+            cell = values[SPLIT_MASK].data | unlabelled if SPLIT_MASK in values else unlabelled
+            values = {**values, SPLIT_MASK: Values(cell)}
         blocks: list[FeatureBlock] = [_numbers(slots, numbers)] if slots else []
         blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
         rows = self.with_groups(projection, values, size, root, blocks, invalid=invalid)
@@ -102,11 +102,11 @@ class Decoder:
         blocks: list[FeatureBlock] = []
         invalid = {}
         for block, names in sql.sums.items():
-            if block.port is None:
-                for slot, name in zip(block.slots, names, strict=True):
+            if block.child is None:
+                for slot, name in zip(block.columns, names, strict=True):
                     if (infinite := np.isinf(values[name].data)).any():
                         invalid[slot] = infinite
-                blocks.append(_numbers(block.slots, finite_sums(values, names) / count[:, None]))
+                blocks.append(_numbers(block.columns, finite_sums(values, names) / count[:, None]))
         for name, slots in projection.patterns.items():
             if name in values and values[name].data.any():
                 bits = {slot: values[name].data >> i & 1 == 1 for i, slot in enumerate(slots)}
@@ -140,7 +140,7 @@ class Decoder:
                 levels = self.text_keys[variable]
                 codes = levels.known_codes(key, size) if root else levels.codes(key, size)
                 keys[variable] = Values(codes, None if codes.all() else codes == 0)
-        cell = values[CELL].data if CELL in values else None
+        cell = values[SPLIT_MASK].data if SPLIT_MASK in values else None
         if cell is not None and not (projection.node.outer or cell.any()):
             cell = None
         return NodeRows(size, IndexedBlocks(blocks, size), keys, cell, invalid=invalid)

@@ -91,7 +91,7 @@ def shared_centres(trees: Sequence[JoinTree]) -> dict[int, float]:
 def root_levels(tree: JoinTree) -> dict[int, float]:
     """How many levels the samples expect of each of the root's categories."""
     profile = tree.profiles[tree.root]
-    return {f: profile.distinct_of(value.text) for f, value in tree.root.categories.items()}
+    return {f: profile.distinct_count(value.text) for f, value in tree.root.categories.items()}
 
 
 def _split_notices(tree: JoinTree) -> Iterator[str]:

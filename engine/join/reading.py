@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from joinfit.engine.join.levels import Levels
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.roles import Features
-from joinfit.planner.physical.passes import Pass
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.sql.packing import Values, end_to_end
 from joinfit.sql.parallel import ReadTask
@@ -39,7 +39,7 @@ class ScanContext:
 
 
 def task(
-    each: Pass,
+    each: NodeScan,
     queries: Sequence[str],
     use: Use,
     shifts: dict[int, float],

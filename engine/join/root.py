@@ -14,8 +14,8 @@ from joinfit.engine.join.node_rows import Decoder, NodeRows, finite_sums
 from joinfit.engine.join.reading import ScanContext, task
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.emit.view_sql import ViewSql
-from joinfit.planner.physical.passes import Pass
 from joinfit.planner.physical.placement import for_root
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
 from joinfit.sql.snapshot import InconsistentRead
@@ -35,7 +35,7 @@ class Root:
         skipped: Collection[int],
         decoder: Decoder,
         setting: ScanContext,
-        place: Callable[..., list[Pass]] = for_root,
+        place: Callable[..., list[NodeScan]] = for_root,
     ) -> None:
         self._projection = projection
         self._messages = messages
@@ -63,7 +63,7 @@ class Root:
         tasks = []
         self._counts = {view: [] for each in self.passes for view in each.views}
         for each in self.passes:
-            arrays = [self._uploads[p.layout.port].array(p) for p in each.parameters]
+            arrays = [self._uploads[p.layout.child].array(p) for p in each.parameters]
             use = partial(self._add, add, each)
             shifts = self._decoder.shifts
             tasks += [task(each, sql, use, shifts, arrays, advance) for sql in each.statements]
@@ -79,7 +79,9 @@ class Root:
                 " a function that is declared STABLE or IMMUTABLE is not"
             )
 
-    def _add(self, add: Add, each: Pass, view: int, values: dict[str, Values], size: int) -> None:
+    def _add(
+        self, add: Add, each: NodeScan, view: int, values: dict[str, Values], size: int
+    ) -> None:
         if not each.views:
             rows = self._decoder.rows(self._projection, values, size, root=True)
             add(join(rows, self._messages), None)
@@ -102,9 +104,9 @@ class Root:
         assert groups.count is not None
         counts = groups.count[:, None]
         means: list[FeatureBlock] = [
-            self._uploads[block.port].of_means(block, finite_sums(values, names) / counts)
+            self._uploads[block.child].of_means(block, finite_sums(values, names) / counts)
             for block, names in sql.sums.items()
-            if block.port is not None
+            if block.child is not None
         ]
         sides, cell = [IndexedBlocks(means, groups.size)], groups.cell
         for port, upload in self._uploads.items():
@@ -113,7 +115,7 @@ class Root:
             examples = np.zeros(groups.size, np.int64)  # with no classes, any entry will do
             if port in sql.classes:
                 examples = values[sql.classes[port]].data
-            sides += upload.of_classes([b for b in sql.view.classes if b.port is port], examples)
+            sides += upload.of_classes([b for b in sql.view.classes if b.child is port], examples)
             if upload.message.cell is not None:
                 bits = upload.message.cell.take(examples)
                 cell = bits if cell is None else cell | bits

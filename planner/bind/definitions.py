@@ -12,7 +12,8 @@ from joinfit.planner.parse import clauses
 from joinfit.planner.parse.clauses import CommonTable, Item
 from joinfit.planner.parse.names import Names
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
-from joinfit.sql.catalog import Catalog, Table
+from joinfit.planner.probes import ServerProbes
+from joinfit.sql.catalog import Table
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
@@ -72,25 +73,25 @@ class Inside:
         return replace(self, text=body, context=context)
 
 
-def described(sql: str, catalog: Catalog) -> tuple[list[Column], Names | None]:
+def described(sql: str, server: ServerProbes) -> tuple[list[Column], Names | None]:
     """A query's columns. If it can be parsed, its names are looked up in the same round trip."""
     if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
-        return catalog.describe(sql), None
+        return server.describe(sql), None
     try:
-        names = Names(sql, catalog)
+        names = Names(sql, server)
         wanted = names.wanted()
     except Exception:  # it may be no SQL at all, which is for PostgreSQL to say
-        return catalog.describe(sql), None
-    return catalog.describe_and_look_up(sql, *wanted), names
+        return server.describe(sql), None
+    return server.describe_and_look_up(sql, *wanted), names
 
 
 class Definitions:
     """A query with the views that it reads, and theirs in turn."""
 
-    def __init__(self, sql: str, catalog: Catalog, known: Names | None = None) -> None:
+    def __init__(self, sql: str, server: ServerProbes, known: Names | None = None) -> None:
         """`known` are the query's own names, if `described` has looked them up."""
-        self.catalog = catalog
-        self.top = known or Names(sql, catalog)
+        self.server = server
+        self.top = known or Names(sql, server)
         self._views: dict[str, Names | None] = {}
         self._evaluated: set[tuple[Names, int]] = set()
         self._expansions = count(1)
@@ -98,9 +99,9 @@ class Definitions:
         while fresh:
             tables, functions = zip(*(names.wanted() for names in fresh), strict=True)
             if fresh != [known]:
-                catalog.look_up(set().union(*tables), set().union(*functions))
+                server.look_up(set().union(*tables), set().union(*functions))
             fresh = []
-            for table in catalog.tables.values():
+            for table in server.tables.values():
                 definition = table.definition or table.windowed_definition
                 if definition is not None and definition not in self._views:
                     view = self._views[definition] = self._parsed(definition)
@@ -215,13 +216,13 @@ class Definitions:
 
     def _stored(self, node: exp.Table, context: Context) -> Table:
         name = context.names.table_name(node)
-        if name not in self.catalog.tables:
+        if name not in self.server.tables:
             raise Unsupported(f"{name} was taken for a table, and is none")
-        return self.catalog.tables[name]
+        return self.server.tables[name]
 
     def _parsed(self, definition: str) -> Names | None:
         try:
-            return Names(definition.rstrip("; \n"), self.catalog)
+            return Names(definition.rstrip("; \n"), self.server)
         except Unsupported:
             return None
 
@@ -239,7 +240,7 @@ class Definitions:
 
     def _nameable(self, view: Names) -> bool:
         return all(
-            table and table.nameable for table in map(self.catalog.tables.get, _outside(view))
+            table and table.nameable for table in map(self.server.tables.get, _outside(view))
         )
 
     def _stability(self, table: Table) -> Stability:

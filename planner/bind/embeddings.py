@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from joinfit.errors import DataError
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.sql.lexer import tokens
 from joinfit.sql.quoting import literal
 
@@ -21,7 +21,7 @@ class Call(NamedTuple):
     end: int  # where its closing bracket is
 
 
-def calls_in(sql: str, catalog: Catalog) -> list[Call]:
+def calls_in(sql: str, server: ServerProbes) -> list[Call]:
     if "embeddings" not in sql.lower():
         return []
     found, calls = list(tokens(sql)), []
@@ -31,50 +31,58 @@ def calls_in(sql: str, catalog: Catalog) -> list[Call]:
         given = [found[at] for at in range(i + 2, end) if keys[at] not in _NOISE]
         if not given or any(token.kind != "string" for token in given):
             continue
-        if keys[i - 2] == "JOINFIT" if keys[i - 1] == "." else catalog.measure([_ON_PATH])[0][0]:
+        if (
+            keys[i - 2] == "JOINFIT"
+            if keys[i - 1] == "."
+            else summarise_samples(server, [_ON_PATH])[0][0]
+        ):
             model, *pinned = (_constant(token.text) for token in given)
             calls.append(Call(model, next(iter(pinned), None), found[end].start))
     return calls
 
 
-def calls_in_views(catalog: Catalog) -> list[Call]:
+def calls_in_views(server: ServerProbes) -> list[Call]:
     """In those that the catalog has been asked about."""
-    definitions = {table.definition for table in catalog.tables.values() if table.definition}
-    return [call for sql in sorted(definitions) for call in calls_in(sql, catalog)]
+    definitions = {table.definition for table in server.tables.values() if table.definition}
+    return [call for sql in sorted(definitions) for call in calls_in(sql, server)]
 
 
-def calls_in_stored_views(catalog: Catalog) -> list[tuple[str, Call]]:
+def calls_in_stored_views(server: ServerProbes) -> list[tuple[str, Call]]:
     """Those that filled each materialised view, with its name."""
     return [
         (name, call)
-        for name, table in sorted(catalog.tables.items())
+        for name, table in sorted(server.tables.items())
         for sql in table.stored_calls
-        for call in calls_in(sql, catalog)
+        for call in calls_in(sql, server)
     ]
 
 
-def fingerprints(sql: str, catalog: Catalog) -> dict[str, str]:
+def fingerprints(sql: str, server: ServerProbes) -> dict[str, str]:
     """By model, of the vectors that a planned query reads."""
-    stored = calls_in_stored_views(catalog)
-    calls = calls_in(sql, catalog) + calls_in_views(catalog)
+    stored = calls_in_stored_views(server)
+    calls = calls_in(sql, server) + calls_in_views(server)
     calls += (call for _, call in stored if call.fingerprint)
     found = {call.model: call.fingerprint for call in calls if call.fingerprint}
     if current := sorted({call.model for call in calls if not call.fingerprint}):
         asked = (
             f"joinfit._fingerprint(joinfit._graph_version({literal(name)}))" for name in current
         )
-        found |= zip(current, *catalog.measure([f"SELECT {', '.join(asked)}"]), strict=True)
+        found |= zip(
+            current, *summarise_samples(server, [f"SELECT {', '.join(asked)}"]), strict=True
+        )
     for view, call in stored:
         if not call.fingerprint:
-            found |= _stored(view, call.model, found.get(call.model), catalog)
+            found |= _stored(view, call.model, found.get(call.model), server)
     return found
 
 
-def _stored(view: str, model: str, elsewhere: str | None, catalog: Catalog) -> dict[str, str]:
+def _stored(view: str, model: str, elsewhere: str | None, server: ServerProbes) -> dict[str, str]:
     """The fingerprint of a materialised view's vectors, which the rest of the query must share."""
     versions = f"joinfit._stored_versions({literal(view)}, {literal(model)})"
     each = "ARRAY(SELECT joinfit._fingerprint(id) FROM unnest(ids) id)"
-    [(unknown, held)] = catalog.measure([f"SELECT ids IS NULL, {each} FROM {versions} ids"])
+    [(unknown, held)] = summarise_samples(
+        server, [f"SELECT ids IS NULL, {each} FROM {versions} ids"]
+    )
     if unknown:
         return {}
     if not held or (elsewhere and elsewhere not in held):

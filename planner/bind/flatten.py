@@ -22,8 +22,8 @@ def flatten(select: Select, context: Context, definitions: Definitions) -> Query
     query = flattener.query
     outputs = flattener.outputs(select, scope, context)
     query.outputs = [text for _, text in outputs]
-    query.summary = summarises(select, definitions.catalog)
-    reason = query.summary or reorders(select, definitions.catalog)
+    query.summary = summarises(select, definitions.server)
+    reason = query.summary or reorders(select, definitions.server)
     if any(text.stability == Stability.VOLATILE for text in (*query.filters, *query.outputs)):
         reason = reason or "reads a volatile view for each row"
     if reason:
@@ -50,7 +50,7 @@ class _Flattener:
     def __init__(self, definitions: Definitions) -> None:
         self.query = Query()
         self._definitions = definitions
-        self._catalog = definitions.catalog
+        self._server = definitions.server
         self._seen: list[Source] = []  # every item so far, with no join condition
 
     def select(self, select: Select, context: Context, prefix: str) -> Scope:
@@ -150,7 +150,7 @@ class _Flattener:
         if (known := self._stored_type(left)) and known == self._stored_type(right):
             return chosen
         items = SqlText.join(",", [chosen, right, either]).sql
-        own, other, common = self._catalog.describe(
+        own, other, common = self._server.describe(
             f"SELECT {items} FROM {self._everything()}", check=False
         )
         if own.type_oid == common.type_oid:
@@ -182,7 +182,7 @@ class _Flattener:
         given = item.columns + table.columns[len(item.columns) :]
         if not all(names[len(given) :]):
             expanded = self._definitions.expand(body, context, counted=False)
-            names = [column.name for column in self._catalog.describe(expanded.sql, check=False)]
+            names = [column.name for column in self._server.describe(expanded.sql, check=False)]
         names[: len(given)] = given
         columns = [(name, text) for name, (_, text) in zip(names, outputs, strict=True)]
         return Scope({alias: columns}, columns)
@@ -195,8 +195,8 @@ class _Flattener:
         select = clauses.cut_select(context.enter(table.body)[1])
         if select is not None and not select.from_items:
             return "reads no table"
-        reason = summarises(select, self._catalog)
-        return reason if reason or select is None else reorders(select, self._catalog)
+        reason = summarises(select, self._server)
+        return reason if reason or select is None else reorders(select, self._server)
 
     def _item(self, item: Item, place: _Place) -> tuple[Source, Scope]:
         name = item.alias or _default_alias(item.body)
@@ -226,7 +226,7 @@ class _Flattener:
 
         if table is None:
             everything = f"{self._everything()}, " if text.aliases else ""
-            found = self._catalog.describe(
+            found = self._server.describe(
                 f"SELECT {identifier(alias)}.* FROM {everything}{text.sql}", check=False
             )
             columns = tuple(column.name for column in found)

@@ -9,24 +9,24 @@ from joinfit.planner.parse import clauses
 from joinfit.planner.parse.names import Names
 from joinfit.planner.parse.pullup import summarises
 from joinfit.planner.parse.text import SqlText, Unsupported
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes
 
 MAX_RELATIONS = 100
 
 
-def resolve(sql: str, width: int, catalog: Catalog, known: Names | None = None) -> list[Query]:
+def resolve(sql: str, width: int, server: ServerProbes, known: Names | None = None) -> list[Query]:
     """The queries whose rows, together, are those of `sql`: one for each branch of a UNION ALL.
 
     PostgreSQL has accepted `sql`, and found `width` columns in it. `known` is from `described`.
     """
-    definitions = Definitions(sql, catalog, known)
+    definitions = Definitions(sql, server, known)
 
     def branches(text: SqlText, context: Context) -> list[Query]:
         context, body = context.enter(text)
         if len(parts := clauses.cut_union_all(body)) > 1:
             return [query for part in parts for query in branches(part, context)]
         select = clauses.cut_select(body)
-        if reason := summarises(select, catalog):
+        if reason := summarises(select, server):
             text, inside = definitions.expand(body, context), Inside(definitions, body, context)
             query = one_relation(text, width, f"the query {reason}", inside=inside)
             query.sources[0].summary = reason if isinstance(reason, Summary) else None
@@ -38,7 +38,7 @@ def resolve(sql: str, width: int, catalog: Catalog, known: Names | None = None) 
         _check_relations(len(query.sources))
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
-        locate_partitions(query, catalog)
+        locate_partitions(query, server)
         return [query]
 
     return branches(definitions.top.text, Context(definitions.top))

@@ -6,38 +6,39 @@ on this connection sees the same rows of a shard, provided that they are a table
 
 from joinfit.planner.bind.query import Partitions, Query, Source
 from joinfit.planner.parse.text import SqlText, Stability
+from joinfit.planner.probes import ServerProbes
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog, Table
+from joinfit.sql.catalog import Table
 
 ALL_PRUNED = "every partition is pruned"
 
 
-def locate_partitions(query: Query, catalog: Catalog) -> None:
+def locate_partitions(query: Query, server: ServerProbes) -> None:
     """Give each foreign source its `partitions`, or else the reason why it is `gathered`."""
     for source in query.sources:
         table = source.relations[0].table
         if table and table.remote and len(source.relations) == 1:
             source.gathered = query.indivisible or source.reason
-            source.gathered = source.gathered or _locate(source, table, query, catalog)
+            source.gathered = source.gathered or _locate(source, table, query, server)
 
 
-def _locate(source: Source, table: Table, query: Query, catalog: Catalog) -> str | None:
+def _locate(source: Source, table: Table, query: Query, server: ServerProbes) -> str | None:
     filters = [
         each
         for each in query.filters
         if each.aliases == source.aliases and source.on is None and not each.has_subquery
     ]
-    scanned = catalog.scanned(Node([source], filters).select(SqlText()).sql)
-    members = [m for m in catalog.members(table) if (m.schema, m.name) in scanned]
+    scanned = server.scanned(Node([source], filters).select(SqlText()).sql)
+    members = [m for m in server.members(table) if (m.schema, m.name) in scanned]
     if not members:
         return ALL_PRUNED
     if len(members) < len(scanned):
         return "a partition has just been attached"
     if obstacle := next((member.obstacle for member in members if member.obstacle), None):
         return obstacle
-    if (rows := catalog.count_rows(members)) is None:
+    if (rows := server.count_rows(members)) is None:
         return "a foreign table stands for a view, or hides its ctid"
-    columns = catalog.describe(f"SELECT * FROM {source.text.sql}", check=False)
+    columns = server.describe(f"SELECT * FROM {source.text.sql}", check=False)
     source.partitions = Partitions(members, rows, {column.name: column for column in columns})
     source.text = source.text.trusted(Stability.SESSION).marked(Stability.SESSION)
     return None

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 
 from joinfit.planner.bind.query import from_clause
 from joinfit.planner.distributed.shipping import NO_COLLATION, Shipping, sendable
-from joinfit.planner.emit.projection import CELL, Projection
-from joinfit.planner.emit.view_sql import UNCOLLATED, Grouping, sum_of
+from joinfit.planner.emit.projection import SPLIT_MASK, Projection
+from joinfit.planner.emit.view_sql import UNCOLLATED, ViewParts, sum_of
 from joinfit.planner.parse.rewriting import Placeholder, fill, placeholders
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
 
-def on_workers(grouping: Grouping, projection: Projection) -> str:
+def on_workers(grouping: ViewParts, projection: Projection) -> str:
     """For Citus, which sends any expression and adds up the shards' groups itself."""
     names = _Names(grouping, projection, None)
     written = {field.name: sql for field, sql in grouping.groups.items()} | dict(grouping.values)
@@ -28,7 +28,7 @@ def on_workers(grouping: Grouping, projection: Projection) -> str:
 
 
 def on_partitions(
-    grouping: Grouping, projection: Projection, shipping: Shipping
+    grouping: ViewParts, projection: Projection, shipping: Shipping
 ) -> tuple[str, str]:
     """For postgres_fdw: the SQL, and the same with all but one partition left out, for people."""
     node, names = projection.node, _Names(grouping, projection, shipping)
@@ -83,7 +83,7 @@ class _Names:
     """What the names in a view's SQL stand for."""
 
     def __init__(
-        self, grouping: Grouping, projection: Projection, shipping: Shipping | None
+        self, grouping: ViewParts, projection: Projection, shipping: Shipping | None
     ) -> None:
         self.grouped: dict[SqlText, str] = {}  # what partitions compute for the coordinator to read
         self._shipping = shipping
@@ -91,7 +91,7 @@ class _Names:
         self._known[UNCOLLATED] = _Meaning(SqlText.of("text ''"), NO_COLLATION)
         bits = {f"b{i}": self.own(text) for i, text in enumerate(projection.node.split_bits)}
         self._known |= bits
-        self._known[CELL] = self.meaning(" | ".join(bits) or "0")
+        self._known[SPLIT_MASK] = self.meaning(" | ".join(bits) or "0")
         for name, sql in grouping.entries.items():
             self._known[name] = self.meaning(sql)
 
@@ -143,7 +143,7 @@ def _items(texts: Mapping[str, SqlText], projection: Projection) -> SqlText:
     return SqlText.join(",", (SqlText.of(text, f"AS {name}") for text, name in items))
 
 
-def _totals(grouping: Grouping, sums: Mapping[str, Sequence[str]], rows: str) -> str:
+def _totals(grouping: ViewParts, sums: Mapping[str, Sequence[str]], rows: str) -> str:
     groups = [field.name for field in grouping.groups]
     items = [*groups, *(f"{sum_of(factors)} AS {name}" for name, factors in sums.items())]
     return f"SELECT {', '.join(items)}\nFROM ({rows}) r\n{_group_by(groups)}"

@@ -13,8 +13,8 @@ from joinfit.planner.features.values import INTEGERS, Value, in_utc
 from joinfit.planner.parse.expressions import Call, as_cast, as_comparison, as_string
 from joinfit.planner.parse.rewriting import replace_calls, replace_nested
 from joinfit.planner.parse.text import SqlText
+from joinfit.planner.probes import ServerProbes
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, built_in_column
 from joinfit.sql.quoting import identifier
 from joinfit.sql.shards import Member, steps
@@ -86,7 +86,7 @@ class Shipping:
         return bool(table and built_in_column(name, table.columns[name]))
 
 
-def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
+def plan_shipping(node: Node, server: ServerProbes) -> Shipping | None:
     """None if no source of the node is foreign, or if their rows must be `gathered`."""
     foreign = [(source, source.partitions) for source in node.sources if source.partitions]
     if not foreign:
@@ -97,7 +97,7 @@ def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
     if node.once or source.on is not None:
         source.gathered = "it is evaluated once" if node.once else "an outer join pads it"
         return None
-    shipping = _asked(node, source, partitions, catalog)
+    shipping = _asked(node, source, partitions, server)
     kept = [text for text in node.expressions if text not in shipping.sent]
     for name in shipping.columns_of([*kept, from_clause(node.sources + node.lookups)]):
         if not shipping.grouped_by(name):
@@ -108,7 +108,7 @@ def plan_shipping(node: Node, catalog: Catalog) -> Shipping | None:
     return shipping
 
 
-def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog) -> Shipping:
+def _asked(node: Node, source: Source, partitions: Partitions, server: ServerProbes) -> Shipping:
     [relation] = source.relations
     own = [
         text
@@ -121,7 +121,7 @@ def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog)
     strings += [
         value.text for value in node.values if value.carrier == "text" and value.text in own
     ]
-    bytewise = catalog.compare_bytewise([text.sql for text in strings], source.text.sql)
+    bytewise = server.compare_bytewise([text.sql for text in strings], source.text.sql)
     loose = {text for text, plain in zip(strings, bytewise, strict=True) if not plain}
     sent = {text: sendable(text, partitions.columns) for text in own if text not in loose}
     names = frozenset(text.column[1] for text in loose if text.column)
@@ -130,7 +130,7 @@ def _asked(node: Node, source: Source, partitions: Partitions, catalog: Catalog)
     member = max(partitions.members, key=lambda member: member.foreign)
     asked = [text for text in sent if not (text.column and shipping.is_built_in(text.column[1]))]
     tests = {text: SqlText.of(sent[text].wrapped(), "IS NULL") for text in asked}
-    plans = catalog.plans([shipping.select(member, SqlText(), [test]) for test in tests.values()])
+    plans = server.plans([shipping.select(member, SqlText(), [test]) for test in tests.values()])
     for text, plan in zip(tests, plans, strict=True):
         # What is not sent is tested here, for each row or, if it reads no column, once.
         if member.foreign and any("Filter" in step for step in steps(plan)):

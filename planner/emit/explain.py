@@ -8,7 +8,7 @@ from joinfit.planner.emit.projection import Projection
 from joinfit.planner.emit.view_sql import Parameter
 from joinfit.planner.features.roles import Features
 from joinfit.planner.parse.text import SqlText, Stability
-from joinfit.planner.physical.passes import Pass
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.node import Node
 from joinfit.planner.tree.variable_order import Variable, variable_order
@@ -17,11 +17,11 @@ from joinfit.planner.tree.variable_order import Variable, variable_order
 def explain_tree(
     tree: JoinTree,
     features: Features,
-    passes: Mapping[Node, Sequence[Pass]],
+    passes: Mapping[Node, Sequence[NodeScan]],
     dependencies: Sequence[tuple[int, int]],
 ) -> str:
     nodes = list(tree.root.walk())
-    spanning = [f"{features.numbers[p.slot].name} is a sum of products" for p in tree.products]
+    spanning = [f"{features.numbers[p.column].name} is a sum of products" for p in tree.products]
     spanning += [
         f"{node.name} looks up {lookup.relations[0].alias} by its key"
         for node in nodes
@@ -57,7 +57,7 @@ def explain_tree(
     ).rstrip()
 
 
-def of_branches(texts: Sequence[str]) -> str:
+def explain_union(texts: Sequence[str]) -> str:
     """The plans of a query's trees as one."""
     if len(texts) == 1:
         return texts[0]
@@ -82,7 +82,7 @@ def _branches(variables: Sequence[Variable], margin: str) -> Iterator[str]:
         yield from _branches(variable.children, inner)
 
 
-def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[Pass]]) -> Iterator[str]:
+def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[NodeScan]]) -> Iterator[str]:
     counts: Counter[str] = Counter()
     for node in nodes:
         read = [
@@ -97,7 +97,7 @@ def _passes(nodes: Sequence[Node], passes: Mapping[Node, Sequence[Pass]]) -> Ite
         yield f"{name}: {count}"
 
 
-def _views(tree: JoinTree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
+def _views(tree: JoinTree, node: Node, passes: Sequence[NodeScan]) -> Iterator[str]:
     for each in passes:
         if not each.views:
             how = f"rows read, as {each.reason}"
@@ -122,7 +122,7 @@ def _views(tree: JoinTree, node: Node, passes: Sequence[Pass]) -> Iterator[str]:
 
 
 def _held(parameter: Parameter) -> str:
-    return f"{parameter.holds} of {parameter.layout.port.name}"
+    return f"{parameter.holds} of {parameter.layout.child.name}"
 
 
 def _wrapped(text: str, first: str, rest: str) -> str:

@@ -13,7 +13,7 @@ from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Field
 from joinfit.sql.quoting import identifier
 
-CELL = "cell"
+SPLIT_MASK = "cell"
 MAX_SUMMED_TOGETHER = 36  # the products of two such blocks fit in one statement
 
 
@@ -32,7 +32,7 @@ class Projection:
         self.categories = {f: self._add("c", value) for f, value in node.categories.items()}
         self.has_split_mask = bool(node.split_bits or node.outer)
         if self.has_split_mask:
-            self.fields[CELL] = Field(CELL, "int4", nullable=False)
+            self.fields[SPLIT_MASK] = Field(SPLIT_MASK, "int4", nullable=False)
 
         slots = list(self.numbers)
         self.chunks = _chunks(slots, MAX_SUMMED_TOGETHER)
@@ -125,7 +125,7 @@ class Projection:
                 cell = SqlText.of(
                     "CASE WHEN", all_of(node.filters), "THEN", cell, f"ELSE {DROPPED} END"
                 )
-            items[CELL] = cell
+            items[SPLIT_MASK] = cell
         return items
 
 

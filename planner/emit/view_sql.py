@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from joinfit.planner.emit.projection import CELL, Projection
+from joinfit.planner.emit.projection import SPLIT_MASK, Projection
 from joinfit.planner.physical.views import ChildStats, Pair, View, ViewBlock, product_columns
 from joinfit.sql.packing import Field, Packing
 
@@ -14,21 +14,21 @@ UNCOLLATED = "uncollated"  # an empty text that takes away the collation of what
 
 
 @dataclass(frozen=True)
-class Layout:
+class EntryLayout:
     """What a view needs of each entry of a message, side by side so as to share a cache line."""
 
-    port: ChildStats
+    child: ChildStats
     classes: (
         tuple[ViewBlock, ...] | None
     )  # first, if it groups by class: an entry of the same class
     sums: tuple[
         ViewBlock, ...
-    ]  # then the count, if the port is weighted, and these blocks' columns
+    ]  # then the count, if the child is weighted, and these blocks' columns
 
     @property
     def stride(self) -> int:
         columns = sum(block.width or 0 for block in self.sums)
-        return max((self.classes is not None) + self.port.weighted + columns, 1)
+        return max((self.classes is not None) + self.child.weighted + columns, 1)
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Parameter:
     A shard can join to no list, so it gets a JSON object of the places, nested by the keys.
     """
 
-    layout: Layout
+    layout: EntryLayout
     holds: Literal["values", "directory", "index", "keys", "places", "object"]
     column: int = 0  # of the key
 
 
 @dataclass(frozen=True)
-class Grouping:
+class ViewParts:
     """A view's SQL in parts, each of which reads the node's fields and the entries."""
 
     entries: Mapping[str, str]  # where each row's values start in each message
@@ -85,12 +85,12 @@ class ViewSql:
                 self._groups[Field(name, "int4", nullable=False)] = self._pattern(name)
             else:
                 self._groups[projection.fields[name]] = name
-        bits = [CELL] * projection.has_split_mask
+        bits = [SPLIT_MASK] * projection.has_split_mask
         if (label := projection.node.label) is not None:
             bits.append(f"({projection.numbers[label]} IS NULL)::int4")  # UNLABELLED
         if bits:
-            self._groups[Field(CELL, "int4", nullable=False)] = " | ".join(bits)
-        counts = [self._look_up(port) for port in view.ports if port not in view.keyed]
+            self._groups[Field(SPLIT_MASK, "int4", nullable=False)] = " | ".join(bits)
+        counts = [self._look_up(child) for child in view.children if child not in view.keyed]
         if (slot := projection.node.weight) is not None:
             counts.append(f"coalesce(1 / {projection.numbers[slot]}, 1)")
         if weight := " * ".join(filter(None, counts)):
@@ -103,9 +103,9 @@ class ViewSql:
         return bool(self._joins)
 
     @property
-    def grouping(self) -> Grouping:
+    def grouping(self) -> ViewParts:
         found = [f"{entry} >= 0" for entry in self._lookups]
-        return Grouping(self._lookups, found, self._groups, self._values, self._aggregates)
+        return ViewParts(self._lookups, found, self._groups, self._values, self._aggregates)
 
     def select(self, rows: str) -> str:
         """The view over `rows`, a query for the projection."""
@@ -141,45 +141,45 @@ class ViewSql:
         complete = " AND ".join(f"{field} IS NOT NULL" for field in fields)
         return f"CASE WHEN {complete} THEN 0 ELSE {bits} END"
 
-    def _look_up(self, port: ChildStats) -> str | None:
+    def _look_up(self, child: ChildStats) -> str | None:
         """Read each row's entry in a message. Gives that entry's count, unless it is always 1."""
         classes, sums = (
-            tuple(sorted((block for block in blocks if block.port is port), key=_name))
+            tuple(sorted((block for block in blocks if block.child is child), key=_name))
             for blocks in (self.view.classes, self.view.sums)
         )
-        layout = Layout(port, classes if classes or port.cells > 1 else None, sums)
+        layout = EntryLayout(child, classes if classes or child.split_masks > 1 else None, sums)
         number = len(self._lookups)
         entry = f"e{number}"
         found = self._find(layout, f"m{number}")
-        if port.outer:
-            found = f"coalesce({found}, {port.padding * layout.stride})"
+        if child.outer:
+            found = f"coalesce({found}, {child.padding * layout.stride})"
         self._lookups[entry] = found
 
         values = Parameter(layout, "values")
         places = (f"{entry} + {i}" if i else entry for i in range(layout.stride))
         columns = (f"{self._parameter(values, 'float8')}[{place}]" for place in places)
         if layout.classes is not None:
-            self.classes[port] = f"g{number}"
+            self.classes[child] = f"g{number}"
             self._groups[Field(f"g{number}", "int4", nullable=False)] = f"{next(columns)}::int4"
-        count = next(columns) if port.weighted else None
+        count = next(columns) if child.weighted else None
         for block in sums:
             self._looked_up[block] = list(islice(columns, block.width))
         return count
 
-    def _find(self, layout: Layout, alias: str) -> str:
-        port = layout.port
-        keys = [self._projection.fields[name] for name in port.key_fields]
-        if port.box is not None and port.page_bits:
+    def _find(self, layout: EntryLayout, alias: str) -> str:
+        child = layout.child
+        keys = [self._projection.fields[name] for name in child.key_fields]
+        if child.box is not None and child.page_bits:
             directory, index = (
                 self._parameter(Parameter(layout, holds), "int4")
                 for holds in ("directory", "index")
             )
-            offset, bits = _offset(keys[0], port.box[0]), port.page_bits
+            offset, bits = _offset(keys[0], child.box[0]), child.page_bits
             page = f"{directory}[{offset} >> {bits}]"
             return f"{index}[{page} + ({offset} & {(1 << bits) - 1})]"
-        if port.box is not None:
+        if child.box is not None:
             index = self._parameter(Parameter(layout, "index"), "int4")
-            return index + "".join(map(_subscript, keys, port.box))
+            return index + "".join(map(_subscript, keys, child.box))
         if self._projection.on_shards:
             texts = (k.name if k.carrier == "text" else f"textin(int8out({k.name}))" for k in keys)
             path = "".join(f" -> ({UNCOLLATED} || {text})" for text in texts)
@@ -191,7 +191,7 @@ class ViewSql:
         on = " AND ".join(f"r.{key.name} = {alias}.key{i}" for i, key in enumerate(keys))
         # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
         self._joins.append(
-            f"\n{'LEFT ' * port.outer}JOIN (SELECT {names}, min(e) AS e"
+            f"\n{'LEFT ' * child.outer}JOIN (SELECT {names}, min(e) AS e"
             f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) {alias} ON {on}"
         )
         return f"{alias}.e"
@@ -208,9 +208,9 @@ class ViewSql:
             ]
 
     def _add_values(self, block: ViewBlock) -> list[str]:
-        if block.port is None:
+        if block.child is None:
             numbers = self._projection.numbers
-            values = [f"{numbers[slot]}::float8 - {self._shifts[slot]}" for slot in block.slots]
+            values = [f"{numbers[slot]}::float8 - {self._shifts[slot]}" for slot in block.columns]
         else:
             values = self._looked_up[block]
         named = {f"v{len(self._values) + i}": sql for i, sql in enumerate(values)}

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from joinfit.planner.bind.definitions import Context, Definitions
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.parse import clauses
 from joinfit.planner.parse.clauses import Item, Join, Select
 from joinfit.planner.parse.text import SqlText, Unsupported
-from joinfit.planner.tree.disjoint import DisjointSets
-from joinfit.sql.catalog import Catalog, Table
+from joinfit.planner.probes import ServerProbes
+from joinfit.sql.catalog import Table
 
 _MAX_TABLE_USES = 2000  # WITH queries that each use the last one twice double the work
 
@@ -63,17 +64,17 @@ class _Scope:
         return next((column for column in columns if column.name == name), None)
 
 
-def find_keys(query: str, names: Sequence[str], label: str | None, catalog: Catalog) -> Keys:
+def find_keys(query: str, names: Sequence[str], label: str | None, server: ServerProbes) -> Keys:
     """Find the keys among the columns of `query`, which are called `names`.
 
     With no label, the row is that of all the columns together. A query that cannot be parsed has
     no keys.
     """
-    tables = catalog.tables.values()
+    tables = server.tables.values()
     if not any(t.definition or t.foreign_keys or len(t.primary_key) == 1 for t in tables):
         return Keys()
     try:
-        definitions = Definitions(query, catalog)
+        definitions = Definitions(query, server)
         tracer = _Tracer(definitions)
         outputs = tracer.query(definitions.top.text, Context(definitions.top))
     except Unsupported:

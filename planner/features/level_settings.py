@@ -4,7 +4,7 @@ Most levels have a name that no setting changes. Money, ranges, arrays and compo
 the session writes them. So training notes how it writes, and scoring refuses to differ.
 """
 
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.sql.describe import Column
 
 # By setting: an expression whose text is the same in any two sessions that write alike.
@@ -30,20 +30,20 @@ _BY_TYPE = {
 _FIRST_USER_OID = 16384
 
 
-def of_levels(column: Column, catalog: Catalog) -> dict[str, str]:
+def of_levels(column: Column, server: ServerProbes) -> dict[str, str]:
     """Return the probe's result for each setting that would rename a category's levels."""
     if column.type_name in _BY_TYPE:
-        return _probe([_BY_TYPE[column.type_name]], catalog)
+        return _probe([_BY_TYPE[column.type_name]], server)
     if column.category in "CR" and column.type_oid >= _FIRST_USER_OID:
-        return _probe(list(PROBES), catalog)  # a composite or range may be made of any type
+        return _probe(list(PROBES), server)  # a composite or range may be made of any type
     return {}
 
 
-def of_number(column: Column, catalog: Catalog) -> dict[str, str]:
+def of_number(column: Column, server: ServerProbes) -> dict[str, str]:
     """Return the same for a number. Money is stored in the locale's least unit."""
-    return _probe(["lc_monetary's decimal places"], catalog) if column.type_name == "money" else {}
+    return _probe(["lc_monetary's decimal places"], server) if column.type_name == "money" else {}
 
 
-def _probe(settings: list[str], catalog: Catalog) -> dict[str, str]:
-    [found] = catalog.measure([f"SELECT {', '.join(PROBES[name] for name in settings)}"])
+def _probe(settings: list[str], server: ServerProbes) -> dict[str, str]:
+    [found] = summarise_samples(server, [f"SELECT {', '.join(PROBES[name] for name in settings)}"])
     return dict(zip(settings, found, strict=True))

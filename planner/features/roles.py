@@ -10,7 +10,7 @@ from joinfit.planner.features import level_settings, values
 from joinfit.planner.features.keys import find_keys
 from joinfit.planner.features.values import Value
 from joinfit.planner.parse.text import SqlText
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
@@ -103,7 +103,7 @@ class Roles:
 
 
 def choose_features(
-    query: str, columns: Sequence[Column], roles: Roles, catalog: Catalog
+    query: str, columns: Sequence[Column], roles: Roles, server: ServerProbes
 ) -> Features:
     """Make a feature of every column with no other role, of the kind that its type suggests.
 
@@ -117,16 +117,16 @@ def choose_features(
         return Feature(name, values.kind_of(by_name[name]), type_name=by_name[name].type_name)
 
     def number(name: str) -> Feature:
-        return replace(plain(name), settings=level_settings.of_number(by_name[name], catalog))
+        return replace(plain(name), settings=level_settings.of_number(by_name[name], server))
 
     def category(name: str) -> Feature:
-        return replace(plain(name), settings=level_settings.of_levels(by_name[name], catalog))
+        return replace(plain(name), settings=level_settings.of_levels(by_name[name], server))
 
     of_label = category if roles.target == "class" else number
     numbers = [Feature("", "number") if roles.label is None else of_label(roles.label)]
     groups = (*numbers[: roles.target == "class"], *map(category, roles.group_by))
     taken = {roles.label, roles.weight, *roles.group_by} | {*roles.id_columns} - {*categorical}
-    keys = find_keys(query, list(by_name), roles.label, catalog)
+    keys = find_keys(query, list(by_name), roles.label, server)
     categories, foreign_keys, row_keys = [], [], []
     for name, column in by_name.items():
         kind = values.kind_of(column)
@@ -144,7 +144,7 @@ def choose_features(
         elif values.is_number(column):
             numbers.append(number(name))
         elif kind == "array":
-            length = _length(query, column, catalog)
+            length = _length(query, column, server)
             _check_count(len(numbers[1:]) + len(categories) + length)
             elements = range(1, length + 1)
             numbers += [replace(plain(name), element=i, length=length) for i in elements]
@@ -253,9 +253,9 @@ def _check_count(features: int) -> None:
         )
 
 
-def _length(query: str, column: Column, catalog: Catalog) -> int:
+def _length(query: str, column: Column, server: ServerProbes) -> int:
     name = identifier(column.name)
     array = values.as_array(SqlText.of(name), column).sql
     first = f"SELECT cardinality({array}) FROM (\n{query}\n) q WHERE {name} IS NOT NULL LIMIT 1"
-    [(length,)] = catalog.measure([f"SELECT ({first})"])
+    [(length,)] = summarise_samples(server, [f"SELECT ({first})"])
     return max(length or 0, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from joinfit.planner.bind.query import Query, Relation, from_clause
 from joinfit.planner.parse.text import SqlText
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes
 from joinfit.sql.describe import Column, built_in_column
 from joinfit.sql.packing import Carrier
 
@@ -46,11 +46,11 @@ class Key(Value):
 class Types:
     """The types that PostgreSQL gives to expressions over a query's relations."""
 
-    def __init__(self, query: Query, catalog: Catalog) -> None:
+    def __init__(self, query: Query, server: ServerProbes) -> None:
         self._from = from_clause(query.sources).sql
         self._relations = query.relations
         self._pages = {a: r.table.pages if r.table else 0 for a, r in query.relations.items()}
-        self._catalog = catalog
+        self._server = server
         self._described = query.described
         self._columns: dict[SqlText, Column] = {}
         self._loose: set[SqlText] = set()
@@ -62,12 +62,12 @@ class Types:
         known = ((t, stored_column(t, self._relations) or self._described.get(t)) for t in fresh)
         self._columns |= {text: column for text, column in known if column}
         if asked := [text for text in fresh if text not in self._columns]:
-            found = self._catalog.describe(
+            found = self._server.describe(
                 f"SELECT {SqlText.join(',', asked).sql} FROM {self._from}", check=False
             )
             self._columns |= zip(asked, found, strict=True)
         strings = [text for text in fresh if self._columns[text].type_name in _TEXTS]
-        bytewise = self._catalog.compare_bytewise([text.sql for text in strings], self._from)
+        bytewise = self._server.compare_bytewise([text.sql for text in strings], self._from)
         self._loose |= {text for text, plain in zip(strings, bytewise, strict=True) if not plain}
 
     def __getitem__(self, text: SqlText) -> Column:
@@ -117,14 +117,16 @@ def stored_column(text: SqlText, relations: Mapping[str, Relation]) -> Column | 
     return built_in_column(name, table.columns.get(name, 0)) if table else None
 
 
-def result_columns(query: Query, catalog: Catalog, others: Iterable[SqlText] = ()) -> list[Column]:
+def result_columns(
+    query: Query, server: ServerProbes, others: Iterable[SqlText] = ()
+) -> list[Column]:
     """If PostgreSQL must be asked, it is asked about `others` too, for `Types` to find."""
     known = [c for text in query.outputs if (c := stored_column(text, query.relations))]
     if len(known) == len(query.outputs):
         return known
     more = [] if query.indivisible else [t for t in others if not stored_column(t, query.relations)]
     texts = [*query.outputs, *more[: max(_MOST_COLUMNS - len(query.outputs), 0)]]
-    found = catalog.describe(query.select(texts).sql, check=False)
+    found = server.describe(query.select(texts).sql, check=False)
     query.described |= zip(texts, found, strict=True)
     return found[: len(query.outputs)]
 

@@ -15,8 +15,8 @@ from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.holdout.split import all_null
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.profile import SAMPLE_ROWS
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 
 _MOST_COLUMNS = 48
@@ -143,7 +143,7 @@ class Verdict:
 
 
 def check(
-    probes: Sequence[Probe], samples: Sequence[bytes | None], label: str, catalog: Catalog
+    probes: Sequence[Probe], samples: Sequence[bytes | None], label: str, server: ServerProbes
 ) -> Verdict:
     """Judge the samples of all branches together, as a copy may be in another branch.
 
@@ -152,7 +152,9 @@ def check(
     key, values, columns = _pooled(probes, samples)
     finding = _find(probes, key, values, columns, label)
     if finding.undecided and not finding.columns and max(p.node.rows for p in probes) > SAMPLE_ROWS:
-        larger = [row[0] for row in catalog.measure([probe.query(GROWTH) for probe in probes])]
+        larger = [
+            row[0] for row in summarise_samples(server, [probe.query(GROWTH) for probe in probes])
+        ]
         finding = _find(probes, *_pooled(probes, larger), label)
     kinds = len(np.unique(key))
     if all(probe.is_primary for probe in probes):

@@ -14,8 +14,8 @@ from joinfit.planner.holdout.subselects import (
 )
 from joinfit.planner.parse import clauses
 from joinfit.planner.parse.text import Piece, SqlText, Stability
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 
 Key = list[SqlText]
@@ -35,10 +35,10 @@ class LabelRow:
     """
 
     def __init__(
-        self, query: Query, label: SqlText, catalog: Catalog, numbered: bool = False
+        self, query: Query, label: SqlText, server: ServerProbes, numbered: bool = False
     ) -> None:
-        self._query, self._catalog, self._numbered = query, catalog, numbered
-        self.relation = most_repeated(query, label, catalog)
+        self._query, self._server, self._numbered = query, server, numbered
+        self.relation = most_repeated(query, label, server)
         self.keys, self.is_primary = self._keys_of(self.relation, label)
         if self.relation.nullable and not label.column:
             self.keys = [self.keys[0], self._key_of_padded_rows()]
@@ -49,9 +49,7 @@ class LabelRow:
             return [[relation.column(name) for name in relation.table.primary_key]], True
         inner = open_relation(relation) if may_add_columns(query, relation) else None
         if inner is not None and not inner.summary:
-            row = LabelRow(
-                inner, inner_label(label, relation, inner), self._catalog, self._numbered
-            )
+            row = LabelRow(inner, inner_label(label, relation, inner), self._server, self._numbered)
             texts = [text for key in row.keys for text in key]
             extra = iter(add_columns(query, relation, with_outputs(inner, texts), len(texts)))
             return [[next(extra) for _ in key] for key in row.keys], row.is_primary
@@ -67,7 +65,7 @@ class LabelRow:
         """Return an expression that differs for each row of a relation, if there can be one."""
         table = relation.table
         if relation.text.aliases:  # LATERAL
-            outer = most_repeated(self._query, relation.text, self._catalog)
+            outer = most_repeated(self._query, relation.text, self._server)
             return self._keys_of(outer, relation.text)[0][0]
         if table and (table.remote or table.shards):
             return []
@@ -99,7 +97,7 @@ class LabelRow:
         return sought + [SqlText.of("CASE WHEN", is_null, "THEN", text, "END") for text in key]
 
 
-def most_repeated(query: Query, label: SqlText, catalog: Catalog) -> Relation:
+def most_repeated(query: Query, label: SqlText, server: ServerProbes) -> Relation:
     """Choose, of the relations that a label reads, the one whose rows the join repeats most.
 
     A relation that another determines through a unique key is repeated at least as often as that
@@ -109,13 +107,13 @@ def most_repeated(query: Query, label: SqlText, catalog: Catalog) -> Relation:
     read = [relation for relation in relations if relation.alias in label.aliases]
     if len(read) < 2:
         return (read or relations)[0]
-    rows = dict(zip(read, _count_rows(query, read, catalog), strict=True))
+    rows = dict(zip(read, _count_rows(query, read, server), strict=True))
     read = [r for r in read if rows[r] >= _FEWEST_ROWS] or [max(read, key=rows.__getitem__)]
     below = {relation: determined_by(query, relation) & {*read} for relation in read}
     return min(read, key=lambda r: (len(below[r]), rows[r], r.title, r.alias))
 
 
-def _count_rows(query: Query, relations: list[Relation], catalog: Catalog) -> list[float]:
+def _count_rows(query: Query, relations: list[Relation], server: ServerProbes) -> list[float]:
     """Count the rows of small stored tables, as they often lack statistics. Estimate the others."""
     selects, stored = {}, []
     for relation in relations:
@@ -127,9 +125,9 @@ def _count_rows(query: Query, relations: list[Relation], catalog: Catalog) -> li
             stored.append(relation)
         elif source.text.aliases:
             del selects[relation]
-    rows = dict(zip(selects, catalog.estimate_rows(list(selects.values())), strict=True))
+    rows = dict(zip(selects, server.estimate_rows(list(selects.values())), strict=True))
     counts = [f"SELECT count(*) FROM ({selects[r]} LIMIT {_COUNTED_ROWS}) rows" for r in stored]
-    for relation, (count,) in zip(stored, catalog.measure(counts), strict=True):
+    for relation, (count,) in zip(stored, summarise_samples(server, counts), strict=True):
         rows[relation] = count if count < _COUNTED_ROWS else max(count, rows[relation])
     # A LATERAL item has new rows for each row that it reads.
     return [rows.get(relation, float("inf")) for relation in relations]

@@ -9,12 +9,12 @@ from joinfit.planner.holdout.subselects import inner_label, open_relation
 from joinfit.planner.parse.ordering import cut_grouping
 from joinfit.planner.parse.pullup import calls
 from joinfit.planner.parse.text import SqlText
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes
 
 _GROUPING_SETS = ("ROLLUP", "CUBE", "GROUPING", "(")
 
 
-def is_own_total(query: Query, label: SqlText, catalog: Catalog) -> bool:
+def is_own_total(query: Query, label: SqlText, server: ServerProbes) -> bool:
     """Say whether a label is a count or a sum of rows that no other group has.
 
     An example is `SELECT customer, sum(amount) FROM orders GROUP BY customer`. An average or a
@@ -27,7 +27,7 @@ def is_own_total(query: Query, label: SqlText, catalog: Catalog) -> bool:
     if inner is None or inner.summary != Summary.GROUPS:
         return False
     keys = _returned_keys(query, relation, inner)
-    if not keys or calls(SqlText.join(",", inner.outputs), catalog) != {"aggregate"}:
+    if not keys or calls(SqlText.join(",", inner.outputs), server) != {"aggregate"}:
         return False
 
     total = inner_label(label, relation, inner)

@@ -11,7 +11,8 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from joinfit.planner.parse.text import OPERATOR, Piece, SqlText, Stability, Unsupported
-from joinfit.sql.catalog import Catalog, Function
+from joinfit.planner.probes import ServerProbes
+from joinfit.sql.catalog import Function
 from joinfit.sql.deadline import check_deadline
 
 Node = TypeVar("Node", bound=exp.Expr)
@@ -43,7 +44,7 @@ class Subquery:
 class Names:
     """One parsed query or view. Places are offsets into its text."""
 
-    def __init__(self, sql: str, catalog: Catalog) -> None:
+    def __init__(self, sql: str, server: ServerProbes) -> None:
         try:
             self._tree = sqlglot.parse_one(sql, "postgres")
         except (SqlglotError, RecursionError) as error:
@@ -52,7 +53,7 @@ class Names:
             raise Unsupported("a name is written with Unicode escapes")
         if any(map(_aggregates_outer_rows, self._tree.find_all(exp.AggFunc))):
             raise Unsupported("a subquery aggregates the rows of the query around it")
-        self._catalog = catalog
+        self._server = server
         self._raw = SqlText.located(sql)
         keys = [piece.key for piece in self._raw.pieces]
         if keys.count("CASE") != keys.count("END"):
@@ -71,7 +72,7 @@ class Names:
 
     @cached_property
     def text(self) -> SqlText:
-        """The query, each piece marked with its stability. The catalog has been asked."""
+        """The query, each piece marked with its stability. The server has been asked."""
         pieces = self._raw.pieces
         return SqlText(p._replace(stability=self._stability(i, p)) for i, p in enumerate(pieces))
 
@@ -125,7 +126,7 @@ class Names:
         body = source.this if isinstance(source, exp.Subquery) else None
         if isinstance(source, exp.Table) and _is_named(source):
             if (cte := self.common_table(source)) is None:
-                table = self._catalog.tables.get(self.table_name(source))
+                table = self._server.tables.get(self.table_name(source))
                 return set(table.columns) if table else None
             body = None if cte.alias_column_names else cte.this
         if not isinstance(body, exp.Select):
@@ -153,7 +154,7 @@ class Names:
         if piece.kind == "string" and any(word in piece.text.lower() for word in _MOMENTS):
             return Stability.SESSION
         name = piece.name if piece.is_name and self._is_call(i) else piece.key
-        function = self._catalog.functions.get(name)
+        function = self._server.functions.get(name)
         return _of_function(name, function) if function else Stability.PORTABLE
 
 

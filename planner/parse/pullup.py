@@ -4,26 +4,26 @@ from joinfit.planner.bind.query import Summary
 from joinfit.planner.parse import clauses
 from joinfit.planner.parse.clauses import Join, Select
 from joinfit.planner.parse.text import SqlText, Stability
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.probes import ServerProbes
 
 LIMITS = ("LIMIT", "OFFSET", "FETCH", "FOR")
 
 
-def summarises(select: Select | None, catalog: Catalog) -> str | None:
+def summarises(select: Select | None, server: ServerProbes) -> str | None:
     """Why the rows of a SELECT are not rows of its join."""
     if select is None:
         return "is a set operation or a VALUES list"
     if select.distinct:
         return Summary.DISTINCT
-    kinds = calls(SqlText.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
+    kinds = calls(SqlText.join(",", [*select.items, select.distinct_on, select.tail]), server)
     if select.tail.find("GROUP", "HAVING") or "aggregate" in kinds:
         return Summary.GROUPS
     return None
 
 
-def reorders(select: Select, catalog: Catalog) -> str | None:
+def reorders(select: Select, server: ServerProbes) -> str | None:
     """Why the rows of a SELECT depend on more than one row of its join each."""
-    kinds = calls(SqlText.join(",", [*select.items, select.distinct_on, select.tail]), catalog)
+    kinds = calls(SqlText.join(",", [*select.items, select.distinct_on, select.tail]), server)
     if select.distinct_on:
         return Summary.DISTINCT_ON
     if "window" in kinds:
@@ -52,15 +52,15 @@ def _volatile_per_row(text: SqlText, is_from_item: bool) -> bool:
     return False
 
 
-def calls(text: SqlText, catalog: Catalog) -> set[str]:
+def calls(text: SqlText, server: ServerProbes) -> set[str]:
     """The kinds of call in `text` that act across rows, those of its subqueries left out."""
     kinds = set()
     for i in text.find("(", "[", "CASE"):
         closing = text.closing(i)
         inside = text[i + 1 : closing]
         if not inside.is_query:
-            kinds |= calls(inside, catalog)
-        function = catalog.functions.get(text.pieces[i - 1].name) if i else None
+            kinds |= calls(inside, server)
+        function = server.functions.get(text.pieces[i - 1].name) if i else None
         if function is None or text.key(i) != "(":
             continue
         if text.key(closing + 1) == "FILTER":

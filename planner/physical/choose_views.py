@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import combinations_with_replacement, product
 from math import inf
 
-from joinfit.planner.physical.cost import cost_of, groups_of
+from joinfit.planner.physical.cost import expected_groups, view_cost
 from joinfit.planner.physical.views import ONE, ChildStats, Pair, View, ViewBlock, ViewProblem
 from joinfit.sql.deadline import check_deadline
 
@@ -42,11 +42,11 @@ class _Search:
         self._problem = problem
         self._random = random.Random(0)
         self._pairs = list(combinations_with_replacement([ONE, *problem.blocks], 2))
-        fanning = (port.key for port in problem.ports if port.fans_out)
-        self._empty = View(problem.ports, frozenset().union(*fanning))
+        fanning = (child.key for child in problem.children if child.fans_out)
+        self._empty = View(problem.children, frozenset().union(*fanning))
 
     def cost(self, views: Sequence[View]) -> float:
-        return sum(cost_of(view, self._problem) for view in views)
+        return sum(view_cost(view, self._problem) for view in views)
 
     def ruined(self, views: list[View]) -> list[View]:
         """With one view gone, or emptied and its groups changed by one."""
@@ -73,22 +73,22 @@ class _Search:
             options = []
             for i, view in enumerate([*views, self._empty]):
                 check_deadline()
-                before = cost_of(view, self._problem) if i < len(views) else 0
+                before = view_cost(view, self._problem) if i < len(views) else 0
                 for fields, classes in ways:
                     changed = view.extended(fields, classes, *pair)
                     options.append(
-                        ((cost_of(changed, self._problem) - before) * noise(), i, changed)
+                        ((view_cost(changed, self._problem) - before) * noise(), i, changed)
                     )
             self.weighed += len(options)
             _, i, changed = min(options, key=lambda option: option[:2])
             views[i : i + 1] = [changed]
 
-        def is_keyed(port: ChildStats | None) -> bool:
-            return any(port in view.keyed for view in views)
+        def is_keyed(child: ChildStats | None) -> bool:
+            return any(child in view.keyed for view in views)
 
-        for port in self._problem.ports:
-            if not port.functional and not is_keyed(port):
-                place([(port.key, [])])
+        for child in self._problem.children:
+            if not child.functional and not is_keyed(child):
+                place([(child.key, [])])
         for pair in sorted(self._pairs, key=lambda p: -_size(p[0]) * _size(p[1]) * noise()):
             check_deadline()
             if not any(view.covers(pair) for view in views):
@@ -100,31 +100,31 @@ class _Search:
 
     def _assign(self, views: list[View]) -> list[View]:
         """Take each pair from the smallest view that has it, and drop what is then not needed."""
-        ports = self._problem.ports
-        views = sorted(views, key=lambda view: groups_of(view, self._problem))
-        weighing = {port: next((v for v in views if port in v.keyed), None) for port in ports}
+        children = self._problem.children
+        views = sorted(views, key=lambda view: expected_groups(view, self._problem))
+        weighing = {child: next((v for v in views if child in v.keyed), None) for child in children}
         # Within a subtree that a view weighs, the client finds the products for itself.
-        wanted = [p for p in self._pairs if (port := _below(p)) is None or weighing[port] is None]
+        wanted = [p for p in self._pairs if (child := _below(p)) is None or weighing[child] is None]
         source = {pair: next(view for view in views if view.covers(pair)) for pair in wanted}
         kept = []
         for view in views:
             own = tuple(pair for pair in wanted if source[pair] is view)
-            marginals = tuple(port for port in ports if weighing[port] is view)
+            marginals = tuple(child for child in children if weighing[child] is view)
             if own or marginals:
                 classes = [block for block in view.classes if any(block in pair for pair in own)]
-                lean = View(ports).extended(view.fields, classes, *own)
+                lean = View(children).extended(view.fields, classes, *own)
                 kept.append(replace(lean, pairs=own, marginals=marginals))
         return kept
 
 
 def _size(block: ViewBlock) -> float:
-    return block.width or block.levels or (block.port.entries if block.port else 1)
+    return block.width or block.levels or (block.child.entries if block.child else 1)
 
 
 def _below(pair: Pair) -> ChildStats | None:
     """The child in whose subtree both of a pair lie."""
     u, v = pair
-    return v.port if u is ONE or u.port is v.port else None
+    return v.child if u is ONE or u.child is v.child else None
 
 
 def _ways(block: ViewBlock) -> Iterator[Way]:
@@ -132,7 +132,7 @@ def _ways(block: ViewBlock) -> Iterator[Way]:
     yield frozenset(), []
     if block.field is not None:
         yield frozenset([block.field]), []
-    if block.port is not None:
-        yield block.port.key, []
+    if block.child is not None:
+        yield block.child.key, []
         if block.levels is not None:
             yield frozenset(), [block]

@@ -30,44 +30,44 @@ _STATEMENT = 500_000
 _FEW_ROWS = 10_000
 
 
-def groups_of(view: View, problem: ViewProblem) -> float:
+def expected_groups(view: View, problem: ViewProblem) -> float:
     """The rows that a view is expected to have, in one range."""
     fields, possible = set(view.fields), float(problem.cells)
-    for port in sorted(view.keyed, key=lambda port: -len(port.key)):
-        if len(port.key) > 1 and port.key <= fields:
-            possible *= min(prod(problem.distinct[name] for name in port.key), port.entries)
-            fields -= port.key
+    for child in sorted(view.keyed, key=lambda child: -len(child.key)):
+        if len(child.key) > 1 and child.key <= fields:
+            possible *= min(prod(problem.distinct[name] for name in child.key), child.entries)
+            fields -= child.key
     possible *= prod(problem.distinct[name] for name in fields)
-    for port in problem.ports:
-        if port not in view.keyed:
-            levels = prod(block.levels or 1 for block in view.classes if block.port is port)
-            possible *= min(levels, port.classes) * port.cells
+    for child in problem.children:
+        if child not in view.keyed:
+            levels = prod(block.levels or 1 for block in view.classes if block.child is child)
+            possible *= min(levels, child.classes) * child.split_masks
     possible = min(max(possible, 1), 1e18)
     return -possible * expm1(-problem.rows / problem.ranges / possible)
 
 
-def cost_of(view: View, problem: ViewProblem) -> float:
+def view_cost(view: View, problem: ViewProblem) -> float:
     aggregates = view.aggregates
     if aggregates > MAX_AGGREGATES or any(block.width is None for block in view.sums):
         return float("inf")
     indexed = 0  # of the uploaded values: the integers, which are quick to write and to read
     columns, per_row, uploaded = len(view.fields) + (problem.cells > 1), float(_SCAN), 0
-    for port in problem.ports:
-        if port not in view.keyed:
-            classed = port.cells > 1 or any(block.port is port for block in view.classes)
+    for child in problem.children:
+        if child not in view.keyed:
+            classed = child.split_masks > 1 or any(block.child is child for block in view.classes)
             values = (
-                classed + port.weighted + sum(b.width or 0 for b in view.sums if b.port is port)
+                classed + child.weighted + sum(b.width or 0 for b in view.sums if b.child is child)
             )
-            finding = _ARRAY_LOOKUP * (1 + bool(port.page_bits))
-            finding = finding if port.array_cells else _HASH_LOOKUP * len(port.key)
-            size = port.entries * (8 * values + (4 if port.array_cells else 50))
-            per_row += finding + _ARRAY_LOOKUP * values + _misses(size, port.key, problem, 170)
-            uploaded += port.entries * values + (port.array_cells or 8 * port.entries)
+            finding = _ARRAY_LOOKUP * (1 + bool(child.page_bits))
+            finding = finding if child.array_cells else _HASH_LOOKUP * len(child.key)
+            size = child.entries * (8 * values + (4 if child.array_cells else 50))
+            per_row += finding + _ARRAY_LOOKUP * values + _misses(size, child.key, problem, 170)
+            uploaded += child.entries * values + (child.array_cells or 8 * child.entries)
             if problem.sharded:
-                indexed += port.array_cells or 8 * port.entries
-                per_row += _repeated_lookups(view, port, classed)
+                indexed += child.array_cells or 8 * child.entries
+                per_row += _repeated_lookups(view, child, classed)
             columns += classed
-    groups = groups_of(view, problem)
+    groups = expected_groups(view, problem)
     if columns:
         state = groups * (100 + 16 * aggregates)
         per_row += _GROUPING + _GROUP_COLUMN * columns + _SPILL * (state > 2 * WORK_MEM)
@@ -85,17 +85,17 @@ def cost_of(view: View, problem: ViewProblem) -> float:
     return problem.rows * per_row + problem.ranges * each_range
 
 
-def _repeated_lookups(view: View, port: ChildStats, classed: bool) -> float:
+def _repeated_lookups(view: View, child: ChildStats, classed: bool) -> float:
     """Of finding a row's entry again for each factor of each aggregate that reads it."""
-    own = sum(block.width or 0 for block in view.sums if block.port is port)
+    own = sum(block.width or 0 for block in view.sums if block.child is child)
     widths = sum(block.width or 0 for block in view.sums)
     factors = 2 * (view.aggregates - 1) - widths
-    uses = 1 + classed + port.weighted * view.aggregates + factors * own / max(widths, 1)
-    size = port.entries * (8 * (own + 2) + 50 * (port.box is None)) + 4 * (port.array_cells or 0)
+    uses = 1 + classed + child.weighted * view.aggregates + factors * own / max(widths, 1)
+    size = child.entries * (8 * (own + 2) + 50 * (child.box is None)) + 4 * (child.array_cells or 0)
     if uses * size > _COPIED_BYTES:
         return _RUINOUS
-    finding = _OBJECT_LOOKUP * len(port.key) if port.box is None else _ARRAY_LOOKUP
-    return uses * (finding * (1 + port.outer) * (1 + bool(port.page_bits)) + _ARRAY_LOOKUP)
+    finding = _OBJECT_LOOKUP * len(child.key) if child.box is None else _ARRAY_LOOKUP
+    return uses * (finding * (1 + child.outer) * (1 + bool(child.page_bits)) + _ARRAY_LOOKUP)
 
 
 def _misses(size: float, fields: frozenset[str], problem: ViewProblem, most: float) -> float:

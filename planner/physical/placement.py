@@ -5,10 +5,10 @@ from dataclasses import replace
 from math import inf
 
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.physical import passes
+from joinfit.planner.physical import scans
 from joinfit.planner.physical.choose_views import choose_views
-from joinfit.planner.physical.cost import cost_of, reading_cost
-from joinfit.planner.physical.passes import Pass
+from joinfit.planner.physical.cost import reading_cost, view_cost
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.physical.views import ChildStats, ViewBlock, ViewProblem
 
 EXECUTIONS = ("auto", "database", "client")
@@ -24,36 +24,36 @@ REASONS = {
 
 def below_root(
     projection: Projection, shifts: Mapping[int, float], execution: str, connections: int
-) -> Pass:
+) -> NodeScan:
     """A dimension is read as it is. Any other node is grouped by its keys and categories."""
     if projection.node.oversized:
         execution = "database"
     # The sums of products of a very wide node are more than its rows would be.
     if execution != "client" and not projection.profile.unique and len(projection.chunks) <= 1:
-        view = passes.by_every_key(projection)
-        problem = passes.root_problem(projection, [], [], connections)
-        if cost_of(view, problem) <= tolerated(projection, problem, execution):
-            return passes.compute_views([view], projection, shifts, connections)[0]
+        view = scans.by_every_key(projection)
+        problem = scans.view_problem(projection, [], [], connections)
+        if view_cost(view, problem) <= cost_limit(projection, problem, execution):
+            return scans.compute_views([view], projection, shifts, connections)[0]
     reason = "it is a dimension" if projection.profile.unique else REASONS[execution]
-    return replace(passes.read_rows(projection, connections), reason=reason)
+    return replace(scans.read_rows(projection, connections), reason=reason)
 
 
 def for_root(
     projection: Projection,
-    ports: Sequence[ChildStats],
+    children: Sequence[ChildStats],
     below: Sequence[ViewBlock],
     shifts: Mapping[int, float],
     execution: str,
     connections: int,
-) -> list[Pass]:
+) -> list[NodeScan]:
     if execution != "client":
-        problem = passes.root_problem(projection, ports, below, connections)
-        if views := choose_views(problem, tolerated(projection, problem, execution)):
-            return passes.compute_views(views, projection, shifts, connections)
-    return [replace(passes.read_rows(projection, connections), reason=REASONS[execution])]
+        problem = scans.view_problem(projection, children, below, connections)
+        if views := choose_views(problem, cost_limit(projection, problem, execution)):
+            return scans.compute_views(views, projection, shifts, connections)
+    return [replace(scans.read_rows(projection, connections), reason=REASONS[execution])]
 
 
-def tolerated(projection: Projection, problem: ViewProblem, execution: str) -> float:
+def cost_limit(projection: Projection, problem: ViewProblem, execution: str) -> float:
     """The most that summing in PostgreSQL may cost."""
     if execution == "database":
         return inf

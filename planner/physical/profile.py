@@ -9,8 +9,8 @@ from joinfit.planner.distributed.shipping import Shipping, plan_shipping
 from joinfit.planner.emit.elements import select_elements
 from joinfit.planner.features.values import Element, Value
 from joinfit.planner.parse.text import SqlText
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import identifier
 from joinfit.sql.statement import Row
 
@@ -38,12 +38,12 @@ class Profile:
     citus: bool = False  # plans its statements
     pruned: list[str] = field(default_factory=list)  # partitions
 
-    def distinct_of(self, *texts: SqlText) -> float:
+    def distinct_count(self, *texts: SqlText) -> float:
         return min(self.rows, prod(self.distinct.get(text, _UNKNOWN_DISTINCT) for text in texts))
 
 
 def profile_nodes(
-    root: Node, catalog: Catalog, numbers: bool, also: Sequence[str] = ()
+    root: Node, server: ServerProbes, numbers: bool, also: Sequence[str] = ()
 ) -> tuple[dict[Node, Profile], list[Row]]:
     """Profile each node, and answer the one-row queries in `also` in the same round trip.
 
@@ -51,22 +51,22 @@ def profile_nodes(
     """
     profiles, sampled = {}, []
     for node in root.walk():
-        profile = profiles[node] = Profile(node.rows, citus=catalog.citus)
+        profile = profiles[node] = Profile(node.rows, citus=server.citus)
         profile.unique = node is not root and (node.is_summary or node.unique_on(node.key))
-        profile.pruned = _pruned(node, catalog)
-        profile.shipping = plan_shipping(node, catalog)
+        profile.pruned = _pruned(node, server)
+        profile.shipping = plan_shipping(node, server)
         if profile.shipping is not None:
-            _profile_partitions(node, profile, profile.shipping, catalog, _numbers(node, numbers))
+            _profile_partitions(node, profile, profile.shipping, server, _numbers(node, numbers))
         elif any(source.partitions for source in node.sources):
             continue  # a sample would gather all its rows
         # A large dimension with a composite key may be worth reducing by a part of that.
         elif not node.once and (not profile.unique or (len(node.key) > 1 and node.rows > _LARGE)):
             sampled.append(node)
     queries = [_query(node, SAMPLE_ROWS, _numbers(node, numbers)) for node in sampled]
-    rows = catalog.measure([*queries, *also])
+    rows = summarise_samples(server, [*queries, *also])
     if tailed := _record(sampled, rows[: len(sampled)], root, profiles, SAMPLE_ROWS, numbers):
         queries = [_query(node, _SECOND_ROWS, _numbers(node, numbers)) for node in tailed]
-        _record(tailed, catalog.measure(queries), root, profiles, _SECOND_ROWS, numbers)
+        _record(tailed, summarise_samples(server, queries), root, profiles, _SECOND_ROWS, numbers)
     return profiles, rows[len(sampled) :]
 
 
@@ -117,15 +117,19 @@ def spread_sample(node: Node, items: SqlText, wanted: int = SAMPLE_ROWS) -> str:
     return replace(node, sources=sources).select(items, *conditions).sql
 
 
-def _pruned(node: Node, catalog: Catalog) -> list[str]:
+def _pruned(node: Node, server: ServerProbes) -> list[str]:
     tables = (r.table for source in node.sources for r in source.relations)
     names = [name for t in tables if t and t.kind == "p" and not t.shards for name in t.partitions]
-    scanned = {name for _, name in catalog.scanned(node.select(SqlText()).sql)} if names else set()
+    scanned = {name for _, name in server.scanned(node.select(SqlText()).sql)} if names else set()
     return [name for name in dict.fromkeys(names) if name not in scanned]
 
 
 def _profile_partitions(
-    node: Node, profile: Profile, shipping: Shipping, catalog: Catalog, numbers: Mapping[int, Value]
+    node: Node,
+    profile: Profile,
+    shipping: Shipping,
+    server: ServerProbes,
+    numbers: Mapping[int, Value],
 ) -> None:
     """From aggregates alone. A count of distinct values is of the partition that has the most."""
     sent, members = shipping.sent, shipping.partitions.members
@@ -152,7 +156,7 @@ def _profile_partitions(
         places = ", ".join(str(i + 1) for i in range(len(key)))
         repeated = f"GROUP BY {places} HAVING count(*) > 1 LIMIT 1"
         queries += shipping.on_each(SqlText.join(",", key), conditions, repeated)
-    found, *repeats = catalog.results(queries)
+    found, *repeats = server.results(queries)
 
     sizes, *columns = zip(*found, strict=True)
     measures = zip(columns[::2], columns[1::2], strict=True)

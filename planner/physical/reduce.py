@@ -3,8 +3,8 @@
 from joinfit.planner.distributed.shipping import Shipping
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.profile import Profile
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 
 _WORTH_IT = 0.3  # the share of a node's rows that a semi-join must be expected to leave, at most
 _SMALL_JOIN = 50_000
@@ -34,7 +34,7 @@ def reduce_where_it_pays(root: Node, profiles: dict[Node, Profile]) -> None:
                 profiles[node].rows *= share
 
 
-def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) -> None:
+def reduce_by_root(root: Node, profiles: dict[Node, Profile], server: ServerProbes) -> None:
     """Cut a large child to the few values, such as days, that the root has of a part of its key.
 
     Listing them costs a light pass over the root, and spares sending the rest back and forth.
@@ -42,7 +42,7 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
     for child in root.children if not root.once else ():
         for variable in child.key:
             key, profile = root.keys[variable], profiles[child]
-            used = profiles[root].distinct_of(key.text)
+            used = profiles[root].distinct_count(key.text)
             share = used / (_distinct(child, (variable,), profile) or used)
             values = sum(len(n.keys) + len(n.numbers) + len(n.categories) for n in child.walk())
             spared = (1 - share) * profile.rows * values
@@ -51,7 +51,9 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], catalog: Catalog) 
             # A listed key would be one more thing for a foreign child's views to group by.
             pays = pays and (profile.unique or profile.shipping is None)
             if keys and pays and used <= _LISTED and key.carrier != "text":
-                [(found,)] = catalog.measure([f"SELECT ARRAY({keys} LIMIT {2 * _LISTED})"])
+                [(found,)] = summarise_samples(
+                    server, [f"SELECT ARRAY({keys} LIMIT {2 * _LISTED})"]
+                )
                 if len(found) < 2 * _LISTED:
                     listed = ",".join(str(value) for value in sorted(set(found) - {None}))
                     own = child.keys[variable]
@@ -109,7 +111,7 @@ def _reads(conditions: list[SqlText], node: Node) -> bool:
 def _distinct(node: Node, variables: tuple[int, ...], profile: Profile) -> float | None:
     texts = [node.keys[variable].text for variable in variables]
     if all(text in profile.distinct for text in texts):
-        return profile.distinct_of(*texts)
+        return profile.distinct_count(*texts)
     return profile.rows if profile.unique and set(variables) >= set(node.key) else None
 
 

@@ -22,7 +22,7 @@ class ChildStats:
     functional: bool  # each entry is one row of the subtree's join
     weighted: bool  # some entry's count is not 1
     fans_out: bool  # some key has entries in several cells, so every view must group by it
-    cells: int
+    split_masks: int
     padding: int  # the entry of a key that has no match, or -1
     outer: bool
     box: tuple[range, ...] | None  # the ranges of its keys, if an array can index them
@@ -45,11 +45,11 @@ class ViewBlock:
     """Features that are summed, or grouped by, together."""
 
     name: str
-    port: ChildStats | None = None
+    child: ChildStats | None = None
     width: int | None = None  # the aggregates that sum it, if any can
     levels: float | None = None  # the groups that it makes, if it can be grouped by
     field: str | None = None  # the root's own field that it is grouped by
-    slots: tuple[int, ...] = ()  # the root's own numbers that it holds
+    columns: tuple[int, ...] = ()  # the root's own numbers that it holds
 
 
 ONE = ViewBlock("1")  # the constant, whose pairs are counts and first moments
@@ -63,7 +63,7 @@ class ViewProblem:
     distinct: dict[str, float]  # of each field that can be grouped by
     clustered: frozenset[str]  # fields whose values come in long runs
     cells: int  # that the root itself cuts its rows into
-    ports: Sequence[ChildStats]
+    children: Sequence[ChildStats]
     blocks: Sequence[ViewBlock]
     sharded: bool = False  # each range is a shard, which computes a value anew for each use
     longest_array: int = 0  # of the long ones among its numbers
@@ -71,7 +71,7 @@ class ViewProblem:
 
 @dataclass(frozen=True)
 class View:
-    ports: Sequence[ChildStats]
+    children: Sequence[ChildStats]
     fields: frozenset[str] = frozenset()  # the root's own, grouped by
     classes: frozenset[ViewBlock] = frozenset()  # children's categories, grouped by
     sums: frozenset[ViewBlock] = frozenset()
@@ -81,7 +81,7 @@ class View:
 
     @cached_property
     def keyed(self) -> frozenset[ChildStats]:
-        return frozenset(port for port in self.ports if port.key <= self.fields)
+        return frozenset(child for child in self.children if child.key <= self.fields)
 
     @property
     def aggregates(self) -> int:
@@ -90,7 +90,7 @@ class View:
 
     def knows(self, block: ViewBlock) -> bool:
         grouped = block.field in self.fields or block in self.classes
-        return grouped or block is ONE or block.port in self.keyed
+        return grouped or block is ONE or block.child in self.keyed
 
     def covers(self, pair: Pair) -> bool:
         unknown = [block for block in pair if not self.knows(block)]
@@ -98,11 +98,11 @@ class View:
 
     def extended(self, fields: Iterable[str], classes: Iterable[ViewBlock], *pairs: Pair) -> "View":
         """With more groups, and the sums that `pairs` then need."""
-        view = View(self.ports, self.fields.union(fields), self.classes.union(classes))
+        view = View(self.children, self.fields.union(fields), self.classes.union(classes))
         return replace(
             self,
             fields=view.fields,
-            classes=frozenset(block for block in view.classes if block.port not in view.keyed),
+            classes=frozenset(block for block in view.classes if block.child not in view.keyed),
             sums=frozenset(block for block in self.sums.union(*pairs) if not view.knows(block)),
             products=frozenset(
                 p for p in self.products.union(pairs) if not any(map(view.knows, p))

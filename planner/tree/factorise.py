@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 
 from joinfit.errors import LimitError
 from joinfit.planner.bind.query import Query, Source
-from joinfit.planner.cancelling import without_rounding
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.distributed.locate import ALL_PRUNED
 from joinfit.planner.features import values
+from joinfit.planner.features.cancelling import without_rounding
 from joinfit.planner.features.values import Types, Value
 from joinfit.planner.holdout.split import Dependence
 from joinfit.planner.parse.clauses import equality
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.profile import Profile
-from joinfit.planner.tree.disjoint import DisjointSets
+from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.join_graph import JoinGraph, Merge, equality_sides, unfactorisable
 from joinfit.planner.tree.join_tree import root_tree
 from joinfit.planner.tree.lookups import host_with_lookups
 from joinfit.planner.tree.node import Node
-from joinfit.planner.tree.products import Product, place_terms, sum_of_products
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.tree.products import SumOfProducts, place_terms, sum_of_products
 from joinfit.sql.describe import Column
 
 _MAX_LISTED = 2e9  # rows
@@ -44,7 +44,7 @@ class SumRequest:
 @dataclass
 class JoinTree:
     root: Node
-    products: list[Product] = field(default_factory=list)
+    products: list[SumOfProducts] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was not factorised, and why
     profiles: dict[Node, Profile] = field(default_factory=dict)
     hashed: list[list[SqlText]] = field(default_factory=list)  # the keys that rows are split by
@@ -63,14 +63,14 @@ class JoinTree:
 
 
 def factorise(
-    query: Query, request: SumRequest, types: Types, catalog: Catalog, flat: str | None = None
+    query: Query, request: SumRequest, types: Types, server: ServerProbes, flat: str | None = None
 ) -> JoinTree:
     """Merge only the relations that must be. `flat` is a reason to merge them all."""
     _simplify_outer_joins(query)
     types.learn(equality_sides(query))
     groups = DisjointSets(query.sources)
     notes = [f"{_names([s])} is one relation, as {s.reason}" for s in query.sources if s.reason]
-    builder = _Builder(request, types, catalog)
+    builder = _Builder(request, types, server)
     merge = Merge(query.sources, flat) if flat and len(query.sources) > 1 else None
     while True:
         if merge is not None:
@@ -105,10 +105,10 @@ def _names(sources: list[Source]) -> str:
 class _Builder:
     """Tries one grouping of the sources after another, and asks the server nothing twice."""
 
-    def __init__(self, request: SumRequest, types: Types, catalog: Catalog) -> None:
+    def __init__(self, request: SumRequest, types: Types, server: ServerProbes) -> None:
         self._request = request
         self._types = types
-        self._catalog = catalog
+        self._server = server
         self._estimates: dict[str, float] = {}
         self._most: dict[frozenset[str], float] = {}  # rows of a node that looked up a dimension
         self._uniques: dict[str, bool] = {}
@@ -119,7 +119,7 @@ class _Builder:
         self._estimate(graph.nodes)
         if self._multiplied and max(node.rows for node in graph.nodes) > _MAX_LISTED:
             raise LimitError(f"{self._multiplied}, and its join is too large to list: raise it")
-        self._tree = tree = JoinTree(root_tree(graph, self._catalog))
+        self._tree = tree = JoinTree(root_tree(graph, self._server))
         for condition in graph.spanning:
             self._host(condition, unfactorisable(condition)).filters.append(condition)
         for slot, (selected, value) in self._request.numbers.items():
@@ -143,7 +143,7 @@ class _Builder:
     def _estimate(self, nodes: list[Node]) -> None:
         queries = {node: node.select(SqlText()).sql for node in nodes}
         fresh = [query for query in queries.values() if query not in self._estimates]
-        self._estimates |= zip(fresh, self._catalog.estimate_rows(fresh), strict=True)
+        self._estimates |= zip(fresh, self._server.estimate_rows(fresh), strict=True)
         for node, query in queries.items():
             counted = (source.partitions.rows for source in node.sources if source.partitions)
             node.rows = max(counted, default=0) or self._estimates[query]
@@ -172,7 +172,7 @@ class _Builder:
         places = ", ".join(str(i + 1) for i in range(len(variables)))
         query = f"SELECT NOT EXISTS ({rows} GROUP BY {places} HAVING count(*) > 1)"
         if query not in self._uniques:
-            [(self._uniques[query],)] = self._catalog.measure([query])
+            [(self._uniques[query],)] = summarise_samples(self._server, [query])
         return self._uniques[query]
 
     def _place_number(self, slot: int, selected: SqlText, value: Value) -> None:
@@ -202,7 +202,7 @@ class _Builder:
         return selected
 
     def _mark_unlabelled(self) -> None:
-        product = next((p for p in self._tree.products if p.slot == 0), None)
+        product = next((p for p in self._tree.products if p.column == 0), None)
         for node in self._graph.nodes:
             for slot in product.presence if product else [0]:
                 if slot in node.numbers and node.may_be_null(node.numbers[slot]):

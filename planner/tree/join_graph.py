@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import count
 
 from joinfit.planner.bind.query import Query, Source, all_of
+from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.features.values import Key, Types
 from joinfit.planner.parse.clauses import equality
 from joinfit.planner.parse.text import SqlText
-from joinfit.planner.tree.disjoint import DisjointSets
 from joinfit.planner.tree.node import Node
 
 _ALWAYS = Key(SqlText.of("0"), "int4", "integer", None)

@@ -4,9 +4,9 @@ from itertools import combinations
 
 from joinfit.planner.bind.query import all_of, from_clause
 from joinfit.planner.parse.text import SqlText
+from joinfit.planner.probes import ServerProbes
 from joinfit.planner.tree.join_graph import JoinGraph
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Catalog
 
 Edges = dict[Node, tuple[Node, tuple[int, ...]]]  # a node's parent, and the variables they share
 
@@ -14,7 +14,7 @@ _ROOTS_TRIED = 4
 _SECOND_FACT_TABLE = 5  # below the root, rows with several keys hardly shrink when grouped
 
 
-def root_tree(graph: JoinGraph, catalog: Catalog) -> Node:
+def root_tree(graph: JoinGraph, server: ServerProbes) -> Node:
     """The root, with `children` and `key` set throughout. A cyclic graph raises Merge."""
     trees: list[tuple[Node, Edges]] = []
     core = graph.nodes
@@ -25,7 +25,7 @@ def root_tree(graph: JoinGraph, catalog: Catalog) -> Node:
                 trees.append((root, edges))
             core = min(core, [node for node in graph.nodes if node not in edges], key=len)
     if not trees:
-        raise graph.merge(_cheapest_pair(core, catalog), "the join has a cycle")
+        raise graph.merge(_cheapest_pair(core, server), "the join has a cycle")
     root, edges = min(trees, key=lambda tree: _shipped(tree[1]))
     for node in graph.nodes:
         if node is not root:
@@ -62,7 +62,7 @@ def _shipped(edges: Edges) -> float:
     )
 
 
-def _cheapest_pair(core: list[Node], catalog: Catalog) -> tuple[Node, Node]:
+def _cheapest_pair(core: list[Node], server: ServerProbes) -> tuple[Node, Node]:
     """The two nodes of a cycle whose join is expected to have the fewest rows."""
     pairs = [(a, b) for a, b in combinations(core, 2) if a.keys.keys() & b.keys.keys()]
     queries = []
@@ -75,5 +75,5 @@ def _cheapest_pair(core: list[Node], catalog: Catalog) -> tuple[Node, Node]:
         queries.append(
             f"SELECT FROM {sides} WHERE {all_of(equal + a.conditions + b.conditions).sql}"
         )
-    sizes = catalog.estimate_rows(queries)
+    sizes = server.estimate_rows(queries)
     return pairs[sizes.index(min(sizes))]

@@ -15,10 +15,10 @@ Home = Callable[[SqlText], Node | None]  # the one node that an expression reads
 
 
 @dataclass(frozen=True)
-class Product:
+class SumOfProducts:
     """A feature as a sum of terms. It is NULL where any of its factors is."""
 
-    slot: int
+    column: int
     terms: list[list[int]]  # the slots of each term's factors, one for each relation
     presence: list[int]  # for each relation, a slot that is 1 where no factor there is NULL
 
@@ -29,7 +29,7 @@ def sum_of_products(expression: SqlText, home: Home, types: Types) -> list[Term]
     return terms if terms and len(terms) <= MAX_TERMS else None
 
 
-def place_terms(slot: int, terms: list[Term], home: Home, first_free: int) -> Product:
+def place_terms(slot: int, terms: list[Term], home: Home, first_free: int) -> SumOfProducts:
     """Give each relation its factors as numbers of its own, in the slots from `first_free` on."""
     homes = {factor: home(factor) for term in terms for factor in term}
     nodes = list(dict.fromkeys(homes[f] for f in homes if f.aliases))
@@ -47,7 +47,7 @@ def place_terms(slot: int, terms: list[Term], home: Home, first_free: int) -> Pr
     located = [node for node in nodes if node is not None]
     presence = [slot_of(node, []) for node in located]
     factors = [[slot_of(n, [f for f in term if homes[f] is n]) for n in located] for term in terms]
-    return Product(slot, factors, presence)
+    return SumOfProducts(slot, factors, presence)
 
 
 def _expand(text: SqlText, home: Home, types: Types) -> list[Term] | None:

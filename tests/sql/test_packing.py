@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from joinfit.planner.physical import passes
+from joinfit.planner.physical import scans
 from joinfit.sql.packing import Field, Packing
 from tests.engine.join.reference import Join, assert_weights, train
 
@@ -40,8 +40,8 @@ def test_blocks_that_come_in_slices_are_the_same_blocks(db, pg, monkeypatch):
         FROM generate_series(1, 4000) i; ANALYZE t""")
     query = "SELECT y, n, c FROM t WHERE i NOT BETWEEN 500 AND 1500"  # some slices are empty
     whole = train(db, query, model_type="random_forest", trees=3).predict(query)
-    monkeypatch.setattr(passes, "_WORTH_SLICING", 0)
-    monkeypatch.setattr(passes, "_SLICE_VALUES", 500)
+    monkeypatch.setattr(scans, "_WORTH_SLICING", 0)
+    monkeypatch.setattr(scans, "_SLICE_VALUES", 500)
     sliced = train(db, query, model_type="random_forest", trees=3).predict(query)
     np.testing.assert_array_equal(sliced, whole)
     assert_weights(train(db, query, execution="client"), Join.of(pg, query).ridge(0.1))

@@ -87,5 +87,5 @@ class Evaluation:
     def _refusal(self, slot: int) -> DataError:
         for product in self.tree.products:
             if any(slot in term for term in product.terms):
-                slot = product.slot
+                slot = product.column
         return not_finite(self._features.numbers[slot])

@@ -26,7 +26,7 @@ from joinfit.engine.join.feature_blocks import (
 from joinfit.engine.join.messages import Joined, Message
 from joinfit.planner.holdout.split import UNLABELLED
 from joinfit.planner.tree.node import Node
-from joinfit.planner.tree.products import Product
+from joinfit.planner.tree.products import SumOfProducts
 
 Monomial = tuple[int, ...]  # slots
 Combination = dict[int, float]  # of positions
@@ -36,7 +36,7 @@ class Monomials:
     """The monomials that some features expand into, in the slots from `first_slot` on."""
 
     def __init__(
-        self, products: Sequence[Product], shifts: dict[int, float], first_slot: int
+        self, products: Sequence[SumOfProducts], shifts: dict[int, float], first_slot: int
     ) -> None:
         """Each feature's shift is added to `shifts`."""
         self.slots: dict[Monomial, int] = {}
@@ -52,15 +52,18 @@ class Monomials:
                 for chosen in product(*choices):
                     terms[tuple(slot for slot, _ in chosen)] += prod(c for _, c in chosen)
             present = tuple(feature.presence)
-            shifts[feature.slot] = terms.pop(present, 0.0)
+            shifts[feature.column] = terms.pop(present, 0.0)
             kept = {monomial: c for monomial, c in terms.items() if c}
             for monomial in (*kept, present):
                 self.slots.setdefault(monomial, first_slot + len(self.slots))
             position = {m: value_position(slot) for m, slot in self.slots.items()}
-            self.combinations[value_position(feature.slot)] = {
+            self.combinations[value_position(feature.column)] = {
                 position[m]: c for m, c in kept.items()
             }
-            self.combinations[missing_position(feature.slot)] = {CONSTANT: 1, position[present]: -1}
+            self.combinations[missing_position(feature.column)] = {
+                CONSTANT: 1,
+                position[present]: -1,
+            }
 
     def add(
         self,

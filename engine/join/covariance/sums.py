@@ -21,7 +21,7 @@ from joinfit.engine.join.planning import (
 )
 from joinfit.engine.join.reading import ScanContext
 from joinfit.errors import DataError
-from joinfit.planner.emit.explain import explain_tree, of_branches
+from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.features.roles import Features
 from joinfit.planner.tree.factorise import JoinTree
 
@@ -107,4 +107,4 @@ def _explained(evaluations: Sequence[Evaluation], features: Features) -> str:
         )
         for each in evaluations
     ]
-    return of_branches(texts)
+    return explain_union(texts)

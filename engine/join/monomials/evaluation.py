@@ -178,7 +178,7 @@ class Evaluation:
         if (view := self._view(node)) is None:
             return placement.kept_by_client(self._ring, node, own, levels, rows, entries, branches)
         looked_up = {
-            b for b, port in zip(branches, view.ports, strict=False) if port not in view.keyed
+            b for b, port in zip(branches, view.children, strict=False) if port not in view.keyed
         }
         return placement.in_order([branch for branch in branches if branch not in looked_up])
 

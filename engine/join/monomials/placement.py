@@ -15,10 +15,10 @@ from joinfit.engine.join.monomials.listing import Listing
 from joinfit.engine.join.monomials.space import MonomialSpace
 from joinfit.planner.emit.powers import PowerSql, PowerView
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.physical import passes
-from joinfit.planner.physical.cost import MAX_AGGREGATES, cost_of, groups_of
-from joinfit.planner.physical.passes import Pass
-from joinfit.planner.physical.placement import REASONS, tolerated
+from joinfit.planner.physical import scans
+from joinfit.planner.physical.cost import MAX_AGGREGATES, expected_groups, view_cost
+from joinfit.planner.physical.placement import REASONS, cost_limit
+from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.physical.views import ChildStats, ViewBlock
 from joinfit.planner.tree.node import Node
 
@@ -59,7 +59,7 @@ def below_root(
     shifts: dict[int, float],
     execution: str,
     connections: int,
-) -> Pass:
+) -> NodeScan:
     """A dimension is read as it is. With `database`, any other node is grouped by its keys."""
     if projection.profile.unique:
         reason = "it is a dimension"
@@ -69,7 +69,7 @@ def below_root(
         return _computed(view, projection, shifts, connections)
     else:
         reason = REASONS["database"]
-    return replace(passes.read_rows(projection, connections), reason=reason)
+    return replace(scans.read_rows(projection, connections), reason=reason)
 
 
 def for_root(
@@ -82,17 +82,19 @@ def for_root(
     shifts: dict[int, float],
     execution: str,
     connections: int,
-) -> list[Pass]:
+) -> list[NodeScan]:
     """`columns` gives each variable's column in the children's blocks, by their names."""
     if execution != "client":
-        problem = passes.root_problem(projection, ports, below, connections)
+        problem = scans.view_problem(projection, ports, below, connections)
         port_of = dict(zip(branches, ports, strict=True))
 
         def view_of(kept: Collection[Branch]) -> PowerView | None:
             keys = {name for branch in kept for name in port_of[branch].key}
             keys |= {name for port in ports if port.fans_out for name in port.key}
             keys |= set(projection.categories.values())
-            read = {b: columns.get(b.name, {}) for b in below if b.port and not b.port.key <= keys}
+            read = {
+                b: columns.get(b.name, {}) for b in below if b.child and not b.child.key <= keys
+            }
             return _view(ring, projection, ports, keys, read)
 
         def cost(kept: Collection[Branch]) -> float:
@@ -101,18 +103,18 @@ def for_root(
             # Its groups are multiplied by all but the last child before they are grouped again.
             early = [branch for branch in branches if branch not in in_order(kept)[-1:]]
             width = ring.expected(*together(*own_features(projection), early), 1, 1)
-            return cost_of(view, problem) + _REGROUPING * width * groups_of(view, problem)
+            return view_cost(view, problem) + _REGROUPING * width * expected_groups(view, problem)
 
         view = view_of(_cheapest(branches, cost)) or view_of(branches)
-        if view and cost_of(view, problem) <= tolerated(projection, problem, execution):
+        if view and view_cost(view, problem) <= cost_limit(projection, problem, execution):
             return [_computed(view, projection, shifts, connections)]
-    return [replace(passes.read_rows(projection, connections), reason=REASONS[execution])]
+    return [replace(scans.read_rows(projection, connections), reason=REASONS[execution])]
 
 
 def own_features(projection: Projection) -> tuple[list[int], dict[int, float]]:
     """A node's variables, but for its flags, and the levels that its sample leads one to expect."""
     node, profile = projection.node, projection.profile
-    levels = {c: profile.distinct_of(value.text) for c, value in node.categories.items()}
+    levels = {c: profile.distinct_count(value.text) for c, value in node.categories.items()}
     return [value_position(slot) for slot in node.numbers], levels
 
 
@@ -154,8 +156,8 @@ def _view(
     looked_up: Mapping[ViewBlock, Mapping[int, int]],
 ) -> PowerView | None:
     """None if one statement cannot hold its aggregates."""
-    own = passes.own_blocks(projection)
-    columns = {value_position(s): (block, i) for block in own for i, s in enumerate(block.slots)}
+    own = scans.node_blocks(projection)
+    columns = {value_position(s): (block, i) for block in own for i, s in enumerate(block.columns)}
     columns |= {v: (block, i) for block, places in looked_up.items() for v, i in places.items()}
     sums = frozenset(block for block, _ in columns.values())
     if ring.widths(columns)[-1] + sum(block.width or 0 for block in sums) > MAX_AGGREGATES:
@@ -172,8 +174,8 @@ def _view(
 
 def _computed(
     view: PowerView, projection: Projection, shifts: dict[int, float], connections: int
-) -> Pass:
+) -> NodeScan:
     if not projection.node.once:
         for slot in projection.numbers:
             shifts.setdefault(slot, 0.0)  # as the SQL has it, so another branch must do the same
-    return passes.compute_views([view], projection, shifts, connections, PowerSql)[0]
+    return scans.compute_views([view], projection, shifts, connections, PowerSql)[0]

@@ -17,7 +17,7 @@ from joinfit.engine.join.monomials.pieces import Total
 from joinfit.engine.join.monomials.space import MonomialRequest, MonomialSpace
 from joinfit.engine.join.planning import FeatureChooser, PlanAttempt, planned, shared_centres
 from joinfit.engine.join.reading import ScanContext
-from joinfit.planner.emit.explain import explain_tree, of_branches
+from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.node import BYTES_PER_VALUE
 
@@ -152,4 +152,4 @@ def _explained(evaluations: Sequence[Evaluation], ring: MonomialSpace) -> str:
         implied = [(d.determinant, d.determined) for d in each.dependencies]
         tree = explain_tree(each.tree, ring.features, each.passes, implied)
         texts.append(f"{tree}\n\nMonomials\n" + "\n".join(f"  {line}" for line in each.described()))
-    return of_branches(texts)
+    return explain_union(texts)

@@ -12,7 +12,7 @@ from joinfit.engine.join.node_rows import Decoder, NodeRows
 from joinfit.engine.join.reading import ScanContext
 from joinfit.engine.join.rows.factor import Factor
 from joinfit.engine.join.rows.feature_table import FeatureTable, Keep
-from joinfit.planner.emit.projection import CELL, Projection
+from joinfit.planner.emit.projection import SPLIT_MASK, Projection
 from joinfit.planner.holdout.split import UNLABELLED
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
@@ -48,7 +48,9 @@ class PlainDecoder(Decoder):
         label = self._label(rows)
         if label is None or not (unlabelled := np.isnan(label)).any():
             return rows
-        cell = unlabelled * np.int64(UNLABELLED) | (values[CELL].data if CELL in values else 0)
+        cell = unlabelled * np.int64(UNLABELLED) | (
+            values[SPLIT_MASK].data if SPLIT_MASK in values else 0
+        )
         return NodeRows(size, rows.own, rows.keys, cell)
 
     def factor(

@@ -18,11 +18,11 @@ from joinfit.engine.join.rows.factor import Factor
 from joinfit.engine.join.rows.pruning import nested, pruned
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.errors import OptionError
-from joinfit.planner.emit.explain import explain_tree, of_branches
+from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.roles import Features, bad_weight, not_finite
 from joinfit.planner.holdout.split import FOLD_NUMBERS, UNLABELLED, fold_of
-from joinfit.planner.physical.passes import Pass, read_rows
+from joinfit.planner.physical.scans import NodeScan, read_rows
 from joinfit.planner.tree.factorise import JoinTree
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
@@ -76,7 +76,7 @@ def _attempt(job: Job) -> PlanAttempt:
     return PlanAttempt("client", sums=False)
 
 
-def _passes(tree: JoinTree, setting: ScanContext) -> dict[Projection, Pass]:
+def _passes(tree: JoinTree, setting: ScanContext) -> dict[Projection, NodeScan]:
     projections = setting.projections(tree)
     connections, reason = setting.snapshot.max_connections, "the model needs them"
     return {each: replace(read_rows(each, connections), reason=reason) for each in projections}
@@ -85,7 +85,7 @@ def _passes(tree: JoinTree, setting: ScanContext) -> dict[Projection, Pass]:
 def explained(trees: Sequence[JoinTree], setting: ScanContext) -> str:
     passes = ({p.node: [each] for p, each in _passes(tree, setting).items()} for tree in trees)
     texts = [explain_tree(t, setting.features, p, []) for t, p in zip(trees, passes, strict=True)]
-    return of_branches(texts)
+    return explain_union(texts)
 
 
 class _Reader:

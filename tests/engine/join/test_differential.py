@@ -18,7 +18,7 @@ from joinfit.engine.join.covariance import crossing, totals
 from joinfit.errors import QueryError
 from joinfit.planner.emit import projection
 from joinfit.planner.holdout.split import HELD_OUT
-from joinfit.planner.physical import choose_views, cost, passes, profile, reduce
+from joinfit.planner.physical import choose_views, cost, profile, reduce, scans
 from joinfit.sql import packing
 from tests.engine.join.random_queries import random_case
 from tests.engine.join.random_schemas import random_schema
@@ -38,8 +38,8 @@ LARGEST_JOIN = 20_000
 
 # Values that send small tables down the routes that large ones take.
 THRESHOLDS = {
-    (passes, "_SHARED_PAGES"): [0],
-    (passes, "_MAX_BLOCK_PAGES"): [1, 3],
+    (scans, "_SHARED_PAGES"): [0],
+    (scans, "_MAX_BLOCK_PAGES"): [1, 3],
     (reduce, "_SMALL_JOIN"): [0],
     (reduce, "_WORTH_IT"): [1.0],
     (packing, "_BLOCK_VALUES"): [16, 200],

@@ -15,7 +15,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.planner.physical import cost, passes
+from joinfit.planner.physical import cost, scans
 from joinfit.planner.tree import factorise
 from joinfit.sql import parallel
 from joinfit.sql.describe import describe
@@ -152,7 +152,7 @@ def test_every_pass_sees_the_same_rows_beside_a_writer(pg, session, monkeypatch)
 
     monkeypatch.setattr(Reader, "stream", after_a_write)
     monkeypatch.setattr(parallel, "LARGE_PARAMETER_BYTES", 0)  # a statement at a time
-    monkeypatch.setattr(passes, "_SHARED_PAGES", 0)
+    monkeypatch.setattr(scans, "_SHARED_PAGES", 0)
     monkeypatch.setattr(cost, "_GROUP", 10**6)  # so that several small views are chosen
     with session.connection() as connection:
         connection.execute("SET citus.select_opens_transaction_block = off")

@@ -9,7 +9,7 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from benchmarks.link import link_to
-from joinfit.planner.physical import cost, passes
+from joinfit.planner.physical import cost, scans
 from joinfit.sql import parallel
 from joinfit.sql.statement import Reader
 from tests.engine.join.reference import (
@@ -225,7 +225,7 @@ def test_every_pass_sees_the_same_rows_beside_a_writer(cluster, pg, session, mon
 
     monkeypatch.setattr(Reader, "stream", after_a_write)
     monkeypatch.setattr(parallel, "LARGE_PARAMETER_BYTES", 0)  # a statement at a time
-    monkeypatch.setattr(passes, "_SHARED_PAGES", 0)
+    monkeypatch.setattr(scans, "_SHARED_PAGES", 0)
     monkeypatch.setattr(cost, "_GROUP", 10**6)  # so that several small views are chosen
     moments, plan = moments_of(session, STAR, execution="database")
     assert int(re.search(r"sales: (\d+)", section(plan, "Passes"))[1]) > 1

@@ -5,7 +5,7 @@ import pytest
 import joinfit
 from benchmarks.link import link_to
 from benchmarks.suites.round_trips import operations
-from joinfit.planner.physical import passes
+from joinfit.planner.physical import scans
 from joinfit.sql import parallel
 from joinfit.sql.snapshot import read_snapshot
 from joinfit.sql.statement import BinaryStatement
@@ -21,8 +21,8 @@ def shop(pg, monkeypatch):
     """With a statement for every few pages, as a large table has."""
     pg.execute(SHOP)
     pg.execute("CREATE VIEW doubled AS SELECT y, 2 * qty AS x, item FROM sales")
-    monkeypatch.setattr(passes, "_SHARED_PAGES", 0)
-    monkeypatch.setattr(passes, "_MAX_BLOCK_PAGES", 1)
+    monkeypatch.setattr(scans, "_SHARED_PAGES", 0)
+    monkeypatch.setattr(scans, "_MAX_BLOCK_PAGES", 1)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ _COMPILED_ROWS = 1_000_000
 
 
 @dataclass
-class Pass:
+class NodeScan:
     """One evaluation of a node, as statements over disjoint parts of it."""
 
     statements: list[Sequence[str]]  # each is one query, or one for each slice of a block
@@ -39,7 +39,7 @@ class Pass:
     reason: str = ""  # why the rows are read, and not summed by PostgreSQL
 
 
-def read_rows(projection: Projection, connections: int) -> Pass:
+def read_rows(projection: Projection, connections: int) -> NodeScan:
     packing = Packing(list(projection.fields.values()))
     block_rows = _block_rows(packing, projection)
     count, slices = _ranges(projection, connections), 1
@@ -61,7 +61,7 @@ def read_rows(projection: Projection, connections: int) -> Pass:
     settings = {"max_parallel_workers_per_gather": "0"} if len(parts) > 1 else {}
     if not by_range and projection.profile.rows > block_rows / 16:
         settings["work_mem"] = f"{WORK_MEM >> 20}MB"  # or the blocks are sorted on disk
-    return Pass(
+    return NodeScan(
         [queries[i : i + slices] for i in range(0, len(queries), slices)],
         projection.parts(1)[0],
         [packing],
@@ -76,7 +76,7 @@ def compute_views(
     shifts: Mapping[int, float],
     connections: int,
     write: type[ViewSql] = ViewSql,
-) -> list[Pass]:
+) -> list[NodeScan]:
     """A pass for each view, or one for them all if the node may be evaluated only once."""
     written = {slot: _shift(projection, slot, shifts.get(slot, 0)) for slot in projection.numbers}
     # Rows that must be gathered from shards are gathered once.
@@ -97,7 +97,7 @@ def compute_views(
         if projection.profile.rows / len(parts) >= _COMPILED_ROWS:
             settings |= _compiled(projection.profile.rows / len(parts), view.aggregates)
         passes.append(
-            Pass(
+            NodeScan(
                 [[_numbered(0, _packed(sql, rows, projection))] for rows in parts],
                 sql.select(projection.parts(1)[0]),
                 [sql.packing],
@@ -110,36 +110,36 @@ def compute_views(
     return passes
 
 
-def own_blocks(projection: Projection) -> list[ViewBlock]:
+def node_blocks(projection: Projection) -> list[ViewBlock]:
     profile = projection.profile
     blocks = [
-        ViewBlock(f"numbers {slots[0]}", width=len(slots), slots=tuple(slots))
+        ViewBlock(f"numbers {slots[0]}", width=len(slots), columns=tuple(slots))
         for slots in projection.chunks
     ]
     for name, slots in projection.patterns.items():
         levels = 2 ** len(slots) if slots[0] in profile.with_nulls else 1
         blocks.append(ViewBlock(f"nulls {slots[0]}", levels=levels, field=name))
     for feature, name in projection.categories.items():
-        levels = int(profile.distinct_of(projection.texts[name]))
+        levels = int(profile.distinct_count(projection.texts[name]))
         blocks.append(ViewBlock(f"category {feature}", levels=levels, field=name))
     return blocks
 
 
 def by_every_key(projection: Projection) -> View:
     """The one view that leaves all joining to the client."""
-    blocks = own_blocks(projection)
+    blocks = node_blocks(projection)
     fields = [*projection.keys.values(), *(block.field for block in blocks if block.field)]
     return View(()).extended(fields, (), *((block, block) for block in blocks))
 
 
-def root_problem(
+def view_problem(
     projection: Projection,
-    ports: Sequence[ChildStats],
+    children: Sequence[ChildStats],
     below: Sequence[ViewBlock],
     connections: int,
 ) -> ViewProblem:
-    profile, blocks = projection.profile, own_blocks(projection)
-    distinct = {name: profile.distinct_of(text) for name, text in projection.texts.items()}
+    profile, blocks = projection.profile, node_blocks(projection)
+    distinct = {name: profile.distinct_count(text) for name, text in projection.texts.items()}
     distinct |= {block.field: block.levels or 1 for block in blocks if block.field}
     sharded = projection.on_shards
     ranges = projection.node.shards if sharded else _ranges(projection, connections)
@@ -151,7 +151,7 @@ def root_problem(
     blocks += below
     longest = max((v.length for v in projection.node.values if isinstance(v, Element)), default=0)
     return ViewProblem(
-        profile.rows, ranges, distinct, clustered, cells, ports, blocks, sharded, longest
+        profile.rows, ranges, distinct, clustered, cells, children, blocks, sharded, longest
     )
 
 
@@ -196,7 +196,7 @@ def _shift(projection: Projection, slot: int, shift: float) -> str:
     return f"'{float(shift)!r}'::float8"
 
 
-def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]) -> Pass:
+def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]) -> NodeScan:
     settings = _settings([sql], projection)
     if (shipping := projection.profile.shipping) is not None:
         select, shown = on_partitions(sql.grouping, projection, shipping)
@@ -204,12 +204,12 @@ def _on_shards(sql: ViewSql, projection: Projection, parameters: list[Parameter]
     else:
         select = shown = on_workers(sql.grouping, projection)
     packed = _numbered(0, sql.packing.select(select, _block_rows(sql.packing, projection)))
-    return Pass([[packed]], shown, [sql.packing], [sql], parameters, settings)
+    return NodeScan([[packed]], shown, [sql.packing], [sql], parameters, settings)
 
 
 def _one_statement(
     views: Sequence[View], projection: Projection, known: dict[int, str], write: type[ViewSql]
-) -> Pass:
+) -> NodeScan:
     """Every view over one evaluation, whose first usable values serve as the shifts."""
     chosen = {
         f"x{slot}": f"coalesce((SELECT {name}::float8 FROM once WHERE abs({name}::float8)"
@@ -231,14 +231,14 @@ def _one_statement(
     statement = head + "\nUNION ALL\n".join(_numbered(*each) for each in enumerate(results))
     shown = head + "\n-- and, in the same statement:\n".join(s.select("TABLE once") for s in sqls)
     packings = [*(sql.packing for sql in sqls), packing]
-    return Pass([[statement]], shown, packings, sqls, parameters, _settings(sqls, projection))
+    return NodeScan([[statement]], shown, packings, sqls, parameters, _settings(sqls, projection))
 
 
 def _settings(sqls: Sequence[ViewSql], projection: Projection) -> dict[str, str]:
     settings = {"work_mem": f"{WORK_MEM >> 20}MB", "hash_mem_multiplier": "2"}
     if projection.profile.citus:
         settings["plan_cache_mode"] = "force_custom_plan"  # it can make no other kind
-    elif any(sql.view.keyed != set(sql.view.ports) for sql in sqls):
+    elif any(sql.view.keyed != set(sql.view.children) for sql in sqls):
         settings["plan_cache_mode"] = "force_generic_plan"  # else each use of an array is a copy
     if any(sql.joins for sql in sqls):
         # PostgreSQL has no statistics on a message, and a wrong guess here is very costly.
