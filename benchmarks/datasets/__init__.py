@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import psycopg
@@ -34,6 +34,12 @@ DATASETS: dict[str, Callable[[psycopg.Connection[Any]], None]] = {
 def dataset_dsn(server: str, name: str) -> str:
     """Return a DSN whose search path is the dataset's schema."""
     return make_conninfo(server, options=f"-csearch_path=bench_{name}")
+
+
+@cache
+def lasting_connection(dsn: str) -> psycopg.Connection[Any]:
+    """Return this process's connection, which lasts from one run of a route to the next."""
+    return psycopg.connect(dsn, autocommit=True)
 
 
 def ensure_loaded(server: str, name: str, load: Callable[..., None] | None = None) -> str:

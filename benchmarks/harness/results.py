@@ -39,6 +39,7 @@ class Result:
     def cells(self) -> dict[str, Any]:
         """Return its row of the table. A route that failed, or was wrong, shows no time."""
         cells: dict[str, Any] = {"Case": self.case, "Route": self.route}
+        cells |= dict.fromkeys(("Seconds", "Slowest", "Runs", "Peak MB", "Growth MB"), "")
         if not self.fault:
             cells["Seconds"] = self.seconds_text()
             cells["Slowest"] = f"{max(self.times):.4g}"

@@ -22,6 +22,7 @@ _LARGE = {
     },
     "default": {},
 }
+_COUNTS = ("rows", "vertices", "edges")  # a self-join that is not listed has no count of edges
 _PAIRS = """SELECT a.product, b.product, 1 AS n FROM baskets a JOIN baskets b USING (basket)
 WHERE a.product <> b.product"""
 
@@ -30,7 +31,7 @@ def _train(dsn: str, query: str, clock: Clock, **options: Any) -> Figures:
     model = ours.embed(clock, dsn, query, **options)
     counts, settings = model.record.counts, model.record.parameters["settings"]
     return {
-        **{name.capitalize(): counts[name] for name in ("rows", "vertices", "edges")},
+        **{name.capitalize(): counts[name] for name in _COUNTS if name in counts},
         "Walks": settings["steps"] * settings["batch_size"],
         "Stages": ours.stages(model),
     }

@@ -3,12 +3,12 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import psutil
 import psycopg
 
+from benchmarks.datasets import lasting_connection
 from benchmarks.harness import Case, Clock, Route, Suite, programs
 from joinfit.sql.embedded import temporary_server
 
@@ -33,14 +33,9 @@ _ENDLESS = {
 _BACKENDS = "SELECT FROM pg_stat_activity WHERE application_name LIKE 'joinfit job%'"
 
 
-@cache
-def _connection(dsn: str) -> psycopg.Connection[Any]:
-    return psycopg.connect(dsn, autocommit=True)
-
-
 def _submit(dsn: str, model_type: str, options: str, query: str) -> int:
     text = f"CREATE OR REPLACE MODEL m OPTIONS (model_type = '{model_type}', {options}) AS {query}"
-    [(job,)] = _connection(dsn).execute("SELECT joinfit.submit(%s)", [text])
+    [(job,)] = lasting_connection(dsn).execute("SELECT joinfit.submit(%s)", [text])
     return job
 
 
@@ -57,7 +52,7 @@ def _train(dsn: str, statement: tuple[str, str, str], clock: Clock) -> None:
             raise RuntimeError(error)
         return status == "done"
 
-    connection = _connection(dsn)
+    connection = lasting_connection(dsn)
     time.sleep(0.1)  # for the worker to become idle
     with clock:
         job = _submit(dsn, *statement)
@@ -65,7 +60,7 @@ def _train(dsn: str, statement: tuple[str, str, str], clock: Clock) -> None:
 
 
 def _cancel(dsn: str, worker: int, statement: tuple[str, str, str], clock: Clock) -> None:
-    connection, job = _connection(dsn), _submit(dsn, *statement)
+    connection, job = lasting_connection(dsn), _submit(dsn, *statement)
     time.sleep(0.7)  # for the job to get under way
     [process] = psutil.Process(worker).children()  # a spare one will take its place
     with clock:

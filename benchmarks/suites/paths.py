@@ -38,6 +38,7 @@ _LEAST_LIMIT = 2.0  # seconds: on a small input the peer finishes, and shows its
 _GENSIM_START = 3.0  # seconds that its clock runs, but which are not counted
 _INSTANT = 0.05  # seconds: a gap counts any shorter time as this, so that it ranks what is felt
 _SPARE_TRIPS = 10
+_NEED_TORCH = ("graphs", "sample", "ranked_script")
 _PEER_LIBRARIES = ("sklearn.linear_model", "sklearn.ensemble", "sklearn.naive_bayes", "lightgbm")
 _REPORT_LIBRARIES = ("matplotlib.figure", "matplotlib.style", "matplotlib.backends.backend_svg")
 
@@ -57,7 +58,7 @@ def _import_libraries(is_peer: bool, is_graph: bool) -> None:
 
 def _import_package(name: str, with_torch: bool) -> None:
     for module in pkgutil.iter_modules(getattr(import_module(name), "__path__", [])):
-        if with_torch or module.name not in ("graphs", "sample"):
+        if with_torch or module.name not in _NEED_TORCH:
             _import_package(f"{name}.{module.name}", with_torch)
 
 

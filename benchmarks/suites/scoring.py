@@ -9,7 +9,7 @@ import psycopg
 from psycopg import sql
 
 import joinfit
-from benchmarks.datasets import ensure_loaded
+from benchmarks.datasets import ensure_loaded, lasting_connection
 from benchmarks.datasets.workloads import L2_REG, WORKLOADS, Workload
 from benchmarks.harness import Case, Clock, Figures, Route, Suite
 
@@ -25,12 +25,6 @@ _CALLED: dict[str, tuple[str, dict[str, Any]]] = {
     "rows/100_trees": (_MIXED, {"model_type": "boosted_trees", "trees": 100, "max_depth": 6}),
 }
 _MODEL = "bench_scoring"
-
-
-@cache
-def _connection(dsn: str) -> psycopg.Connection[Any]:
-    """Return the process's connection, which lasts from one run to the next."""
-    return psycopg.connect(dsn, autocommit=True)
 
 
 @cache
@@ -57,7 +51,7 @@ def _formula(model: Any) -> str:
 
 def _by_hand(dsn: str, workload: Workload, clock: Clock) -> None:
     scores = f"SELECT {_formula(_ridge(dsn, workload))} AS prediction FROM ({workload.query}) q"
-    connection = _connection(dsn)
+    connection = lasting_connection(dsn)
     with clock:
         connection.execute(f"CREATE TABLE bench_scores.scores AS {scores}")
     connection.execute("DROP TABLE bench_scores.scores")
@@ -67,14 +61,16 @@ def _predict_into(dsn: str, workload: Workload, clock: Clock) -> None:
     model = _ridge(dsn, workload)
     with clock:
         model.predict_into("bench_scores.scores", workload.query)
-    _connection(dsn).execute("DROP TABLE bench_scores.scores")
+    lasting_connection(dsn).execute("DROP TABLE bench_scores.scores")
 
 
 def _replace_under_view(dsn: str, workload: Workload, clock: Clock) -> None:
     model = _ridge(dsn, workload)
     if clock.run == 0:
         model.predict_into("bench_scores.viewed", f"{workload.query} LIMIT 0")
-        _connection(dsn).execute("CREATE VIEW bench_scores.latest AS TABLE bench_scores.viewed")
+        lasting_connection(dsn).execute(
+            "CREATE VIEW bench_scores.latest AS TABLE bench_scores.viewed"
+        )
     with clock:
         model.predict_into("bench_scores.viewed", workload.query, "replace")
 
@@ -96,11 +92,11 @@ def _in_bulk(server: str, name: str) -> Iterator[Case]:
         "evaluate": _evaluate,
     }
     routes = {key: Route(partial(work, dsn, workload), runs=3) for key, work in works.items()}
-    _connection(dsn).execute("CREATE SCHEMA bench_scores")
+    lasting_connection(dsn).execute("CREATE SCHEMA bench_scores")
     try:
         yield Case(name, routes)
     finally:
-        _connection(dsn).execute("DROP SCHEMA bench_scores CASCADE")
+        lasting_connection(dsn).execute("DROP SCHEMA bench_scores CASCADE")
 
 
 def _load_items(connection: psycopg.Connection[Any]) -> None:
@@ -115,7 +111,7 @@ def _load_items(connection: psycopg.Connection[Any]) -> None:
 
 
 def _execute(dsn: str, query: str, parameters: Any, rows: int, clock: Clock) -> Figures:
-    connection = _connection(dsn)
+    connection = lasting_connection(dsn)
     connection.execute("SET max_parallel_workers_per_gather = 0")
     with clock:
         connection.execute(query, parameters)

@@ -6,14 +6,13 @@ It starts a server of its own. JOINFIT_PG_BIN can name a PostgreSQL that has pgv
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import psycopg
 
 import joinfit
 from benchmarks import ours
-from benchmarks.datasets import ensure_loaded
+from benchmarks.datasets import ensure_loaded, lasting_connection
 from benchmarks.harness import Case, Clock, Figures, Route, Suite
 from benchmarks.suites.graph_scores import edges_of
 from joinfit.sql.embedded import temporary_server
@@ -27,11 +26,11 @@ _CALLS = {  # each with the number of times that it is made
 
 
 @cache
-def _session(dsn: str, count: int) -> tuple[psycopg.Connection[Any], list[Any]]:
-    """Return a connection that lasts from one run to the next, and some vertices to look up."""
+def _vertices(dsn: str, count: int) -> list[str]:
+    """Choose the vertices to look up."""
     with joinfit.connect(dsn) as db:
-        vertices = np.random.default_rng(0).choice(db.model("m").embeddings()[0], 100).tolist()
-    return psycopg.connect(dsn, autocommit=True), vertices[:count]
+        vertices = np.random.default_rng(0).choice(db.model("m").embeddings()[0], 100)
+    return [str(vertex) for vertex in vertices[:count]]
 
 
 def _store(dsn: str, graph: str, count: int, clock: Clock) -> Figures:
@@ -41,7 +40,7 @@ def _store(dsn: str, graph: str, count: int, clock: Clock) -> Figures:
         db.migrate()
         with clock:
             db.store("m", model, replace=True)
-    connection, vertices = _session(dsn, count)
+    connection, vertices = lasting_connection(dsn), _vertices(dsn, count)
     right = 0
     for vertex in vertices:
         found = connection.execute("SELECT vertex::int FROM joinfit.nearest('m', %s)", [vertex])
@@ -50,7 +49,7 @@ def _store(dsn: str, graph: str, count: int, clock: Clock) -> Figures:
 
 
 def _call(dsn: str, call: str, count: int, clock: Clock) -> None:
-    connection, vertices = _session(dsn, count)
+    connection, vertices = lasting_connection(dsn), _vertices(dsn, count)
     with clock:
         connection.execute(f"SELECT * FROM joinfit.{call}", [vertices[clock.run % len(vertices)]])
 
