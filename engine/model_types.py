@@ -87,11 +87,13 @@ TABLE_TYPES = {
     "linear_reg": ModelType("joinfit.engine.models.linear:LinearRegression"),
     "polynomial_reg": ModelType("joinfit.engine.models.polynomial:PolynomialRegression"),
     "pca": _table("pca:PCA", "pca:PCAModel"),
-    "naive_bayes": ModelType("joinfit.engine.models.bayes:NaiveBayes"),
-    "factorization_machine": ModelType("joinfit.engine.models.factorization:FactorizationMachine"),
-    "logistic_reg": ModelType("joinfit.engine.models.glm:LogisticRegression"),
-    "svm": ModelType("joinfit.engine.models.glm:SupportVectorMachine"),
-    "poisson_reg": ModelType("joinfit.engine.models.glm:PoissonRegression"),
+    "naive_bayes": _table("bayes:NaiveBayes"),
+    "factorization_machine": _table(
+        "factorization:FactorizationMachine", "iterative:FactorizationModel"
+    ),
+    "logistic_reg": _table("glm:LogisticRegression", "iterative:IterativeModel"),
+    "svm": _table("glm:SupportVectorMachine", "iterative:IterativeModel"),
+    "poisson_reg": _table("glm:PoissonRegression", "iterative:IterativeModel"),
     "decision_tree": ModelType("joinfit.engine.models.trees:DecisionTree"),
     "random_forest": ModelType("joinfit.engine.models.trees:RandomForest"),
     "boosted_trees": ModelType("joinfit.engine.models.trees:BoostedTrees"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +24,16 @@ class CustomLoss:
 
     function: Callable[[Floats, Floats], Any]
 
+    @classmethod
+    def checked(cls, function: Callable[[Floats, Floats], Any], labels: Floats) -> Self:
+        """Wrap a function, after trying it on some of the `labels` at random scores.
+
+        A slope that is not the derivative of the loss is refused, as the solver would stall on it.
+        """
+        loss = cls(function)
+        loss._check_derivative(labels)
+        return loss
+
     def __call__(self, scores: Floats, labels: Floats) -> Derivatives:
         values, slopes, *given = self._call(scores, labels)
         curvatures = given[0] if given else self._differentiate(_SLOPES, scores, labels, 1e-2)
@@ -31,11 +41,7 @@ class CustomLoss:
         floor = 1e-4 * np.abs(slopes) / (1 + np.abs(scores))
         return values, slopes, np.fmax(np.where(np.isfinite(curvatures), curvatures, 0), floor)
 
-    def check_derivative(self, labels: Floats) -> None:
-        """Refuse a slope that is not the derivative of the loss, on which the solver would stall.
-
-        The function is tried on some of the `labels`, at random scores.
-        """
+    def _check_derivative(self, labels: Floats) -> None:
         labels = np.resize(labels, _CHECKED_ROWS)
         scores = np.random.default_rng(0).uniform(-2, 2, _CHECKED_ROWS)
         with np.errstate(all="ignore"):

@@ -1,9 +1,10 @@
-"""Linear models by loss, and the solver that they share."""
+"""The linear models that differ only in their loss: logistic, hinge, Poisson, or the user's own.
 
-from joinfit.engine.models.glm.models import (
-    LogisticRegression,
-    PoissonRegression,
-    SupportVectorMachine,
-)
+`classifiers` and `poisson` hold the estimators, each of which states a problem for the shared
+`linear_estimator` to fit. `solver` minimises one of the `objectives`, or that of the `hinge`.
+"""
+
+from joinfit.engine.models.glm.classifiers import LogisticRegression, SupportVectorMachine
+from joinfit.engine.models.glm.poisson import PoissonRegression
 
 __all__ = ["LogisticRegression", "PoissonRegression", "SupportVectorMachine"]

@@ -63,7 +63,7 @@ def test_it_agrees_with_scikit_learn(db, join, route, weighted):
 
 
 def test_raw_numbers_share_one_floor_of_variance(db, join, monkeypatch):
-    monkeypatch.setattr(tallies, "_GATHERED", 0)
+    monkeypatch.setattr(tallies, "_MAX_GATHERED", 0)
     found = train(db, standardize=False).predict_proba("TABLE joined")
     np.testing.assert_allclose(found, probabilities(join, standardize=False), atol=1e-10)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from joinfit.engine.models.factorization import fitting
+from joinfit.engine.models.factorization import machine
 from joinfit.errors import LimitError, OptionError
 from tests.engine.models.glm.reference import Flat
 
@@ -32,7 +32,7 @@ def predictions(x, intercept, weights, factors):
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("scaling", [{}, {"standardize": False}, {"fit_intercept": False}])
 def test_the_weights_are_a_minimum_of_the_stated_objective(db, pg, monkeypatch, route, scaling):
-    monkeypatch.setattr(fitting, "_TOLERANCE", 1e-12)
+    monkeypatch.setattr("joinfit.engine.models.factorization.objective._TOLERANCE", 1e-12)
     model = train(db, JOIN, rank=2, l2_reg=0.1, sample_weight="w", **route, **scaling)
     assert model.converged
     assert model.record.parameters["trained_on"] == route.get("train_on", "aggregates")
@@ -93,8 +93,8 @@ def test_a_pure_product(db, route):
 def test_a_preview_leads_to_as_good_a_fit(db, monkeypatch):
     options = {"rank": 1, "l2_reg": 0.01, "train_on": "relations", "id_columns": "w"}
     whole = train(db, JOIN, **options)
-    monkeypatch.setattr(fitting, "_PREVIEW_ROWS", 300)
-    monkeypatch.setattr(fitting, "_PREVIEW_ROWS_PER_WEIGHT", 5)
+    monkeypatch.setattr(machine, "_PREVIEW_ROWS", 300)
+    monkeypatch.setattr(machine, "_PREVIEW_ROWS_PER_WEIGHT", 5)
     assert train(db, JOIN, **options).objective == pytest.approx(whole.objective, rel=1e-3)
 
 

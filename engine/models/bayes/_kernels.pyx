@@ -1,21 +1,24 @@
-"""The loop that sums numbers by class. Every index has been checked by whoever made it."""
+"""The loop of naive Bayes that sums numbers by class. It checks no index, as its caller has."""
 
 import numpy as np
 
 from libc.stdint cimport int64_t
 
 
-def tally(
+def sum_by_class(
     double[:, ::1] shifts,
     const double[:, ::1] numbers,
     const int64_t[::1] rows,
     const int64_t[::1] labels,
     const double[::1] weights,
 ):
-    """By class and column: the weight of the `rows` that are not NaN, their sum and their squares.
+    """Return the weight, the sum and the sum of squares of `numbers[rows]` − `shifts[labels]`.
 
-    A class is summed about a value of its own, as it may be narrow and far from the others. So a
-    shift that is NaN becomes the first value that is met. Weights of None are 1.
+    The result has shape (3, n_classes, n_numbers), and leaves out NULLs, which are NaN. `labels`
+    and `weights` have an entry for each of `rows`, and `weights` may be None, for all ones.
+
+    Each class has its own shift, as it may be narrow and far from the others. A shift that is NaN
+    is set, in place, to the first value that is met.
     """
     cdef double[:, :, ::1] sums = np.zeros((3, shifts.shape[0], shifts.shape[1]))
     cdef Py_ssize_t i, j, label

@@ -1,0 +1,3 @@
+from joinfit.engine.arrays import Floats
+
+def loss_and_slopes(scores: Floats, labels: Floats, weights: Floats | None) -> float: ...

@@ -1,3 +1,0 @@
-from joinfit.engine.arrays import Floats
-
-def to_slopes(shares: Floats, labels: Floats, weights: Floats | None) -> float: ...
