@@ -14,10 +14,10 @@ from joinfit.errors import DataError
 from joinfit.graph import _kernels, _sampling
 from joinfit.graph.threads import run_in_parallel
 
-Ints = NDArray[np.int32]
-Floats = NDArray[np.float32]
+Int32Array = NDArray[np.int32]
+Float32Array = NDArray[np.float32]
 # Given edges' sources and targets, and a fraction, marks about that fraction of the edges.
-EdgeSelector = Callable[[Any, Ints, float], NDArray[np.bool_]]
+EdgeSelector = Callable[[Any, Int32Array, float], NDArray[np.bool_]]
 
 
 class Adjacency(ABC):
@@ -56,18 +56,20 @@ class Adjacency(ABC):
         """The total weight of the edges that leave each vertex, with shape (size,)."""
 
     @abstractmethod
-    def neighbours(self, vertex: int) -> Ints:
+    def neighbours(self, vertex: int) -> Int32Array:
         """Return the vertices that `vertex` has an edge to, in increasing order."""
 
     @abstractmethod
-    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+    def multiplier(
+        self, scales: Float32Array | None = None
+    ) -> Callable[[Float32Array], Float32Array]:
         """Return the function X ↦ S A S X, for X of shape (size, any).
 
         A is the (size, size) matrix of edge weights. S is diag(`scales`), or else the identity.
         """
 
     @abstractmethod
-    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Adjacency", Ints]:
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Adjacency", Int32Array]:
         """Set aside about `fraction` of the edges, as `selector` chooses them.
 
         Return the graph without them, and those edges as an array of shape (held out, 2).
@@ -82,7 +84,7 @@ class Adjacency(ABC):
         """Return a hash of the edges, by which a checkpoint recognises its graph."""
 
     @abstractmethod
-    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]: ...
+    def _has_edges(self, pairs: Int32Array) -> NDArray[np.bool_]: ...
 
     @property
     def undirected(self) -> "Adjacency":
@@ -113,7 +115,7 @@ class Graph(Adjacency):
     """
 
     indptr: NDArray[np.int64]
-    indices: Ints
+    indices: Int32Array
     weights: NDArray[np.float64] | None = None  # scaled to a mean of 1
     directed: bool = False
     split: int = 0
@@ -219,21 +221,23 @@ class Graph(Adjacency):
             self.sources(), self.indices, self.weights, size=self.size, split=self.split
         )
 
-    def sources(self) -> Ints:
+    def sources(self) -> Int32Array:
         """Return the vertex that each edge in `indices` starts from."""
         return np.repeat(np.arange(self.size, dtype=np.int32), self.degrees)
 
-    def neighbours(self, vertex: int) -> Ints:
+    def neighbours(self, vertex: int) -> Int32Array:
         return self.indices[self.indptr[vertex] : self.indptr[vertex + 1]]
 
-    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+    def multiplier(
+        self, scales: Float32Array | None = None
+    ) -> Callable[[Float32Array], Float32Array]:
         entries = None if self.weights is None else self.weights.astype(np.float32)
         if scales is not None:
             scaled = np.repeat(scales, self.degrees)
             scaled *= scales[self.indices]
             entries = scaled if entries is None else np.multiply(scaled, entries, out=scaled)
 
-        def multiply(rows: Floats) -> Floats:
+        def multiply(rows: Float32Array) -> Float32Array:
             out = np.empty_like(rows)
             arguments = rows, self.indptr, self.indices, entries, out
             run_in_parallel(_kernels.sum_rows, *arguments, rows=self.size, reads=len(self.indices))
@@ -241,7 +245,7 @@ class Graph(Adjacency):
 
         return multiply
 
-    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Graph", Ints]:
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple["Graph", Int32Array]:
         sources, targets = self.sources(), self.indices
         held = selector(sources, targets, fraction)
         once = held if self.directed else held & (sources < targets)
@@ -256,7 +260,7 @@ class Graph(Adjacency):
     def digest(self) -> str:
         return digest_of(f"{self.directed} {self.split}", self.indptr, self.indices, self.weights)
 
-    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]:
+    def _has_edges(self, pairs: Int32Array) -> NDArray[np.bool_]:
         return _sampling.has_edges(self.indptr, self.indices, pairs)
 
 
@@ -280,7 +284,7 @@ def digest_of(text: str, *arrays: NDArray[Any] | None) -> str:
     return hasher.hexdigest()
 
 
-def _vertex_numbers(given: ArrayLike) -> Ints:
+def _vertex_numbers(given: ArrayLike) -> Int32Array:
     values = np.asarray(given)
     numeric = values.ndim == 1 and values.dtype.kind in "iuf"
     if numeric and values.min(initial=0) >= 0 and values.max(initial=0).item() < 2**31 - 1:
@@ -290,7 +294,7 @@ def _vertex_numbers(given: ArrayLike) -> Ints:
     raise DataError("an edge's ends must be whole numbers from 0 to 2,147,483,646")
 
 
-def _pack(high: Ints, low: Ints, out: NDArray[np.int64]) -> None:
+def _pack(high: Int32Array, low: Int32Array, out: NDArray[np.int64]) -> None:
     """Write each pair of 32-bit numbers into `out` as one 64-bit word."""
     out[:] = high
     out <<= 32

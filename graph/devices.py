@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from joinfit.errors import Error, LimitError, MissingDependency, OptionError, TrainingError
-from joinfit.graph.adjacency import Floats, Graph
+from joinfit.graph.adjacency import Float32Array, Graph
 from joinfit.graph.ranks import Ranks, local_place
 from joinfit.graph.samplers import UniformEdge
 from joinfit.graph.table import Table
@@ -155,7 +155,7 @@ def _check_trial_step(device: torch.device, dim: int) -> None:
         raise TrainingError(f"a trial step on {device} gave another result than on the CPU")
 
 
-def _trial_step(device: torch.device, dim: int) -> Floats:
+def _trial_step(device: torch.device, dim: int) -> Float32Array:
     """Take one step of the real trainer on a small ring, and return how each vector moved."""
     vertices = np.arange(_TRIAL_VERTICES)
     ring = Graph.from_edges(vertices, np.roll(vertices, 1))

@@ -17,7 +17,7 @@ from torch import nn
 from joinfit.cores import available_cores
 from joinfit.errors import Error, LimitError, OptionError
 from joinfit.graph import spectral, starts
-from joinfit.graph.adjacency import Adjacency, Floats, Ints, digest_of
+from joinfit.graph.adjacency import Adjacency, Float32Array, Int32Array, digest_of
 from joinfit.graph.checkpoint import Checkpoint
 from joinfit.graph.devices import DeviceChoice, describe_failure
 from joinfit.graph.modules import CategorySums, LabelLoss
@@ -26,7 +26,7 @@ from joinfit.graph.own_code import blaming
 from joinfit.graph.ranks import Ranks, local_place
 from joinfit.graph.samplers import SAMPLERS, PSampling, Sampler, SkipgramWalk
 from joinfit.graph.seeding import seeded
-from joinfit.graph.settings import Settings, settle
+from joinfit.graph.settings import GraphSettings, settle
 from joinfit.graph.table import Table
 from joinfit.graph.threads import Advance, attend, kernel_threads
 from joinfit.graph.trainer import Trainer, finite
@@ -49,7 +49,7 @@ class Reporter(Protocol):
 
 
 @dataclass
-class Problem:
+class GraphProblem:
     """The data that one training run learns from.
 
     `labels` has shape (vertices, labels), `categories` (vertices, categories) and `features`
@@ -59,7 +59,7 @@ class Problem:
     graph: Adjacency
     labels: "csr_array[np.bool_] | None" = None
     categories: "csr_array[np.bool_] | None" = None
-    features: Floats | None = None
+    features: Float32Array | None = None
     known: starts.Known | None = None
 
     def digest(self) -> str:
@@ -71,7 +71,7 @@ class Problem:
         return digest_of(self.graph.digest(), *arrays)
 
 
-class Fitter:
+class GraphFitter:
     """Checks the options before any data is read, and then fits problems with them."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Fitter:
         chosen = {n: _name(v) for n, v in sorted(self.settings.items()) if n not in _RESOURCES}
         return repr(chosen)
 
-    def fit(self, problem: Problem, *, held_out: bool = False) -> "Fit":
+    def fit(self, problem: GraphProblem, *, held_out: bool = False) -> "GraphFit":
         """Train a model on `problem`.
 
         `held_out` marks a run on part of the data, which is made only to compute metrics. It has
@@ -124,7 +124,7 @@ class Fitter:
                 sampler = attend(lambda _: self._sampler(problem.graph), advance)
         self._check_memory(problem, sampler)
         checkpoint = self._checkpoint(problem, sampler, held_out)
-        stage = "train to evaluate" if held_out else "train"
+        stage = "training vectors for evaluation" if held_out else "training vectors"
         try:
             return self._train(problem, sampler, checkpoint, stage)
         except Exception as error:
@@ -149,8 +149,8 @@ class Fitter:
         return self._choice.device
 
     def _train(
-        self, problem: Problem, sampler: Sampler, checkpoint: Checkpoint | None, stage: str
-    ) -> "Fit":
+        self, problem: GraphProblem, sampler: Sampler, checkpoint: Checkpoint | None, stage: str
+    ) -> "GraphFit":
         steps = self._steps(sampler)
         # Rank 0 sends its start to the others.
         needs_start = not (self._ranks.rank or (checkpoint and checkpoint.path.exists()))
@@ -171,7 +171,7 @@ class Fitter:
         used = {name: getattr(sampler, name) for name in sorted(self._sampler_fields)}
         used |= {name: self.settings[name] for name in (*names, "start")}
         used |= {"sampler": _name(self.settings["sampler"]), "device": str(self._device)}
-        return Fit(trainer, used | {"steps": steps, "ranks": self._ranks.count})
+        return GraphFit(trainer, used | {"steps": steps, "ranks": self._ranks.count})
 
     def _may_retry_on_cpu(self, error: Exception) -> bool:
         """Whether `error` may be the fault of a GPU that `auto` chose, and training can restart.
@@ -185,7 +185,7 @@ class Fitter:
         was_blamed = isinstance(error, OptionError) and error.__cause__ is not None
         return was_blamed or not isinstance(error, Error)
 
-    def _gpu_bytes(self, problem: Problem, sampler: Sampler) -> int:
+    def _gpu_bytes(self, problem: GraphProblem, sampler: Sampler) -> int:
         """Estimate the GPU memory for the table of vectors, and one batch with its gradients."""
         graph, dim = problem.graph, self.settings["dim"]
         rows = graph.size if problem.categories is None else problem.categories.shape[1]
@@ -214,7 +214,7 @@ class Fitter:
         subgraphs = self.settings.get("subgraphs", pairs / sampler.pairs_per_subgraph)
         return max(_MIN_STEPS, math.ceil(float(subgraphs) / sampler.batch_size / self._ranks.count))
 
-    def _module(self, problem: Problem, needs_start: bool) -> nn.Module:
+    def _module(self, problem: GraphProblem, needs_start: bool) -> nn.Module:
         """Make the module. Without `needs_start` its vectors are zero, to be overwritten."""
         if "module" in self.settings:
             return _own_module(self.settings["module"], problem)
@@ -222,14 +222,14 @@ class Fitter:
         start = np.zeros((size, self.settings["dim"]), np.float32)
         if needs_start:
             rounds = spectral.ROUNDS if self.settings["start"] == "spectral" else None
-            with self._reporter.stage("start", rounds):
+            with self._reporter.stage("initialising vectors", rounds):
                 start = attend(partial(self._start, problem, size), self._reporter.advance)
         table = Table(size, start.shape[1], start)
         if problem.known:
             table.squares.numpy()[problem.known.rows] = _WARM_ACCUMULATOR
         return table if problem.categories is None else CategorySums(problem.categories, table)
 
-    def _start(self, problem: Problem, size: int, advance: Advance) -> Floats:
+    def _start(self, problem: GraphProblem, size: int, advance: Advance) -> Float32Array:
         """Compute the initial vectors, of shape (size, dim)."""
         graph, dim, seed = problem.graph, self.settings["dim"], self.settings["seed"]
         directions = None
@@ -246,14 +246,14 @@ class Fitter:
                 starts.spread(graph, start, problem.known.rows)
         return start
 
-    def _loss(self, problem: Problem, sampler: Sampler) -> Callable[..., torch.Tensor]:
+    def _loss(self, problem: GraphProblem, sampler: Sampler) -> Callable[..., torch.Tensor]:
         if problem.labels is None:
             loss: Callable[..., torch.Tensor] = self.settings.get("loss", pair_loss)
             return loss
         dim, q = self.settings["dim"], self.settings["label_weight"]
         return LabelLoss(problem.labels, dim, q, self.settings["l2_reg"] * sampler.batch_size)
 
-    def _check_memory(self, problem: Problem, sampler: Sampler) -> None:
+    def _check_memory(self, problem: GraphProblem, sampler: Sampler) -> None:
         graph, dim = problem.graph, self.settings["dim"]
         rows = graph.size if problem.categories is None else problem.categories.shape[1]
         vectors = rows * dim * (16 if problem.known else 8)
@@ -269,7 +269,9 @@ class Fitter:
         what = f"training on {graph.size:,} vertices and {graph.edge_count:,} edges"
         check_memory(int(needed), self._memory_limit, what, "lower dim or batch_size")
 
-    def _checkpoint(self, problem: Problem, sampler: Sampler, held_out: bool) -> Checkpoint | None:
+    def _checkpoint(
+        self, problem: GraphProblem, sampler: Sampler, held_out: bool
+    ) -> Checkpoint | None:
         if "checkpoint" not in self.settings or self._ranks.rank:
             return None
         digest = attend(lambda _: problem.digest(), self._reporter.advance)
@@ -284,13 +286,13 @@ class Fitter:
         return Checkpoint(path, run, interval, self._reporter.notice)
 
 
-class Fit(NamedTuple):
+class GraphFit(NamedTuple):
     """A finished training run."""
 
     trainer: Trainer
-    settings: Settings  # as they were used, with nothing left open
+    settings: GraphSettings  # as they were used, with nothing left open
 
-    def learned(self) -> Floats:
+    def learned(self) -> Float32Array:
         """Return the vectors to store: the categories' if there are any, else the vertices'."""
         module = self.trainer.module
         if isinstance(module, CategorySums):
@@ -298,7 +300,9 @@ class Fit(NamedTuple):
         return self.trainer.vectors()
 
 
-def hold_out_vertices(graph: Adjacency, candidates: Ints, count: int, how: str, seed: int) -> Ints:
+def hold_out_vertices(
+    graph: Adjacency, candidates: Int32Array, count: int, how: str, seed: int
+) -> Int32Array:
     """Choose `count` of the `candidates` to hold out, and return them sorted.
 
     `how` is 'uniform', or names a sampler: 'p_sampling' or 'walk'. With a sampler, the first
@@ -320,7 +324,7 @@ def hold_out_vertices(graph: Adjacency, candidates: Ints, count: int, how: str, 
     return np.sort(np.concatenate(order)[:count])
 
 
-def _own_module(given: Any, problem: Problem) -> nn.Module:
+def _own_module(given: Any, problem: GraphProblem) -> nn.Module:
     """Return the user's module, calling `given` to make it if it is a class or a function."""
     if isinstance(given, nn.Module):
         if problem.features is not None:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from joinfit.graph.adjacency import Floats
+from joinfit.graph.adjacency import Float32Array
 
-Flags = NDArray[np.bool_]
+BoolArray = NDArray[np.bool_]
 
 _CHUNK_CELLS = 2**24
 
@@ -26,16 +26,16 @@ class Head(NamedTuple):
     independent sigmoid for each label.
     """
 
-    weights: Floats  # (dim, labels)
-    biases: Floats
+    weights: Float32Array  # (dim, labels)
+    biases: Float32Array
     exclusive: bool
     threshold: float = 1.0  # a label beyond the likeliest is given at this probability
 
-    def probabilities(self, vectors: Floats) -> Floats:
+    def probabilities(self, vectors: Float32Array) -> Float32Array:
         """Map vectors of shape (n, d) to the labels' probabilities, of shape (n, L)."""
         return _link(vectors @ self.weights + self.biases, self.exclusive)[0]
 
-    def decide(self, probabilities: Floats) -> Flags:
+    def decide(self, probabilities: Float32Array) -> BoolArray:
         """Mark each vertex's likeliest label, and every other that reaches the threshold."""
         chosen = probabilities >= self.threshold
         chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
@@ -45,7 +45,7 @@ class Head(NamedTuple):
 def predicted(
     arrays: Mapping[str, NDArray[Any]],
     parameters: Mapping[str, Any],
-    vectors: Floats,
+    vectors: Float32Array,
     rows: NDArray[np.integer],
     *,
     all_labels: bool = False,
@@ -75,7 +75,7 @@ def is_exclusive(labels: "csr_array[np.bool_]") -> bool:
     return bool(np.diff(labels.indptr).max() <= 1)
 
 
-def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> Head:
+def fit_head(vectors: Float32Array, truth: BoolArray, exclusive: bool, l2_reg: float) -> Head:
     """Fit a head to `vectors`, of shape (n, d), and the true labels, of shape (n, L).
 
     It minimises, over weights W of shape (d, L) and biases b of shape (L,),
@@ -112,7 +112,7 @@ def fit_head(vectors: Floats, truth: Flags, exclusive: bool, l2_reg: float) -> H
     return head._replace(threshold=_best_threshold(head, head.probabilities(vectors), truth))
 
 
-def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]:
+def label_metrics(head: Head, vectors: Float32Array, truth: BoolArray) -> dict[str, float]:
     """Return the accuracy or the micro F1, and the macro F1, of the head's decisions.
 
     Where vertices have several labels, the `top_k` metrics also score the choice of each vertex's k
@@ -128,7 +128,7 @@ def label_metrics(head: Head, vectors: Floats, truth: Flags) -> dict[str, float]
 
 
 def baseline_metrics(
-    rates: NDArray[np.floating], exclusive: bool, truth: Flags
+    rates: NDArray[np.floating], exclusive: bool, truth: BoolArray
 ) -> dict[str, float]:
     """Return `label_metrics` for a head that knows only each label's frequency."""
     rates = rates.clip(1e-9, 1 - 1e-9)
@@ -137,13 +137,13 @@ def baseline_metrics(
     return label_metrics(head, np.zeros((len(truth), 0), np.float32), truth)
 
 
-def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> Flags:
+def top_labels(scores: NDArray[np.floating], counts: NDArray[np.integer]) -> BoolArray:
     """Mark the `counts[i]` highest scores in each row i of `scores`."""
-    chosen: Flags = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1) < counts[:, None]
+    chosen: BoolArray = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1) < counts[:, None]
     return chosen
 
 
-def f1(chosen: Flags, truth: Flags) -> tuple[float, float]:
+def f1(chosen: BoolArray, truth: BoolArray) -> tuple[float, float]:
     """Return the macro and the micro F1. A label that is never true or chosen is left out."""
     hits, sizes = (chosen & truth).sum(axis=0), chosen.sum(axis=0) + truth.sum(axis=0)
     macro = np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])
@@ -151,7 +151,7 @@ def f1(chosen: Flags, truth: Flags) -> tuple[float, float]:
     return float(macro), float(micro)
 
 
-def _best_threshold(head: Head, probabilities: Floats, truth: Flags) -> float:
+def _best_threshold(head: Head, probabilities: Float32Array, truth: BoolArray) -> float:
     """Return the threshold, from 0.05 to 0.5 in steps of 0.05, with the best micro F1."""
 
     def score(threshold: float) -> float:
@@ -160,7 +160,7 @@ def _best_threshold(head: Head, probabilities: Floats, truth: Flags) -> float:
     return max((twentieths / 20 for twentieths in range(10, 0, -1)), key=score)
 
 
-def _link(logits: Floats, exclusive: bool) -> tuple[Floats, Floats]:
+def _link(logits: Float32Array, exclusive: bool) -> tuple[Float32Array, Float32Array]:
     """Apply the softmax or the sigmoid, and return the probabilities and the log normalisers."""
     if exclusive:
         top = logits.max(axis=1, keepdims=True)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.graph import _kernels
-from joinfit.graph.adjacency import Adjacency, Floats, Graph, Ints
+from joinfit.graph.adjacency import Adjacency, Float32Array, Graph, Int32Array
 
 _MAX_PAIRS = 200_000  # held-out edges that the AUC is taken on
 _MAX_RANKED = 1_000  # vertices that recall is taken on; each is scored against a whole side
@@ -21,10 +21,10 @@ class LinkScorer(NamedTuple):
     product. The prior, the logarithm of that rate, puts it back.
     """
 
-    vectors: Floats
-    priors: Floats
+    vectors: Float32Array
+    priors: Float32Array
 
-    def of_pairs(self, pairs: Ints) -> Floats:
+    def of_pairs(self, pairs: Int32Array) -> Float32Array:
         """Return the score of each row of `pairs`, which has shape (m, 2)."""
         dots = np.empty(len(pairs), np.float32)
         _kernels.pair_dots(self.vectors, pairs.ravel(), dots, 0, len(pairs))
@@ -32,8 +32,12 @@ class LinkScorer(NamedTuple):
         return dots
 
     def best_new(
-        self, vertices: Sequence[int], partners: slice, neighbours: Callable[[int], Ints], k: int
-    ) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        self,
+        vertices: Sequence[int],
+        partners: slice,
+        neighbours: Callable[[int], Int32Array],
+        k: int,
+    ) -> Iterator[tuple[NDArray[np.intp], Float32Array]]:
         """Yield, for each vertex, its `k` best new partners and their scores.
 
         The candidates are the range `partners`, less the vertex itself and its `neighbours`.
@@ -52,22 +56,22 @@ class LinkScorer(NamedTuple):
                 yield best + first, scores[best] + self.priors[vertex]
 
 
-def link_priors(graph: Adjacency, power: float) -> Floats:
+def link_priors(graph: Adjacency, power: float) -> Float32Array:
     """Return each vertex's prior: `power` × log(its strength / the mean strength)."""
     strengths = graph.undirected.strengths
     floor = strengths[strengths > 0].min() / 2
     return np.asarray(power * np.log(np.maximum(strengths, floor) / strengths.mean()), np.float32)
 
 
-def row_lengths(vectors: Floats) -> Floats:
+def row_lengths(vectors: Float32Array) -> Float32Array:
     """Return each row's Euclidean length, raised above zero so that it can be divided by."""
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    lengths: Float32Array = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     return np.maximum(lengths, np.float32(1e-18))
 
 
 def nearest_rows(
-    vectors: Floats, lengths: Floats, row: int, among: slice, k: int
-) -> tuple[NDArray[np.intp], Floats]:
+    vectors: Float32Array, lengths: Float32Array, row: int, among: slice, k: int
+) -> tuple[NDArray[np.intp], Float32Array]:
     """Return the `k` other rows in `among` with the highest cosine to `row`, and the cosines."""
     cosines = vectors[among] @ (vectors[row] / lengths[row]) / lengths[among]
     cosines[row - among.start] = -np.inf
@@ -75,14 +79,14 @@ def nearest_rows(
     return best + among.start, cosines[best]
 
 
-def top_k(scores: Floats, k: int) -> NDArray[np.intp]:
+def top_k(scores: Float32Array, k: int) -> NDArray[np.intp]:
     """Return the positions of the `k` highest finite scores, best first and ties in order."""
     k = min(k, len(scores))
     found = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
     return found[np.argsort(-scores[found], kind="stable")[:k]]
 
 
-def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjacency, Ints]:
+def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjacency, Int32Array]:
     """Return the graph without about `fraction` of its edges, and those edges.
 
     An edge and its reverse are held out together, since the score cannot tell them apart. Each
@@ -97,7 +101,7 @@ def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjace
 
 
 def link_metrics(
-    scorer: LinkScorer, whole: Adjacency, trained_on: Adjacency, held: Ints, k: int, seed: int
+    scorer: LinkScorer, whole: Adjacency, trained_on: Adjacency, held: Int32Array, k: int, seed: int
 ) -> dict[str, float]:
     """Measure how well `scorer` finds the `held` edges, which `trained_on` lacks and `whole` has.
 
@@ -131,7 +135,7 @@ def link_metrics(
     return metrics
 
 
-def auc(positives: Floats, negatives: Floats) -> float:
+def auc(positives: Float32Array, negatives: Float32Array) -> float:
     """Return the chance that a positive outscores a negative, with a tie counting as half."""
     ordered = np.sort(negatives)
     below = np.searchsorted(ordered, positives) + np.searchsorted(ordered, positives, "right")

@@ -19,7 +19,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from joinfit.errors import DataError
 from joinfit.graph._sampling import Alias, Drawer, Method
-from joinfit.graph.adjacency import Adjacency, Floats, Ints
+from joinfit.graph.adjacency import Adjacency, Float32Array, Int32Array
 from joinfit.graph.batch import Batch
 from joinfit.graph.own_code import blaming
 
@@ -70,7 +70,9 @@ class Sampler(IterableDataset[Batch]):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_per_thread"}
 
-    def subgraphs(self, seed: int, count: int) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
+    def subgraphs(
+        self, seed: int, count: int
+    ) -> Iterator[tuple[Int32Array, Int32Array, Int32Array, Float32Array]]:
         """Yield `count` subgraphs with no negatives, a few at a time, from the stream of `seed`.
 
         Each item holds the `vertices`, `draws`, `pairs` and `weights` that a `Batch` would.
@@ -128,7 +130,7 @@ class Sampler(IterableDataset[Batch]):
 
     def _draw(
         self, drawer: Drawer, seed: int, first: int, count: int
-    ) -> tuple[Ints, Ints, Ints, Floats]:
+    ) -> tuple[Int32Array, Int32Array, Int32Array, Float32Array]:
         if self._method != Method.GIVEN:
             return drawer.draw(seed, first, count)
         streams = (np.random.default_rng([seed, first + i]) for i in range(count))
@@ -136,7 +138,7 @@ class Sampler(IterableDataset[Batch]):
             given = [self._checked(self.draw(rng)) for rng in streams]
         return drawer.draw(seed, first, count, given)
 
-    def _checked(self, drawn: ArrayLike) -> Ints:
+    def _checked(self, drawn: ArrayLike) -> Int32Array:
         edges = np.asarray(drawn)
         if edges.size and not (
             edges.shape[1:] == (2,)

@@ -7,9 +7,9 @@ and the preset. Each layer overrides those before it, and the user's options ove
 from collections.abc import Mapping
 from typing import Any
 
-Settings = dict[str, Any]
+GraphSettings = dict[str, Any]
 
-_BASE: Settings = {
+_BASE: GraphSettings = {
     "sampler": "skipgram_walk",
     "negatives": "unigram",
     "dim": 128,
@@ -21,21 +21,21 @@ _BASE: Settings = {
 }
 
 # A good start is only refined. Longer training fits the edges better and other labels worse.
-_BY_START: dict[str, Settings] = {
+_BY_START: dict[str, GraphSettings] = {
     "spectral": {"learning_rate": 0.01, "pairs_per_vertex": 400, "negative_samples": 2},
     "warm": {"learning_rate": 0.05, "pairs_per_vertex": 400, "negative_samples": 2},
     "random": {"learning_rate": 0.1, "pairs_per_vertex": 4_000},
 }
 # Someone who chooses the risk should see its effect, so the start is left further behind.
-_CHOSEN_RISK: Settings = {"learning_rate": 0.02, "pairs_per_vertex": 2_000}
+_CHOSEN_RISK: GraphSettings = {"learning_rate": 0.02, "pairs_per_vertex": 2_000}
 # Vertices share their categories' vectors, so each needs fewer pairs: as many as in the paper.
-_CATEGORIES: Settings = {"pairs_per_vertex": 1_300}
+_CATEGORIES: GraphSettings = {"pairs_per_vertex": 1_300}
 
 # Plain SGD adds up a batch's gradients, so it is stable only on small batches.
-_SGD: Settings = {"learning_rate": 0.025, "dense_learning_rate": 0.001, "batch_size": 1}
+_SGD: GraphSettings = {"learning_rate": 0.025, "dense_learning_rate": 0.001, "batch_size": 1}
 
 # Veitch et al. (2019), with the details that their code adds.
-_PAPER: Settings = {
+_PAPER: GraphSettings = {
     "optimizer": "sgd",
     "schedule": "constant",
     "negative_samples": 5,
@@ -44,13 +44,13 @@ _PAPER: Settings = {
     "window": 10,
     "subgraphs": 50_000,
 }
-_PAPER_BY_MODEL: dict[str, Settings] = {
+_PAPER_BY_MODEL: dict[str, GraphSettings] = {
     "labels": {"label_weight": 0.001, "dense_learning_rate": 10.0, "subgraphs": 120_000},
     "categories": {"batch_size": 32, "subgraphs": 3_200_000},
 }
 
 
-def settle(options: Mapping[str, Any]) -> Settings:
+def settle(options: Mapping[str, Any]) -> GraphSettings:
     """Return `options` with every default that does not depend on the graph filled in.
 
     An option whose value is None counts as not given.

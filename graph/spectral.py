@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from joinfit.graph.adjacency import Adjacency, Floats, Graph
+from joinfit.graph.adjacency import Adjacency, Float32Array, Graph
 from joinfit.graph.links import row_lengths
 
 ROUNDS = 4
@@ -19,7 +19,7 @@ _REGULARISER = 0.15  # of the mean degree, added to each, or dangling trees woul
 
 def spectral_start(
     graph: Adjacency, dim: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
-) -> Floats:
+) -> Float32Array:
     """Return initial vectors of shape (V, dim), in O(V + E) time and memory.
 
     Column j is N's jth eigenvector, scaled by its eigenvalue to the power 1.5. Each row is then
@@ -45,7 +45,7 @@ def spectral_bytes(graph: Adjacency, dim: int) -> int:
 
 def leading_eigenpairs(
     graph: Adjacency, count: int, seed: int, advance: Callable[[int], None] = lambda rounds: None
-) -> tuple[Floats, Floats]:
+) -> tuple[Float32Array, Float32Array]:
     """Approximate N's `count` largest eigenvalues, in falling order, and their eigenvectors.
 
     This is Chebyshev-filtered subspace iteration on a random basis of shape (V, count). Each round
@@ -81,7 +81,9 @@ def leading_eigenpairs(
     return values, basis
 
 
-def _ritz_pairs(basis: Floats, multiply: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+def _ritz_pairs(
+    basis: Float32Array, multiply: Callable[[Float32Array], Float32Array]
+) -> tuple[Float32Array, Float32Array]:
     """Return the best eigenpairs within the span of `basis`, by the Rayleigh-Ritz method."""
     gram = (basis.T @ basis).astype(np.float64)
     scales = np.diag(gram) ** -0.5
@@ -92,6 +94,6 @@ def _ritz_pairs(basis: Floats, multiply: Callable[[Floats], Floats]) -> tuple[Fl
     return values[::-1], basis @ np.ascontiguousarray(rotation[:, ::-1])
 
 
-def _normalised_adjacency(graph: Adjacency) -> Callable[[Floats], Floats]:
+def _normalised_adjacency(graph: Adjacency) -> Callable[[Float32Array], Float32Array]:
     scales = ((graph.strengths + _REGULARISER * graph.strengths.mean()) ** -0.5).astype(np.float32)
     return graph.multiplier(scales)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from joinfit.cores import available_cores
 from joinfit.errors import TrainingError
-from joinfit.graph.adjacency import Floats
+from joinfit.graph.adjacency import Float32Array
 from joinfit.graph.batch import Batch
 from joinfit.graph.checkpoint import Checkpoint, TrainingState
 from joinfit.graph.losses import LossMonitor, diverged
@@ -101,7 +101,7 @@ class Trainer:
                 " draw larger subgraphs, or take more steps"
             )
 
-    def vectors(self) -> Floats:
+    def vectors(self) -> Float32Array:
         """Return the module's vector for every vertex, with shape (vertices, dim)."""
         self._model.eval()
         if isinstance(self.module, Table):
@@ -202,7 +202,7 @@ class Trainer:
         return self.device.type != "cpu"
 
 
-def finite(values: Tensor) -> Floats:
+def finite(values: Tensor) -> Float32Array:
     """Return `values` as a NumPy array, or raise if they show that training diverged."""
     array = values.detach().float().cpu().numpy()
     # Past this size, a dot product of two vectors overflows.

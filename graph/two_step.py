@@ -16,10 +16,17 @@ from numpy.typing import NDArray
 from joinfit.errors import DataError, LimitError
 from joinfit.graph import _kernels
 from joinfit.graph._two_step import BLOCK, Stepper
-from joinfit.graph.adjacency import Adjacency, EdgeSelector, Floats, Graph, Ints, digest_of
+from joinfit.graph.adjacency import (
+    Adjacency,
+    EdgeSelector,
+    Float32Array,
+    Graph,
+    Int32Array,
+    digest_of,
+)
 from joinfit.graph.threads import run_in_parallel
 
-Counts = NDArray[np.int64]
+Int64Array = NDArray[np.int64]
 
 SURVEY_STEPS = 200_000_000  # spent on counting distinct neighbours: enough for 1e8 pairs
 HELD_EDGES = 200_000  # may always be held out; past this, one for every four entries
@@ -36,23 +43,28 @@ class TwoStepGraph(Adjacency):
     """
 
     # The entries, in order of key and then of vertex.
-    key_starts: Counts
-    members: Ints
-    lower_sums: Counts  # running sums of the counts, from 0
-    upper_sums: Counts
+    key_starts: Int64Array
+    members: Int32Array
+    lower_sums: Int64Array  # running sums of the counts, from 0
+    upper_sums: Int64Array
 
     # The same in order of vertex and then of key.
-    offsets: Counts
-    entries: Ints
-    keys: Ints
-    reach: Counts  # running sums of each entry's edges
+    offsets: Int64Array
+    entries: Int32Array
+    keys: Int32Array
+    reach: Int64Array  # running sums of each entry's edges
 
     held: Graph | None = None  # pairs that are left out, weighted by their numbers of edges
     whole: "TwoStepGraph | None" = None  # the graph that they are left out of
 
     @classmethod
     def from_rows(
-        cls, vertices: Ints, keys: Ints, size: int, sides: Ints | None = None, ordered: bool = False
+        cls,
+        vertices: Int32Array,
+        keys: Int32Array,
+        size: int,
+        sides: Int32Array | None = None,
+        ordered: bool = False,
     ) -> Self:
         """Build the graph that pairs any two rows with the same key and different vertices.
 
@@ -84,7 +96,7 @@ class TwoStepGraph(Adjacency):
 
     @classmethod
     def _of_entries(
-        cls, members: Ints, keys: Ints, lower: Counts, upper: Counts, size: int
+        cls, members: Int32Array, keys: Int32Array, lower: Int64Array, upper: Int64Array, size: int
     ) -> Self:
         """Build the graph from entries sorted by key and vertex, dropping those in no edge."""
         changes = np.diff(keys, prepend=-1) != 0
@@ -134,7 +146,7 @@ class TwoStepGraph(Adjacency):
         return 40 * len(self.members) + 24 * self.size + (self.held.nbytes if self.held else 0)
 
     @cached_property
-    def degrees(self) -> Counts:
+    def degrees(self) -> Int64Array:
         if self.whole and self.held:
             left = np.maximum(self.whole.degrees - self.held.degrees, 1)
             return np.where(self._edges_at > 0, left, 0)
@@ -143,7 +155,7 @@ class TwoStepGraph(Adjacency):
         edges = self._edges_at
         order = np.argsort(edges[self._surveyed])
         guesses = np.interp(edges, edges[self._surveyed][order], counted[order]).round()
-        degrees: Counts = np.minimum(np.maximum(guesses, 1).astype(np.int64), edges)
+        degrees: Int64Array = np.minimum(np.maximum(guesses, 1).astype(np.int64), edges)
         degrees[self._surveyed] = counted
         return degrees
 
@@ -156,14 +168,16 @@ class TwoStepGraph(Adjacency):
     def strengths(self) -> NDArray[np.float64]:
         return self._edges_at.astype(np.float64) * self.unit
 
-    def neighbours(self, vertex: int) -> Ints:
+    def neighbours(self, vertex: int) -> Int32Array:
         return np.sort(Stepper(self).row(range(self.size)[vertex]))
 
-    def multiplier(self, scales: Floats | None = None) -> Callable[[Floats], Floats]:
+    def multiplier(
+        self, scales: Float32Array | None = None
+    ) -> Callable[[Float32Array], Float32Array]:
         factors = np.full(self.size, self.unit**0.5, np.float32) * (1 if scales is None else scales)
         stepper, held = Stepper(self), self.held.multiplier(factors) if self.held else None
 
-        def multiply(rows: Floats) -> Floats:
+        def multiply(rows: Float32Array) -> Float32Array:
             out = -held(rows) if held else np.zeros_like(rows)
             blocks = -(-rows.shape[1] // BLOCK)
             run_in_parallel(
@@ -173,7 +187,7 @@ class TwoStepGraph(Adjacency):
 
         return multiply
 
-    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple[Self, Ints]:
+    def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple[Self, Int32Array]:
         """Hold out edges, but no more than memory in proportion to the entries can list."""
         within_reach = self.degrees[self._surveyed].sum() / 2
         fraction = min(fraction, max(HELD_EDGES, len(self.members) / 4) / within_reach)
@@ -209,17 +223,17 @@ class TwoStepGraph(Adjacency):
         arrays = self.key_starts, self.members, self.lower_sums, self.upper_sums
         return digest_of(self.held.digest() if self.held else "", *arrays)
 
-    def _has_edges(self, pairs: Ints) -> NDArray[np.bool_]:
+    def _has_edges(self, pairs: Int32Array) -> NDArray[np.bool_]:
         return Stepper(self).rows_of(pairs, True) > 0
 
     @cached_property
-    def _edges_at(self) -> Counts:
+    def _edges_at(self) -> Int64Array:
         """The number of the multigraph's edges at each vertex, less those held out."""
         edges = np.diff(self.reach[self.offsets])
         return edges - self.held.strengths.astype(np.int64) if self.held else edges
 
     @cached_property
-    def _surveyed(self) -> Counts:
+    def _surveyed(self) -> Int64Array:
         """The vertices whose neighbours are counted exactly: all, or a sample if that is slow."""
         steps = np.diff(_prefix_sums(np.diff(self.key_starts)[self.keys])[self.offsets])
         order = np.random.default_rng(0).permutation(self.size)
@@ -227,7 +241,7 @@ class TwoStepGraph(Adjacency):
         return np.sort(order[: max(1, int(count))])
 
 
-def _prefix_sums(counts: NDArray[Any]) -> Counts:
+def _prefix_sums(counts: NDArray[Any]) -> Int64Array:
     """Return the running sums of `counts`, beginning with 0."""
     sums = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=sums[1:])

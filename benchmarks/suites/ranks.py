@@ -65,7 +65,7 @@ def _train_on_this_rank(dsn: str, name: str) -> None:
         )
     if os.environ["RANK"] == "0":
         figures = {} if "module" in options else {"AUC": model.metrics["auc"]}
-        print(json.dumps([model.record.timings["train to evaluate"], figures]))
+        print(json.dumps([model.record.timings["training vectors for evaluation"], figures]))
 
 
 def _launch(dsn: str, name: str, count: int, clock: Clock) -> Figures:

@@ -1,4 +1,4 @@
-"""The steps that training any graph model goes through."""
+"""The steps that the training of every graph model shares: read, fit, evaluate and record."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from joinfit.engine.graphs.reading import Reading
 from joinfit.engine.job import Job
 from joinfit.engine.record import Record, Vertices
 from joinfit.errors import MissingDependency, OptionError
-from joinfit.graph.adjacency import Floats
+from joinfit.graph.adjacency import Float32Array
 from joinfit.graph.links import LinkScorer, hold_out_edges, link_metrics, link_priors
 from joinfit.graph.loader.attributes import Tags, read_tags
 from joinfit.graph.loader.edges import NamedGraph
@@ -24,14 +24,14 @@ from joinfit.graph.threads import attend
 from joinfit.sql.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from joinfit.graph.fitting import Fit, Problem
+    from joinfit.graph.fitting import GraphFit, GraphProblem
     from joinfit.graph.ranks import Ranks
 
 T = TypeVar("T")
 
 
-class Run:
-    """One job's graph, its fitter, and the record so far."""
+class GraphRun:
+    """The state of one graph model's training: its graph, its fitter, and the record so far."""
 
     named: NamedGraph
     start_saw_labels = False  # whether labels have shaped the vectors of the warm_start model
@@ -41,12 +41,14 @@ class Run:
         from joinfit.graph.devices import DeviceChoice
 
         self.job, self.fitting, self.record, self._ranks = job, fitting, Record(), ranks
-        self._old = self._stored_start()
-        options = job.options | ({"dim": self._old.vectors.shape[1]} if self._old else {})
+        self._warm_vertices = self._load_warm_start()
+        options = dict(job.options)
+        if self._warm_vertices:
+            options["dim"] = self._warm_vertices.vectors.shape[1]
         device = DeviceChoice(options["device"], settle(options)["dim"], ranks, job.notice)
-        self.fitter = fitting.Fitter(options, job.memory_limit, job, ranks, device)
+        self.fitter = fitting.GraphFitter(options, job.memory_limit, job, ranks, device)
         cold = options | {"warm_start": None}
-        self._cold_fitter = fitting.Fitter(cold, job.memory_limit, job, ranks, device)
+        self._cold_fitter = fitting.GraphFitter(cold, job.memory_limit, job, ranks, device)
         task = job.query, self.fitter.recipe
         if ranks.on_first(lambda: task) != task:
             raise OptionError(
@@ -56,8 +58,8 @@ class Run:
 
     @classmethod
     @contextmanager
-    def of(cls, job: Job) -> Iterator["Run"]:
-        """A run on every rank, if torchrun has started several."""
+    def of(cls, job: Job) -> Iterator["GraphRun"]:
+        """Begin a run. If torchrun has started several ranks, all of them take part."""
         if find_spec("torch") is None:
             raise MissingDependency("training a graph model needs Torch: install joinfit[graph]")
         from joinfit.graph.ranks import Ranks
@@ -84,7 +86,7 @@ class Run:
             self.named = reading.read()
             return self.named, reading.plan(), reading.notices(self.named), more(snapshot)
 
-        with job.stage("read"):
+        with job.stage("reading edges"):
             self.named, self.record.plan, notices, result = self._ranks.on_first(
                 lambda: job.read(work)
             )
@@ -96,7 +98,9 @@ class Run:
     def read_tags(self, option: str) -> Tags:
         """Read the graph, and the (vertex, value) rows of the query that `option` holds."""
         job, query = self.job, self.job.options[option]
-        tags = self.read(lambda s: read_tags(s, option, query, self.named, job.memory_limit))
+        tags = self.read(
+            lambda snapshot: read_tags(snapshot, option, query, self.named, job.memory_limit)
+        )
         self.record.counts |= {
             option: len(tags.names),
             f"{option}_null_rows": tags.null_rows,
@@ -110,16 +114,16 @@ class Run:
         return tags
 
     def known(self, spaces: list[IdSpace]) -> Known | None:
-        """The vectors that the model to start from has for these ids."""
-        if self._old is None:
+        """Return the vectors that the `warm_start` model has for these ids, if there is one."""
+        if self._warm_vertices is None:
             return None
-        old, name = self._old, self.job.options["warm_start"]
-        sides = list(dict.fromkeys(old.sides or [""]))
+        stored, name = self._warm_vertices, self.job.options["warm_start"]
+        sides = list(dict.fromkeys(stored.sides or [""]))
         if len(sides) != len(spaces):
             raise OptionError(f"of this graph and model {name}'s, only one is bipartite")
-        if old.sides and sides == self.named.ends[::-1]:
+        if stored.sides and sides == self.named.ends[::-1]:
             sides.reverse()
-        keys = zip(old.sides or [""] * len(old.ids), old.ids, strict=True)
+        keys = zip(stored.sides or [""] * len(stored.ids), stored.ids, strict=True)
         rows = {key: row for row, key in enumerate(keys)}
         pairs = zip(sides, spaces, strict=True)
         found = np.array(
@@ -128,10 +132,10 @@ class Run:
         if found.max() < 0:
             raise OptionError(f"warm_start: model {name} has a vector for none of these ids")
         self.record.counts["warm_vectors"] = int((found >= 0).sum())
-        return Known(np.flatnonzero(found >= 0).astype(np.int32), old.vectors[found[found >= 0]])
+        return Known(np.flatnonzero(found >= 0).astype(np.int32), stored.vectors[found[found >= 0]])
 
-    def fit_cold(self, problem: "Problem") -> "Fit":
-        """A run to evaluate. It does without the stored model, which may know the answers."""
+    def fit_cold(self, problem: "GraphProblem") -> "GraphFit":
+        """Fit for evaluation, without the `warm_start` model, which may know what is held out."""
         if problem.known:
             self.job.notice(
                 "the metrics are of a run without warm_start, as that model may have seen"
@@ -139,32 +143,41 @@ class Run:
             )
         return self._cold_fitter.fit(replace(problem, known=None), held_out=True)
 
-    def fit_links(self, problem: "Problem") -> "Fit":
-        """Fit, and evaluate on held-out edges if `eval_fraction` asks for that."""
+    def fit_links(self, problem: "GraphProblem") -> "GraphFit":
+        """GraphFit, and evaluate on held-out edges if `eval_fraction` asks for that."""
         job, graph, seed = self.job, problem.graph, self.job.options["seed"]
         if not job.options["eval_fraction"]:
             return self.fitter.fit(problem)
-        rest, held = self.attend(lambda: hold_out_edges(graph, job.options["eval_fraction"], seed))
-        if not (len(held) and rest.edge_count):
+        remaining, held_out = self.attend(
+            lambda: hold_out_edges(graph, job.options["eval_fraction"], seed)
+        )
+        if not (len(held_out) and remaining.edge_count):
             job.notice("the graph has too few edges to hold any out, so there are no metrics")
             return self.fitter.fit(problem)
-        fit = self.fit_cold(replace(problem, graph=rest))
-        with job.stage("evaluate"):
-            priors = link_priors(rest, fit.settings["unigram_power"])
+        fit = self.fit_cold(replace(problem, graph=remaining))
+        with job.stage("evaluating on held-out edges"):
+            priors = link_priors(remaining, fit.settings["unigram_power"])
             scorer = LinkScorer(fit.trainer.vectors(), priors)
             k = job.options["recall_k"]
-            metrics = self.attend(partial(link_metrics, scorer, graph, rest, held, k, seed))
+            metrics = self.attend(
+                partial(link_metrics, scorer, graph, remaining, held_out, k, seed)
+            )
         if "auc" not in metrics:
             job.notice("nearly every pair is an edge, so there is no AUC")
-        self.record.metrics = {"on": f"{len(held):,} held-out edges", **metrics}
-        self.record.counts["held_out_edges"] = len(held)
+        self.record.metrics = {"on": f"{len(held_out):,} held-out edges", **metrics}
+        self.record.counts["held_out_edges"] = len(held_out)
         if not job.options["refit"]:
-            return self.fitter.fit(replace(problem, graph=rest)) if problem.known else fit
-        del fit, scorer, rest
+            return self.fitter.fit(replace(problem, graph=remaining)) if problem.known else fit
+        del fit, scorer, remaining
         return self.fitter.fit(problem)
 
-    def finish(self, fit: "Fit", vectors: Floats, spaces: list[IdSpace], **more: Any) -> Record:
-        """The record of `vectors`, which has a row for each id of `spaces`."""
+    def finish(
+        self, fit: "GraphFit", vectors: Float32Array, spaces: list[IdSpace], **more: Any
+    ) -> Record:
+        """Complete the record with `vectors`, which has a row for each id of `spaces`.
+
+        `more` goes into the record's parameters.
+        """
         sides = None
         if len(spaces) > 1:
             pairs = zip(self.named.ends, spaces, strict=True)
@@ -186,18 +199,21 @@ class Run:
         ]
         return self.record
 
-    def _stored_start(self) -> Vertices | None:
+    def _load_warm_start(self) -> Vertices | None:
         options, name = self.job.options, self.job.options["warm_start"]
         if name is None:
             return None
         for other in ("start", "module"):
             if options.get(other) is not None:
                 raise OptionError(f"warm_start and {other} cannot both be given")
-        old = self.job.load_record(name)
-        of_categories = old.model_type == "category_embedding"
-        if old.vertices is None or of_categories != ("categories" in options):
-            raise OptionError(f"warm_start: model {name}, a {old.model_type}, has no such vectors")
-        if options["dim"] not in (None, dim := old.vertices.vectors.shape[1]):
+        stored = self.job.load_record(name)
+        of_categories = stored.model_type == "category_embedding"
+        if stored.vertices is None or of_categories != ("categories" in options):
+            raise OptionError(
+                f"warm_start: model {name}, a {stored.model_type}, has no such vectors"
+            )
+        dim = stored.vertices.vectors.shape[1]
+        if options["dim"] not in (None, dim):
             raise OptionError(f"warm_start: model {name} has dim {dim}, not {options['dim']}")
-        self.start_saw_labels = old.parameters["saw_labels"]
-        return old.vertices
+        self.start_saw_labels = stored.parameters["saw_labels"]
+        return stored.vertices

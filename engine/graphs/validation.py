@@ -1,4 +1,4 @@
-"""Checking that a graph model's record is consistent, as a file or another role may have made it.
+"""Check that a graph model's record is consistent, as a file or another role may have made it.
 
 A fault raises `ValueError`, or whatever reading the bad value raises. The registry reports either
 as a damaged model.

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from joinfit.errors import DataError, OptionError
-from joinfit.graph.adjacency import Floats, Ints
-from joinfit.graph.loader.blocks import BLOCK_ROWS, Block, IdField, Source, read_blocks
+from joinfit.graph.adjacency import Float32Array, Int32Array
+from joinfit.graph.loader.blocks import BLOCK_ROWS, Block, DescribedQuery, IdField, read_blocks
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdCollector, IdSpace
 from joinfit.memory import check_memory
@@ -39,7 +39,7 @@ def read_tags(
 
     A tag that no vertex of the graph has is left out.
     """
-    source = Source(query, describe(snapshot, query))
+    source = DescribedQuery(query, describe(snapshot, query))
     if len(source.columns) != 2:
         raise OptionError(f"the {option} query must have two columns, a vertex and its value")
     if source.columns[1].category == "A":
@@ -60,12 +60,12 @@ def read_tags(
 
 def read_features(
     snapshot: Snapshot, query: str, named: NamedGraph, memory_limit: int
-) -> tuple[Floats, int]:
+) -> tuple[Float32Array, int]:
     """Read rows of (vertex, number or array, ...) into a matrix of shape (vertices, features).
 
     A missing value takes its column's mean. Return the matrix, and the number of cells so filled.
     """
-    source = Source(query, describe(snapshot, query))
+    source = DescribedQuery(query, describe(snapshot, query))
     columns = dict(enumerate(source.columns[1:], 1))
     numbers = [i for i, column in columns.items() if column.category == "N"]
     texts = {i: _array_text(i, column.type_name) for i, column in columns.items()}
@@ -88,7 +88,7 @@ def read_features(
     if len(repeated):
         raise DataError(f"the features query has more than one row for {named.id_of(repeated[0])}")
 
-    parts: list[Floats] = []
+    parts: list[Float32Array] = []
     filled = 0
     for i, column in columns.items():
         if i in lists:
@@ -141,17 +141,17 @@ def _fill_with_means(name: str, values: NDArray[np.float64]) -> int:
     return int(missing.sum())
 
 
-def _select(snapshot: Snapshot, source: Source, values: list[str]) -> Source:
+def _select(snapshot: Snapshot, source: DescribedQuery, values: list[str]) -> DescribedQuery:
     """Return `source` with `values` in place of the columns after the first, under their names."""
     query = f"SELECT c0, {', '.join(values)} FROM {source.relation()}"
     pairs = zip(describe(snapshot, query), source.columns, strict=True)
-    return Source(query, [replace(new, name=old.name) for new, old in pairs])
+    return DescribedQuery(query, [replace(new, name=old.name) for new, old in pairs])
 
 
 def _read(
     snapshot: Snapshot,
     option: str,
-    source: Source,
+    source: DescribedQuery,
     ids: list[IdField],
     numbers: list[int],
     memory_limit: int,
@@ -170,8 +170,8 @@ def _read(
 
 
 def _locate(
-    snapshot: Snapshot, option: str, source: Source, space: IdSpace, named: NamedGraph
-) -> tuple[Ints, slice]:
+    snapshot: Snapshot, option: str, source: DescribedQuery, space: IdSpace, named: NamedGraph
+) -> tuple[Int32Array, slice]:
     """Return the vertex of each id in `space`, or -1, and the side of the graph that they are on.
 
     In a bipartite graph that is the side named like the query's first column, or else the only side

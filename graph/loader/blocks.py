@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from joinfit.graph.adjacency import Ints
+from joinfit.graph.adjacency import Int32Array
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column
 from joinfit.sql.packing import NULL_TEXT, Carrier, Field, Packing, Values
@@ -28,7 +28,7 @@ FROM pg_catalog.pg_settings WHERE name = 'work_mem'
 """
 
 
-class Source(NamedTuple):
+class DescribedQuery(NamedTuple):
     """A query's text, and the columns that it returns."""
 
     query: str
@@ -71,7 +71,7 @@ class IdField(NamedTuple):
             return values.nulls
         return np.asarray(values.data[_text_offsets(values)[:-1]] == NULL_TEXT[0])
 
-    def numbers(self, values: Values, keep: NDArray[np.bool_]) -> Ints:
+    def numbers(self, values: Values, keep: NDArray[np.bool_]) -> Int32Array:
         """Return the number of the id in each row that `keep` marks."""
         data, count = values.data, int(keep.sum())
         if count < len(keep):
@@ -85,14 +85,14 @@ class IdField(NamedTuple):
 class Block(NamedTuple):
     """Some rows of a query, as an array for each column."""
 
-    ids: list[Ints]
+    ids: list[Int32Array]
     numbers: list[NDArray[np.float64]]  # NULL is NaN, and NaN is infinity
     null_rows: int  # left out for a NULL id
 
 
 def read_blocks(
     snapshot: Snapshot,
-    source: Source,
+    source: DescribedQuery,
     ids: Sequence[IdField],
     numbers: Sequence[int] = (),
     block_rows: int = BLOCK_ROWS,
@@ -118,7 +118,7 @@ def read_blocks(
 
 
 def blocks_sql(
-    source: Source,
+    source: DescribedQuery,
     ids: Sequence[IdField],
     numbers: Sequence[int] = (),
     block_rows: int = BLOCK_ROWS,

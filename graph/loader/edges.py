@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
 
 from joinfit.errors import DataError, OptionError, QueryError
-from joinfit.graph.adjacency import Adjacency, Graph, Ints
-from joinfit.graph.loader.blocks import Block, Source, blocks_sql, read_blocks
+from joinfit.graph.adjacency import Adjacency, Graph, Int32Array
+from joinfit.graph.loader.blocks import Block, DescribedQuery, blocks_sql, read_blocks
 from joinfit.graph.loader.ids import IdCollector, IdSpace
 from joinfit.graph.loader.sides import why_bipartite
 from joinfit.graph.threads import attend
@@ -46,7 +46,7 @@ class EdgeQuery:
         self, snapshot: Snapshot, query: str, weight: str | None, bipartite: bool | None
     ) -> None:
         self._snapshot = snapshot
-        self.source = source = Source(query, describe(snapshot, query))
+        self.source = source = DescribedQuery(query, describe(snapshot, query))
         if len(source.columns) < 2:
             raise QueryError("a graph's query needs two columns, the ends of each edge")
         a, b = source.columns[:2]
@@ -97,7 +97,7 @@ class EdgeQuery:
         self,
         blocks: list[Block],
         spaces: tuple[IdSpace, ...],
-        places: tuple[Ints, ...],
+        places: tuple[Int32Array, ...],
         counts: dict[str, int],
         directed: bool,
         largest_component: bool,
@@ -189,13 +189,13 @@ class EdgeQuery:
         return found[0]
 
 
-def _present(vertices: Ints, size: int) -> NDArray[np.bool_]:
+def _present(vertices: Int32Array, size: int) -> NDArray[np.bool_]:
     present = np.zeros(size, bool)
     present[vertices] = True
     return present
 
 
-def _largest_component(sources: Ints, targets: Ints, size: int) -> NDArray[np.bool_]:
+def _largest_component(sources: Int32Array, targets: Int32Array, size: int) -> NDArray[np.bool_]:
     """Return a mask of the vertices in the largest connected component."""
     matrix = coo_array((np.ones(len(sources), bool), (sources, targets)), (size, size))
     _, components = csgraph.connected_components(matrix, directed=False)

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg.sql import Literal
 
-from joinfit.graph.adjacency import Ints
-from joinfit.graph.loader.blocks import INTEGERS, IdField, Source
+from joinfit.graph.adjacency import Int32Array
+from joinfit.graph.loader.blocks import INTEGERS, DescribedQuery, IdField
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column, describe
 from joinfit.sql.snapshot import Snapshot
 
-Origin = tuple[Source, int]  # a query's column
+Origin = tuple[DescribedQuery, int]  # a query's column
 
 
 def comparable(a: Column, b: Column) -> bool:
@@ -49,7 +49,7 @@ class IdSpace:
         """Return the ids that the mask `wanted` marks."""
         return replace(self, keys=self.keys[wanted])
 
-    def in_server_order(self, snapshot: Snapshot) -> tuple["IdSpace", Ints]:
+    def in_server_order(self, snapshot: Snapshot) -> tuple["IdSpace", Int32Array]:
         """Return the ids sorted by their type's `<` and collation, and each one's new position."""
         order = np.arange(len(self))
         if self.keys.dtype != np.int64:
@@ -57,7 +57,7 @@ class IdSpace:
             [[order]] = snapshot.rows(f"SELECT array_agg(i - 1 ORDER BY id) FROM {ids}")
         return replace(self, keys=self.keys[order]), np.argsort(order).astype(np.int32)
 
-    def find(self, snapshot: Snapshot, other: "IdSpace") -> Ints:
+    def find(self, snapshot: Snapshot, other: "IdSpace") -> Int32Array:
         """Return the position here of each of `other`'s ids, or -1 for one that is absent."""
         if self.keys.dtype == other.keys.dtype == np.int64:
             at = np.searchsorted(self.keys[:-1], other.keys)
@@ -72,7 +72,7 @@ class IdSpace:
 class IdCollector:
     """Numbers the ids of some columns as they are read, and then makes one `IdSpace` of them."""
 
-    def __init__(self, source: Source, *positions: int) -> None:
+    def __init__(self, source: DescribedQuery, *positions: int) -> None:
         self.numbering = Numbering()
         self._origins = [(source, i) for i in positions]
         columns = [source.columns[i] for i in positions]
@@ -87,7 +87,7 @@ class IdCollector:
             return list(map(str, self.numbering.integers().tolist()))
         return [text.decode() for text in self.numbering.texts()]
 
-    def finish(self, snapshot: Snapshot) -> tuple[IdSpace, Ints]:
+    def finish(self, snapshot: Snapshot) -> tuple[IdSpace, Int32Array]:
         """Return the distinct ids, and the position among them of each number in the blocks."""
         places = np.empty(self.numbering.count, np.int32)
         if self._as_integers:
@@ -105,7 +105,7 @@ class IdCollector:
         return IdSpace(np.array(texts, object)[kept], type_name, self._origins), places
 
 
-def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> Ints:
+def _first_equal(snapshot: Snapshot, texts: list[str], origins: Sequence[Origin]) -> Int32Array:
     """Return, for each text, the position of the first text that spells an equal value."""
     first = np.arange(len(texts), dtype=np.int32)
     common = _common_type(snapshot, origins)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from joinfit.errors import DataError
-from joinfit.graph.adjacency import Ints
-from joinfit.graph.loader.blocks import INTEGERS, Source, blocks_sql, read_blocks
+from joinfit.graph.adjacency import Int32Array
+from joinfit.graph.loader.blocks import INTEGERS, DescribedQuery, blocks_sql, read_blocks
 from joinfit.graph.loader.edges import NamedGraph
 from joinfit.graph.loader.ids import IdCollector
 from joinfit.graph.threads import attend
@@ -48,7 +48,7 @@ class PairQuery:
         query = f"SELECT c0, {key}, side FROM ({rows}) q (c0, {keys}, side)"
         if not plain:
             query += f" WHERE num_nulls({keys}) = 0"
-        self._source = source = Source(query, describe(snapshot, query))
+        self._source = source = DescribedQuery(query, describe(snapshot, query))
         self._vertices, self._keys = IdCollector(source, 0), IdCollector(source, 1)
         self._fields = self._vertices.fields + self._keys.fields
         self._numbers = [2] if len(join.sides) > 1 else []
@@ -83,7 +83,9 @@ class PairQuery:
 
         return attend(build, advance)
 
-    def _rows(self, limit: int, advance: Callable[[int], None]) -> tuple[Ints, Ints, Ints | None]:
+    def _rows(
+        self, limit: int, advance: Callable[[int], None]
+    ) -> tuple[Int32Array, Int32Array, Int32Array | None]:
         """Return each row's vertex and key as numbers, and its side if the two sides differ."""
         blocks, rows = [], 0
         row_bytes = _SIDED_ROW_BYTES if self._numbers else _ROW_BYTES

@@ -14,14 +14,14 @@ def load_planted(dsn):
 
 
 class Interrupt(Progress):
-    """Counts steps, and stops the run after `limit` of them in the stage "train"."""
+    """Counts steps, and stops the run after `limit` of them in the last stage of training."""
 
     def __init__(self, limit=None):
         self.limit, self.single_steps = limit, 0
 
     def stage(self, name, total=None):
         self.training = name.startswith("train")
-        self.last = name == "train"
+        self.last = name == "training vectors"
         self.steps = 0
 
     def advance(self, units):
