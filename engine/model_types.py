@@ -87,6 +87,7 @@ TABLE_TYPES = {
     "linear_reg": ModelType("joinfit.engine.models.linear:LinearRegression"),
     "polynomial_reg": ModelType("joinfit.engine.models.polynomial:PolynomialRegression"),
     "pca": _table("pca:PCA", "pca:PCAModel"),
+    "kmeans": _table("kmeans:KMeans", "kmeans:KMeansModel"),
     "naive_bayes": _table("bayes:NaiveBayes"),
     "factorization_machine": _table(
         "factorization:FactorizationMachine", "iterative:FactorizationModel"

@@ -14,6 +14,7 @@ from joinfit.sql.packing import NULL_TEXT
 _MAX_BARS = 15
 # A model with a set of weights for each class, component or group gets a few smaller charts.
 _MAX_SETS, _MAX_BARS_PER_SET = 4, 8
+_MAX_CLUSTERS = 20
 
 
 class Bar(NamedTuple):
@@ -45,10 +46,27 @@ def rankings(record: Record) -> list[Ranking]:
         bars = [Bar(term, term.category is not None, term.weight) for term in terms]
         note = "The root mean square that each standardised term adds to a prediction."
         return [Ranking("Largest effects", note, _longest(bars, _MAX_BARS), len(bars))]
+    if "cluster_traits" in parameters:
+        return _cluster_rankings(record)
     # The weights of naive Bayes are means, variances and frequencies, which do not rank.
     if not record.weights or record.model_type == "naive_bayes":
         return []
     return [ranking for ranking in _weight_rankings(record) if ranking.bars]
+
+
+def _cluster_rankings(record: Record) -> list[Ranking]:
+    """Describe each of the largest clusters by what sets its centre apart."""
+    parameters = record.parameters
+    categories = {feature["column"] for feature in parameters["features"]["categories"]}
+    sizes = parameters["cluster_sizes"]
+    note = "Figures are the cluster's means and shares. Bars show how they differ from all rows'."
+    charts: list[Ranking] = []
+    for i, traits in enumerate(parameters["cluster_traits"][:_MAX_CLUSTERS]):
+        bars = [Bar(Weight(*trait), trait[0] in categories, gap) for *trait, gap in traits]
+        bars = _longest(bars, len(bars))
+        title = f"Cluster {i + 1}: {sizes[i] / sum(sizes):.0%} of the rows"
+        charts.append(Ranking(title, "" if charts else note, bars, len(bars)))
+    return [chart for chart in charts if chart.bars]
 
 
 def _weight_rankings(record: Record) -> list[Ranking]:
