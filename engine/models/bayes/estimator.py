@@ -20,7 +20,7 @@ from joinfit.engine.training.folds import Folds
 from joinfit.engine.training.notices import ColumnSummary
 from joinfit.errors import Error, TrainingError
 
-RowsOrSums = JoinRows | MonomialSums
+BayesData = JoinRows | MonomialSums
 
 # A variance that is this share of its mean's squared distance from the shift has five digits left.
 _LEAST_RESOLVED_VARIANCE = 1e-10
@@ -41,7 +41,7 @@ class BayesFit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NaiveBayes(Classifier[RowsOrSums, BayesFit]):
+class NaiveBayes(Classifier[BayesData, BayesFit]):
     """Within a class, each number is Gaussian, each category multinomial, and all independent."""
 
     READS_ROWS = True
@@ -60,7 +60,7 @@ class NaiveBayes(Classifier[RowsOrSums, BayesFit]):
             return DataRequest("rows", label="class", ignore_execution=True)
         return None
 
-    def fit(self, data: RowsOrSums, folds: Folds, context: FitContext) -> BayesFit:
+    def fit(self, data: BayesData, folds: Folds, context: FitContext) -> BayesFit:
         if isinstance(data, JoinRows):
             tallies = Tallies.empty(len(data.classes), len(data.features.numbers), data.levels)
             tallies.add_rows(data, folds.training, context.check_cancelled)
@@ -72,7 +72,7 @@ class NaiveBayes(Classifier[RowsOrSums, BayesFit]):
         return replace(first, refitted=self._fit_sums(data, folds.final, context))
 
     def refit(
-        self, first: BayesFit, data: RowsOrSums, folds: Folds, context: FitContext
+        self, first: BayesFit, data: BayesData, folds: Folds, context: FitContext
     ) -> BayesFit:
         if first.refitted is not None:
             return first.refitted
@@ -81,7 +81,7 @@ class NaiveBayes(Classifier[RowsOrSums, BayesFit]):
         return self._estimate(first.tallies, data, folds.final, context)
 
     def describe(
-        self, fits: Fits[BayesFit], data: RowsOrSums, folds: Folds, context: FitContext
+        self, fits: Fits[BayesFit], data: BayesData, folds: Folds, context: FitContext
     ) -> Description:
         distributions, predictor = fits.final.distributions, fits.final.predictor
         assert predictor.classes is not None
@@ -119,7 +119,7 @@ class NaiveBayes(Classifier[RowsOrSums, BayesFit]):
         return fit
 
     def _estimate(
-        self, tallies: Tallies, data: RowsOrSums, folds: list[int], context: FitContext
+        self, tallies: Tallies, data: BayesData, folds: list[int], context: FitContext
     ) -> BayesFit:
         features, classes = data.features, self.choose_classes(data)
         overall, means, variances = tallies.moments(features)

@@ -28,7 +28,7 @@ from joinfit.engine.training.folds import Folds
 from joinfit.engine.training.iterative import IterativeEstimator
 from joinfit.errors import Error, LimitError, OptionError
 
-RowsOrSums = JoinRows | MonomialSums
+MachineData = JoinRows | MonomialSums
 
 _ON_SUMS = "Trained on the degree-2 aggregates"
 _ON_ROWS = "Trained on the normalised relations"
@@ -48,7 +48,7 @@ class _WarmStart(NamedTuple):
 class MachineFit:
     """A fitted factorisation machine, with the loss that it minimises."""
 
-    data: RowsOrSums
+    data: MachineData
     loss: SquaredLoss
     penalties: Penalties
     minimum: Minimum
@@ -88,7 +88,7 @@ class MachineFit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
+class FactorizationMachine(IterativeEstimator[MachineData, MachineFit]):
     """A linear model, plus the product of each pair of features times that of their factors."""
 
     rank: int = option("int", 8, at_least=1, at_most=256)
@@ -113,7 +113,7 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
         note = f"{_ON_ROWS}, as the aggregates would pass a limit."
         return DataRequest("rows", label="number", note=note)
 
-    def wakes_blas(self, data: RowsOrSums, folds: Folds) -> bool:
+    def wakes_blas(self, data: MachineData, folds: Folds) -> bool:
         return isinstance(data, JoinRows)
 
     @property
@@ -121,7 +121,7 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
         return self.l2_reg is None
 
     def search(
-        self, data: RowsOrSums, folds: Folds, context: FitContext
+        self, data: MachineData, folds: Folds, context: FitContext
     ) -> SearchResult[MachineFit]:
         *fitted, validation = folds.training
         count = rows_behind(data, folds.training)
@@ -135,7 +135,7 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
         searched = _WarmStart(weights, objective.loss.columns, penalties)
         return SearchResult(replace(self, searched=searched))
 
-    def fit(self, data: RowsOrSums, folds: Folds, context: FitContext) -> MachineFit:
+    def fit(self, data: MachineData, folds: Folds, context: FitContext) -> MachineFit:
         loss = self._loss(data, folds.training, context)
         objective = self._objective(loss, context)
         if self.searched is None:
@@ -146,14 +146,14 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
             penalties = self.searched.penalties
         return MachineFit(data, loss, penalties, objective.minimise(start, penalties))
 
-    def evaluate(self, fit: MachineFit, data: RowsOrSums, folds: Folds) -> Measured | None:
+    def evaluate(self, fit: MachineFit, data: MachineData, folds: Folds) -> Measured | None:
         if not isinstance(fit.loss, LossFromSums):
             return None
         squared_error = fit.loss.squared_error(fit.minimum.weights, folds.evaluated)
         return metrics_from_squared_error(squared_error, fit.loss.sums, folds)
 
     def refit(
-        self, first: MachineFit, data: RowsOrSums, folds: Folds, context: FitContext
+        self, first: MachineFit, data: MachineData, folds: Folds, context: FitContext
     ) -> MachineFit:
         loss = self._loss(data, folds.final, context)
         start = loss.columns.restandardise(first.minimum.weights, first.loss.columns)
@@ -161,7 +161,7 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
         return MachineFit(data, loss, first.penalties, minimum)
 
     def describe(
-        self, fits: Fits[MachineFit], data: RowsOrSums, folds: Folds, context: FitContext
+        self, fits: Fits[MachineFit], data: MachineData, folds: Folds, context: FitContext
     ) -> Description:
         fit = fits.final
         parameters, arrays = self.describe_convergence([fits.first.minimum], [fit.minimum], context)
@@ -173,7 +173,7 @@ class FactorizationMachine(IterativeEstimator[RowsOrSums, MachineFit]):
     def _may_choose_data(self, execution: str) -> bool:
         return self.train_on == "auto" and execution != "database"
 
-    def _loss(self, data: RowsOrSums, folds: Sequence[int], context: FitContext) -> SquaredLoss:
+    def _loss(self, data: MachineData, folds: Sequence[int], context: FitContext) -> SquaredLoss:
         n_weights = _n_columns(data) * (self.rank + 1)
         needed = 8 * _SOLVER_COPIES * n_weights
         if needed > context.memory.enforced_limit:
@@ -224,5 +224,5 @@ def _prefers_sums(n_sums: float, n_table_values: float) -> tuple[bool, str]:
     return False, f"{_ON_ROWS}, as the aggregates would outweigh them: {sizes}."
 
 
-def _n_columns(data: RowsOrSums) -> int:
+def _n_columns(data: MachineData) -> int:
     return len(data.features.numbers) + sum(map(len, data.levels))

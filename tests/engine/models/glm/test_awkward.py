@@ -74,10 +74,10 @@ def test_columns_that_add_nothing_are_named(db, model_type, l2_reg):
         NULL::int AS void, (i % 3)::text AS g, 'g' || i % 3 AS h {SERIES}"""
     model = train(db, sql, model_type, l2_reg=l2_reg)
     assert [notice for notice in model.notices if notice.startswith("column")] == [
-        'column "twin" duplicates "x"',
         'column "fixed" is constant',
         'column "void" is NULL in every row',
         'column "one" has only one level',
+        'column "twin" duplicates "x"',
         'column "h" duplicates "g"',
     ]
     assert np.abs(weights(model)).max() < 10

@@ -9,10 +9,13 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from joinfit.engine.models.bayes import tallies
 from joinfit.errors import DataError
 from tests.engine.join.reference import Join
+from tests.engine.join.shop import SHOP
 
+# The cast makes the row's key a feature, where it would otherwise be an id.
 QUERY = """
 SELECT CASE WHEN y < 12 THEN 'low' WHEN y < 22 THEN 'fair' WHEN y >= 22 THEN 'high' END AS class,
-       s.id, s.qty, s.channel, i.price, i.kind, t.area, r.stars, r.source, 0.5 + s.id % 3 AS w
+       s.id::float8, s.qty, s.channel, i.price, i.kind, t.area, r.stars, r.source,
+       0.5 + s.id % 3 AS w
 FROM sales s JOIN items i USING (item) JOIN stores t USING (store) LEFT JOIN reviews r USING (item)
 """
 ROUTES = {
@@ -22,12 +25,19 @@ ROUTES = {
 }
 
 
+@pytest.fixture(scope="module")
+def dsn(new_database):
+    return new_database(f"""{SHOP}
+        INSERT INTO reviews SELECT item, stars + 1, source FROM reviews, generate_series(1, 2);
+        CREATE TABLE joined AS SELECT * FROM ({QUERY}) q WHERE class IS NOT NULL;
+        CREATE TABLE t AS SELECT i % 2 = 0 AS class, 7 AS same, NULL::int AS nothing,
+          4e9 + i % 2 * 100 + i % 7 AS far, i % 2 * (i % 5) AS flat, 'level ' || i % 3 AS c
+        FROM generate_series(1, 210) i
+    """)
+
+
 @pytest.fixture
-def join(pg, shop):
-    pg.execute(
-        "INSERT INTO reviews SELECT item, stars + 1, source FROM reviews, generate_series(1, 2)"
-    )
-    pg.execute(f"CREATE TABLE joined AS SELECT * FROM ({QUERY}) q WHERE class IS NOT NULL")
+def join(pg):
     return Join.of(pg, "TABLE joined", label="id")
 
 
@@ -92,7 +102,7 @@ def test_held_out_rows(db, join, route):
     ],
     ids=range(3),
 )
-def test_the_database_measures_the_rows_that_the_client_does(db, join, query, fraction):
+def test_the_database_measures_the_rows_that_the_client_does(db, query, fraction):
     found, expected = (
         train(db, query, execution=execution, eval_fraction=fraction).metrics
         for execution in ("database", "client")
@@ -116,19 +126,14 @@ def test_class_weights_change_the_priors(db, pg, join):
     assert [row[place] for row in cursor] == model.predict("TABLE joined").tolist()
 
 
-def test_a_class_that_no_training_row_has_is_never_predicted(db, shop):
+def test_a_class_that_no_training_row_has_is_never_predicted(db):
     query = "SELECT CASE WHEN id > 1150 THEN 'late' ELSE channel END AS class, id, qty FROM sales"
     model = train(db, query, split_column="id", eval_from=1000, eval_fraction=None, refit=False)
     assert model.predict_proba(query)[:, model.classes.index("late")].max() < 1e-300
 
 
 @pytest.mark.parametrize("execution", ["database", "client"])
-def test_awkward_columns(db, pg, execution):
-    pg.execute("""
-        CREATE TABLE t AS SELECT i % 2 = 0 AS class, 7 AS same, NULL::int AS nothing,
-          4e9 + i % 2 * 100 + i % 7 AS far, i % 2 * (i % 5) AS flat, 'level ' || i % 3 AS c
-        FROM generate_series(1, 210) i
-    """)
+def test_awkward_columns(db, execution):
     model = train(db, "TABLE t", execution=execution)
     assert {'column "same" is constant', 'column "nothing" is NULL in every row'} <= {
         *model.notices
