@@ -1,33 +1,34 @@
-"""What the command line's commands do. Results go to standard output, and progress to error."""
+"""Carry out the commands of the command line, with a function for each.
+
+A function's parameters are its command's arguments, as `main` parsed them. Results go to standard
+output, and progress goes to standard error.
+"""
 
 import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from joinfit.engine.api.database import Database
+from joinfit.engine.cli.connecting import connected, names_a_database
 from joinfit.engine.cli.listings import jobs_text, json_text, models_text
 from joinfit.engine.options import Option, check_option
-from joinfit.engine.progress import shown_progress
 from joinfit.engine.registry.schema import migration_sql
 from joinfit.engine.registry.storing import keep_unstored_model
 from joinfit.engine.statements.display import result_text
 from joinfit.engine.statements.script import explain_script, run_script
-from joinfit.engine.trainer import ModelTrainer
 from joinfit.errors import Error, OptionError, StatementError
 from joinfit.files import replacing
 from joinfit.migrations import HEAD
 from joinfit.sql.lexer import statements
-from joinfit.sql.session import Session
 
-_STANDARD = Path("-")
-_PG_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE")
+_STANDARD_STREAM = Path("-")  # in place of a file: standard input or output
 
 
 def run(dsn: str | None, file: Path) -> None:
+    """Run a job file, and print each statement's result."""
     script = _read(file)
     if not any(statements(script)):
         raise StatementError(f"{file} has no statements")
@@ -45,6 +46,7 @@ def run(dsn: str | None, file: Path) -> None:
 
 
 def explain(dsn: str | None, file: Path) -> None:
+    """Print the plan of each model in a job file, and change nothing."""
     script = _read(file)
     found = False
     with connected(dsn) as trainer:
@@ -56,6 +58,7 @@ def explain(dsn: str | None, file: Path) -> None:
 
 
 def submit(dsn: str | None, file: Path, owner: str | None, idempotent: bool, wait: bool) -> None:
+    """Queue a job file, and print the job's id."""
     script = _read(file)
     with _database(dsn) as db:
         job = db.submit(script, owner=owner, idempotent=idempotent)
@@ -65,6 +68,7 @@ def submit(dsn: str | None, file: Path, owner: str | None, idempotent: bool, wai
 
 
 def cancel(dsn: str | None, job: int) -> None:
+    """Stop a queued or running job."""
     with _database(dsn) as db:
         stopped = db.cancel(job)
         print(f"job {job} is {'' if stopped else 'already '}{db.job(job).status}")
@@ -78,6 +82,7 @@ def worker(
     drain: bool,
     lean: bool,
 ) -> None:
+    """Run queued jobs until the process is told to stop."""
     from joinfit.engine.worker.worker import Settings, Worker
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
@@ -94,6 +99,7 @@ def worker(
 
 
 def migrate(dsn: str | None, grant: Sequence[str] | None, sql: bool) -> None:
+    """Create or upgrade the joinfit schema, or print the SQL that would."""
     if sql and not names_a_database(dsn):
         print(migration_sql(None, grant), end="")
         return
@@ -108,18 +114,23 @@ def migrate(dsn: str | None, grant: Sequence[str] | None, sql: bool) -> None:
 
 
 def models(dsn: str | None, as_json: bool) -> None:
+    """List the stored models."""
     with _database(dsn) as db:
-        print((json_text if as_json else models_text)(db.models()))
+        listing = db.models()
+    print(json_text(listing) if as_json else models_text(listing))
 
 
 def jobs(dsn: str | None, as_json: bool) -> None:
+    """List the jobs."""
     with _database(dsn) as db:
-        print((json_text if as_json else jobs_text)(db.jobs()))
+        listing = db.jobs()
+    print(json_text(listing) if as_json else jobs_text(listing))
 
 
 def report(
     dsn: str | None, model: str, version: int | None, output: Path | None, query: str | None
 ) -> None:
+    """Write a model's HTML report."""
     with _database(dsn) as db:
         page = db.model(model, version).report(query)
     _write(page, output or _file_named(model, ".html"))
@@ -134,16 +145,17 @@ def export(
     query: str | None,
     whole: bool,
 ) -> None:
+    """Write a model as a file that `joinfit import` reads, or as a SELECT that scores rows."""
     if query is not None and form != "sql":
         raise OptionError("--query goes with --format sql")
-    if output == _STANDARD and form != "sql":
+    if output == _STANDARD_STREAM and form != "sql":
         raise OptionError("a model's archive is not text: name a file after -o")
     with _database(dsn) as db:
         if form == "sql":
             found = db.model(model, version)
             if not hasattr(found, "to_sql"):
                 raise OptionError(f"a {found.record.model_type} model cannot be written as SQL")
-            _write(f"{found.to_sql(query)};\n", output or _STANDARD)
+            _write(f"{found.to_sql(query)};\n", output or _STANDARD_STREAM)
         else:
             output = output or _file_named(model, ".joinfit")
             db.export_model(model, output, version, whole=whole)
@@ -151,26 +163,15 @@ def export(
 
 
 def import_(dsn: str | None, archive: Path, name: str | None, replace: bool) -> None:
+    """Store the model in a file that `joinfit export` wrote."""
     with _database(dsn) as db:
         model = db.import_model(archive, name, replace=replace)
     print(f"imported {model.name}: {model.record.model_type}, version {model.version}")
 
 
-def names_a_database(dsn: str | None) -> bool:
-    return bool(dsn) or any(map(os.environ.get, _PG_VARIABLES))
-
-
-@contextmanager
-def connected(dsn: str | None) -> Iterator[ModelTrainer]:
-    with closing(Session(dsn)) as session, closing(shown_progress()) as progress:
-        with session.connection():
-            pass  # a server that cannot be reached is no statement's fault
-        yield ModelTrainer(session, progress)
-
-
 def _read(file: Path) -> str:
     try:
-        source = sys.stdin.fileno() if file == _STANDARD else file
+        source = sys.stdin.fileno() if file == _STANDARD_STREAM else file
         with open(source, encoding="utf-8-sig") as stream:
             return stream.read()
     except OSError as error:
@@ -185,12 +186,12 @@ def _database(dsn: str | None) -> Database:
 
 
 def _file_named(model: str, suffix: str) -> Path:
-    """A file in the current folder, whatever the model's name holds."""
+    """Name a file in the current folder after a model, whatever characters its name holds."""
     return Path(re.sub(r"[^\w.-]|^[.-]", "_", model)[:60] + suffix)
 
 
 def _write(text: str, output: Path) -> None:
-    if output == _STANDARD:
+    if output == _STANDARD_STREAM:
         sys.stdout.buffer.write(text.encode())
         return
     with replacing(output) as file:

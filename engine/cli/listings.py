@@ -1,4 +1,4 @@
-"""The lists of models and of jobs, as the command line prints them."""
+"""Format the lists of models and of jobs that the command line prints."""
 
 import json
 import re
@@ -6,19 +6,32 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from joinfit.engine.registry import ModelSummary
-from joinfit.engine.statements.display import metrics_text, table
+from joinfit.engine.statements.display import table
+from joinfit.engine.statements.summary import headline_text
 from joinfit.engine.worker.queue import JobState
 
-_WIDEST = 255  # characters of a listing's cell, to which every other line is padded
+_MAX_CELL_LENGTH = 255  # one long cell pads every line of a listing
 
 
 def models_text(models: Sequence[ModelSummary]) -> str:
-    rows = [(*m[:4], f"{m.created_at:%Y-%m-%d %H:%M}", metrics_text(m.metrics)) for m in models]
-    header = "name", "owner", "version", "type", "trained", "metrics"
+    """Return a table with a line for each model."""
+    rows = [
+        (
+            model.name,
+            model.owner,
+            model.version,
+            model.model_type,
+            f"{model.created_at:%Y-%m-%d %H:%M}",
+            headline_text(model.metrics),
+        )
+        for model in models
+    ]
+    header = "name", "owner", "version", "type", "trained", "quality"
     return _listing(header, rows) if rows else "no models are stored"
 
 
 def jobs_text(jobs: Sequence[JobState]) -> str:
+    """Return a table with a line for each job."""
     rows = [
         (
             job.id,
@@ -36,6 +49,8 @@ def jobs_text(jobs: Sequence[JobState]) -> str:
 
 
 def json_text(rows: Sequence[ModelSummary] | Sequence[JobState]) -> str:
+    """Return a listing as JSON, with times in ISO 8601 and durations in seconds."""
+
     def plain(value: datetime | timedelta) -> object:
         return value.isoformat() if isinstance(value, datetime) else value.total_seconds()
 
@@ -43,10 +58,10 @@ def json_text(rows: Sequence[ModelSummary] | Sequence[JobState]) -> str:
 
 
 def _listing(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A line for each row. Other roles wrote some of this text, so no control character passes."""
+    """Lay out a table. Other roles wrote some of its text, so control characters are removed."""
 
     def shown(cell: object) -> str:
         text = re.sub(r"[\0-\x1f\x7f-\x9f]+", " ", str(cell))
-        return text if len(text) <= _WIDEST else f"{text[:_WIDEST]}..."
+        return text if len(text) <= _MAX_CELL_LENGTH else f"{text[:_MAX_CELL_LENGTH]}..."
 
     return table(header, (list(map(shown, row)) for row in rows))

@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+"""Parse the command line, run the command, and turn its errors into messages and exit codes.
+
+Nothing heavy is imported until the command is known, so that `--help` answers at once.
+"""
 
 import argparse
 import atexit
@@ -17,19 +20,21 @@ from typing import NoReturn
 from joinfit.engine import imports
 from joinfit.errors import Error
 
-_DSN = re.compile(r"://|password\s*=", re.IGNORECASE)
+_LOOKS_LIKE_DSN = re.compile(r"://|password\s*=", re.IGNORECASE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `joinfit` program, and return its exit status."""
     arguments = vars(_parser().parse_args(argv))
-    atexit.register(gc.freeze)  # or Python would go over every library's objects as it ends
+    atexit.register(gc.freeze)  # skips a slow, useless garbage collection at exit
     signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not stop a job
     try:
         name = arguments.pop("command")
-        module = "joinfit.engine.demo.tour" if name == "demo" else "joinfit.engine.cli.commands"
-        getattr(imports.load(module), f"{name}_" if iskeyword(name) else name)(**arguments)
+        module = "demo" if name == "demo" else "commands"
+        function = f"{name}_" if iskeyword(name) else name
+        imports.load(f"joinfit.engine.cli.{module}:{function}")(**arguments)
         sys.stdout.flush()
     except Error as error:
         place = f"{arguments['file']}:{error.line}: " if error.line and "file" in arguments else ""
@@ -45,25 +50,25 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
-    """Leave as on Ctrl-C: the driver cancels its query, and an embedded server is stopped."""
+    """Exit on SIGTERM as on Ctrl-C, so that queries are cancelled and a private server stops."""
     raise SystemExit(128 + number)
 
 
 def _job_file(text: str) -> Path:
-    if _DSN.search(text) and not os.path.exists(text):
+    if _LOOKS_LIKE_DSN.search(text) and not os.path.exists(text):
         raise argparse.ArgumentTypeError("this is a connection string, which goes after --dsn")
     return Path(text)
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """argparse quotes the arguments that it cannot place, and one may hold a password."""
-        if _DSN.search(message):
+        """Report a usage error without quoting an argument that may hold a password."""
+        if _LOOKS_LIKE_DSN.search(message):
             message = "a connection string goes after the command and --dsn, in quotes"
         super().error(message)
 
 
-class _Version(argparse.Action):
+class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
@@ -72,10 +77,12 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="joinfit", description="Train models on joins and graphs in PostgreSQL.")
+    parser = _ArgumentParser(
+        prog="joinfit", description="Train models on joins and graphs in PostgreSQL."
+    )
     parser.add_argument(
         "--version",
-        action=_Version,
+        action=_PrintVersion,
         nargs=0,
         default=argparse.SUPPRESS,
         help="print joinfit's version",
@@ -92,11 +99,11 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     demo = add("demo", "train three models on the flights that left New York in 2013")
-    way = demo.add_mutually_exclusive_group()
-    _flag(way, "--embedded", "use a private server, even if a database is named")
+    mode = demo.add_mutually_exclusive_group()
+    _flag(mode, "--embedded", "use a private server, even if a database is named")
     _flag(demo, "--psql", "open psql on the private server")
-    _flag(way, "--load", "only load the tables")
-    _flag(way, "--submit", "load the tables, and have a worker train the models")
+    _flag(mode, "--load", "only load the tables")
+    _flag(mode, "--submit", "load the tables, and have a worker train the models")
 
     run = add("run", "run a job file: SQL, CREATE MODEL, EXPLAIN CREATE MODEL and DROP MODEL")
     explain = add("explain", "show the plan of each model in a job file, and change nothing")

@@ -1,1 +1,1 @@
-"""The demo: real tables, and a job that trains on a join and on a graph."""
+"""The demo: real tables, and a job that trains models on their join and on a graph."""

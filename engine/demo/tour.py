@@ -1,31 +1,20 @@
-"""`joinfit demo`: load real tables, run a job on them, and show what it learned."""
+"""The tour that `joinfit demo` gives: load real tables, train on them, and show the results."""
 
-import os
-import shlex
-import shutil
-import signal
-import subprocess
-import sys
 from importlib.resources import files
+from math import sqrt
 from typing import Any
 
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-
-from joinfit.engine.cli.commands import connected, names_a_database
-from joinfit.engine.cli.listings import jobs_text
 from joinfit.engine.demo import flights
 from joinfit.engine.fitted.model import Model
-from joinfit.engine.statements.display import record_text, table
+from joinfit.engine.statements.display import table
 from joinfit.engine.statements.script import run_script
+from joinfit.engine.statements.summary import record_text
 from joinfit.engine.trainer import ModelTrainer
 from joinfit.engine.worker.queue import Queue
-from joinfit.errors import ServerError
-from joinfit.sql.connection import conninfo_of
-from joinfit.sql.embedded import Server, kept_folder
 from joinfit.sql.lexer import statements
 
-_SCHEMA = "joinfit_demo"
-_EMBEDDED = "demo_delay_embedded"
+SCHEMA = "joinfit_demo"
+_WITH_VECTORS = "demo_delay_embedded"
 _AIRCRAFT = "N14228"
 _AIRCRAFT_FACTS = """
 SELECT f.tailnum, mode() WITHIN GROUP (ORDER BY l.name), coalesce(min(p.model), ''),
@@ -35,66 +24,45 @@ WHERE f.tailnum = ANY (%s) GROUP BY 1
 """
 
 
-def demo(dsn: str | None, embedded: bool, psql: bool, load: bool, submit: bool) -> None:
-    if load or submit:
-        with connected(dsn) as trainer:
-            _load_tables(trainer)
-            if submit:
-                _submit(trainer)
-        return
-    if psql:
-        _open_psql(Server(kept_folder("demo")))
-        return
-    if embedded or not names_a_database(dsn):
-        server = Server(kept_folder("demo"))
-        with server.started():
-            _tour(server.dsn)
-        advice = f"{_this_program()} demo --psql"
-        print(f"\nThe demo's server has stopped, and its data is kept in {server.folder}.")
-    else:
-        _tour(dsn)
-        advice = shlex.join(["psql", *([_without_password(dsn)] if dsn else [])])
-    print(f"\nTo look around in psql (try: TABLE joinfit.models; \\dt {_SCHEMA}.*), run:\n")
-    print(f"    {advice}")
+def run(trainer: ModelTrainer) -> None:
+    """Train the demo's three models, and print their plans and what they learned."""
+    load_tables(trainer)
+    job = _job_text()
+    _heading("The job")
+    print(job, end="", flush=True)
+    for _, result in run_script(trainer, job):
+        if isinstance(result, Model) and result.name != _WITH_VECTORS:
+            _heading(f"The plan of {result.name}")
+            print(f"{result.record.plan}\n\n{record_text(result.record)}", flush=True)
+    _heading(f"The aircraft most like {_AIRCRAFT}, judged only by where they flew")
+    print(_neighbours(trainer))
+    _heading("Do the aircraft's vectors help to predict delays?")
+    print(_comparison(trainer))
 
 
-def _tour(dsn: str | None) -> None:
-    job = _job()
-    with connected(dsn) as trainer:
-        _load_tables(trainer)
-        _heading("The job")
-        print(job, end="", flush=True)
-        for _, result in run_script(trainer, job):
-            if isinstance(result, Model) and result.name != _EMBEDDED:
-                _heading(f"The plan of {result.name}")
-                print(f"{result.record.plan}\n\n{record_text(result.record)}", flush=True)
-        _heading(f"The aircraft nearest to {_AIRCRAFT}, judged only by where they flew")
-        print(_neighbours(trainer))
-        _heading("Do the aircraft's vectors help to predict delays?")
-        print(_comparison(trainer))
-
-
-def _submit(trainer: ModelTrainer) -> None:
-    """Queue each model as a job of its own, as someone with only psql would."""
+def submit_models(trainer: ModelTrainer) -> None:
+    """Queue each of the demo's models as a job of its own, as someone with only psql would."""
     queue = Queue(trainer.session)
-    trainer.session.execute(f"SET search_path = {_SCHEMA}")  # a job takes its submitter's
-    text = _job()
-    scripts = [text[s[0].start : s[-1].end] for s in statements(text) if s[0].key == "CREATE"]
-    for script in scripts:  # in turn, as the last reads the one before it
-        print(queue.wait(queue.submit(script), trainer.progress).output, flush=True)
-    print(jobs_text(queue.listing()))
+    trainer.session.execute(f"SET search_path = {SCHEMA}")  # a job takes its submitter's
+    text = _job_text()
+    for tokens in statements(text):
+        if tokens[0].key == "CREATE":
+            job = queue.submit(text[tokens[0].start : tokens[-1].end])
+            # Each is awaited before the next is queued, since the last reads the one before it.
+            print(queue.wait(job, trainer.progress).output, flush=True)
 
 
-def _job() -> str:
+def _job_text() -> str:
     return files(__package__).joinpath("job.sql").read_text(encoding="utf-8")
 
 
-def _load_tables(trainer: ModelTrainer) -> None:
+def load_tables(trainer: ModelTrainer) -> None:
+    """Load the flights into the demo's schema, unless that schema exists."""
     with trainer.session.connection() as connection, connection.transaction():
-        [(present,)] = connection.execute("SELECT to_regnamespace(%s) IS NOT NULL", (_SCHEMA,))
+        [(present,)] = connection.execute("SELECT to_regnamespace(%s) IS NOT NULL", (SCHEMA,))
         if not present:
-            trainer.progress.stage(f"loading the nycflights13 tables into schema {_SCHEMA}")
-            connection.execute(f"CREATE SCHEMA {_SCHEMA}; SET LOCAL search_path = {_SCHEMA}")
+            trainer.progress.stage(f"loading the nycflights13 tables into schema {SCHEMA}")
+            connection.execute(f"CREATE SCHEMA {SCHEMA}; SET LOCAL search_path = {SCHEMA}")
             flights.load(connection)
             trainer.progress.close()
 
@@ -105,37 +73,23 @@ def _neighbours(trainer: ModelTrainer) -> str:
     with trainer.session.connection() as connection:
         facts = {row[0]: row for row in connection.execute(_AIRCRAFT_FACTS, (list(scores),))}
     rows = [(*facts[aircraft], f"{score:.3f}") for aircraft, score in scores.items()]
-    return table(("aircraft", "airline", "model", "most often to", "cosine"), rows)
+    return table(("aircraft", "airline", "model", "most often to", "similarity"), rows)
 
 
 def _comparison(trainer: ModelTrainer) -> str:
-    metrics = {name: trainer.load(name).metrics for name in ("demo_delay", _EMBEDDED)}
-    rows = [(name, m["rows"], f"{m['rmse']:.3f}", f"{m['r2']:.4f}") for name, m in metrics.items()]
-    without, embedded = (m["rmse"] for m in metrics.values())
-    change = f"{abs(embedded / without - 1):.2%} {'lower' if embedded < without else 'higher'}"
-    figures = table(("model", "held-out rows", "rmse", "r2"), rows)
-    return f"{figures}\n\nWith them, the error on the same held-out rows is {change}."
-
-
-def _open_psql(server: Server) -> None:
-    if not any(server.data.iterdir()):
-        raise ServerError("there is no demo database yet: run `joinfit demo --embedded` first")
-    dsn = make_conninfo(server.dsn, options=f"-csearch_path={_SCHEMA},public")
-    with server.started():
-        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for psql, to cancel a query
-        subprocess.run([server.binaries / "psql", dsn], check=False)
-
-
-def _without_password(dsn: str) -> str:
-    values = conninfo_to_dict(conninfo_of(dsn))
-    return make_conninfo(**{k: str(v) for k, v in values.items() if "password" not in k})
-
-
-def _this_program() -> str:
-    """As the user must type it: `make demo` runs it from an environment that is not active."""
-    found = shutil.which("joinfit")
-    on_path = found is not None and os.path.samefile(found, sys.argv[0])
-    return "joinfit" if on_path else shlex.quote(os.path.abspath(sys.argv[0]))
+    """Set the two delay models against each other, and against predicting the mean."""
+    without = trainer.load("demo_delay").metrics
+    with_vectors = trainer.load(_WITH_VECTORS).metrics
+    mean_only = without | {"rmse": without["rmse"] / sqrt(1 - without["r2"]), "r2": 0}
+    compared = {"always the mean": mean_only, "demo_delay": without, _WITH_VECTORS: with_vectors}
+    rows = [
+        (name, f"{metrics['rows']:,}", f"{metrics['rmse']:.3f}", f"{metrics['r2']:.4f}")
+        for name, metrics in compared.items()
+    ]
+    figures = table(("model", "held-out rows", "rmse in minutes", "r2"), rows)
+    ratio = with_vectors["rmse"] / without["rmse"]
+    change = f"{abs(ratio - 1):.2%} {'lower' if ratio < 1 else 'higher'}"
+    return f"{figures}\n\nWith the vectors, the error on the same held-out rows is {change}."
 
 
 def _heading(text: str) -> None:

@@ -1,1 +1,1 @@
-"""Reading the statements of a job file, running them, and showing their results."""
+"""Parse the statements of a job file, run them, and show their results."""

@@ -1,4 +1,10 @@
-"""Reading a script: ordinary SQL, and the three statements about models."""
+"""Parse a script into plain SQL and joinfit's own statements.
+
+    [EXPLAIN] CREATE [OR REPLACE] MODEL [IF NOT EXISTS] name OPTIONS (key = value, ...) AS query
+    DROP MODEL [IF EXISTS] name
+
+Only these headers are parsed. Queries and plain SQL stay the user's own text, for PostgreSQL.
+"""
 
 import re
 from dataclasses import dataclass
@@ -8,14 +14,14 @@ from typing import Any
 from joinfit.errors import StatementError
 from joinfit.sql.lexer import Token, malformed, statements
 
-_SHAPE = "CREATE MODEL name OPTIONS (model_type = '...', ...) AS SELECT ..."
-_REPLACE = ["CREATE", "OR", "REPLACE", "MODEL"]
+_SYNTAX = "CREATE MODEL name OPTIONS (model_type = '...', ...) AS SELECT ..."
+_OR_REPLACE_KEYS = ["CREATE", "OR", "REPLACE", "MODEL"]
 _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
 
 
 @dataclass(frozen=True)
 class Plain:
-    """A statement for PostgreSQL, in the user's own text."""
+    """A statement that is sent to PostgreSQL as the user wrote it."""
 
     line: int
     text: str
@@ -24,6 +30,8 @@ class Plain:
 
 @dataclass(frozen=True)
 class CreateModel:
+    """A CREATE MODEL statement. Its options have been read, but not checked."""
+
     line: int
     name: str
     options: dict[str, Any]
@@ -35,6 +43,8 @@ class CreateModel:
 
 @dataclass(frozen=True)
 class DropModel:
+    """A DROP MODEL statement."""
+
     line: int
     name: str
     if_exists: bool = False
@@ -44,11 +54,12 @@ Statement = Plain | CreateModel | DropModel
 
 
 def parse_script(text: str) -> list[Statement]:
+    """Parse every statement of a script. A malformed one raises `StatementError`."""
     text = text.removeprefix("\ufeff")
-    return [_Parser(text, tokens).statement() for tokens in statements(text)]
+    return [_StatementParser(text, tokens).statement() for tokens in statements(text)]
 
 
-class _Parser:
+class _StatementParser:
     """Reads one statement's tokens from left to right."""
 
     def __init__(self, text: str, tokens: list[Token]) -> None:
@@ -90,9 +101,10 @@ class _Parser:
         return Plain(first.line, self._text[first.start : self._tokens[-1].end], self._tokens)
 
     def _refuse_later_model(self) -> None:
+        """Catch a CREATE MODEL inside this statement, which means a missing semicolon."""
         keys = [token.key for token in self._tokens]
         for i in range(self._next, len(keys)):
-            if keys[i : i + 2] == ["CREATE", "MODEL"] or keys[i : i + 4] == _REPLACE:
+            if keys[i : i + 2] == ["CREATE", "MODEL"] or keys[i : i + 4] == _OR_REPLACE_KEYS:
                 message = "only EXPLAIN may come before CREATE MODEL: is a semicolon missing?"
                 raise malformed(message, self._tokens[i].line)
 
@@ -118,6 +130,7 @@ class _Parser:
         return options
 
     def _value(self) -> Any:
+        """Read an option's value: a constant, a [list] or a {key: value} mapping."""
         if self._accept("[") or self._accept("ARRAY ["):
             values = []
             while not self._accept("]"):
@@ -135,7 +148,11 @@ class _Parser:
         return self._constant()
 
     def _constant(self) -> Any:
-        sign = "-" if self._accept("-") else "+" if self._accept("+") else ""
+        sign = ""
+        if self._accept("-"):
+            sign = "-"
+        elif self._accept("+"):
+            sign = "+"
         if not sign and self._peek_keys(1) in (["DATE"], ["TIMESTAMP"], ["TIMESTAMPTZ"]):
             self._next += 1
         token = self._peek()
@@ -148,8 +165,8 @@ class _Parser:
         elif token and not sign and token.text[0] == "'":
             value = token.text[1:-1].replace("''", "'")
         elif token and not sign and token.kind == "string" and token.text[0] == "$":
-            tag = token.text.index("$", 1) + 1
-            value = token.text[tag:-tag]
+            tag_length = token.text.index("$", 1) + 1
+            value = token.text[tag_length:-tag_length]
         else:
             raise self._expected("a number, true, false, text in 'single quotes', or a [list]")
         self._next += 1
@@ -169,14 +186,16 @@ class _Parser:
             raise self._expected(f"a comma or {closing}")
 
     def _accept(self, phrase: str) -> bool:
+        """Consume the phrase's tokens if they come next, and return whether they did."""
         keys = phrase.split()
-        if found := self._peek_keys(len(keys)) == keys:
-            self._next += len(keys)
-        return found
+        if self._peek_keys(len(keys)) != keys:
+            return False
+        self._next += len(keys)
+        return True
 
     def _require(self, phrase: str) -> None:
         if not self._accept(phrase):
-            raise self._expected(phrase, f". The statement is {_SHAPE}")
+            raise self._expected(phrase, f". The statement is {_SYNTAX}")
 
     def _peek(self) -> Token | None:
         return self._tokens[self._next] if self._next < len(self._tokens) else None

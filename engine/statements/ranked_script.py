@@ -1,4 +1,4 @@
-"""A job file under torchrun, whose statements must take effect once however many ranks run it."""
+"""Run a job file under torchrun, so that each statement takes effect once and not on each rank."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,16 +13,17 @@ T = TypeVar("T")
 def once_for_all(
     script: Sequence[Statement], run: Callable[[Statement], T]
 ) -> Callable[[Statement], T | str]:
-    """`run`, but on rank 0 alone while the others wait, unless the statement needs them all.
+    """Wrap `run` so that only rank 0 runs a statement, while the other ranks wait for it.
 
-    A script that shares out no model is left as it is, since its rank may be running it alone.
+    Every rank still runs SET, RESET and the training of a distributed model. A script with no such
+    model is left as it is, since one rank may be running it alone.
     """
-    if not any(map(_is_shared, script)):
+    if not any(map(_is_distributed, script)):
         return run
 
     def run_once(statement: Statement) -> T | str:
-        setting = isinstance(statement, Plain) and statement.tokens[0].key in ("SET", "RESET")
-        if setting or _is_shared(statement):
+        is_setting = isinstance(statement, Plain) and statement.tokens[0].key in ("SET", "RESET")
+        if is_setting or _is_distributed(statement):
             return run(statement)
         results: list[T] = []
         with Ranks.joined() as ranks:
@@ -32,7 +33,7 @@ def once_for_all(
     return run_once
 
 
-def _is_shared(statement: Statement) -> bool:
+def _is_distributed(statement: Statement) -> bool:
     if not isinstance(statement, CreateModel) or statement.explain:
         return False
     return bool(

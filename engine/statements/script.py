@@ -1,4 +1,4 @@
-"""Running a script's statements, one after another, on a session's one connection."""
+"""Run a script's statements in order, on a session's one connection."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -18,7 +18,8 @@ from joinfit.engine.trainer import ModelTrainer, TrainingRequest
 from joinfit.errors import ConnectionFailed, Error, ModelExists, QueryError, StatementError
 from joinfit.sql.lexer import line_at
 
-Result = Cursor[Any] | Model | str | None  # of plain SQL, CREATE MODEL, EXPLAIN, and the rest
+# Plain SQL gives a cursor, CREATE MODEL a model, EXPLAIN CREATE MODEL text, and the rest None.
+Result = Cursor[Any] | Model | str | None
 
 
 def run_script(trainer: ModelTrainer, text: str) -> Iterator[tuple[Statement, Result]]:
@@ -29,13 +30,13 @@ def run_script(trainer: ModelTrainer, text: str) -> Iterator[tuple[Statement, Re
         from joinfit.engine.statements.ranked_script import once_for_all
 
         run = once_for_all(statements, run)
-    callers_transaction = trainer.in_transaction
+    was_in_transaction = trainer.in_transaction
     try:
         for statement in statements:
             yield statement, run(statement)
     except Error as error:
         # The script's own COMMIT will never be reached, so its transaction must not linger.
-        if not callers_transaction and not isinstance(error, ConnectionFailed):
+        if not was_in_transaction and not isinstance(error, ConnectionFailed):
             with trainer.session.bare_connection() as connection:
                 connection.rollback()
         raise
@@ -62,31 +63,32 @@ def explain_script(trainer: ModelTrainer, text: str) -> Iterator[tuple[CreateMod
 
 
 def checked_statements(text: str) -> list[Statement]:
-    """Parse a whole script and check its options, so that a slip at its end costs no work."""
+    """Parse a whole script and check its options, so that a mistake at its end wastes no work."""
     if not isinstance(text, str):
         raise StatementError(f"a script is SQL text, not {type(text).__name__}")
     statements = parse_script(text)
     for statement in statements:
         if isinstance(statement, CreateModel):
-            with placed(statement):
+            with errors_placed_at(statement):
                 check_name(statement.name)
                 TrainingRequest.check(statement.query, statement.options)
     return statements
 
 
 def run_statement(trainer: ModelTrainer, statement: Statement) -> Result:
-    with placed(statement):
+    """Run one statement, and return its result."""
+    with errors_placed_at(statement):
         if isinstance(statement, Plain):
             return _run_plain(trainer, statement)
         if isinstance(statement, DropModel):
             if not trainer.registry.drop(statement.name, if_exists=statement.if_exists):
                 trainer.progress.notice(f"you own no model {statement.name!r} to drop")
             return None
-        training = TrainingRequest.check(statement.query, statement.options)
+        request = TrainingRequest.check(statement.query, statement.options)
         if statement.explain:
-            return trainer.explain(training)
+            return trainer.explain(request)
         try:
-            return trainer.train(statement.name, training, overwrite=statement.replace)
+            return trainer.train(statement.name, request, overwrite=statement.replace)
         except ModelExists:
             if not statement.if_not_exists:
                 raise
@@ -107,7 +109,11 @@ def _run_plain(trainer: ModelTrainer, statement: Plain) -> Cursor[Any]:
 
 
 def session_form(statement: Plain) -> str | None:
-    """A SET, a temporary view, or a temporary table without the query that would fill it."""
+    """Return a form of the statement that changes only the session, or None if it has none.
+
+    A SET or a temporary view is returned as it is. A CREATE TEMP TABLE ... AS gets WITH NO DATA,
+    since its query could have side effects.
+    """
     tokens = statement.tokens
     keys = [token.key for token in tokens]
     if keys[0] in ("SET", "RESET"):
@@ -124,8 +130,8 @@ def session_form(statement: Plain) -> str | None:
 
 
 @contextmanager
-def placed(statement: Statement) -> Iterator[None]:
-    """Give an error its line in the script."""
+def errors_placed_at(statement: Statement) -> Iterator[None]:
+    """Give any joinfit error that is raised in the block its line in the script."""
     try:
         yield
     except Error as error:

@@ -1,1 +1,5 @@
-"""Jobs that wait in the database, and the workers that run them."""
+"""Jobs that wait in a table of the database, and the workers that run them.
+
+`queue` is the submitter's side. `worker` takes a `lease` on a job and supervises a forked
+`process`, in which `attempt` runs the job's statements. `spare` warms that process in advance.
+"""

@@ -1,4 +1,8 @@
-"""One attempt at a job, as its own process runs it."""
+"""Run one attempt at a job, in the job's own process.
+
+A job may be tried again after its worker dies. So each model is stored in the same transaction that
+marks its statement as done, and that transaction fails if the lease has gone to another worker.
+"""
 
 import re
 import time
@@ -17,9 +21,10 @@ from joinfit.engine.registry import Registry
 from joinfit.engine.registry.storing import keep_unstored_model
 from joinfit.engine.retraining.columns import with_trained_columns
 from joinfit.engine.retraining.promotion import not_promoted
-from joinfit.engine.statements.display import record_text, result_text
+from joinfit.engine.statements.display import result_text
 from joinfit.engine.statements.parser import Plain, Statement
-from joinfit.engine.statements.script import placed, run_statement
+from joinfit.engine.statements.script import errors_placed_at, run_statement
+from joinfit.engine.statements.summary import record_text
 from joinfit.engine.trainer import ModelTrainer, TrainingRequest
 from joinfit.engine.worker.lease import Ending, Lease
 from joinfit.engine.worker.rules import is_repeatable, job_statements
@@ -31,11 +36,11 @@ from joinfit.sql.settings import WATCH_CLIENT_ALWAYS
 from joinfit.sql.transactions import writing
 
 _SECONDS_BETWEEN_REPORTS = 0.25
-_MOST_ROWS = 100  # of a query's result, in the job's output
+_MAX_OUTPUT_ROWS = 100  # of a query's result, in the job's output
 # libpq gives no SQLSTATE for a connection that is refused.
-_FULL = re.compile("^cannot connect.*(too many (clients|connections)|connection slots)")
+_SERVER_FULL = re.compile("^cannot connect.*(too many (clients|connections)|connection slots)")
 _LEASE_LOST = "55000"  # the SQLSTATE of a job that was cancelled, or went to another worker
-_MOST_OUTPUT = 100_000  # characters, between two steps
+_MAX_OUTPUT_LENGTH = 100_000  # characters, between two steps
 
 
 def run_attempt(
@@ -45,16 +50,18 @@ def run_attempt(
     memory_limit: int | None,
     report: Callable[[str], None],
 ) -> Ending:
-    """Run what is left of a job. `report` hears what it is doing."""
+    """Run what is left of a job, and return how it ended. Progress lines go to `report`."""
     journal = _Journal(lease, report)
     session = spare.session(lease.application_name)
     try:
         with closing(session):
             statements = job_statements(lease.script)
-            session.prepare_with(partial(_prepare, lease))
-            _run(_Trainer(session, journal, checkpoints, memory_limit), journal, statements)
+            session.prepare_with(partial(_prepare_connection, lease))
+            _run_statements(
+                _WorkerTrainer(session, journal, checkpoints, memory_limit), journal, statements
+            )
     except ConnectionFailed as error:
-        return Ending("returned" if _FULL.search(str(error)) else "lost", str(error))
+        return Ending("returned" if _SERVER_FULL.search(str(error)) else "lost", str(error))
     except Error as error:
         if getattr(error, "sqlstate", None) != _LEASE_LOST:
             # The worker deletes the checkpoints when the job ends, and this folder after a week.
@@ -70,8 +77,9 @@ def run_attempt(
     return Ending("done")
 
 
-def _prepare(lease: Lease, connection: Connection) -> None:
-    lease.name(connection)
+def _prepare_connection(lease: Lease, connection: Connection) -> None:
+    """Mark a connection as this attempt's, and give it the submitter's settings."""
+    lease.label(connection)
     lease.advance(connection)  # from now on the schema knows this connection as a job's
     connection.execute(WATCH_CLIENT_ALWAYS.encode())
     # Dates are read in the submitter's order of fields, but the driver needs ISO output.
@@ -83,8 +91,13 @@ def _prepare(lease: Lease, connection: Connection) -> None:
     )
 
 
-def _run(trainer: ModelTrainer, journal: "_Journal", statements: list[Statement]) -> None:
-    """Run from the top, to rebuild the session, but for the model statements that took effect."""
+def _run_statements(
+    trainer: ModelTrainer, journal: "_Journal", statements: list[Statement]
+) -> None:
+    """Run the job from its first statement, which rebuilds the session after an earlier attempt.
+
+    The model statements that an earlier attempt completed are skipped.
+    """
     lease = journal.lease
     for number, statement in enumerate(statements, 1):
         replayed = number <= lease.statements_done
@@ -92,16 +105,16 @@ def _run(trainer: ModelTrainer, journal: "_Journal", statements: list[Statement]
             continue
         journal.begin(statement, number, last=number == len(statements))
         if isinstance(statement, Plain) and not (lease.idempotent or is_repeatable(statement)):
-            with placed(statement), trainer.session.connection() as connection:
+            with errors_placed_at(statement), trainer.session.connection() as connection:
                 journal.mark_unrepeatable(connection, statement.line)
         result = run_statement(trainer, statement)
         if isinstance(statement, Plain) and statement.tokens[0].key in ("RESET", "DISCARD"):
             with trainer.session.connection() as connection:
-                lease.name(connection)
+                lease.label(connection)
         if replayed:
             journal.take_output()  # the job has it from an earlier attempt
         elif not journal.recorded:
-            journal.add_output(result_text(statement, result, _MOST_ROWS))
+            journal.add_output(result_text(statement, result, _MAX_OUTPUT_ROWS))
     if trainer.in_transaction:
         raise StatementError("the job ends inside a transaction, which was rolled back: add COMMIT")
     if not journal.recorded:
@@ -110,15 +123,19 @@ def _run(trainer: ModelTrainer, journal: "_Journal", statements: list[Statement]
 
 
 class _Journal(Progress):
-    """Keeps the job's row in step with its statements."""
+    """Writes the job's progress and output to its row, in step with its statements."""
 
     def __init__(self, lease: Lease, report: Callable[[str], None]) -> None:
         self.lease = lease
         self.recorded = False  # whether the current statement has recorded its own effect
         self._report = report
         self._output: list[str] = []
-        self._number, self._last, self._marked = 0, False, False
-        self._subject, self._stage, self._total, self._done, self._reported = "", "", 0, 0, 0.0
+        self._number = 0  # of the current statement, counted from 1
+        self._last = False
+        self._marked_unrepeatable = False
+        self._subject = ""  # the model's name, or the line of plain SQL
+        self._stage, self._total, self._done = "", 0, 0
+        self._reported_at = 0.0
 
     def begin(self, statement: Statement, number: int, *, last: bool) -> None:
         self._number, self._last, self.recorded = number, last, False
@@ -126,10 +143,12 @@ class _Journal(Progress):
         self.stage("running")
 
     def mark_unrepeatable(self, connection: Connection, line: int) -> None:
-        """Commit, before such SQL begins, that the job may not be tried again."""
-        if not self._marked:  # BEGIN is such SQL, so no rollback can take the mark away
+        """Commit that the job may not be tried again, before SQL that is unsafe to repeat."""
+        if (
+            not self._marked_unrepeatable
+        ):  # BEGIN is such SQL, so no rollback can take the mark away
             self.lease.advance(connection, unrepeatable_line=line)
-            self._marked = True
+            self._marked_unrepeatable = True
 
     def record(
         self, connection: Connection, model: str | None = None, failure: str | None = None
@@ -151,7 +170,7 @@ class _Journal(Progress):
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
-        """Around a transaction that calls `record`. If it fails, the output is still to be told."""
+        """Put the output back if a transaction that called `record` fails, so it is not lost."""
         output = list(self._output)
         try:
             yield
@@ -164,7 +183,9 @@ class _Journal(Progress):
 
     def take_output(self) -> str:
         text, self._output = "".join(self._output), []
-        return _storable(text if len(text) <= _MOST_OUTPUT else f"{text[:_MOST_OUTPUT]}...\n")
+        return _storable(
+            text if len(text) <= _MAX_OUTPUT_LENGTH else f"{text[:_MAX_OUTPUT_LENGTH]}...\n"
+        )
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._stage, self._total, self._done = name, total or 0, 0
@@ -172,14 +193,14 @@ class _Journal(Progress):
 
     def advance(self, units: int) -> None:
         self._done += units
-        if time.monotonic() - self._reported >= _SECONDS_BETWEEN_REPORTS:
+        if time.monotonic() - self._reported_at >= _SECONDS_BETWEEN_REPORTS:
             self._send()
 
     def notice(self, text: str) -> None:
         self.add_output(f"notice: {text}")
 
     def _send(self) -> None:
-        self._reported = time.monotonic()
+        self._reported_at = time.monotonic()
         share = f" {self._done / self._total:.0%}" if self._total else ""
         self._report(f"{self._subject}: {self._stage}{share}")
 
@@ -225,8 +246,8 @@ class _FencedRegistry(Registry):
             yield connection
 
 
-class _Trainer(ModelTrainer):
-    """Trains with the worker's checkpoints and memory, of which the record keeps no trace."""
+class _WorkerTrainer(ModelTrainer):
+    """Trains under the worker's checkpoint folder and memory limit, which are not recorded."""
 
     def __init__(
         self, session: Session, journal: _Journal, checkpoints: Path, memory_limit: int | None
@@ -236,26 +257,26 @@ class _Trainer(ModelTrainer):
         self._checkpoints, self._memory_limit = checkpoints, memory_limit
         self._is_retraining = journal.lease.is_retraining
 
-    def train(self, name: str | None, training: TrainingRequest, *, overwrite: bool) -> Model:
+    def train(self, name: str | None, request: TrainingRequest, *, overwrite: bool) -> Model:
         if name is not None and self._is_retraining:
-            training = self._as_retraining(name, training)
-        return super().train(name, training, overwrite=overwrite)
+            request = self._as_retraining(name, request)
+        return super().train(name, request, overwrite=overwrite)
 
-    def _as_retraining(self, name: str, training: TrainingRequest) -> TrainingRequest:
+    def _as_retraining(self, name: str, request: TrainingRequest) -> TrainingRequest:
         """Keep to the current version's columns, and ask for a comparison with that version."""
         current = self.registry.load(name, with_parts=False)
-        with super()._job(training) as job:
+        with super()._job(request) as job:
             queries = job.read(
-                lambda snapshot: with_trained_columns(snapshot, training.queries, current)
+                lambda snapshot: with_trained_columns(snapshot, request.queries, current)
             )
         query = queries.pop("query")
         return replace(
-            training, query=query, options=training.options | queries, promote="unless_much_worse"
+            request, query=query, options=request.options | queries, promote="unless_much_worse"
         )
 
     @contextmanager
-    def _job(self, training: TrainingRequest) -> Iterator[Job]:
-        options = dict(training.options)
+    def _job(self, request: TrainingRequest) -> Iterator[Job]:
+        options = dict(request.options)
         if self._memory_limit:
             wanted = options["memory_limit"] or self._memory_limit // 2
             options["memory_limit"] = min(wanted, self._memory_limit)
@@ -265,7 +286,7 @@ class _Trainer(ModelTrainer):
                 options["checkpoint"] = str(self._checkpoints)
             except OSError as error:
                 self.progress.notice(f"the worker cannot keep checkpoints: {error.strerror}")
-        with super()._job(replace(training, options=options)) as job:
+        with super()._job(replace(request, options=options)) as job:
             yield job
 
 

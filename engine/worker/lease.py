@@ -1,4 +1,7 @@
-"""One attempt's hold on a job. The functions that it calls are in sql/schema/leases.sql."""
+"""A lease: one attempt's exclusive right to a job, which lapses unless it is renewed.
+
+The SQL functions that are called here are in sql/schema/leases.sql.
+"""
 
 import hashlib
 import secrets
@@ -31,7 +34,10 @@ WHERE datname = current_database() AND usename = session_user AND backend_type =
 
 
 class Ending(NamedTuple):
-    """How an attempt ended. A lost one counts against the job's attempts, a returned one not."""
+    """How an attempt ended.
+
+    A "lost" job is queued again at the cost of an attempt, and a "returned" one at no cost.
+    """
 
     outcome: Literal["done", "failed", "lost", "returned"]
     reason: str | None = None
@@ -40,10 +46,12 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True)
 class Lease:
+    """A claimed job, and the secret token that proves the claim to the database."""
+
     token: bytes = field(repr=False)
-    term: timedelta
+    term: timedelta  # how long the lease lasts after each renewal
     job: int
-    key: UUID
+    key: UUID  # names the job's checkpoints: unlike its id, it is unique across databases
     attempt: int
     script: str
     statements_done: int
@@ -55,23 +63,24 @@ class Lease:
 
     @classmethod
     def claim(cls, connection: Connection, worker: str, term: timedelta) -> Self | None:
+        """Take the next job that this role may run, for `term`. Return None if there is none."""
         token = secrets.token_bytes(32)
         row = connection.execute(_CLAIM, (token, worker, term), binary=True).fetchone()
         return None if row is None else cls(token, term, *row)
 
     @property
     def application_name(self) -> str:
-        """What this attempt's connections are called, and no other attempt's."""
+        """The name of this attempt's connections, which no other attempt shares."""
         return f"joinfit job {self.job} {hashlib.sha256(self.token).hexdigest()[:8]}"
 
-    def name(self, connection: Connection) -> None:
+    def label(self, connection: Connection) -> None:
         """Mark a connection that was opened before the job was known as this attempt's."""
         connection.execute(
             "SELECT pg_catalog.set_config('application_name', %s, false)", (self.application_name,)
         )
 
     def renew(self, connection: Connection, progress: str) -> bool:
-        """Send a heartbeat, and say whether the attempt should go on."""
+        """Send a heartbeat, and return whether the attempt should go on."""
         [(status,)] = connection.execute(
             "SELECT joinfit._renew_job(%s, %s, %s, %s)", (self.job, self.token, self.term, progress)
         )
@@ -102,5 +111,5 @@ class Lease:
 
 
 def end_strays(connection: Connection) -> None:
-    """Stop the backends of attempts that are over, this worker's or another's of the same role."""
+    """End the backends that this role's finished attempts have left, on any worker."""
     connection.execute(_END_STRAYS)

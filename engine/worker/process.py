@@ -1,4 +1,4 @@
-"""A job's own process. It can be killed whatever it is doing, and takes its memory with it."""
+"""Run a job in a process of its own, which can be killed at any point and frees all its memory."""
 
 import fcntl
 import multiprocessing
@@ -19,43 +19,44 @@ from joinfit.engine.worker.lease import Ending, Lease
 
 # Runs a job, given a function to report progress with.
 Work = Callable[[Lease, Callable[[str], None]], Ending]
-# Gets ready for one, given a function that says whether it has come.
-Prepare = Callable[[Callable[[], bool]], Work]
+# Warms the process up, given a function that says whether a job has arrived.
+PrepareForJob = Callable[[Callable[[], bool]], Work]
 
 # The worker has imported every model type, so a fork starts in milliseconds.
 _FORK = multiprocessing.get_context("fork")
 
 
 class JobProcess:
-    """It runs one job, which it may be forked ahead of."""
+    """A forked process that runs one job. It can be forked before the job is known."""
 
-    def __init__(self, prepare: Prepare, private_files: Iterable[int]) -> None:
+    def __init__(self, prepare: PrepareForJob, private_files: Iterable[int]) -> None:
         self.progress = "starting"
         self.forked = time.monotonic()
         self._ending: Ending | None = None
-        self._kills_before = 0
-        self._pipe, theirs = _FORK.Pipe()
+        self._oom_kills_before = 0
+        self._pipe, child_pipe = _FORK.Pipe()
 
         def main() -> None:
             _detach(private_files)
-            work = prepare(theirs.poll)
-            theirs.send(work(theirs.recv(), theirs.send))
+            work = prepare(child_pipe.poll)
+            child_pipe.send(work(child_pipe.recv(), child_pipe.send))
 
         self._process = _FORK.Process(target=main)
         self._process.start()
-        theirs.close()
+        child_pipe.close()
 
     def start(self, lease: Lease) -> None:
-        self._kills_before = _kills_for_memory()
+        """Hand the process its job."""
+        self._oom_kills_before = _oom_kills()
         with suppress(OSError):  # `poll` will tell of its death
             self._pipe.send(lease)
 
     def fileno(self) -> int:
-        """Readable when there is news."""
+        """Return a descriptor that becomes readable when `poll` has something to read."""
         return self._pipe.fileno()
 
     def poll(self) -> Ending | None:
-        """Take in the news, and say how the job ended if it has."""
+        """Read the process's messages, and return how the job ended if it has."""
         try:
             while self._ending is None and self._pipe.poll():
                 message = self._pipe.recv()
@@ -65,34 +66,36 @@ class JobProcess:
                     self.progress = message
         except (EOFError, OSError):
             self._process.join()
-            self._ending = self._death()
+            self._ending = self._explain_death()
         return self._ending
 
     @property
     def memory(self) -> int:
+        """The process's resident size in bytes, or 0 if it has gone."""
         try:
             return int(psutil.Process(self._process.pid).memory_info().rss)
         except psutil.Error:
             return 0
 
     def close(self) -> None:
+        """Kill the process, and release its resources."""
         self._process.kill()
         self._process.join()
         self._process.close()
         self._pipe.close()
 
-    def _death(self) -> Ending:
+    def _explain_death(self) -> Ending:
         code = self._process.exitcode or 0
         if code != -signal.SIGKILL:
             cause = signal.strsignal(-code) if code < 0 else f"status {code}"
             return Ending("lost", f"the job's process crashed ({cause})")
-        if _kills_for_memory() > self._kills_before:
+        if _oom_kills() > self._oom_kills_before:
             return Ending("failed", "the job ran out of memory: lower its memory_limit")
         return Ending("lost", "the job's process was killed, perhaps for running out of memory")
 
 
 def _detach(private_files: Iterable[int]) -> None:
-    """Leave signals and connections to the worker, and never outlive it."""
+    """Leave signals and connections to the worker, and arrange to die when the worker does."""
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # the worker hears them too, and hands the job back
@@ -109,15 +112,15 @@ def _detach(private_files: Iterable[int]) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
-    def follow() -> None:
+    def exit_with_worker() -> None:
         wait([pipe])
         os._exit(1)
 
-    threading.Thread(target=follow, daemon=True).start()
+    threading.Thread(target=exit_with_worker, daemon=True).start()
 
 
-def _kills_for_memory() -> int:
-    """How many processes Linux has killed for want of memory. SIGKILL itself gives no reason."""
+def _oom_kills() -> int:
+    """Return how many processes Linux has killed for lack of memory. SIGKILL gives no reason."""
     try:
         found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
     except OSError:

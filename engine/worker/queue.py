@@ -1,4 +1,4 @@
-"""The queue of jobs, as those who submit them see it."""
+"""Submit, list, await and cancel jobs. This is the submitter's side of the queue."""
 
 import time
 from contextlib import closing
@@ -15,7 +15,7 @@ from joinfit.sql.transactions import is_idle, writing
 
 
 class JobState(NamedTuple):
-    """A row of joinfit.jobs."""
+    """The state of a job, as a row of the view `joinfit.jobs`."""
 
     id: int
     status: str
@@ -38,13 +38,16 @@ _JOBS = f"SELECT {', '.join(JobState._fields)} FROM joinfit.jobs".encode()
 
 
 class Queue:
+    """The jobs that a session's role can see."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def submit(
         self, script: str, owner: str | None = None, idempotent: bool = False, max_attempts: int = 3
     ) -> int:
-        job_statements(script)  # a slip is reported now, not when a worker gets to it
+        """Check a script, queue it, and return the job's id."""
+        job_statements(script)  # a mistake is reported now, not when a worker gets to it
         with self._session.connection() as connection:
             schema.prepare_for_writing(connection)
             [(job,)] = connection.execute(
@@ -54,6 +57,7 @@ class Queue:
         return int(job)
 
     def listing(self) -> Rows[JobState]:
+        """List the jobs, oldest first."""
         with self._session.connection() as connection:
             present = schema.is_present(connection)
             query = _JOBS + b" ORDER BY id"
@@ -61,17 +65,19 @@ class Queue:
         return Rows(map(JobState._make, rows), JobState._fields)
 
     def state(self, job: int) -> JobState:
+        """Read a job's state, or raise `JobError` if this role has no such job."""
         self._check_registry(job)
         return self._state(job)
 
     def cancel(self, job: int) -> bool:
+        """Stop a job. Return False if it had ended already."""
         self.state(job)
         with self._session.connection() as connection, writing(connection):
             [(stopped,)] = connection.execute("SELECT joinfit.cancel(%s)", (job,))
         return bool(stopped)
 
     def wait(self, job: int, progress: Progress, timeout: float | None = None) -> JobState:
-        """A job's state once it is done. Any other end is an error."""
+        """Poll until a job is done, and return its state. Any other end raises `JobError`."""
         with self._session.connection() as connection:
             if not is_idle(connection):
                 raise StatementError("a job cannot be awaited inside a transaction: COMMIT first")
@@ -85,7 +91,7 @@ class Queue:
                 if state.progress != shown:
                     shown = state.progress
                     progress.stage(f"job {job}: {shown}")
-                time.sleep(min(0.002 + waited / 20, 1))
+                time.sleep(min(0.002 + waited / 20, 1))  # adds at most about 5% to the wait
         if state.status == "failed":
             raise JobError(f"job {job} failed: {state.error}")
         if state.status == "cancelled":

@@ -1,7 +1,7 @@
-"""What a queued job may hold, and which of its statements can be run twice."""
+"""Decide what a queued job may hold, and which of its statements are safe to run twice."""
 
 from joinfit.engine.statements.parser import CreateModel, Plain, Statement
-from joinfit.engine.statements.script import checked_statements, placed, session_form
+from joinfit.engine.statements.script import checked_statements, errors_placed_at, session_form
 from joinfit.errors import OptionError, StatementError
 
 _REPEATABLE = ("ANALYZE", "ANALYSE", "REFRESH", "SHOW")
@@ -9,13 +9,13 @@ _WRITES = {"INSERT", "UPDATE", "DELETE", "MERGE", "EXECUTE"}
 
 
 def job_statements(script: str) -> list[Statement]:
-    """The statements of a job. Text can give no option that is code, and may name no file."""
+    """Parse and check a job's script. A job may not name a file on the worker's machine."""
     statements = checked_statements(script)
     if not statements:
         raise StatementError("the job has no statements")
     for statement in statements:
         if isinstance(statement, CreateModel) and statement.options.get("checkpoint") is not None:
-            with placed(statement):
+            with errors_placed_at(statement):
                 raise OptionError(
                     "option checkpoint would name a file of the worker's:"
                     " leave it out, as the worker keeps checkpoints itself"
@@ -24,7 +24,7 @@ def job_statements(script: str) -> list[Statement]:
 
 
 def is_repeatable(statement: Plain) -> bool:
-    """Whether a second run does no harm: it changes only the session, or nothing that is data."""
+    """Return whether a second run does no harm: it changes only the session, or no data."""
     keys = [token.key for token in statement.tokens]
     if session_form(statement):
         return _WRITES.isdisjoint(keys)

@@ -1,7 +1,7 @@
-"""Making a job's process and connection ready before there is a job.
+"""Warm up a job's process and connection before there is a job.
 
-A new process copies each page that it first writes, and a new backend has yet to read the
-catalog. Together they take longer than a small job does.
+A forked process copies each page that it first writes, and a new backend has yet to read the
+catalog. Together those take longer than a small job does.
 """
 
 from collections.abc import Callable
@@ -15,20 +15,20 @@ from joinfit.sql.connection import Connection
 from joinfit.sql.session import Session
 from joinfit.sql.statement import Row
 
-_NAME = "joinfit spare"
+_APPLICATION_NAME = "joinfit spare"
 # What decides whether a role may connect, and with which settings.
-_TERMS = """
+_LOGIN_STATE = """
 SELECT r.rolcanlogin, r.rolsuper, r.rolconnlimit, r.rolvaliduntil < now(),
        d.datallowconn, d.datconnlimit, has_database_privilege(r.oid, d.oid, 'CONNECT'),
        pg_conf_load_time()::text, ARRAY(SELECT s::text FROM pg_catalog.pg_db_role_setting s)
 FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
 WHERE r.rolname = session_user AND d.datname = current_database()
 """
-_ROWS = """
+_WARM_UP_QUERY = """
 SELECT f.oid::int4 % 2 AS label, f.oid::int4::float8 AS x, a.amname::text AS kind
 FROM pg_catalog.pg_opfamily f JOIN pg_catalog.pg_am a ON a.oid::int4 = f.opfmethod::int4
 """
-_REHEARSED = (
+_WARM_UP_MODELS = (
     {"model_type": "linear_reg", "l2_reg": 1},
     {"model_type": "logistic_reg", "l2_reg": 1},
     {"model_type": "decision_tree"},
@@ -36,7 +36,7 @@ _REHEARSED = (
 
 
 class JobSession(Session):
-    """A session that is never opened afresh: such a connection would lack the job's settings."""
+    """A session that never reconnects silently, as a new connection lacks the job's settings."""
 
     may_be_pooled = False  # the worker has refused a pooler that shares backends
 
@@ -61,32 +61,38 @@ class JobSession(Session):
 
 
 class Spare:
-    """Until a job is `waiting`, it trains tiny models on the catalog, and stores none."""
+    """A connection opened ahead of a job.
 
-    def __init__(self, conninfo: str, waiting: Callable[[], bool]) -> None:
+    Until the job comes, it trains tiny models on the catalog to warm the process up, and stores
+    none.
+    """
+
+    def __init__(self, conninfo: str, job_has_come: Callable[[], bool]) -> None:
         self._conninfo = conninfo
-        self._session = JobSession(make_conninfo(conninfo, application_name=_NAME))
-        self._terms = None if waiting() else self._current_terms()
+        self._session = JobSession(make_conninfo(conninfo, application_name=_APPLICATION_NAME))
+        self._login_state = None if job_has_come() else self._read_login_state()
         trainer = ModelTrainer(self._session, Progress())
         try:
-            for options in _REHEARSED:
-                if self._terms and not waiting():
-                    trainer.train(None, TrainingRequest.check(_ROWS, options), overwrite=False)
+            for options in _WARM_UP_MODELS:
+                if self._login_state and not job_has_come():
+                    trainer.train(
+                        None, TrainingRequest.check(_WARM_UP_QUERY, options), overwrite=False
+                    )
         except Error:  # the role may not read the catalog, say, which its job need not
-            self._terms = None
+            self._login_state = None
 
     def session(self, application_name: str) -> JobSession:
-        """The spare connection if a new one would be no different, and else a new one."""
+        """Return the spare connection if a new one would be no different, and else a new one."""
         conninfo = make_conninfo(self._conninfo, application_name=application_name)
-        if self._terms and self._terms == self._current_terms():
+        if self._login_state and self._login_state == self._read_login_state():
             self._session.conninfo = conninfo  # for its further connections
             return self._session
         self._session.close()
         return JobSession(conninfo)
 
-    def _current_terms(self) -> Row | None:
+    def _read_login_state(self) -> Row | None:
         try:
             with self._session.connection() as connection:
-                return connection.execute(_TERMS).fetchone()
+                return connection.execute(_LOGIN_STATE).fetchone()
         except Error:
             return None

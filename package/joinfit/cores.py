@@ -1,4 +1,4 @@
-"""How many threads can run at once."""
+"""Count the cores that this process can use, which decides how many threads to start."""
 
 import os
 from functools import cache

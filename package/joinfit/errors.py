@@ -6,11 +6,11 @@ from typing import Any
 class Error(Exception):
     """The base of all joinfit errors. Its message is complete, and fit to show to a user."""
 
-    line: int | None = None  # of the script that was being run, if one was
-    model: Any = None  # one that was trained, and that this error kept from being stored
+    line: int | None = None  # where it arose, if a script was being run
+    model: Any = None  # a trained model that this error kept from being stored
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """An error can be sent to another process, but its model holds a connection."""
+        """Pickle the error without its model, which holds a connection."""
         return type(self), self.args, vars(self) | {"model": None}
 
 

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Write a file whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ from joinfit.errors import Error, RegistryError
 def replacing(
     path: Path, failure: type[Error] = RegistryError, what: str = ""
 ) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
+    """Open a temporary file that takes the place of `path` when the block ends without an error.
+
+    An `OSError` is raised as `failure`, with `what` before the path in its message.
+    """
     target = path.resolve()
     # A worker that was presumed dead may still be writing, so the name is this write's own.
     partial = target.parent / f".{target.name}.{os.urandom(4).hex()}.partial"

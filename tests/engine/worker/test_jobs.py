@@ -37,7 +37,7 @@ def test_a_job_goes_from_queued_to_done(db, pg, new_worker):
 
     done = db.wait(first)
     assert (done.error, done.models, done.attempts) == (None, ["m"], 1)
-    assert done.output == "CREATE MODEL m: mean, version 1\n  rows 1\n"
+    assert done.output == "CREATE MODEL m: mean, version 1\n  rows: 1\n"
     assert done.duration == done.finished_at - done.started_at
     assert db.wait(second).output == "the mean of SELECT 1 AS y\n"
     assert [stored.name for stored in db.models()] == ["m"]
