@@ -84,8 +84,8 @@ def _graph(model: str) -> ModelType:
 
 
 TABLE_TYPES = {
-    "linear_reg": ModelType("joinfit.engine.models.linear:LinearRegression"),
-    "polynomial_reg": ModelType("joinfit.engine.models.polynomial:PolynomialRegression"),
+    "linear_reg": _table("linear:LinearRegression", "linear:LinearModel"),
+    "polynomial_reg": _table("polynomial:PolynomialRegression", "table_model:PenalisedModel"),
     "pca": _table("pca:PCA", "pca:PCAModel"),
     "kmeans": _table("kmeans:KMeans", "kmeans:KMeansModel"),
     "naive_bayes": _table("bayes:NaiveBayes"),

@@ -7,6 +7,6 @@ def sweep(
     means: Floats,
     thresholds: Floats,
     weights: Floats,
-    slopes: Floats,
+    gradient: Floats,
     sweeps: int,
 ) -> None: ...

@@ -11,26 +11,30 @@ def sweep(
     const double[::1] means,
     const double[::1] thresholds,
     double[::1] weights,
-    double[::1] slopes,
+    double[::1] gradient,
     int sweeps,
 ):
     """Descend on ½θᵀ(G − mmᵀ)θ − bᵀθ + Σ tⱼ|θⱼ|, in place. G − mmᵀ has a unit diagonal.
 
-    G is in CSR form, and `slopes` holds the gradient of the smooth terms. The rank-one part of
-    each change in it is gathered in `drift`, so that a step touches only one sparse row.
+    G is given in CSR form by `values`, `columns` and `starts`. m is `means`, t is `thresholds`,
+    and `gradient` holds the gradient of the smooth terms. The rank-one part of each change in it
+    is gathered in `drift`, so that a step touches only one sparse row.
     """
     cdef Py_ssize_t j, k, size = weights.shape[0]
-    cdef double drift = 0, free, step
+    cdef double drift = 0, updated, step
     with nogil:
         for _ in range(sweeps):
             for j in range(size):
-                free = weights[j] - slopes[j] + means[j] * drift
-                free = free - copysign(thresholds[j], free) if fabs(free) > thresholds[j] else 0
-                step = free - weights[j]
+                updated = weights[j] - gradient[j] + means[j] * drift
+                if fabs(updated) > thresholds[j]:  # soft thresholding
+                    updated -= copysign(thresholds[j], updated)
+                else:
+                    updated = 0
+                step = updated - weights[j]
                 if step != 0:
-                    weights[j] = free
+                    weights[j] = updated
                     drift += means[j] * step
                     for k in range(starts[j], starts[j + 1]):
-                        slopes[columns[k]] += step * values[k]
+                        gradient[columns[k]] += step * values[k]
         for j in range(size):
-            slopes[j] -= means[j] * drift
+            gradient[j] -= means[j] * drift

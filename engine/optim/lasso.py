@@ -1,5 +1,6 @@
 """The lasso and the elastic net: the minimum of ½θᵀ(A + λ₂I)θ − bᵀθ + λ₁‖θ‖₁.
 
+A and b are `NormalEquations`, from which the intercept is eliminated first.
 Only a working set of features is ever written out. On it, coordinate descent finds which weights
 are not 0, and damped Newton steps cross the long valleys that collinear levels make.
 """
@@ -13,13 +14,16 @@ from scipy.sparse.linalg import LinearOperator, cg
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.optim._descent import sweep
 from joinfit.engine.optim.normal_equations import NormalEquations
-from joinfit.engine.optim.ridge import Solution, ill_conditioned
+from joinfit.engine.optim.ridge import RidgeSolution, ill_conditioned
 
 _TOLERANCE = 1e-10  # of any gradient, as a share of the largest at 0
-_FIRST_SET = 500
-_DIRECT = 300  # weights that are not 0
-_ROUNDS, _SWEEPS, _ITERATIONS = 3000, 5, 150
-_RETRIES, _FORCING = 10, 0.2
+_FIRST_SET = 500  # the features that may join the working set at once, at least
+_LOOSE_GOAL = 0.03  # the share of the worst violation that may be left while the set still grows
+_ROUNDS = 3000  # Newton steps on one working set, after which the problem is ill-conditioned
+_SWEEPS = 5  # of coordinate descent, between Newton steps
+_RETRIES = 10  # of a Newton step in which weights change their sign
+_DIRECT_WEIGHTS = 300  # with more weights that are not 0, a Newton step is found iteratively
+_ITERATIONS, _FORCING = 150, 0.2  # the limit and the tolerance of that iteration
 _LEAST_DAMPING = 1e-13
 
 
@@ -29,11 +33,12 @@ def lasso(
     l2_reg: float,
     check_cancelled: Callable[[], None],
     start: Floats | None = None,
-) -> Solution:
+) -> RidgeSolution:
+    """Minimise the mean squared error with both penalties, from the weights `start` or from 0."""
     ridge, means, target = l2_reg * system.rows, system.means, system.centred_target
-    spreads = system.diagonal - system.rows * means**2
-    usable = (spreads > 1e-12 * system.diagonal) & (system.penalised > 0)
-    scale = usable / np.sqrt(np.where(usable, spreads + ridge, 1))  # to a unit diagonal
+    centred_squares = system.diagonal - system.rows * means**2
+    usable = (centred_squares > 1e-12 * system.diagonal) & (system.penalised > 0)
+    scale = usable / np.sqrt(np.where(usable, centred_squares + ridge, 1))  # to a unit diagonal
     thresholds = l1_reg * system.rows * scale
     tolerance = _TOLERANCE * abs(scale * target).max(initial=0)
 
@@ -42,33 +47,33 @@ def lasso(
         weights[usable] = start[usable] / scale[usable]
     while True:
         unscaled = scale * weights
-        slopes = scale * (system.centred_dot(unscaled) + ridge * unscaled - target)
-        faults = _faults(weights, slopes, thresholds)
-        if faults.max(initial=0) <= tolerance:
-            return Solution(system.with_intercept(unscaled))
-        outside = np.flatnonzero((faults > tolerance) & ~members)
+        gradient = scale * (system.centred_dot(unscaled) + ridge * unscaled - target)
+        violations = _violations(weights, gradient, thresholds)
+        if violations.max(initial=0) <= tolerance:
+            return RidgeSolution(system.with_intercept(unscaled))
+        outside = np.flatnonzero((violations > tolerance) & ~members)
         goal = tolerance / 2
         if len(outside):
             room = max(_FIRST_SET, 2 * np.count_nonzero(weights))
-            members[outside[np.argsort(-faults[outside], kind="stable")[:room]]] = True
+            members[outside[np.argsort(-violations[outside], kind="stable")[:room]]] = True
             members |= weights != 0
             chosen = np.flatnonzero(members)
             working = _WorkingSet(
                 system, chosen, scale[chosen], ridge, thresholds[chosen], check_cancelled
             )
-            goal = max(goal, 0.03 * faults.max())  # more may yet join, so precision can wait
-        weights[chosen] = working.minimise(weights[chosen], slopes[chosen], goal)
+            goal = max(goal, _LOOSE_GOAL * violations.max())
+        weights[chosen] = working.minimise(weights[chosen], gradient[chosen], goal)
 
 
-def _faults(weights: Floats, slopes: Floats, thresholds: Floats) -> Floats:
-    """How far each weight is from the condition that holds at the minimum."""
+def _violations(weights: Floats, gradient: Floats, thresholds: Floats) -> Floats:
+    """Return how far each weight is from the condition that holds at the minimum."""
     return np.where(
-        weights, abs(slopes + np.sign(weights) * thresholds), (abs(slopes) - thresholds).clip(0)
+        weights, abs(gradient + np.sign(weights) * thresholds), (abs(gradient) - thresholds).clip(0)
     )
 
 
 class _WorkingSet:
-    """The problem on some features, as `sweep` states it."""
+    """The problem on some features, scaled to a unit diagonal as `sweep` needs it."""
 
     def __init__(
         self,
@@ -89,38 +94,41 @@ class _WorkingSet:
         self._damping = 1e-2
         self._rounds = 0
 
-    def minimise(self, weights: Floats, slopes: Floats, goal: float) -> Floats:
-        self._descend(weights, slopes)
+    def minimise(self, weights: Floats, gradient: Floats, goal: float) -> Floats:
+        """Descend until no violation is over `goal`. `gradient` is that of the smooth part."""
+        self._descend(weights, gradient)
         while True:
             self._rounds += 1
             if self._rounds > _ROUNDS:
                 raise ill_conditioned()
-            if _faults(weights, slopes, self._thresholds).max() <= goal:
+            if _violations(weights, gradient, self._thresholds).max() <= goal:
                 return weights
             self._check_cancelled()
-            trial = self._newton(weights, slopes)
-            moved = slopes + self._dot(trial - weights)
-            self._descend(trial, moved)
-            change = (trial - weights) @ (slopes + moved) / 2
+            trial = self._newton(weights, gradient)
+            trial_gradient = gradient + self._dot(trial - weights)
+            self._descend(trial, trial_gradient)
+            change = (trial - weights) @ (gradient + trial_gradient) / 2
             if change + self._thresholds @ (abs(trial) - abs(weights)) < 0:
-                weights, slopes = trial, moved
+                weights, gradient = trial, trial_gradient
                 self._damping = max(self._damping / 3, _LEAST_DAMPING)
             else:
-                self._descend(weights, slopes)
+                self._descend(weights, gradient)
                 self._damping = min(self._damping * 5, 1)
 
-    def _descend(self, weights: Floats, slopes: Floats) -> None:
-        sweep(*self._rows, self._means, self._thresholds, weights, slopes, _SWEEPS)
+    def _descend(self, weights: Floats, gradient: Floats) -> None:
+        sweep(*self._rows, self._means, self._thresholds, weights, gradient, _SWEEPS)
 
-    def _newton(self, weights: Floats, slopes: Floats) -> Floats:
-        """A step for the weights that are not 0.
+    def _newton(self, weights: Floats, gradient: Floats) -> Floats:
+        """Return the weights after a damped Newton step on those that are not 0.
 
         One that would change its sign stops at 0, and the others' step is found again.
         """
         signs, free = np.sign(weights), weights != 0
         step = np.zeros_like(weights)
         for _ in range(_RETRIES):
-            downhill = -(slopes + signs * self._thresholds + self._dot(step) + self._damping * step)
+            downhill = -(
+                gradient + signs * self._thresholds + self._dot(step) + self._damping * step
+            )
             step[free] += self._solve(np.flatnonzero(free), downhill[free])
             crossed = free & (signs * (weights + step) <= 0)
             step[crossed], free = -weights[crossed], free & ~crossed
@@ -130,7 +138,7 @@ class _WorkingSet:
 
     def _solve(self, free: Ints, target: Floats) -> Floats:
         gram, means, size = self._gram[free][:, free], self._means[free], len(free)
-        if size <= _DIRECT:
+        if size <= _DIRECT_WEIGHTS:
             hessian = gram.toarray() - np.outer(means, means) + self._damping * np.eye(size)
             return np.linalg.solve(hessian, target).astype(np.float64)
         operator = LinearOperator(

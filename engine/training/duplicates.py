@@ -7,7 +7,7 @@ is its indicator. Each model gets them from whatever it holds: rows, or their su
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,10 @@ from joinfit.engine.join.column_stats import ColumnStats
 from joinfit.engine.join.rows.feature_table import Codes, FeatureTable
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.planner.features.roles import Feature, Features
+
+if TYPE_CHECKING:
+    from joinfit.engine.design.covariance import CovarianceDesign
+    from joinfit.engine.design.polynomial import PolynomialDesign
 
 _TOLERANCE = 1e-9
 _PROBED_ROWS = 200  # nearly all columns differ in so few, and are read no further
@@ -55,6 +59,36 @@ def among_rows(blocks: JoinRows) -> dict[Feature, Feature]:
     every = [(chunk.rows, None) for chunk in blocks.chunks]
     prints = _fingerprints(blocks, every, _involved(numbers), _involved(coded))
     return find(features, prints, sum(chunk.rows.size for chunk in blocks.chunks))
+
+
+def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
+    """Like `find`, from XᵀWX times a random vector: equal columns have equal rows there."""
+    system, columns = design.system, design.used_columns
+    # Each number is brought to unit variance, or to 0 if it is constant.
+    factors = design.scales / np.where(design.stats.constant, np.inf, design.deviations)
+    of_numbers = slice(int(system.intercept), system.number_count)
+    noise = np.random.default_rng(0).random(len(system.target)) - 0.5
+    noise[of_numbers] *= factors[columns]
+    products = system.dot(noise).astype(np.float64)
+    numbers = np.zeros(len(factors))
+    numbers[columns] = products[of_numbers] * factors[columns]
+    levels = np.split(products[system.number_count :], system.category_starts[1:])[:-1]
+    return find(design.moments.features, Fingerprints(numbers, levels), design.row_count)
+
+
+def in_polynomial(design: "PolynomialDesign") -> dict[Feature, Feature]:
+    """Like `in_covariance`, from the terms of degree 1 of a polynomial."""
+    sums, stats, starts = design.sums, design.stats, design.factor_starts
+    linear_terms = np.flatnonzero(np.count_nonzero(design.factors, axis=1) == 1)
+    columns = design.factors[linear_terms].max(axis=1)
+    factors = np.ones(starts[-1])
+    deviations = np.sqrt(np.where(stats.constant, np.inf, stats.variances))
+    factors[: starts[0]] = design.scales / deviations
+    noise, products = np.zeros(len(design.factors)), np.zeros(starts[-1])
+    noise[linear_terms] = (np.random.default_rng(0).random(len(columns)) - 0.5) * factors[columns]
+    products[columns] = design.system.dot(noise)[linear_terms] * factors[columns]
+    numbers, *levels = np.split(products, starts[:-1])
+    return find(sums.features, Fingerprints(numbers, levels), sums.count(sums.counts))
 
 
 def _involved(pairs: Mapping[int, int]) -> set[int]:

@@ -24,7 +24,7 @@ fitted to rows and has no short cuts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -105,8 +105,8 @@ class Description:
     columns: ColumnSummary | None = None
     # Whether the fit was to all of a join that is too large to list, and not to its sample.
     ignores_sample: bool = False
-    # Whether to store the covariance with the model, so that it can be fitted again.
-    stores_covariance: bool = False
+    # Whether a `RETUNABLE` model's covariance is stored with it. None stores a small one.
+    stores_covariance: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +115,7 @@ class Estimator(ABC, Generic[DataT, FitT]):
 
     HAS_LABEL: ClassVar[bool] = True
     READS_ROWS: ClassVar[bool] = False  # whether it may ask for rows, and so takes max_listed_rows
+    RETUNABLE: ClassVar[bool] = False  # whether the model keeps its sums, to be fitted again
     UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()  # giving one of these earns a notice
     FIT_STAGE: ClassVar[str] = "fitting"  # the stage in which `fit` begins
 
@@ -133,7 +134,7 @@ class Estimator(ABC, Generic[DataT, FitT]):
         )
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Self:
+    def from_options(cls, options: Mapping[str, Any]) -> "Estimator[Any, Any]":
         """Make an estimator from a job's checked options, of which it takes only its fields."""
         names = [declared.name for declared in fields(cls) if "option" in declared.metadata]
         return cls(**{name: options[name] for name in names})

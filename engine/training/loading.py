@@ -53,8 +53,6 @@ def load(job: Job, request: DataRequest, cut_into_folds: bool) -> TrainingData:
     except BaseException:
         _free(data)
         raise
-    if data.unlabelled:
-        job.notice(f"{data.unlabelled:,.0f} rows have a NULL label, and are left out")
     grouped = bool(job.options["split_by"])
     folds = Folds(training, held_out, ordered=job.facts["ordered_split"], grouped=grouped)
     dependence = Dependence(job.facts["dependence"])

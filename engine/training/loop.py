@@ -17,7 +17,7 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.engine.scoring.metrics.measuring import Measured, measure
-from joinfit.engine.training import loading, rereading, table
+from joinfit.engine.training import loading, rereading, stored_covariance, table
 from joinfit.engine.training.classes import check_classes
 from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.estimator import Description, Estimator, Fits, HasPredictor
@@ -46,7 +46,6 @@ def train(job: Job, estimator: AnyEstimator) -> Record:
     """Read the job's query and fit the estimator to it."""
     execution = job.options["execution"]
     request = estimator.data_request(execution)
-    _notice_unused_options(job, estimator)
     fitted_to_rows = False
     try:
         with loading.load(job, request, estimator.searches) as loaded:
@@ -80,6 +79,7 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
     """
     for notice in loaded.notices:
         job.notice(notice)
+    _notice_unused_options(job, estimator)
     folds = replace(loaded.folds, refit=job.options["refit"])
     data = estimator.prepare(loaded.data)
     if data.features.target == "class":
@@ -110,13 +110,17 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
         for notice in _diagnose(data, final, description, measured.metrics):
             job.notice(notice)
 
+    arrays = {**measured.curves, **search_arrays, **description.arrays}
+    if estimator.RETUNABLE:
+        arrays |= stored_covariance.encode(loaded, description.stores_covariance)
     record: Record = final.predictor.record(
         parameters=dict(description.parameters),
         weights=description.weights,
-        arrays={**measured.curves, **search_arrays, **description.arrays},
+        arrays=arrays,
         metrics=measured.metrics,
         counts=_counts(job, data, folds, description),
         plan=loaded.plan,
+        in_hand=loaded if estimator.RETUNABLE else None,
     )
     return record
 
@@ -164,7 +168,9 @@ def _diagnose(
 
 
 def _counts(job: Job, data: Any, folds: Folds, description: Description) -> dict[str, int]:
-    """Return the record's counts, and give a notice if the model saw only a sample of the join."""
+    """Return the record's counts, and give a notice for any rows that were left out."""
+    if data.unlabelled:
+        job.notice(f"{data.unlabelled:,.0f} rows have a NULL label, and are left out")
     counts = folds.row_counts(data.counts) | {"null_label_rows": round(data.unlabelled)}
     if isinstance(data, JoinRows) and not description.ignores_sample:
         counts |= table.sampled(job, data)

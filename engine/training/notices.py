@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,10 @@ from joinfit.engine.join.column_stats import is_constant
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.training import duplicates
 from joinfit.planner.features.roles import Feature, Features
+
+if TYPE_CHECKING:
+    from joinfit.engine.design.covariance import CovarianceDesign
+    from joinfit.engine.design.polynomial import PolynomialDesign
 
 _PROBED_ROWS = 256  # nearly every column varies within so few, and is read no further
 _FEWEST_ID_LEVELS = 11  # with fewer rows, a level for each row may be chance
@@ -50,6 +55,35 @@ def column_notices(summary: ColumnSummary) -> Iterator[str]:
     if names := [f'"{feature.name}"' for feature in summary.collinear if feature not in paired]:
         listed = ", ".join(names)
         yield f"collinear with other features, so given the weights of least norm: {listed}"
+
+
+def summarise_covariance(
+    design: "CovarianceDesign", collinear: Sequence[int] = ()
+) -> ColumnSummary:
+    """Summarise a linear design. `collinear` are unknowns that its solver could not separate."""
+    features, stats = design.moments.features, design.stats
+    level_counts = [len(levels) for levels in design.levels]
+    copies = duplicates.in_covariance(design)
+    inseparable = [features.numbers[column] for column in design.columns_of(collinear)]
+    return ColumnSummary(
+        features,
+        stats.constant,
+        stats.all_null,
+        level_counts,
+        design.row_count,
+        copies,
+        inseparable,
+    )
+
+
+def summarise_polynomial(design: "PolynomialDesign") -> ColumnSummary:
+    """Summarise the columns of which a polynomial's terms are made."""
+    sums, stats = design.sums, design.stats
+    level_counts = [len(levels) for levels in sums.levels]
+    row_count, copies = sums.count(sums.counts), duplicates.in_polynomial(design)
+    return ColumnSummary(
+        sums.features, stats.constant, stats.all_null, level_counts, row_count, copies
+    )
 
 
 def summarise_columns(rows: JoinRows) -> ColumnSummary:

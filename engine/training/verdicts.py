@@ -15,6 +15,7 @@ from joinfit.planner.features.roles import Features
 
 if TYPE_CHECKING:
     from joinfit.engine.join.monomials.gathering import MonomialSums
+    from joinfit.engine.training.loading import JoinData
 
 # A score must pass its baseline by this many standard errors to count as better.
 _STANDARD_ERRORS = 2
@@ -87,9 +88,7 @@ def report_giveaways(
         job.notice(notice)
 
 
-def giveaway_notices(
-    data: "JoinRows | Moments | MonomialSums", used: Features, metrics: Mapping[str, Any]
-) -> Iterator[str]:
+def giveaway_notices(data: "JoinData", used: Features, metrics: Mapping[str, Any]) -> Iterator[str]:
     """Yield a notice for each `used` feature that predicts the label almost exactly by itself.
 
     Such a feature is usually recorded after the outcome, so the model would fail in production.
@@ -102,6 +101,11 @@ def giveaway_notices(
     elif isinstance(data, Moments):
         shares = _shares_from_moments(data)
     else:
+        from joinfit.engine.join.monomials.grouped import GroupedMoments
+
+        if isinstance(data, GroupedMoments):
+            yield from giveaway_notices(data.pooled, used, metrics)
+            return
         shares = _shares_from_monomials(data)
     label, *numbers = data.features.numbers
     for feature, share in zip((*numbers, *data.features.categories), shares, strict=True):

@@ -15,10 +15,10 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.design.columns import DesignColumns
 from joinfit.engine.design.gram import Gram, GramLayout
 from joinfit.engine.design.matrix import DesignMatrix
+from joinfit.engine.design.polynomial import PolynomialDesign
 from joinfit.engine.join.monomials.sums import MonomialSums
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.factorization._kernels import loss_and_slopes
-from joinfit.engine.models.polynomial.design import Design as PolynomialDesign
 from joinfit.engine.training import duplicates
 from joinfit.engine.training.notices import ColumnSummary
 
@@ -119,7 +119,7 @@ class LossFromSums:
         # The solver always sees standardised numbers, as `DesignColumns` explains.
         self._polynomial = PolynomialDesign(sums, folds, True, fit_intercept)
         offsets = np.cumsum([len(sums.features.numbers), *map(len, sums.levels)])
-        self.columns = DesignColumns(self._polynomial.spread, offsets, fit_intercept, standardize)
+        self.columns = DesignColumns(self._polynomial.stats, offsets, fit_intercept, standardize)
 
         # Each monomial is the product of two columns, of which column 0 is the constant.
         low, high = np.sort(self._polynomial.factors, axis=1).T

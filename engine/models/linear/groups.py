@@ -1,126 +1,174 @@
-"""A linear model for each group of rows, and one predictor that holds them all."""
+"""`linear_reg` with `group_by`: a linear model for each group of rows, all in one predictor.
+
+There is also a pooled model, of the numbers over all the rows. It scores the groups that training
+never saw.
+"""
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.job import Job
+from joinfit.engine.design.covariance import LinearFormula
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.monomials.grouped import GroupedMoments
-from joinfit.engine.join.rows.feature_table import Codes
-from joinfit.engine.models.linear.design import Design, Formula
-from joinfit.engine.models.linear.diagnostics import notices
-from joinfit.engine.models.linear.fitting import Fitter, Line
+from joinfit.engine.models.linear.base import LinearEstimator
+from joinfit.engine.models.linear.fitting import Line, LinearFit
 from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
-from joinfit.engine.models.linear.subset import columns_of, of_columns
 from joinfit.engine.scoring.forms.polynomial.form import Terms
+from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Level, Predictor
-from joinfit.errors import TrainingError
+from joinfit.engine.training.context import FitContext
+from joinfit.engine.training.estimator import DataRequest, SearchResult
+from joinfit.engine.training.evaluation import metrics_from_squared_error
+from joinfit.engine.training.folds import Folds
+from joinfit.errors import OptionError, TrainingError
 
-OTHERS = "(other groups)"
-_TUNED = 24  # groups, drawn at random, on which the penalty is chosen
-
-
-class Groups(NamedTuple):
-    """The first line is of the numbers over all the rows, and serves a group that has none."""
-
-    predictor: Predictor
-    pooled: Design
-    names: list[Level]
-    lines: list[Line]
-    squared_error: float
+_SEARCHED_GROUPS = 24  # the penalty is chosen on so many groups, drawn at random
+_GROUPS_THAT_WAKE_BLAS = 100
 
 
-def fit_groups(job: Job, grouped: GroupedMoments, fitter: Fitter, tested: list[int]) -> Groups:
-    columns = columns_of(grouped.features, job.options["features"])
-    with job.stage("solve", len(grouped)), one_blas_thread(len(grouped) > 100):
-        drawn = np.random.default_rng(job.options["seed"]).permutation(len(grouped))[:_TUNED]
-        fitter.tune(of_columns(grouped[group][1], columns) for group in drawn.tolist())
-        pooled = fitter.fit(of_columns(grouped.pooled, columns))
-        assert pooled.tested is not None
-        found: dict[int, tuple[Line | None, float]] = {}
-        options = job.options
-        plain = options["standardize"] and options["fit_intercept"] and not options["l1_reg"]
-        if plain and columns is None and fitter.l2_reg >= LEAST_PENALTY:
-            folds, check_cancelled = (
-                (fitter.training, fitter.final, tested),
-                partial(job.advance, 0),
+@dataclass(frozen=True, kw_only=True)
+class GroupedFit(LinearFit):
+    """The pooled model, which is `solved`, and a model for each group that has rows to fit."""
+
+    moments: GroupedMoments
+    line_by_group: dict[int, Line]  # in the order of the groups
+    squared_error: float  # of the fits to the training rows, on the evaluated rows
+
+    @property
+    def lines(self) -> list[Line]:
+        return [self.solved.line, *self.line_by_group.values()]
+
+    @property
+    def group_names(self) -> Sequence[Level]:
+        return [group_name(self.moments.names(group)) for group in self.line_by_group]
+
+    @property
+    def predictor(self) -> Predictor:
+        """The pooled model, plus terms that hold the difference of each group's own from it."""
+        pooled, *lines = self.lines
+        group_codes = self.moments.cells[list(self.line_by_group)].astype(np.int32)
+        features, base, form = lines[0].features, pooled.formula, pooled.form()
+        centres, categories = base.means, len(features.categories)
+        group_columns = tuple(range(categories, categories + group_codes.shape[1]))
+
+        # The monomials are 1, each number, and each number's being NULL, which is written ~column.
+        # A NULL is filled with the pooled mean, so the last of these move it to the group's mean.
+        numbers = range(1, len(centres))
+        monomials = ((), *((column,) for column in numbers), *((~column,) for column in numbers))
+        differences = [
+            [
+                formula.at(centres) - base.at(centres),
+                *(formula.slopes - base.slopes)[1:],
+                *(formula.slopes * (formula.means - centres))[1:],
+            ]
+            for formula in (line.formula for line in lines)
+        ]
+        weights = np.array(differences)[..., None]
+        terms = [Terms(group_columns, group_codes, monomials, weights, centres)]
+
+        # Each category has a weight for every pair of one of its levels and a group.
+        code_by_level: list[dict[Level, int]] = [{} for _ in range(categories)]
+        for category, known in enumerate(code_by_level):
+            levels = [line.levels[category] for line in lines]
+            codes = [known.setdefault(name, len(known)) for names in levels for name in names]
+            pairs = np.column_stack([codes, group_codes.repeat(list(map(len, levels)), axis=0)])
+            weights = np.concatenate([line.level_weights[category] for line in lines])
+            columns, cells = (category, *group_columns), pairs.astype(np.int32)
+            terms.append(Terms(columns, cells, ((),), weights[:, None, None], centres))
+        return Predictor(
+            replace(features, categories=features.categories + self.moments.features.groups),
+            [*map(list, code_by_level), *self.moments.group_levels],
+            replace(form, terms=(*form.terms, *terms)),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedRegression(LinearEstimator[GroupedMoments, GroupedFit]):
+    """A linear model for each group, all with the same penalties.
+
+    A group's moments are costly to assemble, so `fit` also evaluates and refits it while it has
+    them. The later steps only hand over those results.
+    """
+
+    def data_request(self, execution: str) -> DataRequest:
+        if self.keep_aggregates:
+            raise OptionError(
+                "the aggregates of groups cannot be stored: leave out keep_aggregates"
             )
-            for group, line, error in fit_stacked(grouped, fitter.l2_reg, *folds, check_cancelled):
-                found[group] = line, error
-                job.advance()
-        for group in sorted({*range(len(grouped))} - found.keys()):
-            moments = of_columns(grouped[group][1], columns)
+        return DataRequest("covariance by group", label="number", clusters=True)
+
+    def wakes_blas(self, data: GroupedMoments, folds: Folds) -> bool:
+        return len(data) > _GROUPS_THAT_WAKE_BLAS
+
+    def search(
+        self, data: GroupedMoments, folds: Folds, context: FitContext
+    ) -> SearchResult[GroupedFit]:
+        drawn = np.random.default_rng(context.seed).permutation(len(data))[:_SEARCHED_GROUPS]
+        samples = (self.selected(data[group][1], data.features) for group in drawn.tolist())
+        return self.search_among(samples, folds, context)
+
+    def fit(self, data: GroupedMoments, folds: Folds, context: FitContext) -> GroupedFit:
+        pooled_moments = self.selected(data.pooled, data.features)
+        pooled = self.solve(pooled_moments, folds.training, context)
+        for_unseen = pooled.formula
+        if folds.refits:
+            pooled = self.solve(pooled_moments, folds.final, context, pooled)
+
+        context.begin_stage("fitting each group", len(data))
+        results: dict[int, tuple[Line | None, float]] = {}
+        l2_reg = self.l2_reg or 0.0
+        is_plain_ridge = self.standardize and self.fit_intercept and not self.l1_reg
+        if is_plain_ridge and self.features is None and l2_reg >= LEAST_PENALTY:
+            for group, line, error in fit_stacked(data, l2_reg, folds, context.check_cancelled):
+                results[group] = line, error
+                context.advance(1)
+        for group in sorted(set(range(len(data))) - results.keys()):
+            moments = self.selected(data[group][1], data.features)
             try:
-                found[group] = _fit(fitter, moments, tested, pooled.tested)
-            except TrainingError as fault:
-                raise TrainingError(
-                    f"in group {group_name(grouped.names(group))!r}, {fault}"
-                ) from None
-            job.advance()
-    for notice in notices(pooled.design, pooled.collinear):
-        job.notice(notice)
-    lines = {group: own for group, (own, _) in sorted(found.items()) if own is not None}
-    cells = grouped.cells[list(lines)].astype(np.int32)
-    return Groups(
-        _predictor(grouped, cells, pooled.line, list(lines.values())),
-        pooled.design,
-        [OTHERS, *(group_name(grouped.names(group)) for group in lines)],
-        [pooled.line, *lines.values()],
-        sum(error for _, error in found.values()),
-    )
+                results[group] = self.fit_group(moments, folds, for_unseen, context)
+            except TrainingError as cause:
+                name = group_name(data.names(group))
+                raise TrainingError(f"in group {name!r}, {cause}") from None
+            context.advance(1)
 
+        lines = {group: line for group, (line, _) in sorted(results.items()) if line is not None}
+        total_error = sum(error for _, error in results.values())
+        return GroupedFit(pooled, moments=data, line_by_group=lines, squared_error=total_error)
 
-def _fit(
-    fitter: Fitter, moments: Moments, tested: list[int], pooled: Formula
-) -> tuple[Line | None, float]:
-    """A group's model and its squared error. With no training rows, it is tested as unseen."""
-    line, formula = None, replace(pooled, level_weights=np.zeros(moments.offsets[-1]))
-    if moments.folds.keys() & fitter.final:
-        fit = fitter.fit(moments)
-        line, formula = fit.line, fit.tested or formula
-    return line, formula.squared_error(moments, moments.folds.keys() & tested)
+    def evaluate(self, fit: GroupedFit, data: GroupedMoments, folds: Folds) -> Measured:
+        return metrics_from_squared_error(fit.squared_error, data.pooled, folds)
+
+    def refit(
+        self, first: GroupedFit, data: GroupedMoments, folds: Folds, context: FitContext
+    ) -> GroupedFit:
+        return first
+
+    def fit_group(
+        self, moments: Moments, folds: Folds, for_unseen: LinearFormula, context: FitContext
+    ) -> tuple[Line | None, float]:
+        """Return a group's final model, if it has rows for one, and its evaluated squared error.
+
+        A group with no training rows is evaluated by the formula `for_unseen` groups.
+        """
+        training, final, evaluated = (
+            [fold for fold in listed if fold in moments.folds]
+            for listed in (folds.training, folds.final, folds.evaluated)
+        )
+        solved = None
+        if training:
+            solved = self.solve(moments, training, context)
+            formula = solved.formula
+        else:
+            formula = replace(for_unseen, level_weights=np.zeros(moments.offsets[-1]))
+        error = formula.squared_error(moments, evaluated)
+        if final != training:
+            solved = self.solve(moments, final, context, solved)
+        return (None if solved is None else solved.line), error
 
 
 def group_name(levels: Sequence[Level]) -> Level:
     """Name a group by its level, or by a JSON array of its levels in several columns."""
     return levels[0] if len(levels) == 1 else json.dumps(levels, ensure_ascii=False)
-
-
-def _predictor(
-    grouped: GroupedMoments, cells: Codes, pooled: Line, lines: Sequence[Line]
-) -> Predictor:
-    """The pooled model, and in each group's cell what its own model adds to that."""
-    features, base, form = lines[0].features, pooled.formula, pooled.form()
-    centres, count = base.means, len(features.categories)
-    groups, slots = tuple(range(count, count + cells.shape[1])), range(1, len(centres))
-
-    # A NULL is filled with the pooled mean, so a term on its being NULL moves it to the group's.
-    monomials = ((), *((slot,) for slot in slots), *((~slot,) for slot in slots))
-    differences = [
-        [
-            own.at(centres) - base.at(centres),
-            *(own.weights - base.weights)[1:],
-            *(own.weights * (own.means - centres))[1:],
-        ]
-        for own in (line.formula for line in lines)
-    ]
-    terms = [Terms(groups, cells, monomials, np.array(differences)[..., None], centres)]
-
-    known: list[dict[Level, int]] = [{} for _ in range(count)]
-    for category, places in enumerate(known):
-        levels = [line.levels[category] for line in lines]
-        codes = [places.setdefault(level, len(places)) for own in levels for level in own]
-        pairs = np.column_stack([codes, cells.repeat(list(map(len, levels)), axis=0)])
-        weights = np.concatenate([line.level_weights[category] for line in lines])[:, None, None]
-        terms.append(Terms((category, *groups), pairs.astype(np.int32), ((),), weights, centres))
-    return Predictor(
-        replace(features, categories=features.categories + grouped.features.groups),
-        [*map(list, known), *grouped.group_levels],
-        replace(form, terms=(*form.terms, *terms)),
-    )

@@ -1,96 +1,111 @@
-"""The ridge regressions of many small groups at once. One at a time, overheads would dominate."""
+"""The ridge regressions of many small groups, solved as one stack of dense systems.
 
-from collections.abc import Callable, Collection, Iterator
+Fitted one at a time, small groups would spend nearly all their time in Python's overheads. This
+does what `CovarianceDesign` and `RidgeSolver` do, with an intercept and standardised numbers, on
+arrays whose first axis is the group.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.design.covariance import LinearFormula
 from joinfit.engine.join.column_stats import ColumnStats
 from joinfit.engine.join.covariance.moments import MISSING, VALUES
 from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.join.monomials.grouped import GroupedMoments
-from joinfit.engine.models.linear.design import Formula
 from joinfit.engine.models.linear.fitting import Line
+from joinfit.engine.training.folds import Folds
 from joinfit.planner.features.roles import Features
 
 LEAST_PENALTY = 1e-6  # with less, a system needs more care than one factorisation
 
-_MOST_LEVELS = 200
-_BATCH = 1 << 17  # entries of Σ
+_MOST_LEVELS = 200  # a group with more is not small
+_BATCH_ENTRIES = 1 << 17  # of all the Σ in one stack
+
+
+class _StackSolution(NamedTuple):
+    stats: ColumnStats
+    weights: Floats  # (groups, columns + levels); the label's column has the centred intercept
+    residuals: Floats  # (groups, len(h)): the vector r for which a row's residual is rᵀh
 
 
 def fit_stacked(
-    grouped: GroupedMoments,
-    l2_reg: float,
-    training: Collection[int],
-    final: Collection[int],
-    tested: Collection[int],
-    check_cancelled: Callable[[], None],
+    grouped: GroupedMoments, l2_reg: float, folds: Folds, check_cancelled: Callable[[], None]
 ) -> Iterator[tuple[int, Line, float]]:
-    """With an intercept and standardised numbers, for each small group that has training rows.
+    """Yield each small group that has training rows, its final model, and its squared error.
 
-    That is its place, its model of the `final` parts, and its squared error on those `tested`.
+    The error is that of the fit to the training rows, on the evaluated rows.
     """
     features = replace(grouped.features, groups=())
-    slots = len(features.numbers)
-    head, sizes = value_position(slots), grouped.level_counts
-    small = np.flatnonzero((sizes <= _MOST_LEVELS) & grouped.has_rows(training))
-    small = small[sizes[small].argsort(kind="stable")]
-    step = _BATCH // (head + int(sizes[small].max(initial=0))) ** 2 + 1
-    for start in range(0, len(small), step):
+    columns = len(features.numbers)
+    first_level, sizes = value_position(columns), grouped.level_counts
+    small = np.flatnonzero((sizes <= _MOST_LEVELS) & grouped.has_rows(folds.training))
+    small = small[sizes[small].argsort(kind="stable")]  # so that a stack needs little padding
+    batch = _BATCH_ENTRIES // (first_level + int(sizes[small].max(initial=0))) ** 2 + 1
+    for start in range(0, len(small), batch):
         check_cancelled()
-        groups = small[start : start + step]
-        folds, shifts = grouped.stacked(groups), grouped.shifts[groups]
-        sums = folds[list(training)].sum(axis=0)
-        spread, weights, residual = _solve(features, sums, shifts, l2_reg)
-        errors = np.einsum("gi,pgij,gj->g", residual, folds[list(tested)], residual).clip(0)
-        if {*final} != {*training}:
-            sums = folds[list(final)].sum(axis=0)
-            spread, weights, residual = _solve(features, sums, shifts, l2_reg)
-        slopes = weights[:, :slots].copy()
-        means = spread.offsets + shifts.astype(np.longdouble)
+        groups = small[start : start + batch]
+        by_fold = grouped.stacked(groups)  # (folds, groups, len(h), len(h))
+        shifts = grouped.shifts[groups]
+        sums = by_fold[folds.training].sum(axis=0)
+        stats, weights, residuals = _solve(features, sums, shifts, l2_reg)
+        errors = np.einsum("gi,fgij,gj->g", residuals, by_fold[folds.evaluated], residuals).clip(0)
+        if folds.refits:
+            sums = by_fold[folds.final].sum(axis=0)
+            stats, weights, _ = _solve(features, sums, shifts, l2_reg)
+
+        slopes = weights[:, :columns].copy()
+        means = stats.offsets + shifts.astype(np.longdouble)
         intercepts = (weights[:, 0] + means[:, 0] - (slopes * means)[:, 1:].sum(axis=1)).tolist()
         slopes[:, 0] = 0
         for i, group in enumerate(groups.tolist()):
-            own, seen = weights[i, slots:], sums[i, CONSTANT, head:] > 0
-            levels, level_weights, at = [], [], 0
+            of_levels, seen = weights[i, columns:], sums[i, CONSTANT, first_level:] > 0
+            levels, level_weights, stop = [], [], 0
             for names in grouped.levels_of(group):
-                span = slice(at, at := at + len(names))
+                span = slice(stop, stop + len(names))
                 levels.append(list(compress(names, seen[span].tolist())))
-                level_weights.append(own[span][seen[span]])
-            formula = Formula(float(intercepts[i]), slopes[i], spread.means[i], own[:at])
+                level_weights.append(of_levels[span][seen[span]])
+                stop = span.stop
+            formula = LinearFormula(
+                float(intercepts[i]), slopes[i], stats.means[i], of_levels[:stop]
+            )
             yield group, Line(features, formula, levels, level_weights, None), float(errors[i])
 
 
-def _solve(
-    features: Features, sums: Floats, shifts: Floats, l2_reg: float
-) -> tuple[ColumnStats, Floats, Floats]:
-    """The weights, with the centred intercept in the label's slot; and the residual over h."""
-    count, slots = len(sums), np.arange(shifts.shape[1])
-    head = value_position(len(slots))
-    rows, firsts = sums[:, :1, CONSTANT], sums[:, CONSTANT, :head]
-    squares = sums.diagonal(0, 1, 2)[:, :head][:, VALUES]
-    present = rows - firsts[:, MISSING]
-    spread = ColumnStats.of(features, rows, shifts, present, firsts[:, VALUES], squares)
-    scales = np.where(spread.constant, 0, np.where(spread.constant, 1, spread.variances) ** -0.5)
-    scales[:, 0] = 1
+def _solve(features: Features, sums: Floats, shifts: Floats, l2_reg: float) -> _StackSolution:
+    """Solve (C Σ Cᵀ + λI) θ = C Σ c for each group, where C h is its features and cᵀh its label.
 
-    levels = np.arange(sums.shape[1] - head)
-    change = np.zeros((count, len(slots) + len(levels), sums.shape[1]))
-    change[:, slots, CONSTANT] = -spread.offsets * scales
-    change[:, slots, value_position(0) + 2 * slots] = scales
-    change[:, slots, missing_position(0) + 2 * slots] = spread.offsets * scales
-    change[:, len(slots) + levels, head + levels] = 1
+    `sums` holds each group's Σ, and `shifts` has the shape (groups, columns).
+    """
+    groups, columns = len(sums), np.arange(shifts.shape[1])
+    first_level = value_position(len(columns))
+    rows, first_moments = sums[:, :1, CONSTANT], sums[:, CONSTANT, :first_level]
+    squares = sums.diagonal(0, 1, 2)[:, :first_level][:, VALUES]
+    present = rows - first_moments[:, MISSING]
+    stats = ColumnStats.of(features, rows, shifts, present, first_moments[:, VALUES], squares)
+    factors = np.where(stats.constant, 0, np.where(stats.constant, 1, stats.variances) ** -0.5)
+    factors[:, 0] = 1
+
+    levels = np.arange(sums.shape[1] - first_level)
+    change = np.zeros((groups, len(columns) + len(levels), sums.shape[1]))
+    change[:, columns, CONSTANT] = -stats.offsets * factors
+    change[:, columns, value_position(0) + 2 * columns] = factors
+    change[:, columns, missing_position(0) + 2 * columns] = stats.offsets * factors
+    change[:, len(columns) + levels, first_level + levels] = 1
     label = change[:, 0].copy()
-    change[:, 0] = np.eye(1, sums.shape[1])
-    half = change @ sums
-    matrix = half @ change.mT
+    change[:, 0] = np.eye(1, sums.shape[1])  # the intercept takes the label's row
+
+    half_changed = change @ sums
+    matrix = half_changed @ change.mT
     penalised = np.arange(1, matrix.shape[1])
     matrix[:, penalised, penalised] += l2_reg * rows
-    solution = np.linalg.solve(matrix, half @ label[:, :, None])
-    residual = label - (solution.mT @ change)[:, 0]
+    solution = np.linalg.solve(matrix, half_changed @ label[:, :, None])
+    residuals = label - (solution.mT @ change)[:, 0]
     weights: Floats = solution[:, :, 0].astype(np.float64)
-    weights[:, : len(slots)] *= scales
-    return spread, weights, residual
+    weights[:, : len(columns)] *= factors
+    return _StackSolution(stats, weights, residuals)

@@ -1,4 +1,4 @@
-"""The moments of some of the features, from those of all."""
+"""The moments of some features, taken from those of all, for the option `features`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,10 +13,8 @@ from joinfit.errors import OptionError
 from joinfit.planner.features.roles import Features
 
 
-def columns_of(features: Features, given: Sequence[str] | None) -> set[str] | None:
-    """The columns that the option `features` names. None is all of them."""
-    if given is None:
-        return None
+def feature_columns(features: Features, given: Sequence[str]) -> set[str]:
+    """Return the query's columns that these names mean, or refuse one that is not a feature."""
     known = {feature.column for feature in (*features.numbers[1:], *features.categories)}
     columns = {name if name in known else name.lower() for name in given}
     if unknown := sorted(columns - known):
@@ -26,31 +24,38 @@ def columns_of(features: Features, given: Sequence[str] | None) -> set[str] | No
     return columns
 
 
-def of_columns(moments: Moments, columns: set[str] | None) -> Moments:
-    if columns is None:
-        return moments
+def select_features(moments: Moments, names: set[str]) -> Moments:
+    """Return the moments of the label and of the features that come from the named columns."""
     features = moments.features
-    slots = [s for s, f in enumerate(features.numbers) if s == 0 or f.column in columns]
-    chosen = [c for c, f in enumerate(features.categories) if f.column in columns]
-    positions = [CONSTANT, *(p(s) for s in slots for p in (value_position, missing_position))]
-    numbers = np.eye(value_position(len(features.numbers)))[positions]
+    numbers = [0, *(i for i, f in enumerate(features.numbers) if i > 0 and f.column in names)]
+    categories = [i for i, feature in enumerate(features.categories) if feature.column in names]
+    positions = [CONSTANT]
+    for column in numbers:
+        positions += [value_position(column), missing_position(column)]
+    number_change = np.eye(value_position(len(features.numbers)))[positions]
 
-    # A level whose determinant goes has no sums of its own, so they are written out.
+    # A level that another category determines has no sums of its own. If that category is
+    # dropped, the level is an orphan, and its sums must be written out.
     sizes = np.diff(moments.offsets)
-    stays = np.isin(np.arange(len(sizes)), chosen).repeat(sizes)
-    rows = moments.expansion[np.flatnonzero(stays)]
-    orphans = (rows @ ~stays > 0).astype(float)
-    own = csr_array(eye_array(len(stays), format="csr"))[np.flatnonzero(stays)]
-    levels = csr_array(diags_array(orphans) @ rows + diags_array(1 - orphans) @ own)
+    is_kept = np.isin(np.arange(len(sizes)), categories).repeat(sizes)
+    expansion = moments.expansion[np.flatnonzero(is_kept)]  # (kept levels, all levels)
+    is_orphan = (expansion @ ~is_kept > 0).astype(float)
+    selection = csr_array(eye_array(len(is_kept), format="csr"))[np.flatnonzero(is_kept)]
+    level_change = csr_array(
+        diags_array(is_orphan) @ expansion + diags_array(1 - is_orphan) @ selection
+    )
     return replace(
         moments,
         features=replace(
             features,
-            numbers=tuple(features.numbers[s] for s in slots),
-            categories=tuple(features.categories[c] for c in chosen),
+            numbers=tuple(features.numbers[column] for column in numbers),
+            categories=tuple(features.categories[category] for category in categories),
         ),
-        shifts=moments.shifts[slots],
-        levels=[moments.levels[c] for c in chosen],
-        folds={p: s.with_numbers(numbers).with_levels(levels) for p, s in moments.folds.items()},
-        expansion=csr_array(rows @ own.T + diags_array(orphans)),
+        shifts=moments.shifts[numbers],
+        levels=[moments.levels[category] for category in categories],
+        folds={
+            fold: sigma.with_numbers(number_change).with_levels(level_change)
+            for fold, sigma in moments.folds.items()
+        },
+        expansion=csr_array(expansion @ selection.T + diags_array(is_orphan)),
     )

@@ -1,5 +1,5 @@
 """Principal components, from the moments of a join."""
 
-from joinfit.engine.models.pca.components import PCA
+from joinfit.engine.models.pca.estimator import PCA
 
 __all__ = ["PCA"]

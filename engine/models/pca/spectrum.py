@@ -10,26 +10,30 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.optim.normal_equations import NormalEquations
 from joinfit.errors import LimitError, TrainingError
 
-_DENSE = 600  # features
+_DENSE = 600  # the covariance of up to so many features is written out
+_BYTES_PER_ENTRY = 32  # of a dense covariance, with the decomposition's copies
+_BYTES_PER_LOADING = 200  # each also becomes a row of the model's weights
 _TOLERANCE = 1e-12
 _VALUE_TOLERANCE = 1e-7  # an eigenvalue's error is about the square of its vector's
 
 
-def spectrum(
+def leading_eigenvectors(
     system: NormalEquations,
     unknowns: Ints,
     count: int,
     memory_limit: int,
     check_cancelled: Callable[[], None],
 ) -> tuple[Floats, Floats]:
-    """Variances from the greatest down, and an axis in each column, over some of the unknowns.
+    """Return the `count` greatest variances over some unknowns, and their axes.
 
+    The variances are in falling order, and the axes have the shape (len(unknowns), count).
     An axis has the sign that makes its largest entry positive.
     """
     size = len(unknowns)
     dense = size <= max(_DENSE, 8 * count)
-    # Each loading also becomes a row of the model's weights.
-    needed = size * (32 * size * dense + 200 * count)
+    needed = _BYTES_PER_LOADING * size * count
+    if dense:
+        needed += _BYTES_PER_ENTRY * size**2
     if needed > memory_limit:
         raise LimitError(
             f"{count:,} components of {size:,} features need about {needed / 2**20:,.0f} MB:"
@@ -43,11 +47,9 @@ def spectrum(
         return system.centred_dot(whole)[unknowns] / system.rows
 
     if dense:
-        means = system.means[unknowns]
-        covariance = system.among(unknowns).toarray() / system.rows - np.outer(means, means)
         # The drivers that find only some eigenvalues can fail where many are equal, as those of
         # a category's levels of equal counts are.
-        values, axes = linalg.eigh(covariance, driver="evd", overwrite_a=True)
+        values, axes = linalg.eigh(system.covariance(unknowns), driver="evd", overwrite_a=True)
         values, axes = values[-count:], axes[:, -count:]
     else:
         values, axes = _lanczos(multiply, size, count)
@@ -57,9 +59,10 @@ def spectrum(
 
 
 def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tuple[Floats, Floats]:
-    """Lanczos may pass over copies of a repeated variance, as levels of equal counts have.
+    """Find the leading eigenpairs of a symmetric map by Lanczos iteration.
 
-    So the greatest of what is left is found too, until it is no greater than those in hand.
+    That may pass over copies of a repeated eigenvalue, which levels of equal counts have. So the
+    greatest of what is left is found too, until it is no greater than those in hand.
     """
     random = np.random.default_rng(0)
 
@@ -76,7 +79,7 @@ def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tup
     values, axes = leading(multiply, count, random.normal(size=size), _TOLERANCE)
 
     def rest(vector: Floats) -> Floats:
-        """Shifted, as the tolerance is relative and what is left may be 0."""
+        """Apply the map less the pairs in hand. It is shifted, as the tolerance is relative."""
         return np.asarray(multiply(vector) - axes @ (values * (axes.T @ vector)) + shift * vector)
 
     shift = 1e-3 * values.max()

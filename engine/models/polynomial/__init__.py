@@ -1,5 +1,5 @@
 """Polynomial regression, fitted to the higher moments of a join."""
 
-from joinfit.engine.models.polynomial.regression import PolynomialRegression
+from joinfit.engine.models.polynomial.estimator import PolynomialRegression
 
 __all__ = ["PolynomialRegression"]

@@ -3,7 +3,7 @@
 import pytest
 
 from joinfit.engine.join import levels, planning
-from joinfit.engine.models.linear import inference
+from joinfit.engine.models.linear import standard_errors
 from joinfit.errors import LimitError, OptionError
 
 RIDGE = {"model_type": "linear_reg", "label": "y"}
@@ -73,7 +73,7 @@ def test_levels(db, monkeypatch, level, options):
 
 
 def test_levels_with_standard_errors(db, monkeypatch):
-    monkeypatch.setattr(inference, "MAX_LEVELS", 10)
+    monkeypatch.setattr(standard_errors, "MAX_LEVELS", 10)
     query = "SELECT y, (id % {})::text AS g FROM t"
     assert db.train(None, query.format(10), l2_reg=0, **RIDGE).summary()
     with pytest.raises(LimitError, match="10 levels"):

@@ -38,7 +38,7 @@ def test_direct_and_iterative_solvers_agree_with_the_svd(pg, db, monkeypatch, co
     query = f"SELECT y, {COLUMNS[columns]} FROM f JOIN d USING (k)"
     join = Join.of(pg, query)
     assert_weights(train(db, query, l2_reg=l2_reg), join.ridge(l2_reg), 1e-5)
-    for name in ("_DIRECT", "_DIRECT_UNPENALISED", "_DENSE_CORE"):
+    for name in ("_DIRECT_LEVELS", "_DIRECT_LEVELS_UNPENALISED", "_DENSE_CORE"):
         monkeypatch.setattr(ridge, name, 10)
     for options in ({}, {"fit_intercept": False}, {"standardize": False}):
         model = train(db, query, l2_reg=l2_reg, **options)

@@ -10,10 +10,10 @@ import numpy as np
 import psycopg
 import pytest
 
+from joinfit.engine.design.polynomial import PolynomialDesign
 from joinfit.engine.join.monomials import arithmetic, elimination, evaluation, placement
 from joinfit.engine.join.monomials import sums as monomial_sums
 from joinfit.engine.join.monomials.grouped import grouped_sums
-from joinfit.engine.models.polynomial.design import Design
 from joinfit.errors import QueryError
 from joinfit.planner.holdout.split import HELD_OUT
 from tests.engine.join.monomials.reference import Expansion, job_of, terms_of, weighted
@@ -99,7 +99,7 @@ def check_case(pg, session, case, rng):
 
 
 def check_equations(sums, join, weights, options):
-    design = Design(sums, list(sums.counts), standardize=True, intercept=True)
+    design = PolynomialDesign(sums, list(sums.counts), standardize=True, intercept=True)
     terms, h = Expansion(join, sums.degree, weights).matrix(join)
     own = terms_of(design)
     assert sorted(own, key=repr) == sorted(terms, key=repr)
@@ -114,7 +114,7 @@ def check_equations(sums, join, weights, options):
     g = np.random.default_rng(0).normal(size=len(own)) / scale
     found = design.system.dot(g) / scale
     # A product of numbers that is 0 in every row gets a 1 on the diagonal, to keep its weight 0.
-    pinned = (h.power(2).T @ weights == 0) & (np.arange(len(own)) < design.numbers)
+    pinned = (h.power(2).T @ weights == 0) & (np.arange(len(own)) < design.number_count)
     expected = (h.T @ (weights * (h @ g)) + pinned * g) / scale
     np.testing.assert_allclose(found, expected, atol=tolerance * 100)
     size = np.sqrt(weights @ y**2 + len(y))

@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from joinfit.engine.models.polynomial import regression
-from joinfit.engine.models.polynomial.design import Design
+from joinfit.engine.design.polynomial import PolynomialDesign
+from joinfit.engine.models.polynomial import estimator
 from joinfit.errors import DataError, LimitError, OptionError
 from tests.engine.join.monomials.reference import Expansion, reported, weighted
 from tests.engine.join.reference import Join, section
@@ -135,16 +135,18 @@ def test_determined_categories_are_not_summed(db, pg, shop, helped, execution):
 def test_iteration_gives_the_direct_solution(db, shop, helped, monkeypatch, options):
     query = """SELECT y, qty, channel, kind, c.city, country FROM sales JOIN items USING (item)
                JOIN stores USING (store) JOIN cities c USING (city)"""
-    direct, seen, identities = train(db, query, **options), [], Design.identities
+    direct, seen, identities = train(db, query, **options), [], PolynomialDesign.identities
 
     def checked(design):
         rows, system = identities(design), design.system
-        weights = np.append(np.zeros(system.numbers), rows.T @ np.sin(np.arange(rows.shape[0])))
+        weights = np.append(
+            np.zeros(system.number_count), rows.T @ np.sin(np.arange(rows.shape[0]))
+        )
         seen.append(abs(system.dot(weights)).max() / system.rows)
         return rows
 
-    monkeypatch.setattr(regression, "_DIRECT", 0)
-    monkeypatch.setattr(Design, "identities", checked)
+    monkeypatch.setattr(estimator, "_DIRECT_TERMS", 0)
+    monkeypatch.setattr(PolynomialDesign, "identities", checked)
     iterated = train(db, query, **options)
     assert max(seen) < 1e-10
     assert iterated.l2_reg == direct.l2_reg

@@ -14,7 +14,7 @@ def test_the_objective_is_scikit_learns(pg, db, monkeypatch, l1_reg, l2_reg, fit
     join = Join.of(pg, EVERYTHING)
     model = train(db, EVERYTHING, l1_reg=l1_reg, l2_reg=l2_reg, fit_intercept=fit_intercept)
     monkeypatch.setattr(lasso, "_FIRST_SET", 3)
-    monkeypatch.setattr(lasso, "_DIRECT", 2)
+    monkeypatch.setattr(lasso, "_DIRECT_WEIGHTS", 2)
     for each in (model, model.retune()):
         ours, theirs = objectives(each, *standardised(join), join.label)
         assert ours == pytest.approx(theirs, rel=1e-9)

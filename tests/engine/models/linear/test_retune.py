@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from joinfit.engine.models.linear import aggregates
+from joinfit.engine.training import stored_covariance
 from joinfit.errors import OptionError
 from tests.engine.join.reference import assert_weights, train, weights_of
 from tests.engine.models.linear.helpers import sales
@@ -71,7 +71,7 @@ def test_no_table_is_read(pg, db):
 
 @pytest.mark.parametrize(("keep", "small"), [(False, 10**9), (None, 10)])
 def test_aggregates_that_are_not_stored_serve_only_in_hand(db, monkeypatch, keep, small):
-    monkeypatch.setattr(aggregates, "SMALL", small)
+    monkeypatch.setattr(stored_covariance, "SMALL_BYTES", small)
     model = train(db, QUERY, "m", replace=True, keep_aggregates=keep)
     assert_same(model.retune(l2_reg=2), train(db, QUERY, l2_reg=2))
     assert not any(name.startswith("aggregates") for name in db.model("m").record.arrays)

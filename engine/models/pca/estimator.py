@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from joinfit.engine.arrays import Floats
+from joinfit.engine.design.covariance import CovarianceDesign
 from joinfit.engine.join.covariance.moments import Moments
-from joinfit.engine.models.linear.design import Design
-from joinfit.engine.models.linear.diagnostics import summarise_design
-from joinfit.engine.models.pca.spectrum import spectrum
+from joinfit.engine.models.pca.spectrum import leading_eigenvectors
 from joinfit.engine.scoring.forms.polynomial.form import linear
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
@@ -18,6 +17,7 @@ from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.counting import rows_behind
 from joinfit.engine.training.estimator import DataRequest, Description, Estimator, Fits, option
 from joinfit.engine.training.folds import Folds
+from joinfit.engine.training.notices import summarise_covariance
 from joinfit.errors import DataError, OptionError
 
 _DEFAULT_COMPONENTS = 10
@@ -27,7 +27,7 @@ _DEFAULT_COMPONENTS = 10
 class PrincipalAxes:
     """The leading eigenvectors of a design's covariance, with their eigenvalues."""
 
-    design: Design
+    design: CovarianceDesign
     variances: Floats  # (components,), from the greatest down
     axes: Floats  # (the design's unknowns, components); the intercept's row centres each score
 
@@ -35,10 +35,10 @@ class PrincipalAxes:
     def predictor(self) -> Predictor:
         """The projection onto the axes, as a linear model with an output for each."""
         design = self.design
-        of_numbers, of_levels = np.split(self.axes, [design.system.numbers])
+        of_numbers, of_levels = np.split(self.axes, [design.system.number_count])
         slopes = np.zeros((len(design.scales), len(self.variances)))
-        slopes[design.slots] = of_numbers[1:] / design.scales[design.slots, None]
-        by_category = design.by_category(of_levels[design.trained])
+        slopes[design.used_columns] = of_numbers[1:] / design.scales[design.used_columns, None]
+        by_category = design.by_category(of_levels[design.seen_levels])
         form = linear(design.means, design.means, of_numbers[0], slopes, by_category)
         return Predictor(design.moments.features, design.levels, form)
 
@@ -71,9 +71,11 @@ class PCA(Estimator[Moments, PrincipalAxes]):
         return data.wakes_blas
 
     def fit(self, data: Moments, folds: Folds, context: FitContext) -> PrincipalAxes:
-        design = Design(data, folds.training, self.standardize, intercept=True)
+        design = CovarianceDesign(data, folds.training, self.standardize, intercept=True)
         system = design.system
-        unknowns = np.append(np.arange(1, system.numbers), system.numbers + design.trained)
+        unknowns = np.append(
+            np.arange(1, system.number_count), system.number_count + design.seen_levels
+        )
         if len(unknowns) == len(design.levels):  # no number varies, and each category has one level
             raise DataError("there are no components, as no column varies among the training rows")
         count = self.components or min(_DEFAULT_COMPONENTS, len(unknowns))
@@ -83,7 +85,7 @@ class PCA(Estimator[Moments, PrincipalAxes]):
                 " and of numbers that vary"
             )
         axes = np.zeros((len(system.means), count))
-        variances, axes[unknowns] = spectrum(
+        variances, axes[unknowns] = leading_eigenvectors(
             system, unknowns, count, context.memory.limit, context.check_cancelled
         )
         axes[0] = -system.means @ axes
@@ -96,6 +98,12 @@ class PCA(Estimator[Moments, PrincipalAxes]):
             "variance_explained": fit.share_explained(folds.evaluated),
         }
         return Measured(metrics, {})
+
+    def refit(
+        self, first: PrincipalAxes, data: Moments, folds: Folds, context: FitContext
+    ) -> PrincipalAxes:
+        first.design.release()
+        return self.fit(data, folds.for_refit(), context)
 
     def describe(
         self, fits: Fits[PrincipalAxes], data: Moments, folds: Folds, context: FitContext
@@ -114,5 +122,5 @@ class PCA(Estimator[Moments, PrincipalAxes]):
                 "explained_variance": fit.variances * rows / (rows - 1),
                 "explained_variance_ratio": fit.variances / fit.total_variance(folds.final),
             },
-            columns=summarise_design(fit.design),
+            columns=summarise_covariance(fit.design),
         )

@@ -1,4 +1,8 @@
-"""The terms of a polynomial: monomials in the numbers, for each cell of a few categories."""
+"""The terms of a polynomial that involve categories, and the linear maps between lists of terms.
+
+A cell is a combination of levels of some categories. Each cell that occurs has a term for every
+monomial in the numbers that keeps the total within the degree.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,74 +13,84 @@ from scipy.sparse import csr_array, eye_array, vstack
 
 from joinfit.engine.arrays import Ints
 from joinfit.engine.join.monomials.basis import Powers, code_of
-from joinfit.engine.join.monomials.gathering import MonomialSums
-from joinfit.engine.join.monomials.pieces import DistinctRows, KeyedSums
+from joinfit.engine.join.monomials.keyed_sums import DistinctRows, KeyedSums
 from joinfit.engine.join.monomials.space import Subset
+from joinfit.engine.join.monomials.sums import MonomialSums
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class TermFamily:
     """The terms of one subset of the categories, monomial by monomial and then cell by cell."""
 
     categories: Subset
     cells: DistinctRows  # the combinations of levels that some row has
-    monomials: int  # the first so many
+    monomials: int  # how many monomials each cell has: the first so many of the design's
     start: int  # among the terms that have categories
-    # Of categories that others determine: those others, and the cell here for each of theirs.
+    # If other categories determine these: those others, and the cell here for each of theirs.
     source: tuple[Subset, Ints] | None
 
     @property
     def stop(self) -> int:
+        """The position after its last term."""
         return self.start + self.monomials * len(self.cells)
 
-    def places(self, cells: Ints, monomials: int | None = None) -> Ints:
-        """Of the terms of some cells, with a row for each monomial."""
+    def positions(self, cells: Ints, monomials: int | None = None) -> Ints:
+        """Return the positions of some cells' terms, with the shape (monomials, cells)."""
         firsts = self.start + len(self.cells) * np.arange(monomials or self.monomials)
         return firsts[:, None] + cells
 
-    def places_in(self, piece: KeyedSums) -> Ints:
-        """Of the terms of each row of a piece."""
-        return self.places(self.cells.find([piece.keys[c] for c in self.categories]))
+    def positions_in(self, piece: KeyedSums) -> Ints:
+        """Return the `positions` of the cells that the rows of some sums are keyed by."""
+        return self.positions(self.cells.find([piece.keys[c] for c in self.categories]))
 
 
-def families(sums: MonomialSums, powers: Powers) -> dict[Subset, Family]:
-    """One for each subset of at most `degree` categories, but for the empty one."""
+def families(sums: MonomialSums, powers: Powers) -> dict[Subset, TermFamily]:
+    """Return the family of each set of at least one and at most `degree` categories."""
     categories = range(len(sums.features.categories))
     subsets = [s for size in range(1, sums.degree + 1) for s in combinations(categories, size)]
+    # The category whose sums serve each category: its determinant, or itself.
     heads = {c: sums.determined[c][0] if c in sums.determined else c for c in categories}
     summed = {
         s: DistinctRows([sums.table[s].keys[c] for c in s]) for s in subsets if s in sums.table
     }
     found, start = {}, 0
     for subset in subsets:
-        own, source = summed.get(subset), None
-        if own is None:
+        cells, source = summed.get(subset), None
+        if cells is None:
             head = tuple(sorted({heads[c] for c in subset}))
             levels = {c: summed[head].rows[:, head.index(heads[c])].copy() for c in subset}
-            levels |= {c: by[1][levels[c]] for c, by in sums.determined.items() if c in subset}
-            own = DistinctRows(list(levels.values()))
-            source = head, own.find(list(levels.values()))
-        found[subset] = Family(subset, own, powers.ends[sums.degree - len(subset)], start, source)
+            for category, (_, level_by_head) in sums.determined.items():
+                if category in subset:
+                    levels[category] = level_by_head[levels[category]]
+            cells = DistinctRows(list(levels.values()))
+            source = head, cells.find(list(levels.values()))
+        found[subset] = TermFamily(
+            subset, cells, powers.ends[sums.degree - len(subset)], start, source
+        )
         start = found[subset].stop
         sums.check(start * 8)
     return found
 
 
-def expansion(families: Mapping[Subset, Family], size: int) -> csr_array:
-    """The terms that have categories, from those of them that are summed."""
+def expansion(families: Mapping[Subset, TermFamily], size: int) -> csr_array:
+    """Return the 0/1 matrix that gives all `size` terms from those whose sums were taken."""
     rows, columns = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for family in families.values():
         head, cells = family.source or (family.categories, np.arange(len(family.cells)))
-        rows.append(family.places(cells).ravel())
-        columns.append(families[head].places(np.arange(len(cells)), family.monomials).ravel())
-    places = np.concatenate(rows), np.concatenate(columns)
-    return csr_array((np.ones(len(places[0])), places), shape=(size, size))
+        rows.append(family.positions(cells).ravel())
+        columns.append(families[head].positions(np.arange(len(cells)), family.monomials).ravel())
+    positions = np.concatenate(rows), np.concatenate(columns)
+    return csr_array((np.ones(len(positions[0])), positions), shape=(size, size))
 
 
 def substitution(
     powers: Powers, forms: Mapping[int, Mapping[int, float]], raw: Powers
 ) -> csr_array:
-    """Each of `powers` as a combination of `raw`, given its variables as linear forms in theirs."""
+    """Return the matrix that writes each monomial of `powers` as a combination of those of `raw`.
+
+    `forms` gives each variable of `powers` as {variable of `raw`: coefficient}. Each monomial is
+    an earlier one times a variable, so the rows are built up one degree at a time.
+    """
     width = max(map(len, forms.values()), default=0)
     listed = [[*forms[v].items(), *[(0, 0.0)] * width][:width] for v in powers.variables]
     pairs = np.array(listed).reshape(len(listed), width, 2)
@@ -94,19 +108,22 @@ def substitution(
     return change
 
 
-def identities(families: Mapping[Subset, Family], expansion: csr_array) -> csr_array:
-    """Combinations of terms that are 0 in every row: a cell's term, less those of its parts."""
+def identities(families: Mapping[Subset, TermFamily], expansion: csr_array) -> csr_array:
+    """Return combinations of terms that are 0 in every row of the join, as rows of ±1.
+
+    Each is one cell's term, less the terms of the finer cells into which it divides.
+    """
     size = expansion.shape[0]
     unit = csr_array(eye_array(size, format="csr"))
     found = [(unit - expansion)[np.flatnonzero(expansion.diagonal() == 0)]]
     for subset, family in families.items():
         if family.source or len(subset) < 2:
             continue
-        folds = family.places(np.arange(len(family.cells))).ravel()
+        fine_terms = family.positions(np.arange(len(family.cells))).ravel()
         for kept in combinations(range(len(subset)), len(subset) - 1):
             coarse = families[tuple(subset[i] for i in kept)]
             cells = coarse.cells.find([family.cells.rows[:, i].copy() for i in kept])
-            wholes, rows = np.unique(coarse.places(cells, family.monomials), return_inverse=True)
-            entries = np.ones(len(folds)), (rows.ravel(), folds)
+            wholes, rows = np.unique(coarse.positions(cells, family.monomials), return_inverse=True)
+            entries = np.ones(len(fine_terms)), (rows.ravel(), fine_terms)
             found.append(unit[wholes] - csr_array(entries, (len(wholes), size)))
     return csr_array(vstack(found, format="csr"))

@@ -15,97 +15,81 @@ A label from a window's moving frame is clustered by the window's partition in t
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.arrays import Floats, Ints
-from joinfit.engine.job import Job
 from joinfit.engine.join._kernels import scatter_rows
-from joinfit.engine.join.monomials.centring import rows_of
-from joinfit.engine.join.monomials.pieces import DistinctRows
+from joinfit.engine.join.monomials.keyed_sums import DistinctRows
 from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.linear.fitting import Line
 from joinfit.engine.models.linear.groups import group_name
-from joinfit.engine.models.linear.inference import Errors
+from joinfit.engine.models.linear.standard_errors import StandardErrors
 from joinfit.engine.scoring.predictor import Level
 from joinfit.engine.texts import Texts
-from joinfit.engine.training import table
+from joinfit.engine.training.context import FitContext
 from joinfit.errors import DataError, LimitError
-from joinfit.planner.features.roles import Feature, Features
-from joinfit.planner.holdout.split import HELD_OUT, LABEL_ROW, Dependence, Split
-from joinfit.sql.catalog import Catalog
-from joinfit.sql.describe import Column
+from joinfit.planner.holdout.split import HELD_OUT
 
 _BATCH_ROWS = 1 << 15
 _BYTES_PER_SCORE = 32  # itself, and its copies on the way to a sparse matrix
 # The rows are read in a later snapshot. A few new or deleted ones hardly move the errors.
 _MOST_CHANGE = 0.02
-_NOTICES = {
-    Dependence.LABEL_ROW: "the query repeats the label's row, so the rows were read again to"
-    " cluster the standard errors by it",
-    Dependence.PARTITION: "the label comes from a window frame, so the rows were read again to"
-    " cluster the standard errors by the window's partition",
-}
 
 
-def with_clustered_errors(
-    job: Job, refitted: bool, lines: Sequence[Line], names: Sequence[Level]
-) -> list[Line]:
-    """Read the rows again, and return the lines with clustered errors.
+def clustered_errors(
+    rows: JoinRows,
+    refitted: bool,
+    lines: Sequence[Line],
+    group_names: Sequence[Level],
+    context: FitContext,
+) -> list[StandardErrors | None]:
+    """Return the clustered errors of each line. The last coded column of `rows` is the cluster.
 
-    The first line is of all the rows. Any others are of the groups that `names` names.
+    The first line is of all the rows, and any others are of the groups in `group_names`.
     The held-out rows count if the lines were `refitted` on them.
     """
-    dependence = job.facts["dependence"]
-    if dependence == Dependence.SERIES:
-        raise LimitError("the label comes from a window frame, with no PARTITION BY to cluster by")
+    if rows.sampled:
+        raise LimitError("the join is over max_listed_rows, so its rows cannot be listed")
+    line_by_name = {name: line for line, name in enumerate(group_names)}
 
-    def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
-        features, split = table.choice(job, "number", clusters=True)(columns, catalog)
-        fitted = lines[-1].features
-        groups = (*features.groups, Feature(LABEL_ROW, "number", type_name="int8"))
-        return replace(fitted, groups=groups, weight=features.weight), split
+    def only_line(codes: Codes) -> Ints:
+        return np.zeros(len(codes), np.int64)
 
-    def group_of(codes: Codes) -> Ints:
-        first = len(blocks.features.categories)
-        cells, cell_of_row = np.unique(codes[:, first:-1], axis=0, return_inverse=True)
+    def line_of_group(codes: Codes) -> Ints:
+        first = len(rows.features.categories)
+        groups, group_of_row = np.unique(codes[:, first:-1], axis=0, return_inverse=True)
         found = []
-        for cell in cells.tolist():
-            levels = [blocks.levels[column][code] for column, code in enumerate(cell, first)]
-            found.append(line_of_name.get(group_name(levels), -1))
-        return np.array(found, np.int64).take(cell_of_row)
+        for group in groups.tolist():
+            levels = [rows.levels[column][code] for column, code in enumerate(group, first)]
+            found.append(line_by_name.get(group_name(levels), -1))
+        return np.array(found, np.int64).take(group_of_row)
 
-    line_of_name = {name: line for line, name in enumerate(names[1:])}
-    with rows_of(job, choose) as blocks, job.stage("cluster errors"):
-        found = _errors(
-            job, blocks, refitted, lines[:1], lambda codes: np.zeros(len(codes), np.int64)
-        )
-        if len(lines) > 1:
-            found += _errors(job, blocks, refitted, lines[1:], group_of)
-    job.notice(_NOTICES[dependence])
-    return [replace(line, errors=errors) for line, errors in zip(lines, found, strict=True)]
+    errors = _errors(context, rows, refitted, lines[:1], only_line)
+    if group_names:
+        errors += _errors(context, rows, refitted, lines[1:], line_of_group)
+    return errors
 
 
 def _errors(
-    job: Job,
-    blocks: JoinRows,
+    context: FitContext,
+    join_rows: JoinRows,
     refitted: bool,
     lines: Sequence[Line],
     line_of: Callable[[Codes], Ints],
-) -> list[Errors | None]:
+) -> list[StandardErrors | None]:
     """Return the errors of each fitted line.
 
-    The last of the blocks' coded columns is the cluster. `line_of` takes some rows' codes, of
-    shape (rows, coded columns), and returns the line that each row belongs to, or -1.
+    `line_of` takes some rows' codes, of shape (rows, coded columns), and returns the line that
+    each row belongs to, or -1.
     """
-    if blocks.sampled:
-        raise LimitError("the join is over max_listed_rows, so its rows cannot be listed")
-    chunks = [chunk for chunk in blocks.chunks if refitted or chunk.fold != HELD_OUT]
+    chunks = [chunk for chunk in join_rows.chunks if refitted or chunk.fold != HELD_OUT]
     expected = sum(line.errors.rows for line in lines if line.errors)
     # A cluster that spans several groups is a separate cluster of each group's line.
-    pairs = [_line_and_cluster(_codes(blocks, chunk), line_of) for chunk in chunks]
+    pairs = [_line_and_cluster(_codes(join_rows, chunk), line_of) for chunk in chunks]
     tested = [i for i, line in enumerate(lines) if line.errors]
     if not tested:
         return [None] * len(lines)
@@ -113,25 +97,25 @@ def _errors(
     if abs(rows_now - expected) > _MOST_CHANGE * expected:
         raise DataError("the query no longer returns the rows that the model was fitted to")
     clusters = DistinctRows(list(np.hstack(pairs)))
-    if len(clusters) * len(blocks.features.numbers) * _BYTES_PER_SCORE > job.memory_limit:
+    if len(clusters) * len(join_rows.features.numbers) * _BYTES_PER_SCORE > context.memory.limit:
         raise LimitError(f"the sums of {len(clusters):,} clusters are over memory_limit")
 
-    scores = _Scores(blocks, lines, len(clusters))
+    scores = _Scores(join_rows, lines, len(clusters))
     for chunk, pair in zip(chunks, pairs, strict=True):
         cluster = clusters.find(list(pair))
         fitted = np.flatnonzero(pair[0] >= 0).astype(np.int32)
         for start in range(0, len(fitted), _BATCH_ROWS):
             rows = fitted[start : start + _BATCH_ROWS]
             scores.add(chunk, rows, pair[0][rows], cluster[rows])
-            job.advance(0)
-        blocks.store.release()
+            context.check_cancelled()
+        join_rows.store.release()
     starts = np.searchsorted(clusters.rows[:, 0], np.arange(len(lines) + 1))
     return [scores.errors(i, slice(starts[i], starts[i + 1])) for i in range(len(lines))]
 
 
-def _codes(blocks: JoinRows, chunk: Chunk) -> Codes:
+def _codes(join_rows: JoinRows, chunk: Chunk) -> Codes:
     """Return the chunk's levels as an array of shape (rows, coded columns)."""
-    codes = np.empty((chunk.rows.size, len(blocks.features.coded)), np.int32)
+    codes = np.empty((chunk.rows.size, len(join_rows.features.coded)), np.int32)
     for relation, rows in chunk.rows.reach():
         codes[:, relation.categories] = relation.codes if rows is None else relation.codes[rows]
     return codes
@@ -144,17 +128,17 @@ def _line_and_cluster(codes: Codes, line_of: Callable[[Codes], Ints]) -> Ints:
 class _Scores:
     """Each cluster's score. Its columns are 1, the centred numbers, and then every level."""
 
-    def __init__(self, blocks: JoinRows, lines: Sequence[Line], clusters: int) -> None:
-        self._blocks, self._lines = blocks, lines
-        levels = [Texts.of(names) for names in blocks.levels[: len(lines[0].levels)]]
+    def __init__(self, join_rows: JoinRows, lines: Sequence[Line], clusters: int) -> None:
+        self._join_rows, self._lines = join_rows, lines
+        levels = [Texts.of(names) for names in join_rows.levels[: len(lines[0].levels)]]
         self._offsets = np.cumsum([0, *map(len, levels)])
         self._means = np.array([line.formula.means for line in lines])
         # The constant takes the label's column, so it is weighted by the prediction at the means.
-        self._slopes = np.array([line.formula.weights for line in lines])
+        self._slopes = np.array([line.formula.slopes for line in lines])
         self._slopes[:, 0] = [line.formula.at(line.formula.means) for line in lines]
         self._level_columns = [self._columns_of(line, levels) for line in lines]
         line_numbers = np.repeat(np.arange(len(lines)), list(map(len, self._level_columns)))
-        weights = np.concatenate([[], *(own for line in lines for own in line.level_weights)])
+        weights = np.concatenate([[], *chain.from_iterable(line.level_weights for line in lines)])
         self._level_weights = csr_array(
             (weights, (line_numbers, np.concatenate(self._level_columns))),
             shape=(len(lines), self._offsets[-1] + 1),
@@ -174,7 +158,7 @@ class _Scores:
     def add(self, chunk: Chunk, rows: Codes, line: Ints, cluster: Ints) -> None:
         """Add some rows of a chunk, given each one's line and cluster."""
         numbers = np.zeros((len(rows), self._means.shape[1]))
-        codes = np.empty((len(rows), len(self._blocks.features.coded)), np.int32)
+        codes = np.empty((len(rows), len(self._join_rows.features.coded)), np.int32)
         chunk.rows.gather(rows, numbers, codes)
         numbers = np.nan_to_num(numbers - self._means[line], copy=False)  # a NULL is the mean
         numbers[:, 0] = 1
@@ -193,24 +177,24 @@ class _Scores:
         self._rows += np.bincount(line, minlength=len(self._lines))
         self._weight += np.bincount(line, weights, len(self._lines))
 
-    def errors(self, line: int, clusters: slice) -> Errors | None:
+    def errors(self, line: int, clusters: slice) -> StandardErrors | None:
         """Return the errors of one line, whose clusters are these."""
         classical, count = self._lines[line].errors, clusters.stop - clusters.start
         if classical is None or count == self._rows[line]:
             return classical  # no row of this line is repeated
         if count < 2 or classical.degrees_of_freedom <= 0:
-            return replace(classical, standard=np.zeros_like(classical.standard))
+            return replace(classical, values=np.zeros_like(classical.values))
         levels = self._levels[clusters][:, self._level_columns[line]]
         numbers = self._numbers[clusters]
         cross = levels.T @ numbers
         meat = np.block([[numbers.T @ numbers, cross.T], [cross, (levels.T @ levels).toarray()]])
         # The fit's sums are of the same weights, but on a scale of their own.
-        bread: Floats = classical.bread() * (classical.weight / self._weight[line])
+        bread: Floats = classical.bread() * (classical.total_weight / self._weight[line])
         variances = np.einsum("ij,ij->i", bread @ meat, bread).clip(0)
         correction = count / (count - 1) * (classical.rows - 1) / classical.degrees_of_freedom
         standard = np.sqrt(correction * variances)
         standard[self._untestable(line, levels)] = 0
-        return replace(classical, standard=standard, degrees_of_freedom=count - 1)
+        return replace(classical, values=standard, degrees_of_freedom=count - 1)
 
     def _untestable(self, line: int, scores: csr_array) -> list[int]:
         """List the weights that a category leaves with no error, if each level is in one cluster.
@@ -219,10 +203,10 @@ class _Scores:
         intercept far too small an error. `scores` has the shape (clusters, the line's levels).
         """
         clusters_of_level = np.bincount(scores.indices, minlength=scores.shape[1])
-        slots, start, weights = self._numbers.shape[1], 0, []
+        columns, start, weights = self._numbers.shape[1], 0, []
         for names in self._lines[line].levels:
             stop = start + len(names)
             if len(names) > 1 and clusters_of_level[start:stop].max() <= 1:
-                weights += [0, *range(slots + start, slots + stop)]
+                weights += [0, *range(columns + start, columns + stop)]
             start = stop
         return weights

@@ -1,4 +1,4 @@
-"""A linear predictor as a fitted scikit-learn pipeline."""
+"""Converting a linear model into a fitted scikit-learn pipeline, for `to_sklearn`."""
 
 from typing import Any
 
@@ -19,16 +19,16 @@ except ImportError:
 
 
 def regression_pipeline(predictor: Predictor) -> Any:
-    """An `Encoder`, and then a `LinearRegression` with the weights of a form that `linear` made."""
+    """Return a `FrameEncoder` followed by a `LinearRegression` with a linear model's weights."""
     intercept, *weights = (row.weight for row in predictor.linear_weights())
     estimator = LinearRegression()
     estimator.intercept_, estimator.coef_ = intercept, np.array(weights)
     estimator.n_features_in_ = len(weights)
-    return Pipeline([("encoder", Encoder(predictor)), ("model", estimator)])
+    return Pipeline([("encoder", FrameEncoder(predictor)), ("model", estimator)])
 
 
-class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A data frame as a sparse matrix: the numbers with NULLs filled in, then the levels.
+class FrameEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Turns a data frame into a sparse matrix: the numbers with NULLs filled in, then the levels.
 
     scikit-learn's own encoders would take 5.0 and '5' for different levels, and refuse times.
     """
@@ -39,11 +39,12 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def fit(self, rows: object, labels: object = None) -> "Encoder":
-        """The levels and means stay those of the model."""
+    def fit(self, rows: object, labels: object = None) -> "FrameEncoder":
+        """Do nothing, as the levels and the means stay those of the model."""
         return self
 
     def transform(self, rows: object) -> csr_array:
+        """Encode a data frame. A level that the model never saw has no column."""
         frame, form = from_frame.as_frame(rows), self.predictor.form
         if frame is None:
             raise DataError(f"columns bind by name: give a data frame, not {type(rows).__name__}")
@@ -60,6 +61,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return csr_array(vstack(blocks))
 
     def get_feature_names_out(self, input_features: object = None) -> Any:
+        """Return the name of each column that `transform` gives."""
         features = self.predictor.features
         names = [feature.name for feature in features.numbers[1:]]
         for feature, levels in zip(features.categories, self.predictor.levels, strict=True):
