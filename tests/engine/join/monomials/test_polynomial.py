@@ -62,7 +62,10 @@ def test_it_is_ridge_on_the_monomials(db, pg, shop, execution, query, options):
 
 
 def test_numbers_alone_give_polynomial_features(db, pg, shop):
-    query = "SELECT y, id, price, stock FROM sales JOIN items USING (item) WHERE y > 0 ORDER BY id"
+    query = """
+        SELECT y, id::float8, price, stock
+        FROM sales JOIN items USING (item) WHERE y > 0 ORDER BY id
+    """
     y, *x = np.array(pg.execute(query).fetchall(), float).T
     h = PolynomialFeatures(4).fit_transform(StandardScaler().fit_transform(np.transpose(x)))
     expected = Ridge(0.01 * len(y)).fit(h, y).predict(h)
@@ -85,7 +88,8 @@ def test_a_known_polynomial_is_recovered_in_its_own_units(db, pg, execution):
 @PLACEMENTS
 def test_held_out_rows_take_the_training_means_and_levels(db, pg, shop, execution):
     query = """
-        SELECT y, id, qty, area, CASE WHEN id < 1100 THEN channel ELSE 'new' END AS channel, kind
+        SELECT y, id::float8, qty, area,
+               CASE WHEN id < 1100 THEN channel ELSE 'new' END AS channel, kind
         FROM sales JOIN stores USING (store) JOIN items USING (item) WHERE y > 0 ORDER BY id
     """
     join = Join.of(pg, query)
@@ -155,7 +159,7 @@ def test_iteration_gives_the_direct_solution(db, shop, helped, monkeypatch, opti
 
 def test_with_no_penalty_the_weights_have_least_norm(db, pg, shop):
     query = """
-        SELECT y, id, CASE WHEN channel <> 'channel 0' THEN qty END AS qty, channel
+        SELECT y, id::float8, CASE WHEN channel <> 'channel 0' THEN qty END AS qty, channel
         FROM sales WHERE y > 0 ORDER BY id
     """
     join = Join.of(pg, query)
