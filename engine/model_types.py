@@ -95,10 +95,10 @@ TABLE_TYPES = {
     "logistic_reg": _table("glm:LogisticRegression", "iterative:IterativeModel"),
     "svm": _table("glm:SupportVectorMachine", "iterative:IterativeModel"),
     "poisson_reg": _table("glm:PoissonRegression", "iterative:IterativeModel"),
-    "decision_tree": ModelType("joinfit.engine.models.trees:DecisionTree"),
-    "random_forest": ModelType("joinfit.engine.models.trees:RandomForest"),
-    "boosted_trees": ModelType("joinfit.engine.models.trees:BoostedTrees"),
-    "adaboost": ModelType("joinfit.engine.models.trees:AdaBoost"),
+    "decision_tree": _table("trees.estimators:DecisionTree", "trees:TreeModel"),
+    "random_forest": _table("trees.estimators:RandomForest", "trees:TreeModel"),
+    "boosted_trees": _table("trees.estimators:BoostedTrees", "trees:TreeModel"),
+    "adaboost": _table("trees.estimators:AdaBoost", "trees:TreeModel"),
 }
 GRAPH_TYPES = {
     "node_embedding": _graph("NodeEmbedding"),

@@ -1,5 +1,1 @@
-"""Decision trees, forests and boosting, from histograms that are summed relation by relation."""
-
-from joinfit.engine.models.trees.models import AdaBoost, BoostedTrees, DecisionTree, RandomForest
-
-__all__ = ["AdaBoost", "BoostedTrees", "DecisionTree", "RandomForest"]
+"""Decision trees and their ensembles, grown from histograms over the join's normalised rows."""

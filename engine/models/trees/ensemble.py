@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.job import Job
 from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.trees.binning import Bins
 from joinfit.engine.models.trees.grower import Grower, Grown
 from joinfit.engine.models.trees.methods import Method
 from joinfit.engine.scoring.forms.forest.form import LEAF, Forest
+from joinfit.engine.training.context import FitContext
 from joinfit.errors import DataError
 
 # The peak bytes of making a forest, and of storing it.
@@ -24,6 +24,16 @@ class Structure(NamedTuple):
 
     nodes: NDArray[Any]
     left_bins: Codes
+
+
+class FittedTrees(NamedTuple):
+    """What is reported about an ensemble once it is grown."""
+
+    size: int  # the number of trees
+    leaves: int
+    importances: Floats  # each feature's share of the gain of all splits, numbers first
+    loss_name: str
+    unusable_categories: list[int]  # those in which no level has enough rows for a bin
 
 
 @dataclass
@@ -45,10 +55,6 @@ class Ensemble:
         """The first output of the next tree."""
         return len(self.trees) % self.per_round
 
-    @property
-    def leaves(self) -> int:
-        return sum(len(tree.nodes) // 2 + 1 for tree in self.trees)
-
     def take(self, tree: Grown, grower: Grower) -> None:
         self.values.append(self.method.values(tree.hessians, tree.gradients, grower.leaves))
         self.trees.append(Structure(tree.nodes, tree.left_bins))
@@ -67,12 +73,18 @@ class Ensemble:
         """As its forest would give them."""
         return self.method.scores(chunk).T
 
-    def importances(self, features: int) -> Floats:
-        """Each feature's share of the gain of all splits."""
-        gains = np.zeros(features + 1)
+    def summary(self, bins: Bins) -> FittedTrees:
+        """Return the facts about the trees that a model's record keeps."""
+        gains = np.zeros(len(bins.categorical) + 1)  # the first is for the leaves, which have none
         for tree, say in zip(self.trees, self.says, strict=True):
             gains += say * np.bincount(tree.nodes["feature"] + 1, tree.nodes["gain"], len(gains))
-        return gains[1:] / (gains.sum() or 1)
+        return FittedTrees(
+            size=len(self.trees),
+            leaves=sum(len(tree.nodes) // 2 + 1 for tree in self.trees),
+            importances=gains[1:] / (gains.sum() or 1),
+            loss_name=self.method.LOSS,
+            unusable_categories=[i for i, levels in enumerate(bins.levels) if not len(levels)],
+        )
 
     def forest(self, bins: Bins) -> Forest:
         sizes = [len(tree.nodes) for tree in self.trees]
@@ -108,33 +120,35 @@ class Ensemble:
         )
 
 
-def fit(job: Job, grower: Grower, rounds: int, own: Ensemble, wider: Ensemble | None) -> Floats:
-    """Grow `own`. Gives each round's loss, summed over each chunk.
+def grow_ensemble(
+    grower: Grower, rounds: int, ensemble: Ensemble, refitted: Ensemble | None, context: FitContext
+) -> Floats:
+    """Add trees to `ensemble`, and return its summed losses, of shape (rounds, chunks).
 
-    A `wider` ensemble gets the same trees, with leaves that are fitted to its own rows and scores.
+    `refitted` gets the same trees, with leaves that are fitted to its own rows and scores.
     """
-    method = own.method
+    method = ensemble.method
     passes, fitted = method.setting.passes, set(method.setting.chunks)
     chunks, store = passes.blocks.chunks, passes.blocks.store
     width = max(method.SPARE_ROWS, int(method.weighted))
     spare = {chunk: store.zeros((width, chunk.rows.size), float) for chunk in chunks}
-    keys = np.random.default_rng(job.options["seed"]).bit_generator
+    keys = np.random.default_rng(context.seed).bit_generator
 
     def aim(chunk: Chunk) -> None:
         if chunk in fitted:
-            grower.aim(chunk, method.targets(chunk, own.first, spare[chunk]))
+            grower.aim(chunk, method.targets(chunk, ensemble.first, spare[chunk]))
 
-    def wider_sums(chunk: Chunk) -> Floats:
-        assert wider is not None
-        targets = wider.method.targets(chunk, wider.first, spare[chunk])
-        return grower.leaf_sums(chunk, targets, len(own.trees[-1].nodes))
+    def refitted_sums(chunk: Chunk) -> Floats:
+        assert refitted is not None
+        targets = refitted.method.targets(chunk, refitted.first, spare[chunk])
+        return grower.leaf_sums(chunk, targets, len(ensemble.trees[-1].nodes))
 
     def update(chunk: Chunk) -> float:
-        own.add_last(chunk, grower)
-        if wider:
-            wider.add_last(chunk, grower)
+        ensemble.add_last(chunk, grower)
+        if refitted:
+            refitted.add_last(chunk, grower)
         with np.errstate(over="ignore"):
-            loss = 0.0 if own.first else method.loss(chunk)
+            loss = 0.0 if ensemble.first else method.loss(chunk)
         aim(chunk)
         return loss
 
@@ -142,14 +156,14 @@ def fit(job: Job, grower: Grower, rounds: int, own: Ensemble, wider: Ensemble | 
     losses: list[list[float]] = []
     while len(losses) < rounds and not method.done:
         tree = grower.grow(keys.random_raw() >> 1)
-        own.take(tree, grower)
-        if wider:
-            sums = np.sum(passes.map(wider_sums, chunks), axis=0)
-            wider.take(tree._replace(hessians=sums[:, :1], gradients=sums[:, 1:]), grower)
+        ensemble.take(tree, grower)
+        if refitted:
+            sums = np.sum(passes.map(refitted_sums, chunks), axis=0)
+            refitted.take(tree._replace(hessians=sums[:, :1], gradients=sums[:, 1:]), grower)
         loss = passes.map(update, chunks)
         if not np.isfinite(loss).all():
             raise DataError("the label is too large to be squared: scale it down in the query")
-        if not own.first:
+        if not ensemble.first:
             losses.append(loss)
-            job.advance()
+            context.advance(1)
     return np.array(losses)

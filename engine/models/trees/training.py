@@ -1,218 +1,174 @@
-"""From a join's blocks to the record of a tree model: fit, measure, and refit."""
+"""Fitting an ensemble of trees to some folds: binning the rows, and then growing the trees."""
 
 from collections.abc import Callable, Collection
-from functools import partial
+from dataclasses import dataclass, field
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.job import Job
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees.binning import choose_bins
-from joinfit.engine.models.trees.ensemble import Ensemble, fit
+from joinfit.engine.models.trees.ensemble import Ensemble, FittedTrees, grow_ensemble
 from joinfit.engine.models.trees.grower import Grower, Shape
-from joinfit.engine.models.trees.methods import Method, Setting
-from joinfit.engine.models.trees.notices import of_columns, of_ensemble
+from joinfit.engine.models.trees.methods import GradientBoost, Method, Setting
 from joinfit.engine.models.trees.passes import Passes
-from joinfit.engine.models.trees.preparation import (
-    count_rows,
-    with_binary_classes,
-    with_short_chunks,
-)
-from joinfit.engine.record import Record, Weight
-from joinfit.engine.scoring.metrics.measuring import measure
+from joinfit.engine.models.trees.preparation import count_rows
+from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.training import table
-from joinfit.engine.training.classes import choose_classes, class_totals, class_weights
-from joinfit.engine.training.notices import of_duplicates
-from joinfit.engine.training.verdicts import report_giveaways
-from joinfit.errors import OptionError
+from joinfit.engine.training.classes import class_totals
+from joinfit.engine.training.context import FitContext
 
-# With this many rows, a random tenth more hardly moves a split, so `refit` fits only the leaves.
-ROWS_TO_KEEP_SPLITS = 100_000
-# Of Newton steps, in rows of mean weight. The second is also LightGBM's.
+# The default penalty of a Newton step and the least Hessian of a leaf, both in units of one row's
+# weight. The second is also LightGBM's.
 _L2_REG, _MIN_HESSIAN = 1, 1e-3
 
 
-class Recipe(NamedTuple):
-    """What sets a model type apart."""
+@dataclass(frozen=True)
+class TreeSettings:
+    """An estimator's options, once the label has decided those that depend on it."""
 
-    regression: type[Method]
-    binary: type[Method]
-    multiclass: type[Method]
-    refits_leaves: bool = False
-    newton: bool = False
-    unused: tuple[str, ...] = ()  # options
-    tried_features: Callable[[int, bool], float] = lambda count, classes: count
-
-
-def train(job: Job, blocks: JoinRows, recipe: Recipe) -> Record:
-    options = job.options
-    table.ignore(job, "standardize", "fit_intercept", *recipe.unused)
-    if options["task"] is None:
-        blocks = with_binary_classes(blocks)
-    blocks = with_short_chunks(blocks)
-    training, held_out = table.training_folds(job, blocks)
-    with job.stage("bin"):
-        run = _Run(job, blocks, recipe, training)
-    refit = bool(held_out and options["refit"])
-    keep_splits = (
-        refit
-        and recipe.refits_leaves
-        and table.is_random(job)
-        and sum(chunk.rows.size for chunk in blocks.chunks) >= ROWS_TO_KEEP_SPLITS
-    )
-
-    own = run.ensemble(training)
-    stored = run.ensemble(training + held_out) if keep_splits else own
-    losses = run.fit("grow", own, stored if keep_splits else None)
-    with job.stage("measure"):
-        on = table.measured_on(held_out)
-        predictor = run.predictor(own)
-        measured = measure(predictor, blocks, held_out or training, on, own.scores)
-    arrays = measured.curves | {"loss_curve": run.curve(losses, training)}
-    if held_out:
-        arrays["held_out_loss_curve"] = run.curve(losses, held_out)
-    if refit and not keep_splits:
-        del own, stored, run  # with their bins and scores of each row
-        with job.stage("bin"):
-            run = _Run(job, blocks, recipe, training + held_out)
-        own = stored = run.ensemble(training + held_out)
-        run.fit("refit", stored, None)
-
-    names = [
-        feature.name for feature in (*blocks.features.numbers[1:], *blocks.features.categories)
-    ]
-    shares = zip(names, stored.importances(len(names)).tolist(), strict=True)
-    importances = dict(sorted(shares, key=lambda pair: -pair[1]))
-    counts = table.counted(job, blocks, training + held_out * refit, held_out)
-    counts |= table.sampled(job, blocks) | {"trees": len(stored.trees), "leaves": stored.leaves}
-    for notice in (
-        *of_columns(blocks, run.bins),
-        *of_duplicates(blocks),
-        *of_ensemble(stored, options),
-    ):
-        job.notice(notice)
-    report_giveaways(job, blocks, measured.metrics)
-    return (run.predictor(stored) if refit else predictor).record(
-        parameters={
-            "importances": importances,
-            "loss": own.method.LOSS,
-            "loss_step": "round",
-            "refitted": "leaves" if keep_splits else "trees" if refit else None,
-        },
-        weights=[Weight(name, None, share) for name, share in importances.items()],
-        metrics=measured.metrics,
-        arrays=arrays,
-        counts=counts,
-        plan=blocks.plan,
-    )
+    method: type[Method]
+    classes: Classes | None
+    class_weights: Floats | None  # by class; None if all count alike
+    rounds: int
+    bins: int
+    max_depth: int
+    min_leaf_rows: int
+    row_fraction: float
+    tried_features: float  # at each split, before it is rounded up
+    learning_rate: float
+    l2_reg: float | None
 
 
-class _Run:
-    """What is settled by the training rows before any tree is grown."""
+@dataclass
+class TreeFit:
+    """A fitted ensemble, with what the training loop asks of it afterwards."""
 
-    def __init__(self, job: Job, blocks: JoinRows, recipe: Recipe, training: list[int]) -> None:
-        self._job, self._blocks, options = job, blocks, job.options
-        self._passes = Passes(blocks, partial(job.advance, 0), job.memory)
-        self._weights = {chunk: chunk.weights for chunk in blocks.chunks}
-        self._method, self._classes = recipe.regression, None
-        label = blocks.features.numbers[0]
-        if blocks.features.target == "class":
-            self._classes = choose_classes(job, label, blocks.classes)
-            self._method = recipe.binary if len(self._classes) == 2 else recipe.multiclass
-            self._by_class = class_weights(
-                job, label, self._classes, class_totals(blocks, training)
-            )
-            if options["class_weight"]:
-                weighted = self._passes.map(self._with_class_weights, blocks.chunks)
-                self._weights = dict(zip(blocks.chunks, weighted, strict=True))
-        elif given := [n for n in ("class_weight", "positive_class", "threshold") if options[n]]:
-            raise OptionError(
-                f'option {given[0]} is for classes, and "{label.column}" is read as a number:'
-                " set task = 'classification'"
-            )
-        self._totals = np.array(self._passes.map(self._total, blocks.chunks))
-        self._counts = count_rows(blocks, training)
-        self.bins = choose_bins(
-            self._passes, blocks.of(training), self._counts.by_chunk, options["bins"]
-        )
+    predictor: Predictor
+    trees: FittedTrees
+    loss_curves: dict[str, Floats] = field(default_factory=dict)
+    with_refitted_leaves: "TreeFit | None" = None  # the same splits, fitted to all the rows
+    scores: Callable[[Chunk], Floats] | None = None  # of every row, as growing left them
 
-        features, fraction = len(self.bins.categorical), options.get("feature_fraction")
-        tried = (
-            features * fraction
-            if fraction
-            else recipe.tried_features(features, bool(self._classes))
-        )
-        rows = self._counts.mean * sum(chunk.rows.size for chunk in blocks.of(training))
-        row = recipe.newton * self._totals[self._within(training)].sum() / rows
-        self._l2_reg = _L2_REG * row if options["l2_reg"] is None else options["l2_reg"]
+    def take_scores(self) -> Callable[[Chunk], Floats] | None:
+        """Hand over the rows' scores, so that their memory is freed before any refit."""
+        scores, self.scores = self.scores, None
+        return scores
+
+
+class TreeTrainer:
+    """Chooses the bins and the scale of the penalties from the training rows, and grows trees."""
+
+    def __init__(
+        self, data: JoinRows, training: list[int], settings: TreeSettings, context: FitContext
+    ) -> None:
+        self._data, self._training = data, training
+        self._settings, self._context = settings, context
+        self._passes = passes = Passes(data, context.check_cancelled, context.memory)
+        weights = passes.map(self._row_weights, data.chunks)
+        self._weights = dict(zip(data.chunks, weights, strict=True))
+        self._chunk_weights = np.array(passes.map(self._total_weight, data.chunks))
+        self._counts = count_rows(data, training)
+        self._bins = choose_bins(passes, data.of(training), self._counts.by_chunk, settings.bins)
+
+        # Only Newton steps are penalised by default, and only their penalty shapes the splits.
+        takes_newton_steps = issubclass(settings.method, GradientBoost)
+        row_weight = 0.0
+        if takes_newton_steps:
+            rows = self._counts.mean * sum(chunk.rows.size for chunk in data.of(training))
+            row_weight = self._chunk_weights[self._in_folds(training)].sum() / rows
+        self._l2_reg = _L2_REG * row_weight if settings.l2_reg is None else settings.l2_reg
         self._shape = Shape(
-            options["max_depth"],
-            options["min_leaf_rows"],
-            options.get("row_fraction", 1),
-            ceil(round(tried, 6)) or 1,
-            self._l2_reg * recipe.newton,
-            _MIN_HESSIAN * row,
-            options.get("learning_rate", 1) * options.get("row_fraction", 1),
+            settings.max_depth,
+            settings.min_leaf_rows,
+            settings.row_fraction,
+            max(ceil(round(settings.tried_features, 6)), 1),
+            self._l2_reg if takes_newton_steps else 0,
+            _MIN_HESSIAN * row_weight,
+            settings.learning_rate * settings.row_fraction,
         )
-        self._grower: Grower | None = None
 
-    def ensemble(self, folds: Collection[int]) -> Ensemble:
-        """One with no trees yet."""
-        chunks, shape = self._blocks.of(folds), self._shape
+    def fit(self, held_out: list[int], refit_leaves: bool) -> TreeFit:
+        """Grow the trees on the training rows, and follow the loss on the `held_out` ones.
+
+        With `refit_leaves`, the same passes also fit a second set of leaves to all of those rows.
+        """
+        ensemble = self._empty_ensemble(self._training)
+        refitted = self._empty_ensemble(self._training + held_out) if refit_leaves else None
+        method = ensemble.method
+        unit_hessians = method.UNIT_HESSIANS and not method.weighted
+        grower = Grower(
+            self._passes,
+            self._bins,
+            self._counts.by_chunk,
+            self._shape,
+            method.outputs,
+            unit_hessians,
+        )
+        losses = grow_ensemble(grower, self._settings.rounds, ensemble, refitted, self._context)
+
+        fit = self._finished(ensemble)
+        fit.scores = ensemble.scores
+        fit.loss_curves["loss_curve"] = self._loss_curve(losses, self._training)
+        if held_out:
+            fit.loss_curves["held_out_loss_curve"] = self._loss_curve(losses, held_out)
+        if refitted is not None:
+            fit.with_refitted_leaves = self._finished(refitted)
+        return fit
+
+    def _empty_ensemble(self, folds: Collection[int]) -> Ensemble:
+        settings, classes = self._settings, self._settings.classes
         setting = Setting(
             self._passes,
-            chunks,
+            self._data.of(folds),
             self._weights,
-            self._class_shares(folds) if self._classes else self._mean(folds),
-            self._classes.positive if self._classes else 0,
-            self._job.options.get("learning_rate", 1),
+            self._mean_label(folds) if classes is None else self._class_shares(folds),
+            0 if classes is None else classes.positive,
+            settings.learning_rate,
             self._l2_reg,
-            shape.min_hessian,
+            self._shape.min_hessian,
         )
-        return Ensemble(self._method(setting))
+        return Ensemble(settings.method(setting))
 
-    def fit(self, stage: str, own: Ensemble, wider: Ensemble | None) -> Floats:
-        rounds, method = self._job.options.get("trees", 1), own.method
-        unit = method.UNIT_HESSIANS and not method.weighted
-        with self._job.stage(stage, rounds):
-            self._grower = self._grower or Grower(
-                self._passes, self.bins, self._counts.by_chunk, self._shape, method.outputs, unit
-            )
-            return fit(self._job, self._grower, rounds, own, wider)
+    def _finished(self, ensemble: Ensemble) -> TreeFit:
+        data, settings, forest = self._data, self._settings, ensemble.forest(self._bins)
+        link = settings.method.LINK
+        predictor = Predictor(data.features, data.levels, forest, link, settings.classes)
+        return TreeFit(predictor, ensemble.summary(self._bins))
 
-    def predictor(self, ensemble: Ensemble) -> Predictor:
-        blocks, forest = self._blocks, ensemble.forest(self.bins)
-        return Predictor(blocks.features, blocks.levels, forest, self._method.LINK, self._classes)
-
-    def curve(self, losses: Floats, folds: Collection[int]) -> Floats:
-        within = self._within(folds)
-        means = losses[:, within].sum(axis=1) / self._totals[within].sum()
+    def _loss_curve(self, losses: Floats, folds: Collection[int]) -> Floats:
+        """Turn losses of shape (rounds, chunks) into rows of (round, mean loss in the folds)."""
+        chosen = self._in_folds(folds)
+        means = losses[:, chosen].sum(axis=1) / self._chunk_weights[chosen].sum()
         return np.column_stack([np.arange(1, len(means) + 1), means])
 
-    def _within(self, folds: Collection[int]) -> list[bool]:
-        return [chunk.fold in folds for chunk in self._blocks.chunks]
+    def _in_folds(self, folds: Collection[int]) -> list[bool]:
+        return [chunk.fold in folds for chunk in self._data.chunks]
 
-    def _with_class_weights(self, chunk: Chunk) -> Floats:
-        weights = self._by_class.take(chunk.label.astype(np.intp))
-        return self._blocks.store.keep(
-            weights if chunk.weights is None else weights * chunk.weights
-        )
+    def _row_weights(self, chunk: Chunk) -> Floats | None:
+        """Return the sample weights times the class weights, or None if all are 1."""
+        if self._settings.class_weights is None:
+            return chunk.weights
+        weights = self._settings.class_weights.take(chunk.label.astype(np.intp))
+        if chunk.weights is not None:
+            weights *= chunk.weights
+        return self._data.store.keep(weights)
 
-    def _total(self, chunk: Chunk) -> float:
+    def _total_weight(self, chunk: Chunk) -> float:
         weights = self._weights[chunk]
         return chunk.rows.size if weights is None else float(weights.sum())
 
     def _class_shares(self, folds: Collection[int]) -> Floats:
-        totals = class_totals(self._blocks, folds) * self._by_class
-        return totals / totals.sum()  # type: ignore[no-any-return]
+        totals = class_totals(self._data, folds)
+        if self._settings.class_weights is not None:
+            totals = totals * self._settings.class_weights
+        return np.asarray(totals / totals.sum())
 
-    def _mean(self, folds: Collection[int]) -> Floats:
-        chunks = self._blocks.of(folds)
-        some = chunks[0].label[0]  # about which a constant label's mean is exact
-        means = self._passes.map(lambda c: np.average(c.label - some, weights=c.weights), chunks)
-        return np.array([some + np.average(means, weights=self._totals[self._within(folds)])])
+    def _mean_label(self, folds: Collection[int]) -> Floats:
+        chunks = self._data.of(folds)
+        shift = chunks[0].label[0]  # A constant label's mean is exact about one of its values.
+        means = self._passes.map(lambda c: np.average(c.label - shift, weights=c.weights), chunks)
+        weights = self._chunk_weights[self._in_folds(folds)]
+        return np.array([shift + np.average(means, weights=weights)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import joinfit
-from joinfit.engine.models.trees import training
+from joinfit.engine.models.trees import estimators
 from joinfit.engine.progress import Progress
 from joinfit.errors import DataError, OptionError, Timeout
 from tests.engine.models.trees.reference import EXACT, FEATURES, SNOWFLAKE, one_hot, query
@@ -73,7 +73,7 @@ def test_a_refit_of_few_rows_is_the_model_of_them_all(db, model_type):
 def test_a_refit_of_many_rows_keeps_the_splits_and_fits_the_leaves_to_all(
     db, frame, monkeypatch, model_type, label
 ):
-    monkeypatch.setattr(training, "ROWS_TO_KEEP_SPLITS", 0)
+    monkeypatch.setattr(estimators, "ROWS_TO_KEEP_SPLITS", 0)
     select = query(label)
     options = {"eval_fraction": 0.3, "trees": 1, "max_depth": 3, "row_fraction": 1}
     options |= {"learning_rate": 1, "l2_reg": 0} if label == "y" else {}
@@ -88,7 +88,7 @@ def test_a_refit_of_many_rows_keeps_the_splits_and_fits_the_leaves_to_all(
 
 
 def test_refitted_leaves_follow_their_own_scores(db, monkeypatch):
-    monkeypatch.setattr(training, "ROWS_TO_KEEP_SPLITS", 0)
+    monkeypatch.setattr(estimators, "ROWS_TO_KEEP_SPLITS", 0)
     select = series("'c' || i * i % 7 % 3 AS y, i % 2 AS x, i AS id")  # one split is all there is
     options = {"id_columns": "id", "learning_rate": 0.5}
     refitted, whole = (train(db, select, eval_fraction=f, **options) for f in (0.4, 0))
