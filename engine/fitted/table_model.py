@@ -19,9 +19,9 @@ from joinfit.engine.scoring.inputs import compatibility, embeddings, from_query
 from joinfit.engine.scoring.metrics.from_query import measure_query
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql import into
-from joinfit.engine.scoring.sql.layers import own_faults
-from joinfit.engine.scoring.sql.select import Select, select, trained_columns
+from joinfit.engine.scoring.sql import predict_into
+from joinfit.engine.scoring.sql.features import translated_errors
+from joinfit.engine.scoring.sql.select import ScoringSelect, scoring_select, trained_columns
 from joinfit.errors import DataError, OptionError
 from joinfit.planner.features.roles import Features
 from joinfit.planner.parse.ordering import keeping_order
@@ -29,7 +29,7 @@ from joinfit.sql.describe import describe
 from joinfit.sql.quoting import literal
 from joinfit.sql.select import one_select
 
-_MODE = Option("mode", "text", choices=into.MODES)
+_MODE = Option("mode", "text", choices=predict_into.MODES)
 _TABLE = Option("table", "text")
 _ID_COLUMNS = Option("id_columns", "names", ())
 
@@ -133,8 +133,8 @@ class TableModel(Model):
             "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
         }
         statement = self._select(one_select(query), id_columns, False, extras, parameterised=True)
-        with own_faults(self.predictor.features), self._session.connection() as connection:
-            return into.write(connection, table, statement, mode)
+        with translated_errors(self.predictor.features), self._session.connection() as connection:
+            return predict_into.write_scores(connection, table, statement, mode)
 
     @property
     def _class_names(self) -> Sequence[str]:
@@ -156,7 +156,7 @@ class TableModel(Model):
         jit: bool,
         extras: dict[str, str] | None = None,
         parameterised: bool = False,
-    ) -> Select:
+    ) -> ScoringSelect:
         predictor = self.predictor
         if id_columns is None:
             listed = check_option(_ID_COLUMNS, self.record.options.get("id_columns"))
@@ -184,7 +184,7 @@ class TableModel(Model):
             every = "\nAND ".join(conditions)
             source = f"(SELECT * FROM {source} q\nWHERE {every})"
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
-        return select(
+        return scoring_select(
             predictor,
             embeddings.guarded(source, checks),
             columns,

@@ -26,8 +26,9 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.record import Weight, Weights
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.scoring.forms.polynomial.form import linear
+from joinfit.engine.scoring.inputs.rows import flat
 from joinfit.engine.scoring.metrics.measuring import Measured
-from joinfit.engine.scoring.predictor import Predictor, flat
+from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.training.classes import MAX_CLASSES
 from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.estimator import DataRequest, Description, Estimator, Fits, option

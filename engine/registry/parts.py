@@ -55,9 +55,9 @@ def write_parts(connection: Connection, record: Record) -> None:
         write_vertices(cursor, record, vertices)
         arrays = arrays | as_arrays(vertices)
     else:
-        from joinfit.engine.scoring.sql.pages import write_pages  # SciPy is slow to import
+        from joinfit.engine.scoring.sql.scorer_rows import write_scorer  # slow, for SciPy
 
-        tables = write_pages(cursor, CHOSEN, record)
+        tables = write_scorer(cursor, CHOSEN, record)
     write_weights(cursor, weights, tables)
     for chunks, data in _batches(arrays):
         cursor.execute(_INSERT_CHUNKS, (json.dumps(chunks), data))

@@ -19,7 +19,7 @@ from joinfit.engine.texts import Texts
 from joinfit.sql.arrays import number_array
 
 if TYPE_CHECKING:
-    from joinfit.engine.scoring.sql.keyed import Keyed
+    from joinfit.engine.scoring.sql.lookup_tables import LookupTable
 
 _BLOCK_BYTES = 3900  # two fit in a page of PostgreSQL's, and one is quick to search
 _BATCH_BLOCKS = 256
@@ -46,7 +46,9 @@ WHERE version_id = {VERSION_ID} AND start >= 0
 """
 
 
-def write_weights(cursor: RawCursor[Any], weights: Weights, tables: Sequence["Keyed"]) -> None:
+def write_weights(
+    cursor: RawCursor[Any], weights: Weights, tables: Sequence["LookupTable"]
+) -> None:
     """Write the chosen version's weights, and its scorer's large look-up tables."""
     marked: dict[tuple[int, int], int] = {}
     below = 0

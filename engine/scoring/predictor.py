@@ -1,4 +1,8 @@
-"""What a fitted table model is, whatever fitted it: plain data, and never SQL."""
+"""A fitted table model as plain data, whichever estimator fitted it.
+
+A predictor works in two steps. Its form turns a row's features into scores, and its link turns the
+scores into a prediction: a number, or a class and the probabilities of all classes.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -14,47 +18,50 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.join.rows.feature_table import Codes, FeatureTable, Link
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.forms.forest import descent
-from joinfit.engine.scoring.forms.forest.form import Forest
-from joinfit.engine.scoring.forms.polynomial import shares
-from joinfit.engine.scoring.forms.polynomial.form import Polynomial
+from joinfit.engine.scoring.forms.protocol import Form, RowScorer
 from joinfit.engine.texts import Texts
 from joinfit.planner.features.roles import Features
 
 INTERCEPT = "(intercept)"
-# exp is taken of no more than this, in either sign. PostgreSQL raises an error on an overflow, and
-# on an underflow too.
+# Exponents are clipped to ± this, because PostgreSQL raises an error on overflow and on underflow.
 EXP_LIMIT = 700
 
-# What the scores are. A classifier with a single score has it for its positive class.
+# What the scores mean. A classifier that has a single score has it for its positive class.
 LinkName = Literal[
     "identity",  # the prediction
-    "exp",  # its logarithm
+    "exp",  # the logarithm of the prediction
     "logistic",  # the log-odds
-    "softmax",  # the logarithms of the probabilities, but for a constant
+    "softmax",  # the logarithms of the probabilities, up to a constant
     "probability",  # the probabilities
-    "margin",  # the highest wins, or a single one that is above 0; there are no probabilities
+    "margin",  # the highest wins, or a single one if it is above 0; there are no probabilities
 ]
-Level = str | None
+Level = str | None  # one value of a category, as text; None is NULL
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """All that is needed to score rows. Scores always have the shape (rows, `form.width`)."""
+
     features: Features
-    levels: Sequence[Sequence[Level]]  # of each category
-    form: Polynomial | Forest
+    levels: Sequence[Sequence[Level]]  # by category: the levels that training saw
+    form: Form
     link: LinkName = "identity"
     classes: Classes | None = None
 
     @property
     def inputs(self) -> Features:
-        """What scoring reads: no label and no weight."""
+        """The features that scoring reads: neither the label nor the sample weight."""
         return Features(self.features.numbers, self.features.categories, "none")
 
     @property
+    def has_additive_score(self) -> bool:
+        """Whether it has one score, which is a sum with a term for each feature."""
+        return self.form.width == 1 and self.form.as_additive() is not None
+
+    @property
     def is_linear(self) -> bool:
-        """Whether it predicts a sum of shares, each of one feature."""
-        return self.link == "identity" and self.form.additive
+        """Whether it is a linear regression: its prediction is its additive score."""
+        return self.link == "identity" and self.has_additive_score
 
     @property
     def is_clustering(self) -> bool:
@@ -66,87 +73,101 @@ class Predictor:
         """Whether it gives a probability for each class."""
         return self.classes is not None and self.link != "margin"
 
-    def scorer(
-        self, levels: Sequence[Sequence[Level]] | None = None
-    ) -> Callable[[FeatureTable], Floats]:
-        """A function from rows to their scores, a column for each, that any thread may call.
+    @cached_property
+    def packed_levels(self) -> list[Texts]:
+        """`levels`, with each category's in one buffer."""
+        return list(map(Texts.of, self.levels))
 
-        Rows' codes are places in `levels`, if those are given, and otherwise in its own.
+    def level_positions(self, category: int, levels: Sequence[Level]) -> Codes:
+        """Return the position of each of these levels among the predictor's, or -1 if unseen."""
+        wanted = Texts.of(levels)
+        return self.packed_levels[category].places(wanted.packed, len(wanted))
+
+    def scorer(self, levels: Sequence[Sequence[Level]] | None = None) -> RowScorer:
+        """Return a function from rows to their scores, which any thread may call.
+
+        The rows' codes are positions in `levels` if those are given, and else in the predictor's.
         """
-        form = self.form
-        score = shares.scorer(form) if isinstance(form, Polynomial) else descent.scorer(form)
+        score = self.form.scorer()
         recode = self.recoder(self.levels if levels is None else levels)
         return lambda rows: score(recode(rows))
 
     def recoder(self, levels: Sequence[Sequence[Level]]) -> Callable[[FeatureTable], FeatureTable]:
-        """From rows whose codes are places in `levels`, to rows whose codes are its own."""
+        """Return a function that recodes rows from positions in `levels` to the predictor's."""
         if levels is self.levels or levels == self.levels:
             return lambda rows: rows
-        return _recoder([self.places(category, own) for category, own in enumerate(levels)])
-
-    def places(self, category: int, levels: Sequence[Level]) -> Codes:
-        """Of some levels among its own. An unseen one's is -1."""
-        asked = Texts.of(levels)
-        return self._texts[category].places(asked.packed, len(asked))
+        return _recoder([self.level_positions(*pair) for pair in enumerate(levels)])
 
     def response(self, scores: Floats) -> Floats:
-        """A regression's predictions."""
+        """Return a regression's predictions, in the shape of the scores."""
         return np.exp(scores.clip(-EXP_LIMIT, EXP_LIMIT)) if self.link == "exp" else scores
 
     def probabilities(self, scores: Floats) -> Floats:
-        """A column for each class."""
+        """Return a classifier's probabilities, of shape (rows, classes)."""
         assert self.classes is not None
         if self.link == "softmax":
             return scipy.special.softmax(scores, axis=1)
         if scores.shape[1] > 1:
             return scores
-        pair = [1 - scores, scores]
         if self.link == "logistic":
-            pair = [scipy.special.expit(-scores), scipy.special.expit(scores)]
-        return np.hstack(pair[:: 1 if self.classes.positive else -1])
+            negative, positive = scipy.special.expit(-scores), scipy.special.expit(scores)
+        else:
+            negative, positive = 1 - scores, scores
+        return np.hstack([negative, positive] if self.classes.positive else [positive, negative])
 
     def decide(self, scores: Floats) -> Ints:
-        """The places of the predicted classes."""
+        """Return the position of each row's predicted class among `classes`."""
         assert self.classes is not None
         if len(self.classes) != 2:
             return scores.argmax(axis=1)  # type: ignore[no-any-return]
         positive = self.classes.positive
-        return np.where(self.evidence(scores) > self.cut, positive, 1 - positive)
+        return np.where(self.evidence(scores) > self.cutoff, positive, 1 - positive)
 
     def evidence(self, scores: Floats) -> Floats:
-        """Of two classes: what is held against `cut`. It rises with the positive's probability."""
+        """Return the number that decides between two classes: the positive wins above `cutoff`.
+
+        It is the positive class's log-odds, probability or margin, according to the link.
+        """
         assert self.classes is not None
         if scores.shape[1] == 1:
             return scores[:, 0]
-        own, other = scores[:, self.classes.positive], scores[:, 1 - self.classes.positive]
-        return own if self.link == "probability" else own - other
+        positive, negative = scores[:, self.classes.positive], scores[:, 1 - self.classes.positive]
+        return positive if self.link == "probability" else positive - negative
 
     @property
-    def cut(self) -> float:
-        """The threshold in the units of `evidence`, so that no exp rounds a tie two ways."""
+    def cutoff(self) -> float:
+        """The threshold in the units of `evidence`.
+
+        Deciding before any exp is taken lets NumPy and PostgreSQL break a tie in the same way.
+        """
         assert self.classes is not None
         if self.link in ("logistic", "softmax"):
             return float(scipy.special.logit(self.classes.threshold))
         return self.classes.threshold if self.link == "probability" else 0.0
 
     def linear_weights(self) -> Weights:
-        """Of a form that `linear` made, in the columns' own units: a run for each output."""
-        assert isinstance(self.form, Polynomial)
-        numbers, *categories = self.form.terms
+        """Return the weights of a form that `linear` made, in the columns' own units.
+
+        Each output in turn has its intercept, the numbers' slopes, and the levels' weights.
+        """
+        form = self.form.as_additive()
+        assert form is not None
+        numbers, *categories = form.terms
         constant, slopes = numbers.weights[0, 0], numbers.weights[0, 1:]
         intercepts = constant - numbers.centres[1:].astype(np.longdouble) @ slopes
+        by_output = np.vstack([intercepts.astype(float), slopes]).T.tolist()
         names = [INTERCEPT, *(feature.name for feature in self.features.numbers[1:])]
+        columns = [feature.column for feature in self.features.categories]
         runs: list[Iterable[Weight]] = []
-        for output, own in enumerate(np.vstack([intercepts.astype(float), slopes]).T.tolist()):
-            runs.append(map(Weight, names, repeat(None), own))
-            columns = (feature.column for feature in self.features.categories)
-            by_level = (terms.weights[:, 0, output] for terms in categories)
-            runs += map(Weights.of_feature, columns, self._texts, by_level)
+        for output, values in enumerate(by_output):
+            runs.append(map(Weight, names, repeat(None), values))
+            level_weights = (terms.weights[:, 0, output] for terms in categories)
+            runs += map(Weights.of_feature, columns, self.packed_levels, level_weights)
         return Weights.of(*runs)
 
     def record(self, **fields: Any) -> Record:
-        """A record of these fields, with the predictor among its parameters and arrays."""
-        from joinfit.engine.scoring.storage import encode
+        """Return a record of these fields, with the predictor among its parameters and arrays."""
+        from joinfit.engine.scoring.storage import encode  # which imports this module
 
         record = Record(**fields)
         parameters, arrays = encode(self, Weights.of(record.weights))
@@ -154,33 +175,26 @@ class Predictor:
             record, parameters=record.parameters | parameters, arrays=record.arrays | arrays
         )
 
-    @cached_property
-    def _texts(self) -> list[Texts]:
-        return list(map(Texts.of, self.levels))
 
+def _recoder(new_codes: list[Codes]) -> Callable[[FeatureTable], FeatureTable]:
+    """Return a function that replaces each code c of a category by `new_codes[category][c]`.
 
-def flat(numbers: Floats, codes: Codes) -> FeatureTable:
-    """Rows with all their features their own. Each argument has a row for each feature."""
-    slots, categories = tuple(range(1, len(numbers) + 1)), tuple(range(len(codes)))
-    return FeatureTable(numbers.shape[1], slots, numbers.T.copy(), categories, codes.T.copy())
-
-
-def _recoder(places: list[Codes]) -> Callable[[FeatureTable], FeatureTable]:
-    """Gives rows other codes. Relations that rows share are still shared afterwards."""
-    kept: dict[FeatureTable, FeatureTable] = {}
+    A dimension table is recoded once, so chunks that shared it still share it afterwards.
+    """
+    recoded: dict[FeatureTable, FeatureTable] = {}
     lock = threading.RLock()
 
-    def shared(relation: FeatureTable) -> FeatureTable:
+    def recode_once(table: FeatureTable) -> FeatureTable:
         with lock:
-            if relation not in kept:
-                kept[relation] = recode(relation)
-            return kept[relation]
+            if table not in recoded:
+                recoded[table] = recode(table)
+            return recoded[table]
 
-    def recode(relation: FeatureTable) -> FeatureTable:
-        codes = np.empty_like(relation.codes)
-        for column, category in enumerate(relation.categories):
-            codes[:, column] = places[category].take(relation.codes[:, column])
-        links = tuple(Link(shared(below), rows) for below, rows in relation.links)
-        return replace(relation, codes=codes, links=links)
+    def recode(table: FeatureTable) -> FeatureTable:
+        codes = np.empty_like(table.codes)
+        for column, category in enumerate(table.categories):
+            codes[:, column] = new_codes[category].take(table.codes[:, column])
+        links = tuple(Link(recode_once(dimension), rows) for dimension, rows in table.links)
+        return replace(table, codes=codes, links=links)
 
     return recode

@@ -41,8 +41,7 @@ _PASSING = ("08", "40", "53", "57")  # SQLSTATE classes: a link, a conflict, a l
 # A peer that vanishes without a word is noticed in half a minute, not in two hours.
 _KEEPALIVES = {"keepalives_idle": "15", "keepalives_interval": "5", "keepalives_count": "3"}
 _USED_LATE = (
-    "joinfit.engine.scoring.sql.keyed",
-    "joinfit.engine.scoring.sql.pages",
+    "joinfit.engine.scoring.sql.scorer_rows",
     "scipy.sparse.csgraph",
     "scipy.special",
     "sqlglot.dialects.postgres",

@@ -17,7 +17,8 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import Codes, FeatureTable
 from joinfit.engine.scoring.inputs.compatibility import family, level_families
 from joinfit.engine.scoring.inputs.nulls import input_columns, warn_of_nulls
-from joinfit.engine.scoring.predictor import Predictor, flat
+from joinfit.engine.scoring.inputs.rows import flat
+from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import DataError
 from joinfit.planner.features.arrays import bad_shape
 from joinfit.planner.features.roles import Feature, not_finite
@@ -112,7 +113,7 @@ class Coder:
 
     def __init__(self, predictor: Predictor, category: int) -> None:
         self._feature = feature = predictor.features.categories[category]
-        self._null = predictor.places(category, [None])[0]
+        self._null = predictor.level_positions(category, [None])[0]
         by_value = feature.kind in ("number", "instant", "duration")
         self._readers = _READERS if by_value else _TEXT_READERS.get(feature.type_name, ())
         self._levels = predictor.levels[category]

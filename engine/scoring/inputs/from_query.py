@@ -10,13 +10,13 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.job import Job
 from joinfit.engine.join.levels import Finder, Levels, text_finder
 from joinfit.engine.join.rows.feature_table import FeatureTable
-from joinfit.engine.scoring.forms.forest.form import Forest
 from joinfit.engine.scoring.inputs.compatibility import check_columns
 from joinfit.engine.scoring.inputs.in_order import InOrder
 from joinfit.engine.scoring.inputs.nulls import input_columns, warn_of_nulls
-from joinfit.engine.scoring.predictor import Predictor, flat
-from joinfit.engine.scoring.sql.layers import Inputs, over, own_faults
-from joinfit.engine.scoring.sql.select import scored
+from joinfit.engine.scoring.inputs.rows import flat
+from joinfit.engine.scoring.predictor import Predictor
+from joinfit.engine.scoring.sql.features import FeatureSql, translated_errors
+from joinfit.engine.scoring.sql.select import score_expressions
 from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
 from joinfit.planner.emit.elements import select_elements
@@ -43,12 +43,12 @@ def scores(job: Job, predictor: Predictor) -> Floats:
         rows = InOrder(snapshot, job.query, may_cut=not plainly)
         check_columns(predictor, predictor.inputs, rows.columns)
         # PostgreSQL multiplies a number by its weight in less time than it takes to send it.
-        short = predictor.form.additive and sum(map(len, predictor.levels)) <= _FEW_LEVELS
+        short = predictor.has_additive_score and sum(map(len, predictor.levels)) <= _FEW_LEVELS
         with shapes_named(job.query, snapshot):
             return (_in_server if short and not plainly else _in_client)(rows, predictor, present)
 
     try:
-        with own_faults(predictor.features):
+        with translated_errors(predictor.features):
             blocks = job.read(lambda snapshot: read(snapshot, plainly=False))
     except QueryError as error:
         if not str(error.sqlstate).startswith(_SERVER_LIMITS):
@@ -59,7 +59,10 @@ def scores(job: Job, predictor: Predictor) -> Floats:
 
 
 def _in_server(rows: InOrder, predictor: Predictor, present: set[str]) -> list[Floats]:
-    inputs, watched = Inputs(predictor, rows.columns), input_columns(predictor.features)
+    inputs, watched = (
+        FeatureSql(predictor.features, predictor.packed_levels, rows.columns),
+        input_columns(predictor.features),
+    )
     if rows.expected_rows > _FEW_ROWS:
         present.update(watched)
         watched = []
@@ -67,10 +70,10 @@ def _in_server(rows: InOrder, predictor: Predictor, present: set[str]) -> list[F
     masks = {f"mask{i}": watched[i : i + _MASK_BITS] for i in range(0, len(watched), _MASK_BITS)}
 
     def select(source: str) -> str:
-        layers = over(source, rows.columns, predictor, [])
-        layers.ids = list(map(_mask, masks.values()))
-        [formula] = scored(predictor, inputs, layers, jit=False)
-        return layers.select({"score": formula} | dict(zip(masks, layers.ids, strict=True)))
+        layers = inputs.start_select(source)
+        layers.carried = list(map(_mask, masks.values()))
+        [formula] = score_expressions(predictor, inputs, layers, jit=False)
+        return layers.select({"score": formula} | dict(zip(masks, layers.carried, strict=True)))
 
     def score(_: int, fields: dict[str, Values]) -> Floats:
         for mask, names in masks.items():
@@ -130,9 +133,9 @@ def _has_value(field: Values) -> bool:
 
 def _finder(predictor: Predictor, category: int) -> Finder:
     levels = predictor.levels[category]
-    if not isinstance(predictor.form, Forest):
+    listed = predictor.form.levels_in_use(category)
+    if listed is None:
         return text_finder(levels)
-    listed = predictor.form.listed_levels.get(category, np.zeros(0, np.int32))
     find, places = text_finder(Texts.of(levels).take(listed)), np.append(listed, -1)
     return lambda values, rows: places.take(find(values, rows))
 
@@ -152,5 +155,7 @@ def _relation(
             continue
         levels = Levels(boolean=feature.kind == "boolean")
         own = levels.codes(field, size)
-        codes[category] = predictor.places(category, levels.labels(np.arange(levels.count)))[own]
+        codes[category] = predictor.level_positions(
+            category, levels.labels(np.arange(levels.count))
+        )[own]
     return flat(matrix, codes)

@@ -27,7 +27,7 @@ def measure_moments(
     intercept, slopes, trained_weights = form.coefficients(list(map(len, predictor.levels)))
     level_weights = [np.zeros(0)]
     for category, weights in enumerate(trained_weights):
-        positions = predictor.places(category, moments.levels[category])
+        positions = predictor.level_positions(category, moments.levels[category])
         level_weights.append(np.append(weights, 0)[positions])  # an unseen level is at -1
     fills = np.append(0, form.fills[1:])
     error = squared_error(moments, folds, intercept, slopes, fills, np.concatenate(level_weights))

@@ -15,7 +15,7 @@ from joinfit.engine.join.rows.read import read_rows
 from joinfit.engine.scoring.inputs.compatibility import check_columns
 from joinfit.engine.scoring.metrics.measuring import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql.layers import own_faults
+from joinfit.engine.scoring.sql.features import translated_errors
 from joinfit.errors import DataError
 from joinfit.planner.features.roles import Features
 from joinfit.planner.holdout.split import Split
@@ -32,7 +32,7 @@ def measure_query(predictor: Predictor, job: Job, *, in_database: bool) -> Measu
     With `in_database`, only aggregates leave the server, so there are no curves.
     """
     if in_database:
-        with own_faults(predictor.features):
+        with translated_errors(predictor.features):
             measured = _measure_aggregates(predictor, job)
     else:
         measured = _measure_rows(predictor, job)

@@ -9,8 +9,10 @@ from joinfit.engine.scoring.metrics.classification import MIN_PROBABILITY, class
 from joinfit.engine.scoring.metrics.measuring import Metrics
 from joinfit.engine.scoring.metrics.regression import label_variance, squared_error_metrics
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql.layers import Inputs, Layers
-from joinfit.engine.scoring.sql.select import classified, scored
+from joinfit.engine.scoring.sql.features import FeatureSql
+from joinfit.engine.scoring.sql.links import classify
+from joinfit.engine.scoring.sql.select import score_expressions
+from joinfit.engine.scoring.sql.subqueries import NestedSelect
 from joinfit.planner.features.roles import (
     GREATEST_WEIGHT,
     LEAST_WEIGHT,
@@ -36,7 +38,12 @@ def of_scores(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metric
         features = choose(columns)
         snapshot.rows("SELECT set_config('jit', 'off', true)")
         layers = _labelled(job.query, columns, features, predictor)
-        scores = scored(predictor, Inputs(predictor, columns), layers, jit=False)
+        scores = score_expressions(
+            predictor,
+            FeatureSql(predictor.features, predictor.packed_levels, columns),
+            layers,
+            jit=False,
+        )
         if predictor.classes is None:
             return _of_numbers(snapshot, features, layers, scores[0])
         return _of_classes(snapshot, predictor, layers, scores, features.weight is not None)
@@ -47,7 +54,7 @@ def of_scores(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metric
 
 def _labelled(
     query: str, columns: Sequence[Column], features: Features, predictor: Predictor
-) -> Layers:
+) -> NestedSelect:
     """The rows that count. Their ids are the label, or its class's place, and the weight."""
     found = {column.name: (SqlText.of(identifier(column.name)), column) for column in columns}
     label, weight = features.numbers[0], "1::float8"
@@ -69,13 +76,13 @@ def _labelled(
         weight = f"coalesce(CASE {fault} THEN {message} END::float8, {given})"
     # OFFSET keeps the filter from running the query's expressions on rows that its join drops.
     rows = f"(SELECT * FROM (SELECT * FROM (\n{query}\n) q OFFSET 0) q WHERE {counted}) q"
-    return Layers(rows, [truth, weight])
+    return NestedSelect(rows, [truth, weight])
 
 
 def _of_numbers(
-    snapshot: Snapshot, features: Features, layers: Layers, guess: str
+    snapshot: Snapshot, features: Features, layers: NestedSelect, guess: str
 ) -> Metrics | None:
-    label, weight = layers.ids
+    label, weight = layers.carried
     rows = layers.select({"y": label, "w": weight, "guess": guess})
     # About one of its values, a constant label has a variance of exactly 0.
     [(count, error, absolute, variance, usual, mean)] = snapshot.rows(
@@ -94,13 +101,17 @@ def _of_numbers(
 
 
 def _of_classes(
-    snapshot: Snapshot, predictor: Predictor, layers: Layers, scores: list[str], weighted: bool
+    snapshot: Snapshot,
+    predictor: Predictor,
+    layers: NestedSelect,
+    scores: list[str],
+    weighted: bool,
 ) -> Metrics | None:
     classes = predictor.classes
     assert classes is not None
     count = len(classes)
-    decided, chances, evidence = classified(predictor, layers, scores, list(map(str, range(count))))
-    label, weight = layers.ids
+    decided, chances, evidence = classify(predictor, layers, scores, list(map(str, range(count))))
+    label, weight = layers.carried
     own = f"(ARRAY[{', '.join(chances)}, 0])[{label} + 1]"
     ranks = f"ARRAY[{', '.join([evidence] if evidence else chances)}]"
     rows = layers.select({"y": label, "w": weight, "guess": decided, "own": own, "ranks": ranks})

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from joinfit.engine.scoring import storage
 from joinfit.engine.scoring.classes import Classes
-from joinfit.engine.scoring.forms.forest import answers, steps
+from joinfit.engine.scoring.forms.forest import paging, scorer_rows, sql_bitmap, sql_scorer
 from joinfit.engine.scoring.forms.forest.form import Forest
 from joinfit.engine.scoring.forms.polynomial.form import (
     Polynomial,
@@ -19,7 +19,7 @@ from joinfit.engine.scoring.forms.polynomial.form import (
     linear,
 )
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.scoring.sql import keyed, pages, select
+from joinfit.engine.scoring.sql import lookup_tables, select
 from joinfit.errors import RegistryError
 from joinfit.planner.features.roles import Feature, Features
 from tests.engine.scoring.rows import assert_routes_agree, stored
@@ -45,14 +45,14 @@ QUERY = f"{JOIN} ORDER BY id"
 def sizes(request, monkeypatch):
     """Small models take the ways that large ones do."""
     if request.param == "looped":
-        monkeypatch.setattr(answers, "_MOST_DEPTH", 0)
+        monkeypatch.setattr(sql_bitmap, "_MAX_DEPTH", 0)
     if request.param != "whole":
-        monkeypatch.setattr(select, "_WRITTEN_WITH_JIT", 0)
-        monkeypatch.setattr("joinfit.engine.scoring.forms.forest.sql._BITS_FOR_A_MEMBER", 2)
-        monkeypatch.setattr(keyed, "_OWN_KEYS", 4)
-        monkeypatch.setattr(steps, "_SUBTREE_BYTES", 150)
-        monkeypatch.setattr(steps, "_TOP_BYTES", 200)
-        monkeypatch.setattr(pages, "_BATCH_PAGES", 7)
+        monkeypatch.setattr(select, "_MAX_UNROLLED_WITH_JIT", 0)
+        monkeypatch.setattr(sql_scorer, "_MAX_BITS_PER_MEMBER", 2)
+        monkeypatch.setattr(lookup_tables, "_MAX_INLINE_KEYS", 4)
+        monkeypatch.setattr(paging, "_SUBTREE_PAGE_BYTES", 150)
+        monkeypatch.setattr(paging, "_TOP_PAGE_BYTES", 200)
+        monkeypatch.setattr(scorer_rows, "_PAGES_PER_INSERT", 7)
 
 
 def plain_rows(pg):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from joinfit.engine.scoring.forms.forest import descent
+from joinfit.engine.scoring.forms.forest import numpy_scorer
 from joinfit.engine.scoring.inputs import in_order
 from joinfit.errors import DataError, QueryError
 from joinfit.sql import copying
@@ -107,6 +107,6 @@ def test_splits_that_search_their_levels_agree_with_those_that_have_bits(db, mon
     model = db.train(None, query, model_type="boosted_trees", trees=5)
     rows = "SELECT 'n' || i AS item FROM generate_series(0, 99) i"
     with_bits = model.predict(rows)
-    monkeypatch.setattr(descent, "_BITS_FOR_A_MEMBER", 4)
+    monkeypatch.setattr(numpy_scorer, "_MAX_BITS_PER_MEMBER", 4)
     assert_array_equal(model.predict(rows), with_bits)
     assert len(np.unique(with_bits)) > 20

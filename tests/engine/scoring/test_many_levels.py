@@ -6,7 +6,7 @@ import pytest
 from joinfit.engine.record import Record, Weight, Weights
 from joinfit.engine.registry import weights as blocks
 from joinfit.engine.report.rankings import rankings
-from joinfit.engine.scoring.sql import expressions
+from joinfit.engine.scoring.sql import lookups
 
 # The levels hold whatever JSON, an array or a line could end at.
 LEVEL = r"""(ARRAY['', E'\n', E'\r', '"', '\', '{,}', U&'\2028', U&'\0085', 'é🚀'])[i % 9 + 1]
@@ -103,7 +103,7 @@ def test_splits_on_many_levels_make_a_forests_pages_smaller(db, pg):
 
 @pytest.mark.parametrize("model_type", ["linear_reg", "naive_bayes", "boosted_trees"])
 def test_predict_into_sends_many_levels_as_parameters(db, monkeypatch, model_type):
-    monkeypatch.setattr(expressions, "_MANY_LEVELS", 10)
+    monkeypatch.setattr(lookups, "_MAX_LITERAL_LEVELS", 10)
     label = "sin(i) > 0" if model_type == "naive_bayes" else "sin(i)"
     columns = f"i AS id, {LEVEL} || '%d $1' AS item, i % 40 AS near, i % 40 * 100000 AS far"
     rows = f"SELECT {label} AS label, {columns} FROM generate_series(-1, 60) i"

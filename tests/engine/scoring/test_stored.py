@@ -10,7 +10,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
-from joinfit.engine.scoring.forms.forest import steps
+from joinfit.engine.scoring.forms.forest import paging
 from joinfit.sql.embedded import Server
 
 
@@ -59,7 +59,7 @@ def test_a_model_scores_after_an_import_and_a_restore(db, pg, new_database, tmp_
 
 
 def test_a_shared_forest_of_many_pages_scores_in_a_read_only_transaction(db, pg, dsn, monkeypatch):
-    monkeypatch.setattr(steps, "_SUBTREE_BYTES", 200)
+    monkeypatch.setattr(paging, "_SUBTREE_PAGE_BYTES", 200)
     query = "SELECT noise AS label, price, x1, slot::text FROM sale"
     model = db.train("grove", query, model_type="random_forest", trees=4)
     role = f"analyst_{uuid4().hex}"

@@ -1,1 +1,1 @@
-"""Decision trees whose leaves add up."""
+"""The forest form, which single trees, random forests and boosted trees take."""

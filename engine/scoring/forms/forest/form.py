@@ -1,36 +1,49 @@
-"""Decision trees whose leaves add up, with one output or several."""
+"""Decision trees whose leaves add up, held as arrays with an entry for each node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.join.rows.feature_table import Codes
+from joinfit.engine.scoring.forms.forest import numpy_scorer, scorer_rows, sql_scorer, storage
+from joinfit.engine.scoring.forms.protocol import RecordContext, RowScorer, ScorerRows, StoredForm
+from joinfit.engine.scoring.sql.features import FeatureSql
+from joinfit.engine.scoring.sql.subqueries import NestedSelect
+from joinfit.engine.texts import Texts
+from joinfit.planner.features.roles import Features
 
-LEAF = 0  # the label's slot, on which nothing splits
+LEAF = 0  # as a node's feature: it is the label's index, on which nothing splits
 
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """The nodes of all trees, each after its parent.
+    """A `Form` whose scores are `base` plus the values of the leaves that a row reaches.
 
-    A row's scores are `base` plus its leaves' values, added in the order of the trees, so that
-    NumPy and SQL round alike.
+    The nodes of all trees are numbered together, each after its parent. Leaves are added in the
+    order of the trees, so that NumPy and SQL round alike.
+
+    A split on a number sends a row left if the number is at most the threshold. A split on a
+    category lists some levels, its *members*. NULL numbers, and levels that are not members, go the
+    split's default way. Members go the other way.
     """
 
-    base: Floats  # by output
-    roots: Codes  # by tree
-    first: Codes  # by tree: the first of the outputs that its leaves add to
-    feature: Codes  # by node, as all that follow: a number's slot, `~category`, or LEAF
-    threshold: Floats  # a number that is no greater goes left
-    left: Codes
-    right: Codes
-    default_left: NDArray[np.bool_]  # the way of a NULL number, or of a level not in `members`
-    starts: Ints  # of each node's members, and then their end
-    members: Codes  # each node's in order: places of the levels that go against the default
-    values: Floats  # a row for each node; only the leaves' count
+    name: ClassVar[str] = "forest"
+
+    base: Floats  # (outputs,)
+    roots: Codes  # (trees,)
+    first: Codes  # (trees,): the first of the outputs that each tree's leaves add to
+    feature: Codes  # (nodes,): a number's index, `~category`, or LEAF
+    threshold: Floats  # (nodes,)
+    left: Codes  # (nodes,)
+    right: Codes  # (nodes,)
+    default_left: Flags  # (nodes,)
+    starts: Ints  # (nodes + 1,): node n's members are members[starts[n] : starts[n + 1]]
+    members: Codes  # positions of levels, in order within each node
+    values: Floats  # (nodes, leaf width): only the leaves' rows are read
 
     @property
     def width(self) -> int:
@@ -38,52 +51,103 @@ class Forest:
         return len(self.base)
 
     @property
-    def additive(self) -> bool:
-        return False
-
-    @property
-    def cached_values_per_row(self) -> int:
-        return 0
-
-    def as_additive(self) -> None:
-        return None
+    def leaf_width(self) -> int:
+        """The number of outputs that each leaf adds to."""
+        return int(self.values.shape[1])
 
     @cached_property
-    def owners(self) -> Ints:
-        """The node of each of `members`."""
+    def is_leaf(self) -> Flags:
+        """Whether each node is a leaf."""
+        return np.asarray(self.feature == LEAF)
+
+    @cached_property
+    def nodes_by_depth(self) -> list[Codes]:
+        """The roots, then their children, and so on."""
+        nodes = [self.roots]
+        while len(splits := nodes[-1][~self.is_leaf[nodes[-1]]]):
+            nodes.append(np.append(self.left[splits], self.right[splits]))
+        return nodes
+
+    @cached_property
+    def member_nodes(self) -> Ints:
+        """The node that each of `members` belongs to."""
         return np.arange(len(self.feature)).repeat(np.diff(self.starts))
 
     @cached_property
-    def listed_levels(self) -> dict[int, Codes]:
-        """Of each category that is split on, in order. Any other level goes as an unseen one."""
-        features = self.feature[self.owners]
-        return {
-            category: np.flatnonzero(np.bincount(self.members[features == ~category])).astype("i4")
-            for category in np.unique(~self.feature[self.feature < 0]).tolist()
-        }
+    def split_levels(self) -> dict[int, Codes]:
+        """For each category that is split on, the levels that are a member anywhere, in order."""
+        features, levels = self.feature[self.member_nodes], {}
+        for category in np.unique(~self.feature[self.feature < 0]).tolist():
+            uses = np.bincount(self.members[features == ~category])
+            levels[category] = np.flatnonzero(uses).astype(np.int32)
+        return levels
 
     @cached_property
     def member_codes(self) -> Codes:
-        """A level's code is its place among `listed_levels`, from 1. Any other's is 0."""
-        features, codes = self.feature[self.owners], np.zeros(len(self.members), np.int32)
-        for category, places in self.listed_levels.items():
-            own = features == ~category
-            codes[own] = places.searchsorted(self.members[own]) + 1
+        """The code of each of `members`.
+
+        Scorers give a category's `split_levels` the codes 1, 2... and all its other levels the
+        code 0. Their tables then stay small, however many levels there are.
+        """
+        features, codes = self.feature[self.member_nodes], np.zeros(len(self.members), np.int32)
+        for category, levels in self.split_levels.items():
+            of_category = features == ~category
+            codes[of_category] = levels.searchsorted(self.members[of_category]) + 1
         return codes
 
-    @cached_property
-    def tiers(self) -> list[Codes]:
-        """The nodes at each depth."""
-        tiers = [self.roots]
-        while len(splits := tiers[-1][self.feature[tiers[-1]] != LEAF]):
-            tiers.append(np.append(self.left[splits], self.right[splits]))
-        return tiers
+    def children_by_answer(self) -> Ints:
+        """Return each node's child for no and for yes, of shape (nodes, 2).
 
-    def ways(self) -> Ints:
-        """Each node's child for no and for yes: is it over the threshold, or among the members?
-
-        A leaf leads to itself.
+        A split asks whether the number is over the threshold, or whether the level is a member.
+        Both children of a leaf are the leaf itself.
         """
-        ways = np.array([self.left, self.right])
-        ways = np.where((self.feature < 0) & ~self.default_left, ways[::-1], ways)
-        return np.where(self.feature == LEAF, np.arange(len(self.feature)), ways).T
+        children = np.array([self.left, self.right])
+        members_go_left = (self.feature < 0) & ~self.default_left
+        children = np.where(members_go_left, children[::-1], children)
+        return np.where(self.is_leaf, np.arange(len(self.feature)), children).T
+
+    def as_additive(self) -> None:
+        """Return None, since a tree's features interact."""
+
+    def levels_in_use(self, category: int) -> Codes:
+        """Return the levels that some split lists. All others score as an unseen one does."""
+        return self.split_levels.get(category, np.zeros(0, np.int32))
+
+    def scorer(self) -> RowScorer:
+        """Return a function that scores rows in a compiled kernel."""
+        return numpy_scorer.scorer(self)
+
+    @property
+    def cached_values_per_row(self) -> int:
+        """A scorer keeps nothing between calls."""
+        return 0
+
+    @property
+    def sql_size(self) -> int:
+        """The number of tests and additions in its nested CASEs."""
+        return int(np.count_nonzero(~self.is_leaf) + len(self.roots)) * self.leaf_width
+
+    def sql_scores(
+        self, features: FeatureSql, select: NestedSelect, *, may_unroll: bool, jit: bool
+    ) -> list[str]:
+        """Nest in `select` what is needed, and return an expression over it for each score."""
+        return sql_scorer.scores(self, features, select, may_unroll, jit)
+
+    def scorer_rows(self, features: Features, levels: Sequence[Texts]) -> ScorerRows:
+        """Return what joinfit.predict needs to score a row."""
+        return scorer_rows.build(self, len(features.numbers), levels)
+
+    def is_finite(self) -> bool:
+        """Return whether the base and the leaves are finite. A threshold may be infinite."""
+        return bool(np.isfinite(self.base).all() and np.isfinite(self.values[self.is_leaf]).all())
+
+    def encode(self, context: RecordContext) -> StoredForm:
+        """Return the forest as a record will hold it."""
+        return storage.encode(self)
+
+    @classmethod
+    def decode(cls, stored: StoredForm, context: RecordContext) -> Self:
+        """Rebuild a forest from a record, checking all that is read."""
+        forest = cls(**storage.typed_arrays(stored))
+        storage.validate(forest, context)
+        return forest

@@ -1,1 +1,1 @@
-"""A polynomial in a row's numbers and levels."""
+"""The polynomial form, which every table model takes but the trees."""

@@ -1,54 +1,39 @@
-"""A polynomial in a row's numbers and levels, with one output or several."""
+"""A polynomial in a row's numbers and levels, and builders for the usual kinds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.join.rows.feature_table import Codes, FeatureTable
+from joinfit.engine.join.rows.feature_table import FeatureTable
+from joinfit.engine.scoring.forms.polynomial import numpy_scorer, scorer_rows, sql_scorer, storage
+from joinfit.engine.scoring.forms.polynomial.terms import EVERY_ROW, Terms
+from joinfit.engine.scoring.forms.protocol import RecordContext, RowScorer, ScorerRows, StoredForm
+from joinfit.engine.scoring.sql.features import FeatureSql
+from joinfit.engine.scoring.sql.subqueries import NestedSelect
+from joinfit.engine.texts import Texts
+from joinfit.planner.features.roles import Features
 
-# Slots of `Features.numbers`, repeated for a power. `~slot` is 1 where that number is NULL.
-Monomial = tuple[int, ...]
+__all__ = ["EVERY_ROW", "Polynomial", "Terms", "factorisation_machine", "linear"]
 
-EVERY_ROW: Codes = np.zeros((1, 0), np.int32)  # the one cell of no categories
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """Monomials whose weights depend on a row's cell: its levels in some categories."""
-
-    categories: tuple[int, ...]
-    cells: Codes  # a row of places among the levels for each; a cell that is not here adds nothing
-    monomials: tuple[Monomial, ...]
-    weights: Floats  # by cell, monomial and output
-    centres: Floats  # by slot: taken from each number, or a timestamp's square would cancel
-    first: int = 0  # the first of the outputs that these add to
-
-    @property
-    def width(self) -> int:
-        return int(self.weights.shape[2])
-
-    def entries(self, degree: int) -> Iterator[tuple[int, int, list[int], list[float]]]:
-        """Each monomial and output with a weight, and its factors and centres, padded with 0."""
-        for m, k in np.argwhere(self.weights.any(axis=0)).tolist():
-            factors = [*self.monomials[m], *[0] * degree][:degree]
-            yield m, k, factors, [self.centres[f] if f > 0 else 0.0 for f in factors]
-
-    @property
-    def additive(self) -> bool:
-        """Whether each is a constant, a number's slope or a level's weight."""
-        if self.categories:
-            return len(self.categories) == 1 and self.monomials == ((),)
-        return all(len(m) <= 1 and min(m, default=0) >= 0 for m in self.monomials)
+_SQL_SIZE_OF_A_PRODUCT = 4  # it takes as long to compile as this many tests of a tree
 
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    fills: Floats  # by slot: what a NULL becomes
+    """A `Form` whose outputs are sums of `Terms`.
+
+    The outputs s₀, s₁... are the scores. If it is `squared` there is one score instead,
+    s₀ + (s₁² + s₂² + ...) / 2, which gives a factorisation machine's pairs without listing them.
+    """
+
+    name: ClassVar[str] = "polynomial"
+
+    fills: Floats  # (numbers,): the value that replaces a NULL
     terms: tuple[Terms, ...]
     outputs: int = 1
-    # The sums fold into one score: the first, plus half the square of each of the others.
     squared: bool = False
 
     @property
@@ -56,32 +41,13 @@ class Polynomial:
         """The number of scores of a row."""
         return 1 if self.squared else self.outputs
 
-    @property
-    def additive(self) -> bool:
-        """Whether it has one score, which is a sum of shares, each of one feature."""
-        return self.outputs == 1 and all(terms.additive for terms in self.terms)
-
-    @property
-    def cached_values_per_row(self) -> int:
-        return self.outputs
-
-    def as_additive(self) -> "Polynomial | None":
-        return self if self.additive else None
-
-    def scorer(self) -> Callable[[FeatureTable], Floats]:
-        from joinfit.engine.scoring.forms.polynomial import shares
-
-        return shares.scorer(self)
-
-    def restricted_to(self, table: FeatureTable, with_constant: bool) -> "Polynomial":
-        """Return the terms that need only the features of this table."""
-        from joinfit.engine.scoring.forms.polynomial import shares
-
-        reach = shares.reach_of(table) | ({0} if with_constant else set())
-        return replace(self, terms=tuple(shares.terms_within(self, reach, ())))
+    def as_additive(self) -> Self | None:
+        """Return itself if each score is a sum with a term for each feature, and otherwise None."""
+        has_squares = self.squared and self.outputs > 1
+        return self if not has_squares and all(terms.is_additive for terms in self.terms) else None
 
     def coefficients(self, level_counts: Sequence[int]) -> tuple[float, Floats, list[Floats]]:
-        """Return an additive polynomial's intercept, slopes and weights by level, uncentred.
+        """Return the intercept, slopes and weights by level of an additive score, uncentred.
 
         The slopes have shape (numbers,), with 0 for the label.
         """
@@ -99,6 +65,55 @@ class Polynomial:
                     intercept += weight
         return float(intercept), slopes, level_weights
 
+    def restricted_to(self, table: FeatureTable, with_constant: bool) -> Self:
+        """Return the polynomial of the terms that need only this table's features."""
+        features = numpy_scorer.features_of(table, with_constant)
+        return replace(self, terms=tuple(numpy_scorer.terms_within(self.terms, features)))
+
+    def levels_in_use(self, category: int) -> None:
+        """Return None, since any level may have a weight."""
+
+    def scorer(self) -> RowScorer:
+        """Return a function that scores rows in NumPy."""
+        return numpy_scorer.scorer(self)
+
+    @property
+    def cached_values_per_row(self) -> int:
+        """A scorer keeps each dimension row's part of every output."""
+        return self.outputs
+
+    @property
+    def sql_size(self) -> int:
+        """The cost of compiling a product for each monomial and output."""
+        products = sum(len(terms.monomials) * terms.width for terms in self.terms)
+        return _SQL_SIZE_OF_A_PRODUCT * products
+
+    def sql_scores(
+        self, features: FeatureSql, select: NestedSelect, *, may_unroll: bool, jit: bool
+    ) -> list[str]:
+        """Nest in `select` what is needed, and return an expression over it for each score."""
+        return sql_scorer.scores(self, features, select, may_unroll)
+
+    def scorer_rows(self, features: Features, levels: Sequence[Texts]) -> ScorerRows:
+        """Return what joinfit.predict needs to score a row."""
+        return scorer_rows.build(self, levels)
+
+    def is_finite(self) -> bool:
+        """Return whether all its fills, centres and weights are finite."""
+        arrays = [self.fills]
+        for terms in self.terms:
+            arrays += [terms.centres, terms.weights]
+        return all(np.isfinite(array).all() for array in arrays)
+
+    def encode(self, context: RecordContext) -> StoredForm:
+        """Return the polynomial as a record will hold it."""
+        return storage.encode(self, context)
+
+    @classmethod
+    def decode(cls, stored: StoredForm, context: RecordContext) -> Self:
+        """Rebuild a polynomial from a record, checking all that is read."""
+        return cls(*storage.decode(stored, context))
+
 
 def linear(
     fills: Floats,
@@ -107,12 +122,16 @@ def linear(
     weights: Floats,
     level_weights: Sequence[Floats],
 ) -> Polynomial:
-    """intercept + (x − centres) @ weights + each level's weights, with a column for each output."""
-    monomials = ((), *((slot,) for slot in range(1, len(weights))))
+    """Return the form `intercept + (x − centres) @ weights`, plus the weights of the row's levels.
+
+    `intercept` has shape (outputs,), and `weights` (numbers, outputs), whose first row stands for
+    the label and is ignored. Each category has `level_weights` of shape (levels, outputs).
+    """
+    monomials = ((), *((number,) for number in range(1, len(weights))))
     terms = [Terms((), EVERY_ROW, monomials, np.vstack([intercept, weights[1:]])[None], centres)]
-    for category, own in enumerate(level_weights):
-        cells = np.arange(len(own), dtype=np.int32)[:, None]
-        terms.append(Terms((category,), cells, ((),), own[:, None, :], centres))
+    for category, by_level in enumerate(level_weights):
+        cells = np.arange(len(by_level), dtype=np.int32)[:, None]
+        terms.append(Terms((category,), cells, ((),), by_level[:, None, :], centres))
     return Polynomial(fills, tuple(terms), len(intercept))
 
 
@@ -125,12 +144,14 @@ def factorisation_machine(
     level_weights: Sequence[Floats],
     level_factors: Sequence[Floats],
 ) -> Polynomial:
-    """A linear model, plus ⟨vᵢ, vⱼ⟩ xᵢ xⱼ for each pair of features i < j.
+    """Return a linear model plus ⟨vᵢ, vⱼ⟩ xᵢ xⱼ for each pair of features i < j.
 
-    The pairs are half the square of Σ vᵢ xᵢ, less the pairs of a feature with itself.
+    The pairs sum to ½ |Σ vᵢ xᵢ|² − ½ Σ |vᵢ|² xᵢ². So the first output holds the linear part and the
+    last sum, and the others hold Σ vᵢ xᵢ, to be squared. `factors` are the numbers' vectors v,
+    of shape (numbers, rank). Each category has `level_factors` of shape (levels, rank).
     """
 
-    def with_itself(vectors: Floats) -> Floats:
+    def self_pairs(vectors: Floats) -> Floats:
         return -np.einsum("if,if->i", vectors, vectors) / 2  # type: ignore[no-any-return]
 
     sums = linear(
@@ -139,10 +160,10 @@ def factorisation_machine(
         np.append(bias, np.zeros(factors.shape[1])),
         np.column_stack([weights, factors]),
         [
-            np.column_stack([own + with_itself(vectors), vectors])
-            for own, vectors in zip(level_weights, level_factors, strict=True)
+            np.column_stack([by_level + self_pairs(vectors), vectors])  # a level's x² is x
+            for by_level, vectors in zip(level_weights, level_factors, strict=True)
         ],
     )
-    squares = tuple((slot, slot) for slot in range(1, len(weights)))
-    own_pairs = Terms((), EVERY_ROW, squares, with_itself(factors[1:])[None, :, None], centres)
-    return replace(sums, terms=(*sums.terms, own_pairs), squared=True)
+    squares = tuple((number, number) for number in range(1, len(weights)))
+    correction = Terms((), EVERY_ROW, squares, self_pairs(factors[1:])[None, :, None], centres)
+    return replace(sums, terms=(*sums.terms, correction), squared=True)

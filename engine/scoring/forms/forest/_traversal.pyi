@@ -8,7 +8,7 @@ from joinfit.engine.join.rows.feature_table import Codes
 
 NODE: np.dtype[Any]
 
-def descend(
+def add_leaves(
     nodes: NDArray[Any],
     splits: int,
     bits: NDArray[np.uint8],
