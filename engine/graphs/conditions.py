@@ -1,78 +1,108 @@
-"""What a self-join's conditions say about its columns, however they are spelt."""
+"""Work out what the conditions of a self-join say about its columns, however they are spelt.
 
-from collections.abc import Collection, Iterator, Mapping
+A column is *exact* if its equal values are identical, so that one can stand for another. Integers
+are exact. Numerics are not, because 1.0 equals 1.00 but is written differently.
+"""
+
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from joinfit.planner.bind.query import Query
-from joinfit.planner.parse.clauses import equality
-from joinfit.planner.parse.text import SqlText
-from joinfit.sql.catalog import Catalog
+from joinfit.planner.parse.conditions import as_comparison, as_negation, equality
+from joinfit.planner.parse.text import ColumnId, SqlText
+from joinfit.planner.probes import ServerProbes
 
-Name = tuple[str, str]  # an alias, and one of its columns
+# The family of each exact column's type. Types of one family can be compared with each other.
+ExactColumns = Mapping[ColumnId, str]
 
-_COMPARISONS = ("<>", "!=", "<", "<=", ">", ">=")
-# By oid, the types whose equal values are identical. Those of one family compare with each other.
-_FAMILIES = {20: "int", 21: "int", 23: "int", 25: "text", 1043: "text", 1082: "date", 2950: "uuid"}
+_FAMILY_BY_TYPE_OID = {
+    **dict.fromkeys((20, 21, 23), "int"),
+    **dict.fromkeys((25, 1043), "text"),
+    1082: "date",
+    2950: "uuid",
+}
 
 
-class Comparison(NamedTuple):
+class Inequality(NamedTuple):
     """Two operands that a condition wants unequal. If they are `ordered`, `low` is the lower."""
 
     low: SqlText
     high: SqlText
     ordered: bool
-    takes_null: bool = False
+    accepts_null: bool = False  # it is IS DISTINCT FROM
 
 
-def comparison(condition: SqlText) -> Comparison | None:
-    """`<=` is taken as `<`: it is asked only where equal operands make a self-loop."""
-    if condition.key(0) == "NOT":
-        operands = equality(condition[1:].unwrapped())
-        return Comparison(*operands, ordered=False) if operands else None
-    words = condition.find("OR", "AND", "NOT", "IS", "ISNULL", "NOTNULL", "DISTINCT", "FROM")
-    places = condition.find(*_COMPARISONS)
-    distinct = not places and [condition.key(i) for i in words] == ["IS", "DISTINCT", "FROM"]
-    if not distinct and (words or len(places) != 1):
+def as_inequality(condition: SqlText) -> Inequality | None:
+    """Read `a < b`, `a <> b`, `NOT a = b` and their like.
+
+    `<=` is taken as `<`. That is safe because equal operands make a self-loop, which is left out.
+    """
+    if negated := as_negation(condition):
+        operands = equality(negated.unwrapped())
+        return Inequality(*operands, ordered=False) if operands else None
+    comparison = as_comparison(condition)
+    if comparison is None:
         return None
-    low, *_, high = (operand.unwrapped() for operand in condition.cut(places or words))
-    sign = "<>" if distinct else condition.key(places[0]).rstrip("=")
-    if sign == ">":
-        low, high = high, low
-    return Comparison(low, high, sign in ("<", ">"), distinct)
+    left, right = comparison.left.unwrapped(), comparison.right.unwrapped()
+    if comparison.operator in ("<", "<="):
+        return Inequality(left, right, ordered=True)
+    if comparison.operator in (">", ">="):
+        return Inequality(right, left, ordered=True)
+    if comparison.operator == "<>":
+        return Inequality(left, right, ordered=False)
+    if comparison.operator == "IS DISTINCT FROM":
+        return Inequality(left, right, ordered=False, accepts_null=True)
+    return None
 
 
-def exact_columns(query: Query, catalog: Catalog) -> dict[Name, str]:
-    """The tables' columns in which an equal value can stand for another, with their families."""
-    return {
-        (alias, column): family
-        for alias, relation in query.relations.items()
-        for column, oid in (relation.table.columns.items() if relation.table else ())
-        if (family := _FAMILIES.get(oid)) and not (family == "text" and catalog.loose_collations)
-    }
+def exact_columns(query: Query, server: ServerProbes) -> ExactColumns:
+    """Find the exact columns of a query's tables."""
+    exact = {}
+    for alias, relation in query.relations.items():
+        if relation.table is None:
+            continue
+        for name, type_oid in relation.table.columns.items():
+            family = _FAMILY_BY_TYPE_OID.get(type_oid)
+            if family and not (family == "text" and server.loose_collations):
+                exact[alias, name] = family
+    return exact
 
 
-def link(condition: SqlText, exact: Mapping[Name, str]) -> tuple[Name, Name] | None:
-    """The two `exact` columns that a condition equates, if it is no more than that."""
-    a, b = (operand.column for operand in equality(condition) or (SqlText(), SqlText()))
-    return (a, b) if a and b and a in exact and exact[a] == exact.get(b) else None
+def equated_columns(condition: SqlText, exact: ExactColumns) -> set[ColumnId]:
+    """Return the exact columns that a condition equates, or nothing if it is more than that."""
+    sides = equality(condition)
+    if sides is None:
+        return set()
+    a, b = sides[0].column, sides[1].column
+    if a and b and a in exact and exact[a] == exact.get(b):
+        return {a, b}
+    return set()
 
 
-def determined(query: Query, known: Collection[Name], exact: Mapping[Name, str]) -> set[Name]:
-    """The columns in which two rows agree if they agree, and are not NULL, in those `known`."""
-    links = [found for condition in query.filters if (found := link(condition, exact))]
-    present, agreed = set(known).union(*links), set(known)
+def determined_columns(
+    query: Query, known: Collection[ColumnId], exact: ExactColumns
+) -> set[ColumnId]:
+    """Return the columns in which two rows must agree, if they agree in those that are `known`.
 
-    def implied() -> Iterator[Name]:
-        for pair in links:
-            yield from pair if agreed.intersection(pair) else ()
+    The known columns are taken not to be NULL.
+    """
+    equated = [equated_columns(condition, exact) for condition in query.filters]
+    not_null, agreed = set(known).union(*equated), set(known)
+    while True:
+        count = len(agreed)
+        for pair in equated:
+            if pair & agreed:
+                agreed |= pair
         for alias, relation in query.relations.items():
-            if table := relation.table:
-                # Rows that are NULL in a unique key may repeat.
-                own = {c for a, c in agreed if a == alias}
-                own &= table.not_null | {c for a, c in present if a == alias}
-                if any(key <= own for key in table.unique_keys):
-                    yield from ((alias, column) for column in relation.columns)
+            if relation.table is None:
+                continue
+            # Rows that are NULL in a unique key may repeat.
+            usable = relation.table.not_null | _names(not_null, alias)
+            if any(key <= usable & _names(agreed, alias) for key in relation.table.unique_keys):
+                agreed |= {(alias, name) for name in relation.columns}
+        if len(agreed) == count:
+            return agreed
 
-    while more := set(implied()) - agreed:
-        agreed |= more
-    return agreed
+
+def _names(columns: set[ColumnId], alias: str) -> set[str]:
+    return {name for owner, name in columns if owner == alias}

@@ -1,16 +1,24 @@
-"""What the table names in a query stand for: tables, views and WITH queries."""
+"""Find what each table name in a query stands for, and write WITH queries out where they are used.
+
+The planner sends each relation to the server in statements of its own, so no relation may depend
+on a WITH clause further out:
+
+    WITH big AS (SELECT * FROM s WHERE y > 9) SELECT ... WHERE k IN (SELECT k FROM big)
+
+gives the filter `k IN (SELECT k FROM (SELECT * FROM s WHERE y > 9) AS big)`. Each use is then
+evaluated anew. That is safe unless the WITH query is used twice and may give other rows each time,
+in which case `Unsupported` is raised.
+"""
 
 from copy import copy
-from dataclasses import dataclass, field, replace
 from itertools import count
 
-from sqlglot import exp
-
-from joinfit.planner.bind.query import marked
-from joinfit.planner.bind.scope import Scope, TableBinder, bind
-from joinfit.planner.parse import clauses
-from joinfit.planner.parse.clauses import CommonTable, Item
+from joinfit.planner.bind.context import Context, Definition
+from joinfit.planner.bind.scope import Scope, bind
+from joinfit.planner.bind.views import Views
+from joinfit.planner.parse.joins import FromItem
 from joinfit.planner.parse.names import Names
+from joinfit.planner.parse.references import TableReference, named_table
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
 from joinfit.planner.probes import ServerProbes
 from joinfit.sql.catalog import Table
@@ -19,62 +27,11 @@ from joinfit.sql.quoting import identifier
 
 _LONG_QUERY = 100_000  # characters, from which parsing takes far longer than a round trip
 # A WITH query is written out for each use, so a chain of them can double in size at each link.
-_MOST_EXPANSIONS = 5000
-
-
-@dataclass(frozen=True)
-class Context:
-    """A place in a query or view, with the WITH queries whose clauses have been taken off."""
-
-    names: Names
-    # By the offset of its name: a WITH query, and the place where it was defined.
-    common: dict[int, tuple[CommonTable, "Context"]] = field(default_factory=dict)
-
-    def enter(self, query: SqlText) -> tuple["Context", SqlText]:
-        """The place inside a query, and its text without the WITH clause."""
-        tables, clause, body = clauses.cut_with(query.unwrapped(query=True))
-        context = self
-        starts = [2 if clause.key(1) == "RECURSIVE" else 1, *(i + 1 for i in clause.find(","))]
-        for table, start in zip(tables, starts, strict=False):
-            place = context
-            if clause.key(1) == "RECURSIVE":
-                whole = SqlText.of(clause, f"SELECT * FROM {identifier(table.name)}")
-                table, place = CommonTable(table.name, [], whole, materialized=True), self
-            defined = {clause.pieces[start].start: (table, place)}
-            context = replace(context, common=context.common | defined)
-        return context.enter(body) if body.key(0) == "(" and len(body.top) == 2 else (context, body)
-
-
-@dataclass(frozen=True)
-class Inside:
-    """The query that a relation stands for."""
-
-    definitions: "Definitions"
-    text: SqlText
-    context: Context
-    materialized: bool = False
-    guarded: bool = False  # it may be studied, but only the view may be read
-
-    @property
-    def recursive(self) -> bool:
-        """Whether it stands for a query of a WITH RECURSIVE clause."""
-        return self.materialized and self.text.key(1) == "RECURSIVE"
-
-    def member(self) -> "Inside":
-        """That query as it is written, in which its own name stands for all its rows."""
-        name = self.text.pieces[-1].name
-        body = next(table.body for table in clauses.cut_with(self.text)[0] if table.name == name)
-        return Inside(self.definitions, body, self.context.enter(self.text)[0])
-
-    def entered(self) -> "Inside":
-        if self.recursive:
-            raise Unsupported("it is recursive")
-        context, body = self.context.enter(self.text)
-        return replace(self, text=body, context=context)
+_MAX_EXPANSIONS = 5000
 
 
 def described(sql: str, server: ServerProbes) -> tuple[list[Column], Names | None]:
-    """A query's columns. If it can be parsed, its names are looked up in the same round trip."""
+    """Return a query's columns. If it can be parsed, look its names up in the same round trip."""
     if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
         return server.describe(sql), None
     try:
@@ -86,180 +43,117 @@ def described(sql: str, server: ServerProbes) -> tuple[list[Column], Names | Non
 
 
 class Definitions:
-    """A query with the views that it reads, and theirs in turn."""
+    """A query, with the views and WITH queries that it reads. Making this looks them all up."""
 
     def __init__(self, sql: str, server: ServerProbes, known: Names | None = None) -> None:
         """`known` are the query's own names, if `described` has looked them up."""
         self.server = server
         self.top = known or Names(sql, server)
-        self._views: dict[str, Names | None] = {}
-        self._evaluated: set[tuple[Names, int]] = set()
+        self.views = Views(self.top, server, looked_up=known is not None)
+        self._unrepeatable_uses: set[tuple[Names, int]] = set()
         self._expansions = count(1)
-        fresh = [self.top]
-        while fresh:
-            tables, functions = zip(*(names.wanted() for names in fresh), strict=True)
-            if fresh != [known]:
-                server.look_up(set().union(*tables), set().union(*functions))
-            fresh = []
-            for table in server.tables.values():
-                definition = table.definition or table.windowed_definition
-                if definition is not None and definition not in self._views:
-                    view = self._views[definition] = self._parsed(definition)
-                    fresh += [view] if view else []
 
-    def table(self, item: Item, context: Context) -> Table | None:
-        """The table or view that a FROM item names."""
-        node = _named(item, context)
-        if node is None or context.names.common_table(node):
+    def table(self, item: FromItem, context: Context) -> Table | None:
+        """Return the table or view that a FROM item names, if it names one."""
+        name = named_table(item, context.names)
+        if name is None or name.common_table is not None:
             return None
-        return self._stored(node, context)
+        return self.views.table(name.name)
 
-    def of(self, item: Item, context: Context) -> tuple[CommonTable, Context] | None:
-        """The query that a FROM item stands for, if the planner may look into it."""
-        if item.body.key(0) == "(":
-            return CommonTable("unnamed_subquery", [], item.body, materialized=False), context
-        if (node := _named(item, context)) is None:
+    def definition(self, item: FromItem, context: Context) -> Definition | None:
+        """Return the query behind a FROM item that is a view, WITH query or derived table."""
+        if item.is_derived_table:
+            return Definition("unnamed_subquery", [], item.body, context)
+        name = named_table(item, context.names)
+        if name is None:
             return None
-        if cte := context.names.common_table(node):
-            return context.common[cte.args["alias"].this.meta["start"]]
-        table = self._stored(node, context)
-        view = self._views[table.definition] if table.definition else None
-        if view is None or not self._transparent(table, view):
-            return None
-        return CommonTable(table.name, list(table.columns), view.text, False), Context(view)
+        if name.common_table is not None:
+            return context.common_tables[name.common_table]
+        return self.views.definition(self.views.table(name.name))
 
-    def inside(self, item: Item, context: Context) -> Inside | None:
-        if definition := self.of(item, context):
-            return Inside(self, definition[0].body, definition[1], definition[0].materialized)
-        table = self.table(item, context)
-        view = self._views[table.definition] if table and table.definition else None
-        return Inside(self, view.text, Context(view), guarded=True) if view else None
+    def as_source(self, item: FromItem, context: Context) -> tuple[SqlText, list[str]]:
+        """Return the body of a FROM item, fit to stand alone, and the names for its columns.
 
-    def made_by(self, table: Table | None) -> Inside | None:
-        """Return the query behind a materialised view, if its labels may come from a window."""
-        definition = table.windowed_definition if table else None
-        view = self._views[definition] if definition else None
-        return Inside(self, view.text, Context(view), guarded=True) if view else None
-
-    def as_source(self, item: Item, context: Context) -> tuple[SqlText, list[str]]:
-        """A FROM item up to its alias, fit to stand alone, and the names given to its columns."""
-        node = _named(item, context)
-        if node is None:
-            is_select = item.body.key(0) == "("
-            return self.expand(item.body, context) if is_select else item.body, item.columns
-        if context.names.common_table(node) is None:
+        A function or LATERAL item is returned as it is, because it may read other FROM items.
+        """
+        name = named_table(item, context.names)
+        if name is None and not item.is_derived_table:
+            return item.body, item.columns
+        if name is None or name.common_table is None:
             return self.expand(item.body, context), item.columns
-        definition = self.of(item, context)
-        assert definition is not None
-        given = item.columns + definition[0].columns[len(item.columns) :]
-        return self._common_table(*definition, repeated=False, counted=True), given
+        definition = context.common_tables[name.common_table]
+        body = self._write_out(definition, for_each_row=False, counted=True)
+        return body, item.columns + definition.columns[len(item.columns) :]
+
+    def bind(self, text: SqlText, scope: Scope[SqlText], context: Context) -> SqlText:
+        """Bind the columns of an expression, and write out the WITH queries of its subqueries."""
+
+        def bind_table(reference: TableReference) -> SqlText:
+            return self._bind_table(reference, context, for_each_row=True, counted=True)
+
+        return bind(text, scope, context.names, bind_table)
+
+    def expand(self, query: SqlText, context: Context, counted: bool = True) -> SqlText:
+        """Rewrite a query so that it needs none of the WITH clauses that have been taken off.
+
+        Without `counted` the result is only to be studied, so it is no use of those WITH queries.
+        """
+
+        def bind_table(reference: TableReference) -> SqlText:
+            return self._bind_table(reference, context, reference.in_subquery, counted)
+
+        return bind(query, Scope(), context.names, bind_table)
+
+    def count_use(self, definition: Definition) -> None:
+        """Record that a definition is evaluated, and refuse a second use that may differ."""
+        body = self.expand(definition.body, definition.context, counted=False)
+        if body.stability < Stability.UNREPEATABLE:
+            return
+        identity = (definition.context.names, definition.body.offset)
+        if identity in self._unrepeatable_uses:
+            raise Unsupported(
+                f"{definition.name} is used twice, and may differ between evaluations"
+            )
+        self._unrepeatable_uses.add(identity)
 
     def uncounted(self) -> "Definitions":
-        """For writing again what has been counted."""
+        """Return a copy that has counted no uses, for flattening a part of the query again."""
         fresh = copy(self)
-        fresh._evaluated = set()
+        fresh._unrepeatable_uses = set()
         return fresh
 
-    def count_use(self, table: CommonTable, context: Context) -> None:
-        """Each use of a WITH query is evaluated anew, so all must give the same rows."""
-        if self.expand(table.body, context, counted=False).stability >= Stability.UNREPEATABLE:
-            place = (context.names, table.body.pieces[0].start)
-            if place in self._evaluated:
-                raise Unsupported(f"{table.name} is used twice, and may differ between evaluations")
-            self._evaluated.add(place)
-
-    def expand(self, text: SqlText, context: Context, counted: bool = True) -> SqlText:
-        """A query that needs none of the WITH clauses that have been taken off."""
-        return bind(text, Scope(), context.names, self.binder(context, False, counted))
-
-    def binder(self, context: Context, repeated: bool, counted: bool = True) -> TableBinder:
-        """`repeated`: the text may be evaluated for each row."""
-
-        def bind_table(text: SqlText, i: int) -> tuple[SqlText, int]:
-            node = context.names.tables[text.pieces[i].start]
-            length = 2 * len(node.parts) - 1
-            name = text[i : i + length]
-            cte = context.names.common_table(node)
-            if cte is None:
-                return marked(name, self._stability(self._stored(node, context))), length
-            definition = context.common.get(cte.args["alias"].this.meta["start"])
-            if definition is None:
-                return name, length
-            table = definition[0]
-            if any(piece.key == "WITH" for piece in text.pieces[:i]):
-                raise Unsupported(f"{table.name} is used under another WITH clause")
-            nested = repeated or sum(piece.key == "SELECT" for piece in text.pieces[:i]) > 1
-            body = self._common_table(*definition, nested, counted)
-            if table.columns:
-                names = ", ".join(map(identifier, table.columns))
-                body = SqlText.of("(SELECT * FROM", body, f"renamed ({names}))")
-            return body if node.alias else SqlText.of(body, "AS", name), length
-
-        return bind_table
-
-    def _common_table(
-        self, table: CommonTable, context: Context, repeated: bool, counted: bool
+    def _bind_table(
+        self, reference: TableReference, context: Context, for_each_row: bool, counted: bool
     ) -> SqlText:
-        if next(self._expansions) > _MOST_EXPANSIONS:
+        table = reference.table
+        if table.common_table is None:
+            return reference.text.marked(self.views.stability(self.views.table(table.name)))
+        definition = context.common_tables.get(table.common_table)
+        if definition is None:
+            return reference.text  # its WITH clause is still in the text
+        if reference.follows_with:
+            raise Unsupported(f"{definition.name} is used under another WITH clause")
+        body = self._write_out(definition, for_each_row, counted)
+        if definition.columns:
+            names = ", ".join(map(identifier, definition.columns))
+            body = SqlText.of("(SELECT * FROM", body, f"renamed ({names}))")
+        return body if table.has_alias else SqlText.of(body, "AS", reference.text)
+
+    def _write_out(self, definition: Definition, for_each_row: bool, counted: bool) -> SqlText:
+        """Write a WITH query as a sub-select. `for_each_row` says that it may be run that often."""
+        if next(self._expansions) > _MAX_EXPANSIONS:
             raise Unsupported("its WITH queries use each other too many times")
-        body = self.expand(table.body, context, counted)
+        body = self.expand(definition.body, definition.context, counted)
         if counted:
-            self.count_use(table, context)
-        if not (table.materialized or (repeated and body.stability >= Stability.EXPENSIVE)):
+            self.count_use(definition)
+        is_costly = for_each_row and body.stability >= Stability.EXPENSIVE
+        if not (definition.materialized or is_costly):
             return SqlText.of("(", body, ")")
-        # Its volatility is no longer for each row of the query around it.
-        pieces = (
-            p._replace(stability=min(p.stability, Stability.UNREPEATABLE)) for p in body.pieces
-        )
-        once = SqlText.of("(WITH once AS MATERIALIZED (", SqlText(pieces), ") SELECT * FROM once)")
-        return marked(once, Stability.EXPENSIVE)
-
-    def _stored(self, node: exp.Table, context: Context) -> Table:
-        name = context.names.table_name(node)
-        if name not in self.server.tables:
-            raise Unsupported(f"{name} was taken for a table, and is none")
-        return self.server.tables[name]
-
-    def _parsed(self, definition: str) -> Names | None:
-        try:
-            return Names(definition.rstrip("; \n"), self.server)
-        except Unsupported:
-            return None
-
-    def _read_by(self, view: Names) -> list[Table]:
-        nodes = [node for node in view.tables.values() if view.common_table(node) is None]
-        return [self._stored(node, Context(view)) for node in nodes]
-
-    def _transparent(self, table: Table, view: Names) -> bool:
-        """Whether this role sees the same rows in a view's definition as in the view."""
-        if table.barrier or not table.readable or not self._nameable(view):
-            return False
-        return table.own_rights or all(
-            each.readable and not (each.row_security or each.remote) for each in self._read_by(view)
-        )
-
-    def _nameable(self, view: Names) -> bool:
-        return all(
-            table and table.nameable for table in map(self.server.tables.get, _outside(view))
-        )
-
-    def _stability(self, table: Table) -> Stability:
-        if table.definition is not None:
-            view = self._views[table.definition]
-            if view is None or not self._nameable(view):
-                return Stability.UNREPEATABLE
-            return max([view.text.stability, *map(self._stability, self._read_by(view))])
-        if table.remote:
-            return Stability.UNREPEATABLE
-        # A policy may read a custom setting, and those cannot be listed in order to be copied.
-        # Citus's workers would give another connection other snapshots.
-        own = table.temporary or table.row_security or table.shards
-        return Stability.SESSION if own else Stability.PORTABLE
+        # Once it is materialised, it no longer differs for each row of the query around it.
+        body = body.trusted(Stability.UNREPEATABLE)
+        return SqlText.of("(", materialised(body), ")").marked(Stability.EXPENSIVE)
 
 
-def _named(item: Item, context: Context) -> exp.Table | None:
-    return context.names.tables.get(item.body.pieces[item.body.key(0) == "ONLY"].start)
-
-
-def _outside(view: Names) -> list[str]:
-    return [view.table_name(t) for t in view.tables.values() if view.common_table(t) is None]
+def materialised(query: SqlText) -> SqlText:
+    """Wrap a query so that PostgreSQL evaluates it once, and pushes nothing down into it."""
+    return SqlText.of("WITH once AS MATERIALIZED (", query, ") SELECT * FROM once")

@@ -1,54 +1,56 @@
-"""Where a query reads a graph model's vectors, itself or through views of either kind."""
+"""Find where a query reads a graph model's vectors, directly or through views.
+
+A table model's weights mean something only with the vectors that it was trained on. So training
+records the fingerprint of each graph model that the query reads, and scoring checks it.
+
+    SELECT ... FROM joinfit.embeddings('friends') e    reads the current version of `friends`
+
+A materialised view holds the vectors of whichever version was current when it was filled.
+"""
 
 from typing import NamedTuple
 
 from joinfit.errors import DataError
-from joinfit.planner.probes import ServerProbes, summarise_samples
-from joinfit.sql.lexer import tokens
-from joinfit.sql.quoting import literal
+from joinfit.planner import probes
+from joinfit.planner.parse import expressions
+from joinfit.planner.parse.expressions import as_cast, as_string, cut_argument, search_calls
+from joinfit.planner.parse.text import SqlText
+from joinfit.planner.probes import ServerProbes
 
-_ON_PATH = (
-    "SELECT to_regprocedure('embeddings(text)') = to_regprocedure('joinfit.embeddings(text)')"
-)
-_NOISE = {"MODEL", "FINGERPRINT", "=", ">", ":", "TEXT", ","}  # of named and cast arguments
+_FUNCTION = "embeddings"
+_PARAMETERS = ("model", "fingerprint")
 
 
 class Call(NamedTuple):
-    """Of `joinfit.embeddings`, with constants."""
+    """A call of `joinfit.embeddings` whose arguments are constants."""
 
     model: str
     fingerprint: str | None  # None reads the current version
-    end: int  # where its closing bracket is
+    end: int  # the offset of its closing parenthesis
 
 
 def calls_in(sql: str, server: ServerProbes) -> list[Call]:
-    if "embeddings" not in sql.lower():
+    """List the calls in the text of one query."""
+    if _FUNCTION not in sql.lower():
         return []
-    found, calls = list(tokens(sql)), []
-    keys = [token.text[1:-1].upper() if token.kind == "quoted" else token.key for token in found]
-    for i in (i for i in range(2, len(keys)) if keys[i : i + 2] == ["EMBEDDINGS", "("]):
-        end = keys.index(")", i)
-        given = [found[at] for at in range(i + 2, end) if keys[at] not in _NOISE]
-        if not given or any(token.kind != "string" for token in given):
+    calls = []
+    for call, end in search_calls(sql, _FUNCTION):
+        arguments = _constant_arguments(call)
+        if "model" not in arguments or call.schema not in ("joinfit", None):
             continue
-        if (
-            keys[i - 2] == "JOINFIT"
-            if keys[i - 1] == "."
-            else summarise_samples(server, [_ON_PATH])[0][0]
-        ):
-            model, *pinned = (_constant(token.text) for token in given)
-            calls.append(Call(model, next(iter(pinned), None), found[end].start))
+        if call.schema or probes.embeddings_on_search_path(server):
+            calls.append(Call(arguments["model"], arguments.get("fingerprint"), end))
     return calls
 
 
 def calls_in_views(server: ServerProbes) -> list[Call]:
-    """In those that the catalog has been asked about."""
+    """List the calls in the views that have been looked up."""
     definitions = {table.definition for table in server.tables.values() if table.definition}
     return [call for sql in sorted(definitions) for call in calls_in(sql, server)]
 
 
 def calls_in_stored_views(server: ServerProbes) -> list[tuple[str, Call]]:
-    """Those that filled each materialised view, with its name."""
+    """List the calls that filled the materialised views that have been looked up, by view."""
     return [
         (name, call)
         for name, table in sorted(server.tables.items())
@@ -58,48 +60,55 @@ def calls_in_stored_views(server: ServerProbes) -> list[tuple[str, Call]]:
 
 
 def fingerprints(sql: str, server: ServerProbes) -> dict[str, str]:
-    """By model, of the vectors that a planned query reads."""
+    """Return the fingerprint of each graph model that a planned query reads, by its name."""
     stored = calls_in_stored_views(server)
     calls = calls_in(sql, server) + calls_in_views(server)
-    calls += (call for _, call in stored if call.fingerprint)
-    found = {call.model: call.fingerprint for call in calls if call.fingerprint}
-    if current := sorted({call.model for call in calls if not call.fingerprint}):
-        asked = (
-            f"joinfit._fingerprint(joinfit._graph_version({literal(name)}))" for name in current
-        )
-        found |= zip(
-            current, *summarise_samples(server, [f"SELECT {', '.join(asked)}"]), strict=True
-        )
+    calls += [call for _, call in stored if call.fingerprint]
+    by_model = {call.model: call.fingerprint for call in calls if call.fingerprint}
+    if unpinned := sorted({call.model for call in calls if not call.fingerprint}):
+        by_model |= probes.current_fingerprints(server, unpinned)
     for view, call in stored:
-        if not call.fingerprint:
-            found |= _stored(view, call.model, found.get(call.model), server)
-    return found
+        if call.fingerprint:
+            continue
+        if fingerprint := _stored_fingerprint(view, call.model, by_model.get(call.model), server):
+            by_model[call.model] = fingerprint
+    return by_model
 
 
-def _stored(view: str, model: str, elsewhere: str | None, server: ServerProbes) -> dict[str, str]:
-    """The fingerprint of a materialised view's vectors, which the rest of the query must share."""
-    versions = f"joinfit._stored_versions({literal(view)}, {literal(model)})"
-    each = "ARRAY(SELECT joinfit._fingerprint(id) FROM unnest(ids) id)"
-    [(unknown, held)] = summarise_samples(
-        server, [f"SELECT ids IS NULL, {each} FROM {versions} ids"]
+def _stored_fingerprint(
+    view: str, model: str, elsewhere: str | None, server: ServerProbes
+) -> str | None:
+    """Return the fingerprint of a materialised view's vectors, if the server can tell it.
+
+    `elsewhere` is the one that the rest of the query reads, which must be the same.
+    """
+    possible = probes.stored_fingerprints(server, view, model)
+    if possible is None:
+        return None
+    if not possible:
+        fault = "are of no known version"
+    elif elsewhere and elsewhere not in possible:
+        fault = "are not those that the rest of the query reads"
+    else:
+        return elsewhere or possible[0]
+    raise DataError(
+        f"{view} was filled before the last change to {model!r}, and its embeddings {fault}:"
+        f" REFRESH MATERIALIZED VIEW {view}, after any that it reads"
     )
-    if unknown:
-        return {}
-    if not held or (elsewhere and elsewhere not in held):
-        raise DataError(
-            f"{view} was filled before the last change to {model!r}, and its embeddings "
-            + (
-                "are not those that the rest of the query reads"
-                if held
-                else "are of no known version"
-            )
-            + f": REFRESH MATERIALIZED VIEW {view}, after any that it reads"
-        )
-    return {model: elsewhere or held[0]}
 
 
-def _constant(text: str) -> str:
-    if text[0] == "$":
-        tag = text.index("$", 1) + 1
-        return text[tag:-tag]
-    return text.lstrip("eE")[1:-1].replace("''", "'")
+def _constant_arguments(call: expressions.Call) -> dict[str, str]:
+    """Return a call's arguments by their names, or nothing unless all are string constants."""
+    arguments = {}
+    for parameter, argument in zip(_PARAMETERS, call.arguments, strict=False):
+        name, value = cut_argument(argument)
+        constant = _text_constant(value)
+        if constant is None:
+            return {}
+        arguments[name or parameter] = constant
+    return arguments
+
+
+def _text_constant(value: SqlText) -> str | None:
+    cast = as_cast(value)
+    return _text_constant(cast.operand) if cast and cast.type_name == "text" else as_string(value)

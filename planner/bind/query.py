@@ -1,22 +1,30 @@
-"""A SELECT with its names resolved: sources, conditions and outputs."""
+"""The planner's model of a query whose names are bound: sources, filters and outputs.
+
+    SELECT y, price FROM sales s JOIN items i USING (item) LEFT JOIN rain r ON r.day = s.day
+
+has the sources `s`, `i` and `r`, of which the last has the condition `"r"."day" = "s"."day"`. Its
+one filter is `"s"."item" = "i"."item"`, and its outputs are `"s"."y"` and `"i"."price"`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from joinfit.planner.parse.text import Piece, SqlText, Stability
+from joinfit.planner.bind.context import Definition
+from joinfit.planner.bind.definitions import Definitions
+from joinfit.planner.parse.conditions import is_disjunction
+from joinfit.planner.parse.text import SqlText, Stability
 from joinfit.sql.catalog import Table
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 from joinfit.sql.shards import Member
 
-if TYPE_CHECKING:
-    from joinfit.planner.bind.definitions import Inside
+STORED_KINDS = ("r", "p", "m")  # pg_class.relkind: ordinary, partitioned, and materialised view
 
 
 class Summary(StrEnum):
-    """How a SELECT makes one row of several."""
+    """How a SELECT makes one row of several. Each value completes "the query ..."."""
 
     GROUPS = "aggregates"
     DISTINCT = "has DISTINCT"
@@ -32,48 +40,67 @@ class Partitions:
     columns: Mapping[str, Column]
 
 
+class Subselect(NamedTuple):
+    """The query behind a relation that was not inlined, with what is needed to flatten it later."""
+
+    definition: Definition
+    definitions: Definitions
+
+
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """Anything in FROM that has an alias."""
+    """A table, view, sub-select or function in FROM."""
 
     alias: str  # unique in the whole query
     columns: tuple[str, ...]
-    table: Table | None = None  # unless it is a sub-select or function, or its columns are renamed
-    nullable: bool = False  # an outer join may pad it
+    table: Table | None = None  # None for a sub-select or function, or if its columns are renamed
+    nullable: bool = False  # whether an outer join may pad it with NULLs
     text: SqlText = field(default_factory=SqlText)  # as it was first written in FROM
-    inside: "Inside | None" = None  # of a sub-select or view
+    subselect: Subselect | None = None
 
     @property
     def title(self) -> str:
+        """The name to show to the user."""
         return self.table.name if self.table else self.alias
 
+    @property
+    def is_lateral(self) -> bool:
+        """Whether it reads the columns of other relations."""
+        return bool(self.text.aliases)
+
     def column(self, name: str) -> SqlText:
-        sql = f"{identifier(self.alias)}.{identifier(name)}"
-        return SqlText([Piece(sql, "", "column", column=(self.alias, name))])
+        """Return a bound reference to one of its columns."""
+        return SqlText.reference(f"{identifier(self.alias)}.{identifier(name)}", (self.alias, name))
 
 
 @dataclass(eq=False)
 class Source:
-    """What the planner takes as one relation, and joins to those before it."""
+    """A part of FROM that the planner does not take apart, joined to the sources before it.
+
+    It is one relation, except for a FULL JOIN or a join on the padded side of an outer join.
+    """
 
     text: SqlText  # as it stands in FROM
     relations: tuple[Relation, ...]
-    on: list[SqlText] | None = None  # of its LEFT JOIN; None for an inner join
-    reason: str | None = None  # why it is not taken apart
+    on: list[SqlText] | None = None  # the conditions of its LEFT JOIN; None for an inner join
+    reason: str | None = None  # why it is not taken apart, unless it is a plain table
     summary: Summary | None = None
-    partitions: Partitions | None = None  # of a foreign table
-    gathered: str | None = None  # why a foreign table's rows come to the coordinator
+    partitions: Partitions | None = None  # if it is a foreign table that is summed where it is
+    gathered: str | None = None  # otherwise, why a foreign table's rows come to the coordinator
+    inner_on: Sequence[SqlText] = ()  # the conditions of the join that it is, if it is one
 
     @property
     def aliases(self) -> frozenset[str]:
+        """The aliases of its relations."""
         return frozenset(relation.alias for relation in self.relations)
 
     @property
     def stored(self) -> Table | None:
-        """The table whose pages hold its rows, if it is no more than that."""
+        """The local table whose pages hold its rows, if it is no more than that table."""
         table = self.relations[0].table
-        plain = table and table.kind in "rpm" and not table.remote and self.reason is None
-        return table if plain and len(self.relations) == 1 else None
+        if table is None or len(self.relations) > 1 or self.reason is not None:
+            return None
+        return table if table.kind in STORED_KINDS and not table.remote else None
 
     @property
     def shards(self) -> int:
@@ -85,37 +112,42 @@ class Source:
 
 @dataclass
 class Query:
-    """The bag of rows of its sources' join that pass its filters."""
+    """A flat SELECT. Its rows are those of the join of its sources that pass its filters."""
 
     sources: list[Source] = field(default_factory=list)
     filters: list[SqlText] = field(default_factory=list)
     outputs: list[SqlText] = field(default_factory=list)
-    # What applies to the joined rows as a whole, so that they must be taken as one relation.
-    indivisible: str | None = None
+    indivisible: str | None = None  # why the join must be evaluated whole, as a window needs
     summary: str | None = None  # why its rows are not those of its join
-    head: SqlText = field(default_factory=SqlText)  # DISTINCT ON
-    tail: SqlText = field(default_factory=SqlText)
-    described: dict[SqlText, Column] = field(default_factory=dict)  # as PostgreSQL has typed them
+    head: SqlText = field(default_factory=SqlText)  # the DISTINCT ON of an indivisible query
+    tail: SqlText = field(default_factory=SqlText)  # its GROUP BY, and all that may follow it
+    described: dict[SqlText, Column] = field(default_factory=dict)  # types that are known so far
 
     @property
     def relations(self) -> dict[str, Relation]:
+        """Its relations by their aliases, in the order of FROM."""
         return {r.alias: r for source in self.sources for r in source.relations}
 
     @property
     def texts(self) -> list[SqlText]:
-        """Every expression in it."""
+        """Its sources, their conditions, its filters and its outputs."""
         joins = [text for source in self.sources for text in (source.text, *(source.on or ()))]
         return [*joins, *self.filters, *self.outputs]
 
+    def source_of(self, relation: Relation) -> Source:
+        """Return the source that holds a relation."""
+        [source] = (source for source in self.sources if relation.alias in source.aliases)
+        return source
+
     def select(self, items: Sequence[SqlText]) -> SqlText:
-        head = SqlText.of(
-            "SELECT", self.head, SqlText.join(",", items), "FROM", from_clause(self.sources)
-        )
-        return SqlText.of(head, "WHERE", all_of(self.filters), self.tail)
+        """Write the query as SQL, with these items as its select list."""
+        head = SqlText.of("SELECT", self.head, SqlText.join(",", items))
+        body = SqlText.of("FROM", from_clause(self.sources), "WHERE", all_of(self.filters))
+        return SqlText.of(head, body, self.tail)
 
 
 def from_clause(sources: Sequence[Source]) -> SqlText:
-    """The sources joined in order. The first is taken as it is, whatever its join."""
+    """Write the sources joined in order. The first is taken as it is, whatever its join."""
     parts: list[str | SqlText] = [sources[0].text]
     for source in sources[1:]:
         if source.on is None:
@@ -126,29 +158,21 @@ def from_clause(sources: Sequence[Source]) -> SqlText:
 
 
 def all_of(conditions: Iterable[SqlText]) -> SqlText:
-    parts = [c.wrapped() if c.find("OR") else c for c in conditions]
-    return SqlText.join("AND", parts) or SqlText.of("true")
+    """Join conditions with AND. With no conditions the result is `true`."""
+    operands = [text.wrapped() if is_disjunction(text) else text for text in conditions]
+    return SqlText.join("AND", operands) or SqlText.of("true")
 
 
 def one_relation(
-    select: SqlText, width: int, reason: str, hidden: int = 0, inside: "Inside | None" = None
+    select: SqlText, width: int, reason: str, hidden: int = 0, subselect: Subselect | None = None
 ) -> Query:
-    """A query that is evaluated once, as it is written. `hidden` columns follow its outputs."""
+    """Make a query whose only source is `select`, which is evaluated once and as it is written.
+
+    `select` gives the `width` outputs, and then `hidden` more columns. All are named c0, c1, ...
+    """
     names = tuple(f"c{i}" for i in range(width + hidden))
-    text = SqlText.of("(", enclosed(select), f") q ({', '.join(names)})")
-    relation = Relation(
-        "q", names[:width], text=marked(text, Stability.UNREPEATABLE), inside=inside
-    )
-    source = Source(relation.text, (relation,), reason=reason)
+    text = SqlText.of("(", select.unbound(), f") q ({', '.join(names)})")
+    text = text.marked(Stability.UNREPEATABLE)
+    relation = Relation("q", names[:width], text=text, subselect=subselect)
+    source = Source(text, (relation,), reason=reason)
     return Query([source], outputs=[relation.column(name) for name in relation.columns])
-
-
-def enclosed(select: SqlText) -> SqlText:
-    """A whole query, whose columns mean nothing to the one around it."""
-    return SqlText(piece._replace(column=None) for piece in select.pieces)
-
-
-def marked(text: SqlText, stability: Stability) -> SqlText:
-    """`text`, known to be no more stable than this."""
-    first = text.pieces[0]
-    return SqlText([first._replace(stability=max(first.stability, stability)), *text.pieces[1:]])

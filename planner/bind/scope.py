@@ -1,100 +1,120 @@
-"""Binding the names in an expression to the columns that are in scope."""
+"""Look up the names of columns as PostgreSQL does, and replace them in an expression.
+
+With `s` and `v` in scope, where the view `v` is `SELECT i.price * 2 AS cost FROM items i`:
+
+    y - cost   becomes   "s"."y" - ("v.i"."price" * 2)
+
+The bound text can be moved anywhere in the flattened query. If a name might mean something else
+there, binding raises `Unsupported`, and the query is run as it is written.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
-from joinfit.planner.parse.names import Names, Subquery
-from joinfit.planner.parse.text import Piece, SqlText, Unsupported
+from joinfit.planner.parse.joins import Join
+from joinfit.planner.parse.names import Names
+from joinfit.planner.parse.references import (
+    BareWord,
+    ColumnReference,
+    Reference,
+    TableReference,
+    replace_references,
+)
+from joinfit.planner.parse.text import SqlText, Unsupported
 
-Columns = list[tuple[str, SqlText]]
+T = TypeVar("T")
 
 
-@dataclass
-class Scope:
-    """The columns of some FROM items, as expressions over the flattened query's relations."""
+@dataclass(frozen=True)
+class Scope(Generic[T]):
+    """The columns of some FROM items, each with a name and a value.
 
-    by_alias: dict[str, Columns] = field(default_factory=dict)
-    columns: Columns = field(default_factory=list)  # as `*` lists them
-    own_names: set[str] = field(default_factory=set)  # aliases that stay as they are written
+    For `flatten` a value is the column's expression, and for `lineage` it is the column's origin.
+    """
 
-    def __add__(self, other: "Scope") -> "Scope":
-        if self.by_alias.keys() & other.by_alias.keys():
-            raise Unsupported("two tables have the same name")
+    columns: list[tuple[str, T]] = field(default_factory=list)  # in the order of `*`
+    by_alias: dict[str, list[tuple[str, T]]] = field(default_factory=dict)
+    kept_aliases: frozenset[str] = frozenset()  # these are the same in the flattened query
+
+    def __add__(self, other: "Scope[T]") -> "Scope[T]":
         return Scope(
-            self.by_alias | other.by_alias,
             self.columns + other.columns,
-            self.own_names | other.own_names,
+            self.by_alias | other.by_alias,
+            self.kept_aliases | other.kept_aliases,
         )
 
-    def find(self, name: str, alias: str | None = None) -> SqlText | None:
-        columns = self.columns if alias is None else self.by_alias.get(alias, [])
-        return next((text for each, text in columns if each == name), None)
+    def star(self, alias: str | None) -> list[tuple[str, T]]:
+        """List the columns of `alias.*`, or those of `*` if `alias` is None."""
+        return self.columns if alias is None else self.by_alias.get(alias, [])
+
+    def lookup(self, name: str, alias: str | None = None) -> T | None:
+        """Return the value of the column `alias.name`, or of the bare `name`, if it is in scope."""
+        return next((value for column, value in self.star(alias) if column == name), None)
+
+    def with_merged(self, merged: list[tuple[str, T]]) -> "Scope[T]":
+        """List the columns that USING merges once, and first. Each side keeps its own by alias."""
+        names = {name for name, _ in merged}
+        others = [(name, value) for name, value in self.columns if name not in names]
+        return replace(self, columns=merged + others)
 
 
-# Given a text and the place of a table's name in it: what to write, and for how many pieces.
-TableBinder = Callable[[SqlText, int], tuple[SqlText, int]]
+def merged_names(join: Join, left: Scope[T], right: Scope[T]) -> list[str]:
+    """List the columns that a USING or NATURAL join merges."""
+    if join.natural:
+        return [name for name, _ in left.columns if right.lookup(name) is not None]
+    return join.using
 
 
-def bind(text: SqlText, scope: Scope, names: Names, bind_table: TableBinder) -> SqlText:
-    """`text` with each column of `scope` replaced by what it stands for."""
-    nested = any(piece.key == "SELECT" for piece in text.pieces)
-    pieces: list[Piece] = []
-    i = 0
-    while i < len(text):
-        piece, bound, length = text.pieces[i], None, 1
-        if (column := names.columns.get(piece.start)) is not None:
-            length = 2 * len(column.parts) - 1
-            inner = list(names.subqueries(column, text)) if nested else []
-            bound = _bind_column(text.pieces[i : i + length : 2], scope, inner)
-        elif piece.start in names.tables:
-            bound, length = bind_table(text, i)
-        elif piece.is_name and _may_be_column(text, i):
-            _check_unbound(piece, scope)
-        if bound is None:
-            pieces += text.pieces[i : i + length]
-        else:
-            pieces += [bound.pieces[0]._replace(space=piece.space), *bound.pieces[1:]]
-        i += length
-    return SqlText(pieces)
+def bind(
+    text: SqlText,
+    scope: Scope[SqlText],
+    names: Names,
+    bind_table: Callable[[TableReference], SqlText],
+) -> SqlText:
+    """Replace each column of `scope` with its expression, and each table by `bind_table`."""
 
-
-def _bind_column(parts: tuple[Piece, ...], scope: Scope, inner: list[Subquery]) -> SqlText | None:
-    """What a column reference stands for; None if it belongs to a subquery, or is no column."""
-    name, alias = parts[-1].name, parts[-2].name if len(parts) > 1 else None
-    if any(name in each.columns if alias is None else alias in each.aliases for each in inner):
+    def bind_reference(reference: Reference) -> SqlText | None:
+        if isinstance(reference, ColumnReference):
+            return _bind_column(reference, scope)
+        if isinstance(reference, TableReference):
+            return bind_table(reference)
+        _check_harmless(reference, scope)
         return None
-    found = scope.find(name, alias)
-    if found is None:
-        return _whole_row(parts, alias or name, scope, inner)
-    if alias is None and not all(each.complete for each in inner):
+
+    return replace_references(text, names, bind_reference)
+
+
+def _bind_column(column: ColumnReference, scope: Scope[SqlText]) -> SqlText | None:
+    """Return a column's expression, or None if it is a subquery's own or is no column at all."""
+    name, alias, subqueries = column.name, column.alias, column.inner_scopes
+    for inner in subqueries:
+        if alias in inner.aliases or (alias is None and name in inner.columns):
+            return None
+    expression = scope.lookup(name, alias)
+    if expression is None:
+        return _bind_whole_row(column, scope)
+    if alias is None and not all(inner.complete for inner in subqueries):
         raise Unsupported(f"{name} may belong to a subquery or to the join: qualify it")
-    if any(found.aliases & each.aliases for each in inner):
+    if any(expression.aliases & inner.aliases for inner in subqueries):
         raise Unsupported(f"a subquery hides the table that {name} comes from")
-    return found.wrapped()
+    return expression.wrapped()
 
 
-def _whole_row(
-    parts: tuple[Piece, ...], alias: str, scope: Scope, inner: list[Subquery]
-) -> SqlText | None:
-    """`t`, `t.*` and `t.ctid` stay as they are, and still tie the expression to `t`."""
-    if alias not in scope.by_alias or any(alias in each.aliases for each in inner):
+def _bind_whole_row(column: ColumnReference, scope: Scope[SqlText]) -> SqlText | None:
+    """Keep `t`, `t.*` or `t.ctid` as it is written, but record that it reads `t`."""
+    alias = column.alias or column.name
+    if alias not in scope.by_alias or any(alias in inner.aliases for inner in column.inner_scopes):
         return None
-    if alias not in scope.own_names:
+    if alias not in scope.kept_aliases:
         raise Unsupported(f"a whole row of {alias} is used")
-    sql = ".".join(part.text for part in parts)
-    return SqlText([Piece(sql, "", "column", column=(alias, "*"))])
+    return SqlText.reference(column.text.sql, (alias, "*"))
 
 
-def _may_be_column(text: SqlText, i: int) -> bool:
-    is_field = text.key(i - 2) == "EXTRACT" and text.key(i + 1) == "FROM"
-    is_type = i + 1 < len(text) and text.pieces[i + 1].kind == "string"
-    return not (
-        is_field or is_type or text.key(i - 1) in ("::", "AS", ".") or text.key(i + 1) == "("
-    )
-
-
-def _check_unbound(piece: Piece, scope: Scope) -> None:
-    """A column that sqlglot took for a keyword is left as written, which must then be harmless."""
-    found = scope.find(piece.name)
-    if found is not None and (found.column is None or found.column[1] != piece.name):
-        raise Unsupported(f"{piece.text} may be a keyword or a column: qualify it")
+def _check_harmless(word: BareWord, scope: Scope[SqlText]) -> None:
+    """Refuse a word that is left as it is written, if it may be a column that has been replaced."""
+    expression = scope.lookup(word.name)
+    if expression is None:
+        return
+    if expression.column is None or expression.column[1] != word.name:
+        raise Unsupported(f"{word.written} may be a keyword or a column: qualify it")

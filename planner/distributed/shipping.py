@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from joinfit.planner.bind.query import Partitions, Source, all_of, from_clause
 from joinfit.planner.features.values import INTEGERS, Value, in_utc
-from joinfit.planner.parse.expressions import Call, as_cast, as_comparison, as_string
+from joinfit.planner.parse.conditions import as_comparison
+from joinfit.planner.parse.expressions import Call, as_cast, as_string
 from joinfit.planner.parse.rewriting import replace_calls, replace_nested
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.probes import ServerProbes

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from joinfit.planner.bind.query import Query, Relation, from_clause
+from joinfit.planner.parse.expressions import as_cast
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.probes import ServerProbes
 from joinfit.sql.describe import Column, built_in_column
@@ -96,11 +97,11 @@ class Types:
 
     def _integer_keys(self, printed: SqlText, other: SqlText) -> tuple[Key, Key] | None:
         """`id::text = vertex` is compared as integers, so that the larger table sends no text."""
-        inner = printed[:-2]
-        is_cast = len(printed) == 3 and (printed.key(1), printed.key(2)) == ("::", "TEXT")
-        if not (is_cast and inner.column and other.column):
+        cast = as_cast(printed)
+        if not (cast and cast.type_name == "text" and cast.operand.column and other.column):
             return None
-        larger = self._pages.get(inner.column[0], 0) > self._pages.get(other.column[0], 0)
+        inner = cast.operand
+        larger = self._pages.get(cast.operand.column[0], 0) > self._pages.get(other.column[0], 0)
         if not larger or self[other].type_name == "bpchar" or self[inner].type_name not in INTEGERS:
             return None
         # Only a text that some integer prints as has a match.

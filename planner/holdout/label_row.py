@@ -1,27 +1,34 @@
-"""Finding the key of the row that a label comes from, so that a join's repeats stay together.
+"""Find the key of the row that a label comes from, so that a join's repeats stay together.
+
+    SELECT o.total AS label, l.quantity FROM orders o JOIN lines l ON l.order_id = o.id
+
+repeats each order's label once for each of its lines. If the lines were split at random, a model
+would be tested on labels that it had seen. So the rows are split by a hash of `o.id`.
 
 This reads the SQL, and so works with any number of rows. It follows joins and plain sub-selects.
 Copies that arise in any other way are found in the data, by `copies.py`.
 """
 
-from joinfit.planner.bind.query import Query, Relation
-from joinfit.planner.holdout.subselects import (
+from joinfit.planner.bind.dependencies import determined_by
+from joinfit.planner.bind.query import STORED_KINDS, Query, Relation
+from joinfit.planner.bind.subselects import (
     add_columns,
-    inner_label,
+    add_outputs,
+    inner_expressions,
     may_add_columns,
     open_relation,
-    with_outputs,
 )
-from joinfit.planner.parse import clauses
-from joinfit.planner.parse.text import Piece, SqlText, Stability
-from joinfit.planner.probes import ServerProbes, summarise_samples
+from joinfit.planner.parse.conditions import equality
+from joinfit.planner.parse.expressions import leading_call
+from joinfit.planner.parse.text import SqlText, Stability
+from joinfit.planner.probes import ServerProbes, count_rows_up_to
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
 Key = list[SqlText]
 
-_FEWEST_ROWS = 20  # a smaller relation, such as one of tax rates, cannot be split
-_COUNTED_ROWS = 100_000
+_MIN_ROWS = 20  # a smaller relation, such as one of tax rates, cannot be split
+_COUNTED_ROWS = 100_000  # beyond this, a table's rows are estimated and not counted
 
 
 class LabelRow:
@@ -44,40 +51,40 @@ class LabelRow:
             self.keys = [self.keys[0], self._key_of_padded_rows()]
 
     def _keys_of(self, relation: Relation, label: SqlText) -> tuple[list[Key], bool]:
+        """Return a relation's keys, and whether the first is a primary key."""
         query = self._query
         if relation.table and relation.table.primary_key:
             return [[relation.column(name) for name in relation.table.primary_key]], True
         inner = open_relation(relation) if may_add_columns(query, relation) else None
         if inner is not None and not inner.summary:
-            row = LabelRow(inner, inner_label(label, relation, inner), self._server, self._numbered)
-            texts = [text for key in row.keys for text in key]
-            extra = iter(add_columns(query, relation, with_outputs(inner, texts), len(texts)))
+            inner_label = inner_expressions(label, relation, inner)
+            row = LabelRow(inner, inner_label, self._server, self._numbered)
+            extra = iter(add_outputs(query, relation, inner, [t for key in row.keys for t in key]))
             return [[next(extra) for _ in key] for key in row.keys], row.is_primary
         read = {column for text in (*query.texts, query.tail) for column in text.columns}
         used = [name for name in relation.columns if (relation.alias, name) in read]
         key = columns_in(relation.text)  # the rows of a LATERAL item depend on these too
         key += map(relation.column, used or relation.columns)
         if self._numbered:
-            key += self._place(relation)
+            key += self._row_number(relation)
         return [key], False
 
-    def _place(self, relation: Relation) -> list[SqlText]:
+    def _row_number(self, relation: Relation) -> list[SqlText]:
         """Return an expression that differs for each row of a relation, if there can be one."""
         table = relation.table
-        if relation.text.aliases:  # LATERAL
+        if relation.is_lateral:
             outer = most_repeated(self._query, relation.text, self._server)
             return self._keys_of(outer, relation.text)[0][0]
         if table and (table.remote or table.shards):
             return []
-        if table and table.kind in "rpm" and table.readable:
-            sql = f"{identifier(relation.alias)}.ctid"
-            ctid = SqlText([Piece(sql, "", "column", column=(relation.alias, "*"))])
+        if table and table.kind in STORED_KINDS and table.readable:
+            ctid = SqlText.reference(f"{identifier(relation.alias)}.ctid", (relation.alias, "*"))
             return [SqlText.of("hashtidextended(", ctid, ", 0)")]
         if any((relation.alias, "*") in text.columns for text in self._query.texts):
             return []
-        if table and table.kind in "rpm":
+        if table and table.kind in STORED_KINDS:
             return []  # the role may read only some of its columns
-        number = SqlText([Piece("row_number", "", "word", stability=Stability.UNREPEATABLE)])
+        number = SqlText.verbatim("row_number").marked(Stability.UNREPEATABLE)
         rows = SqlText.of("SELECT *,", number, "() OVER () FROM", relation.text)
         return add_columns(self._query, relation, rows, 1)
 
@@ -108,7 +115,7 @@ def most_repeated(query: Query, label: SqlText, server: ServerProbes) -> Relatio
     if len(read) < 2:
         return (read or relations)[0]
     rows = dict(zip(read, _count_rows(query, read, server), strict=True))
-    read = [r for r in read if rows[r] >= _FEWEST_ROWS] or [max(read, key=rows.__getitem__)]
+    read = [r for r in read if rows[r] >= _MIN_ROWS] or [max(read, key=rows.__getitem__)]
     below = {relation: determined_by(query, relation) & {*read} for relation in read}
     return min(read, key=lambda r: (len(below[r]), rows[r], r.title, r.alias))
 
@@ -117,68 +124,53 @@ def _count_rows(query: Query, relations: list[Relation], server: ServerProbes) -
     """Count the rows of small stored tables, as they often lack statistics. Estimate the others."""
     selects, stored = {}, []
     for relation in relations:
-        if relation.text.aliases:
+        if relation.is_lateral:
             continue
-        [source] = (source for source in query.sources if relation.alias in source.aliases)
+        source = query.source_of(relation)
         selects[relation] = Node([source]).select(SqlText()).sql
         if source.stored and not source.shards:
             stored.append(relation)
         elif source.text.aliases:
             del selects[relation]
     rows = dict(zip(selects, server.estimate_rows(list(selects.values())), strict=True))
-    counts = [f"SELECT count(*) FROM ({selects[r]} LIMIT {_COUNTED_ROWS}) rows" for r in stored]
-    for relation, (count,) in zip(stored, summarise_samples(server, counts), strict=True):
+    counts = count_rows_up_to(server, [selects[relation] for relation in stored], _COUNTED_ROWS)
+    for relation, count in zip(stored, counts, strict=True):
         rows[relation] = count if count < _COUNTED_ROWS else max(count, rows[relation])
     # A LATERAL item has new rows for each row that it reads.
     return [rows.get(relation, float("inf")) for relation in relations]
 
 
-def determined_by(query: Query, start: Relation) -> set[Relation]:
-    """Find the relations of which a row of `start` meets one row at most, by their unique keys."""
-    conditions = [*query.filters, *(on for source in query.sources for on in source.on or ())]
-    sides = [pair for pair in map(clauses.equality, conditions) if pair]
-    sides += [(b, a) for a, b in sides]
-    found, fixed = {start}, set[tuple[str, str]]()
-    while True:
-        known = fixed | {(r.alias, name) for r in found for name in r.columns}
-        known |= {a.column for a, b in sides if a.column and b.columns <= known}
-        if known == fixed:
-            return found
-        fixed = known
-        for relation in query.relations.values():
-            keys = relation.table.unique_keys if relation.table else ()
-            if any(all((relation.alias, name) in fixed for name in key) for key in keys):
-                found.add(relation)
-
-
 def _sought(query: Query, padded: Relation) -> list[SqlText]:
     """List the values of the other relations by which an outer join finds this one's rows."""
-    [source] = (source for source in query.sources if padded.alias in source.aliases)
-    conditions, own = source.on, source.aliases
-    if conditions is None:  # a FULL JOIN, which has its condition in its text
-        join, own = source.text.unwrapped(), frozenset([padded.alias])
-        every = clauses.conjuncts(join[join.find("ON")[-1] + 1 :])
-        conditions = [condition for condition in every if padded.alias in condition.aliases]
-    sides = [side for text in conditions for side in clauses.equality(text) or columns_in(text)]
-    values = (
+    source = query.source_of(padded)
+    conditions, padded_aliases = source.on, source.aliases
+    if conditions is None:  # the source is a FULL JOIN, of which the relation is one side
+        conditions = [text for text in source.inner_on if padded.alias in text.aliases]
+        padded_aliases = frozenset([padded.alias])
+    sides = [side for text in conditions for side in equality(text) or columns_in(text)]
+    values = []
+    for side in (*sides, *columns_in(padded.text)):
+        values += columns_in(side) if side.aliases & padded_aliases else [side]
+    return [
         value
-        for side in (*sides, *columns_in(padded.text))
-        for value in (columns_in(side) if side.aliases & own else [side])
-        if value.columns and not value.aliases & own
-        if all(name != "*" for _, name in value.columns)
-    )
-    return list(dict.fromkeys(values))
+        for value in dict.fromkeys(values)
+        if value.columns and not (value.aliases & padded_aliases or _reads_whole_row(value))
+    ]
 
 
 def columns_in(text: SqlText) -> list[SqlText]:
     """List each column that an expression reads, once."""
-    pieces = (piece for piece in text.pieces if piece.column and piece.column[1] != "*")
-    return list(dict.fromkeys(SqlText([piece]) for piece in pieces))
+    return [column for column in dict.fromkeys(text.references) if not _reads_whole_row(column)]
+
+
+def _reads_whole_row(text: SqlText) -> bool:
+    return any(name == "*" for _, name in text.columns)
 
 
 def _never_null(text: SqlText, query: Query) -> bool:
     if text.column is None:
-        return text.key(0) == "COALESCE"
+        call = leading_call(text)
+        return call is not None and call.name == "coalesce"
     alias, name = text.column
     relation = query.relations[alias]
     return bool(relation.table and name in relation.table.not_null) and not relation.nullable

@@ -1,35 +1,45 @@
-"""Cutting a query that PostgreSQL has accepted into its clauses, joins and conditions."""
+"""Cut a query into its WITH clause, its set operations, and the clauses of each SELECT.
+
+    SELECT DISTINCT a, b FROM t, u WHERE t.k = u.k ORDER BY a
+
+has the items `a` and `b`, the FROM items `t` and `u`, the condition `t.k = u.k`, and the tail
+`ORDER BY a`. `joins` reads a FROM item further, and `ordering` reads a tail.
+"""
 
 from dataclasses import dataclass, field
 
 from joinfit.planner.parse.text import SqlText, Unsupported
+from joinfit.planner.parse.tokens import Tokens
 
-_CLAUSES = (
-    "FROM",
-    "WHERE",
-    "GROUP",
-    "HAVING",
-    "WINDOW",
-    "ORDER",
-    "LIMIT",
-    "OFFSET",
-    "FETCH",
-    "FOR",
-)
-_JOIN_WORDS = ("NATURAL", "CROSS", "INNER", "LEFT", "RIGHT", "FULL", "OUTER")
-_LOOSER_THAN_EQUALS = ("AND", "OR", "NOT", "IS", "ISNULL", "NOTNULL", "ANY", "SOME", "ALL")
+_SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
+_SORTS_OR_LIMITS = ("ORDER", "LIMIT", "OFFSET", "FETCH")
+_CLAUSES = ("FROM", "WHERE", "GROUP", "HAVING", "WINDOW", *_SORTS_OR_LIMITS, "FOR")
 
 
-@dataclass
+@dataclass(frozen=True)
 class CommonTable:
+    """One query of a WITH clause."""
+
     name: str
-    columns: list[str]
+    columns: list[str]  # the names that the clause gives to its first columns
     body: SqlText
     materialized: bool
+    offset: int  # of its name in the user's text, which tells it from others of the same name
+
+
+@dataclass(frozen=True)
+class WithClause:
+    """A WITH clause. That of a query which has none is empty."""
+
+    text: SqlText = field(default_factory=SqlText)
+    tables: list[CommonTable] = field(default_factory=list)
+    recursive: bool = False
 
 
 @dataclass
-class Select:
+class SelectClauses:
+    """The clauses of a single SELECT."""
+
     items: list[SqlText]
     from_items: list[SqlText] = field(default_factory=list)
     where: SqlText | None = None
@@ -38,206 +48,108 @@ class Select:
     distinct_on: SqlText = field(default_factory=SqlText)
 
 
-@dataclass
-class Item:
-    """A table, sub-select or function in FROM."""
-
-    body: SqlText  # up to its alias
-    alias: str | None
-    columns: list[str]  # the names that its alias gives
-    whole: SqlText
-
-
-@dataclass
-class Join:
-    kind: str  # INNER, LEFT, RIGHT or FULL
-    left: "Item | Join"
-    right: "Item | Join"
-    on: SqlText | None = None
-    using: list[str] = field(default_factory=list)
-    natural: bool = False
-
-
-@dataclass
+@dataclass(frozen=True)
 class SetOperation:
-    kind: str  # UNION, INTERSECT or EXCEPT
-    all: bool
+    """A UNION, INTERSECT or EXCEPT of two queries."""
+
+    kind: str
     left: SqlText
     right: SqlText
-    tail: SqlText  # ORDER BY and LIMIT
 
 
-def cut_with(query: SqlText) -> tuple[list[CommonTable], SqlText, SqlText]:
-    """The tables of a query's WITH clause, that clause's text, and the rest."""
-    if query.key(0) != "WITH":
-        return [], SqlText(), query
-    tables, i = [], 2 if query.key(1) == "RECURSIVE" else 1
+def is_recursive(query: SqlText) -> bool:
+    """Say whether a query starts with WITH RECURSIVE."""
+    tokens = Tokens.read(query)
+    return tokens.key(0) == "WITH" and tokens.key(1) == "RECURSIVE"
+
+
+def cut_with(query: SqlText) -> tuple[WithClause, SqlText]:
+    """Return a query's WITH clause, and the rest of it."""
+    tokens = Tokens.read(query)
+    if tokens.key(0) != "WITH":
+        return WithClause(), tokens
+    recursive = is_recursive(tokens)
+    tables, start = [], 2 if recursive else 1
     while True:
-        keyword = next(place for place in query.find("AS") if place > i)
-        opening = next(place for place in query.find("(") if place > keyword)
-        closing = query.closing(opening)
+        keyword = next(i for i in tokens.find("AS") if i > start)
+        opening = next(i for i in tokens.find("(") if i > keyword)
+        closing = tokens.closing(opening)
         tables.append(
             CommonTable(
-                query.pieces[i].name,
-                _names(query[i + 1 : keyword]),
-                query[opening + 1 : closing],
-                materialized=query.key(keyword + 1) == "MATERIALIZED",
+                name=tokens.pieces[start].name,
+                columns=tokens[start + 1 : keyword].names(),
+                body=tokens[opening + 1 : closing],
+                materialized=tokens.key(keyword + 1) == "MATERIALIZED",
+                offset=tokens.pieces[start].start,
             )
         )
-        if query.key(closing + 1) in ("SEARCH", "CYCLE"):
+        if tokens.key(closing + 1) in ("SEARCH", "CYCLE"):
             raise Unsupported("a recursive query has SEARCH or CYCLE")
-        if query.key(closing + 1) != ",":
-            return tables, query[: closing + 1], query[closing + 1 :]
-        i = closing + 2
+        if tokens.key(closing + 1) != ",":
+            return WithClause(tokens[: closing + 1], tables, recursive), tokens[closing + 1 :]
+        start = closing + 2
 
 
 def cut_union_all(query: SqlText) -> list[SqlText]:
-    """The branches of a query that is a UNION ALL and nothing more, or else the query."""
-    unions = query.find("UNION")
-    others = query.find("INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH")
-    if others or any(query.key(i + 1) != "ALL" for i in unions):
-        return [query]
-    first, *rest = query.cut(unions)
+    """Return the branches of a query that is a UNION ALL and nothing more, or else the query."""
+    tokens = Tokens.read(query)
+    unions = tokens.find("UNION")
+    others = tokens.find("INTERSECT", "EXCEPT", *_SORTS_OR_LIMITS)
+    if others or any(tokens.key(i + 1) != "ALL" for i in unions):
+        return [tokens]
+    first, *rest = tokens.cut(unions)
     return [first, *(branch[1:] for branch in rest)]
 
 
 def cut_set_operation(query: SqlText) -> SetOperation | None:
-    """At the operator that is applied last."""
-    places = query.find("UNION", "EXCEPT") or query.find("INTERSECT")
-    if not places:
+    """Cut a query at the set operator that is applied last. ORDER BY and LIMIT are left out."""
+    tokens = Tokens.read(query)
+    positions = tokens.find("UNION", "EXCEPT") or tokens.find("INTERSECT")
+    if not positions:
         return None
-    at = places[-1]
-    start = at + 1 + (query.key(at + 1) in ("ALL", "DISTINCT"))
-    end = min(query.find("ORDER", "LIMIT", "OFFSET", "FETCH"), default=len(query))
-    every = query.key(at + 1) == "ALL"
-    return SetOperation(query.key(at), every, query[:at], query[start:end], query[end:])
+    last = positions[-1]
+    start = last + 2 if tokens.key(last + 1) in ("ALL", "DISTINCT") else last + 1
+    right = tokens[start : tokens.first(*_SORTS_OR_LIMITS)]
+    return SetOperation(tokens.key(last), tokens[:last], right)
 
 
-def cut_select(query: SqlText) -> Select | None:
-    """The clauses of a single SELECT; None for VALUES and set operations."""
-    if query.key(0) == "TABLE":
-        query = SqlText.of("SELECT * FROM", query[1:])
-    if query.key(0) != "SELECT" or query.find("UNION", "INTERSECT", "EXCEPT"):
+def cut_parenthesised(query: SqlText) -> SqlText | None:
+    """Return the inner query of `(SELECT ...) ORDER BY x`, or None for a query of another form."""
+    tokens = Tokens.read(query)
+    if tokens.key(0) != "(" or tokens.find(*_SET_OPERATORS):
         return None
-    starts = [i for i in query.find(*_CLAUSES) if _starts_clause(query, i)]
-    head, *bodies = query.cut(starts)
+    return tokens[1 : tokens.closing(0)]
+
+
+def cut_select(query: SqlText) -> SelectClauses | None:
+    """Return the clauses of a single SELECT, or None for VALUES and set operations."""
+    tokens = Tokens.read(query)
+    if tokens.key(0) == "TABLE":
+        tokens = Tokens.of("SELECT * FROM", tokens[1:])
+    if tokens.key(0) != "SELECT" or tokens.find(*_SET_OPERATORS):
+        return None
+    starts = [i for i in tokens.find(*_CLAUSES) if _starts_clause(tokens, i)]
+    head, *bodies = tokens.cut(starts)
     if head.key(1) == "DISTINCT" and head.key(2) == "ON":
-        end = head.closing(3)
-        select = Select(cut_list(head[end + 1 :]), distinct_on=head[4:end])
+        closing = head.closing(3)
+        select = SelectClauses(head[closing + 1 :].items(), distinct_on=head[4:closing])
+    elif head.key(1) in ("ALL", "DISTINCT"):
+        select = SelectClauses(head[2:].items(), distinct=head.key(1) == "DISTINCT")
     else:
-        items = head[2 if head.key(1) in ("ALL", "DISTINCT") else 1 :]
-        select = Select(cut_list(items), distinct=head.key(1) == "DISTINCT")
+        select = SelectClauses(head[1:].items())
     for start, body in zip(starts, bodies, strict=True):
-        if query.key(start) == "FROM":
-            select.from_items = cut_list(body)
-        elif query.key(start) == "WHERE":
+        if tokens.key(start) == "FROM":
+            select.from_items = body.items()
+        elif tokens.key(start) == "WHERE":
             select.where = body
         else:
-            select.tail = query[start:]
+            select.tail = tokens[start:]
             break
     return select
 
 
-def cut_list(text: SqlText) -> list[SqlText]:
-    return text.cut(text.find(",")) if text else []
-
-
-def cut_joins(text: SqlText) -> Item | Join:
-    """One item of a FROM list, as a tree of joins."""
-    tree, rest = _joined(text)
-    if rest:
-        raise Unsupported(f"the join is not understood at {rest.sql[:40]!r}")
-    return tree
-
-
-def conjuncts(condition: SqlText) -> list[SqlText]:
-    condition = condition.unwrapped()
-    if condition.find("OR"):
-        return [condition]
-    places, ranges = [], 0
-    for i in condition.find("AND", "BETWEEN"):
-        if condition.key(i) == "BETWEEN":
-            ranges += 1
-        elif ranges:
-            ranges -= 1
-        else:
-            places.append(i)
-    if not places:
-        return [condition]
-    return [each for part in condition.cut(places) for each in conjuncts(part)]
-
-
-def equality(condition: SqlText) -> tuple[SqlText, SqlText] | None:
-    """The two sides of a condition that is one plain `=`."""
-    signs = condition.find("=")
-    if len(signs) != 1 or condition.find(*_LOOSER_THAN_EQUALS):
-        return None
-    if any(piece.key == "COLLATE" for piece in condition.pieces):
-        return None
-    left, right = (side.unwrapped() for side in condition.cut(signs))
-    if any(side.find(",") or side.key(0) == "ROW" for side in (left, right)):
-        return None
-    return left, right
-
-
-def _starts_clause(query: SqlText, i: int) -> bool:
-    if query.key(i) == "FROM" and query.key(i - 1) == "DISTINCT":
+def _starts_clause(tokens: Tokens, i: int) -> bool:
+    """Tell a clause's keyword from the same word in `IS DISTINCT FROM`, `WITHIN GROUP` and such."""
+    if tokens.key(i) == "FROM" and tokens.key(i - 1) == "DISTINCT":
         return False
-    return query.key(i - 1) not in ("AS", "WITHIN", "ROWS", "COLLATION")
-
-
-def _joined(text: SqlText) -> tuple[Item | Join, SqlText]:
-    """The joins that `text` starts with, and what follows them."""
-    end = _next_join_word(text)
-    tree, rest = _item(text[:end]), text[end:]
-    while rest and rest.key(0) not in ("ON", "USING"):
-        keyword = rest.find("JOIN")[0]
-        words = {piece.key for piece in rest.pieces[:keyword]}
-        kind = next((word for word in ("LEFT", "RIGHT", "FULL") if word in words), "INNER")
-        rest = rest[keyword + 1 :]
-        if words & {"NATURAL", "CROSS"}:
-            end = _next_join_word(rest)
-            tree = Join(kind, tree, _item(rest[:end]), natural="NATURAL" in words)
-        else:
-            right, rest = _joined(rest)
-            end = 1 + _next_join_word(rest[1:])
-            if rest.key(0) == "ON":
-                tree = Join(kind, tree, right, on=rest[1:end])
-            else:
-                tree = Join(kind, tree, right, using=_names(rest[1:end]))
-        rest = rest[end:]
-    return tree, rest
-
-
-def _next_join_word(text: SqlText) -> int:
-    for i in text.find("JOIN", "ON", "USING", *_JOIN_WORDS):
-        if text.key(i) not in ("LEFT", "RIGHT") or text.key(i + 1) != "(":
-            return i
-    return len(text)
-
-
-def _item(text: SqlText) -> Item | Join:
-    end = 1 if text.key(0) in ("LATERAL", "ONLY") else 0
-    if text.key(end) == "ROWS" and text.key(end + 1) == "FROM":
-        end += 2
-    elif text.key(end) != "(":
-        end += 1
-        while text.key(end) == ".":
-            end += 2
-    if text.key(end) == "(":
-        end = text.closing(end) + 1
-    if text.key(0) == "(" and not text[:end].is_query:
-        if end < len(text):
-            raise Unsupported("a join has an alias of its own")
-        return cut_joins(text[1:-1])
-    end += 2 if text.key(end) == "WITH" else text.key(end) == "*"
-    named = text[end + (text.key(end) == "AS") : min(text.find("TABLESAMPLE"), default=len(text))]
-    alias = named.pieces[0].name if named and named.pieces[0].is_name else None
-    return Item(text[:end], alias, _names(named[1:]), text)
-
-
-def _names(text: SqlText) -> list[str]:
-    """The names in `(a, b)`, or in `(a int, b text)`."""
-    if text and text.closing(0) != len(text) - 1:
-        raise Unsupported("a USING list has an alias of its own")
-    return [column.pieces[0].name for column in cut_list(text[1:-1])]
+    return tokens.key(i - 1) not in ("AS", "WITHIN", "ROWS", "COLLATION")

@@ -1,35 +1,34 @@
-"""Typed views of a scalar expression: operators, casts, calls and constants.
+"""Typed views of a scalar expression: arithmetic, casts, calls, constants and subqueries.
 
 Each `as_...` function returns a view if the whole expression has that form, and None otherwise.
 It does not look through parentheses around the whole, so call `unwrapped()` first to ignore them.
 The parts of a view are slices of the user's own text, and can be spliced into other SQL.
 
-    as_arithmetic: a * b - c           ->  Binary(a * b, "-", c)
-    as_comparison: o.day < l.cutoff    ->  Binary(o.day, "<", l.cutoff)
-    as_cast:       (a + b)::float8     ->  Cast((a + b), "float8")
-    as_call:       sum(x) FILTER (WHERE paid)  ->  Call("sum", [x], filter=paid)
+    as_arithmetic:  a * b - c                   ->  Binary(a * b, "-", c)
+    as_cast:        (a + b)::float8             ->  Cast((a + b), "float8")
+    as_call:        sum(x) FILTER (WHERE paid)  ->  Call("sum", [x], filter=paid)
+    as_subquery:    EXISTS (SELECT FROM t)      ->  Subquery(SELECT FROM t, "EXISTS")
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from joinfit.planner.parse.clauses import cut_list
-from joinfit.planner.parse.text import OPERATOR, SqlText
+from joinfit.planner.parse.text import SqlText
+from joinfit.planner.parse.tokens import Tokens
 from joinfit.sql.quoting import literal
 
 _ARITHMETIC = ("+", "-", "*", "/")
-_COMPARISONS = ("=", "<>", "!=", "<", "<=", ">", ">=")
-_LOOSER_THAN_IS = ("AND", "OR", "NOT")
-_NOT_ONE_COMPARISON = ("ISNULL", "NOTNULL", "ANY", "SOME", "ALL")
 _WORD_OPERATORS = (
     *("AND", "OR", "NOT", "IS", "ISNULL", "NOTNULL", "IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR"),
     *("OVERLAPS", "OPERATOR", "AT", "COLLATE", ","),
 )
+_BEFORE_SUBQUERY = ("EXISTS", "ARRAY", "IN", "ANY", "SOME", "ALL", "LATERAL")
 # These keywords may stand before a parenthesis that holds no arguments.
 _NOT_FUNCTIONS = (
-    *("AND", "OR", "NOT", "IN", "BETWEEN", "ANY", "SOME", "ALL", "DISTINCT", "FROM", "BY", "AS"),
-    *("WHEN", "THEN", "ELSE", "WHERE", "HAVING", "ON", "USING", "FILTER", "OVER", "GROUP"),
+    *_BEFORE_SUBQUERY,
+    *("AND", "OR", "NOT", "BETWEEN", "DISTINCT", "FROM", "BY", "AS", "CASE", "WHEN", "THEN"),
+    *("ELSE", "WHERE", "HAVING", "ON", "USING", "FILTER", "OVER", "GROUP"),
 )
 
 
@@ -62,64 +61,47 @@ class Call:
 
 
 class CallSite(NamedTuple):
-    """A call, and the slice of a text that it takes up. Only this package uses the positions."""
+    """A call, and the range of a text's tokens that it takes up."""
 
     call: Call
     start: int
     stop: int
 
 
+class Subquery(NamedTuple):
+    """A query in parentheses, inside an expression or in FROM.
+
+    In bound text only the columns of the outer query are bound. So the subquery is correlated if
+    `query.aliases` is not empty, and `clauses.cut_select(query)` gives the conditions that link it.
+    """
+
+    query: SqlText  # without its parentheses
+    keyword: str | None  # EXISTS, ARRAY, IN, ANY, SOME, ALL or LATERAL, if one stands before it
+
+
 def as_arithmetic(text: SqlText) -> Binary | None:
     """Split an expression of only +, -, * and / at the operator that is applied last."""
-    places = _symbol_operators(text)
-    if not places or text.find(*_WORD_OPERATORS):
+    tokens = Tokens.read(text)
+    positions = tokens.operators()
+    if not positions or tokens.find(*_WORD_OPERATORS):
         return None
-    if any(text.key(i) not in _ARITHMETIC for i in places):
+    if any(tokens.key(i) not in _ARITHMETIC for i in positions):
         return None
-    infix = [i for i in places if i > 0 and i - 1 not in places]
-    additive = [i for i in infix if text.key(i) in ("+", "-")]
+    infix = [i for i in positions if i > 0 and i - 1 not in positions]
+    additive = [i for i in infix if tokens.key(i) in ("+", "-")]
     last = max(additive or infix, default=0)
-    return Binary(text[:last], text.key(last), text[last + 1 :])
-
-
-def as_comparison(text: SqlText) -> Binary | None:
-    """Split a condition that is one comparison.
-
-    The operator is =, <>, <, <=, >, >=, IS, IS NOT, IS DISTINCT FROM or IS NOT DISTINCT FROM.
-    The right operand of IS and IS NOT is a word such as NULL or TRUE.
-    """
-    if text.find(*_NOT_ONE_COMPARISON):
-        return None
-    places = text.find("IS") or text.find(*_COMPARISONS)
-    if len(places) != 1:
-        return None
-    start, stop = places[0], places[0] + 1
-    if text.key(start) == "IS":
-        while text.key(stop) in ("NOT", "DISTINCT", "FROM"):
-            stop += 1
-        if text.key(stop - 1) != "FROM" and stop != len(text) - 1:
-            return None  # the test is only the first operand of something else
-    if any(not start <= i < stop for i in text.find(*_LOOSER_THAN_IS)):
-        return None
-    operator = " ".join(text.key(i) for i in range(start, stop))
-    return Binary(text[:start], "<>" if operator == "!=" else operator, text[stop:])
-
-
-def as_negation(text: SqlText) -> SqlText | None:
-    """Return the operand of a condition that is `NOT operand`."""
-    if text.key(0) == "NOT" and not text.find("AND", "OR"):
-        return text[1:]
-    return None
+    return Binary(tokens[:last], tokens.key(last), tokens[last + 1 :])
 
 
 def as_cast(text: SqlText) -> Cast | None:
     """Return the view of an expression whose last step is a cast."""
-    if _symbol_operators(text) or text.find(*_WORD_OPERATORS):
+    tokens = Tokens.read(text)
+    if tokens.operators() or tokens.find(*_WORD_OPERATORS):
         return None
-    if casts := text.find("::"):
-        return Cast(text[: casts[-1]], text[casts[-1] + 1 :].sql.lower())
-    if text.key(0) == "CAST" and text.key(1) == "(" and text.closing(1) == len(text) - 1:
-        inside = text[2:-1]
+    if casts := tokens.find("::"):
+        return Cast(tokens[: casts[-1]], tokens[casts[-1] + 1 :].sql.lower())
+    if tokens.key(0) == "CAST" and tokens.key(1) == "(" and tokens.closing(1) == len(tokens) - 1:
+        inside = tokens[2:-1]
         keyword = inside.find("AS")[-1]
         return Cast(inside[:keyword], inside[keyword + 1 :].sql.lower())
     return None
@@ -127,86 +109,155 @@ def as_cast(text: SqlText) -> Cast | None:
 
 def as_call(text: SqlText) -> Call | None:
     """Return the view of an expression that is one call and nothing more."""
-    for call, start, stop in call_sites(text):
-        if start == 0 and stop == len(text):
-            return call
-    return None
+    site = next(call_sites(text), None)
+    return site.call if site and site.start == 0 and site.stop == len(text) else None
+
+
+def leading_call(text: SqlText) -> Call | None:
+    """Return the call that an expression starts with, whatever follows it."""
+    site = next(call_sites(text), None)
+    return site.call if site and site.start == 0 else None
+
+
+def as_subquery(text: SqlText) -> Subquery | None:
+    """Return the view of a text that is one query in parentheses, perhaps after its keyword."""
+    tokens = Tokens.read(text)
+    opening = 1 if tokens.key(0) in _BEFORE_SUBQUERY else 0
+    if tokens.key(opening) != "(" or tokens.closing(opening) != len(tokens) - 1:
+        return None
+    return _subquery_at(tokens, opening)
+
+
+def as_name(text: SqlText) -> str | None:
+    """Return the identifier that a text is, folded as PostgreSQL folds it."""
+    pieces = Tokens.read(text).pieces
+    return pieces[0].name if len(pieces) == 1 and pieces[0].is_name else None
 
 
 def as_string(text: SqlText) -> str | None:
     """Return the value of a string constant. Backslash escapes are left as they are written."""
-    if len(text) != 1 or text.pieces[0].kind != "string":
+    pieces = Tokens.read(text).pieces
+    if len(pieces) != 1 or pieces[0].kind != "string":
         return None
-    written = text.pieces[0].text
+    written = pieces[0].text
     if written.startswith("$"):
         tag_length = written.index("$", 1) + 1
         return written[tag_length:-tag_length]
     return written.lstrip("eE")[1:-1].replace("''", "'")
 
 
+def is_untyped(text: SqlText) -> bool:
+    """Say whether an expression is a string constant or NULL, whose type depends on its use."""
+    return len(text) == 1 and (as_string(text) is not None or Tokens.read(text).key(0) == "NULL")
+
+
+def is_row(text: SqlText) -> bool:
+    """Say whether an expression builds a row, as `(a, b)` and `ROW(a)` do."""
+    tokens = Tokens.read(text).unwrapped()
+    return tokens.key(0) == "ROW" or bool(tokens.find(","))
+
+
+def cut_argument(argument: SqlText) -> tuple[str | None, SqlText]:
+    """Return the name and the value of an argument. The name is None if it is given by position."""
+    tokens = Tokens.read(argument)
+    if tokens.key(1) == "=>":
+        return tokens.pieces[0].name, tokens[2:]
+    if tokens.key(1) == ":" and tokens.key(2) == "=":
+        return tokens.pieces[0].name, tokens[3:]
+    return None, argument
+
+
 def calls(text: SqlText) -> Iterator[Call]:
     """Yield every call in an expression, inner ones first, leaving out those of its subqueries."""
-    for opening in text.find("(", "[", "CASE"):
-        inside = text[opening + 1 : text.closing(opening)]
+    tokens = Tokens.read(text)
+    for opening, closing in tokens.brackets():
+        inside = tokens[opening + 1 : closing]
         if not inside.is_query:
             yield from calls(inside)
-        if site := _call_at(text, opening):
+        if site := _call_at(tokens, opening):
             yield site.call
+
+
+def subqueries(text: SqlText) -> Iterator[Subquery]:
+    """Yield the subqueries of an expression from left to right, but not those inside them."""
+    tokens = Tokens.read(text)
+    for opening, closing in tokens.brackets():
+        if subquery := _subquery_at(tokens, opening):
+            yield subquery
+        else:
+            yield from subqueries(tokens[opening + 1 : closing])
 
 
 def call_sites(text: SqlText) -> Iterator[CallSite]:
     """Yield the calls that no bracket encloses, from left to right."""
-    for opening in text.find("("):
-        if site := _call_at(text, opening):
+    tokens = Tokens.read(text)
+    for opening in tokens.find("("):
+        if site := _call_at(tokens, opening):
             yield site
 
 
-def _call_at(text: SqlText, opening: int) -> CallSite | None:
+def search_calls(sql: str, name: str) -> Iterator[tuple[Call, int]]:
+    """Yield each call of a function anywhere in a query, with the offset of its last parenthesis.
+
+    Unlike the other views, this may be given SQL that PostgreSQL has not yet accepted.
+    """
+    tokens = Tokens.located(sql)
+    for i, piece in enumerate(tokens.pieces):
+        if not (piece.is_name and piece.name == name and tokens.key(i + 1) == "("):
+            continue
+        rest = tokens[i - 2 if tokens.key(i - 1) == "." else i :]
+        closings = rest.find(")")
+        if closings and (call := as_call(rest[: closings[0] + 1])):
+            yield call, rest.pieces[closings[0]].start
+
+
+def _subquery_at(tokens: Tokens, opening: int) -> Subquery | None:
+    inside = tokens[opening + 1 : tokens.closing(opening)]
+    if tokens.key(opening) != "(" or not inside.is_query:
+        return None
+    before = tokens.key(opening - 1)
+    return Subquery(inside.unwrapped(query=True), before if before in _BEFORE_SUBQUERY else None)
+
+
+def _call_at(tokens: Tokens, opening: int) -> CallSite | None:
     """Read the call whose arguments are in the bracket at `opening`, if they are a call's."""
     start = opening - 1
-    if start < 0 or text.key(opening) != "(" or not text.pieces[start].is_name:
+    if start < 0 or tokens.key(opening) != "(" or not tokens.pieces[start].is_name:
         return None
-    if text.key(start) in _NOT_FUNCTIONS or text.key(start - 1) == "::":
+    if tokens.key(start) in _NOT_FUNCTIONS or tokens.key(start - 1) == "::":
         return None
-    name, schema = text.pieces[start].name, None
-    if text.key(start - 1) == ".":
+    name, schema = tokens.pieces[start].name, None
+    if tokens.key(start - 1) == ".":
         start -= 2
-        schema = text.pieces[start].name
+        schema = tokens.pieces[start].name
 
-    stop = text.closing(opening) + 1
-    inside = text[opening + 1 : stop - 1]
+    stop = tokens.closing(opening) + 1
+    inside = tokens[opening + 1 : stop - 1]
     distinct = inside.key(0) == "DISTINCT"
     if inside.key(0) in ("DISTINCT", "ALL"):
         inside = inside[1:]
     order = condition = over = None
-    if inside.is_query:
-        arguments = [inside]
-    elif text.key(opening - 1) == "EXTRACT":
+    if tokens.key(opening - 1) == "EXTRACT":
         arguments = _extract_arguments(inside)
     elif sorting := inside.find("ORDER"):
-        arguments, order = cut_list(inside[: sorting[0]]), inside[sorting[0] + 2 :]
+        arguments, order = inside[: sorting[0]].items(), inside[sorting[0] + 2 :]
     else:
-        arguments = cut_list(inside)
+        arguments = inside.items()
 
-    if text.key(stop) == "WITHIN":  # WITHIN GROUP (ORDER BY ...)
-        closing = text.closing(stop + 2)
-        order, stop = text[stop + 5 : closing], closing + 1
-    if text.key(stop) == "FILTER":  # FILTER (WHERE ...)
-        closing = text.closing(stop + 1)
-        condition, stop = text[stop + 3 : closing], closing + 1
-    if text.key(stop) == "OVER":
-        last = text.closing(stop + 1) if text.key(stop + 1) == "(" else stop + 1
-        over, stop = text[stop + 1 : last + 1], last + 1
+    if tokens.key(stop) == "WITHIN":  # WITHIN GROUP (ORDER BY ...)
+        closing = tokens.closing(stop + 2)
+        order, stop = tokens[stop + 5 : closing], closing + 1
+    if tokens.key(stop) == "FILTER":  # FILTER (WHERE ...)
+        closing = tokens.closing(stop + 1)
+        condition, stop = tokens[stop + 3 : closing], closing + 1
+    if tokens.key(stop) == "OVER":
+        last = tokens.closing(stop + 1) if tokens.key(stop + 1) == "(" else stop + 1
+        over, stop = tokens[stop + 1 : last + 1], last + 1
     return CallSite(Call(name, schema, arguments, distinct, order, condition, over), start, stop)
 
 
-def _extract_arguments(inside: SqlText) -> list[SqlText]:
+def _extract_arguments(inside: Tokens) -> list[SqlText]:
     """Read `EXTRACT(dow FROM day)` as PostgreSQL does, with the arguments `'dow', day`."""
     field, *rest = inside.cut(inside.find("FROM")[:1])
-    if field.pieces[0].is_name:
-        field = SqlText.of(literal(field.pieces[0].name))
-    return [field, *rest]
-
-
-def _symbol_operators(text: SqlText) -> list[int]:
-    return [i for i in text.top if OPERATOR.fullmatch(text.key(i))]
+    name = as_name(field)
+    return [field if name is None else SqlText.of(literal(name)), *rest]

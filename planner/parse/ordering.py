@@ -1,59 +1,68 @@
-"""The clauses that sort a SELECT's rows, in which a name may mean an output or a column."""
+"""Typed views of the tail of a SELECT: GROUP BY, HAVING, WINDOW, ORDER BY and LIMIT."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from joinfit.planner.parse.clauses import Select, cut_list
-from joinfit.planner.parse.pullup import LIMITS
 from joinfit.planner.parse.text import SqlText
+from joinfit.planner.parse.tokens import Tokens
+
+_LIMITS = ("LIMIT", "OFFSET", "FETCH", "FOR")
 
 
-def cut_grouping(tail: SqlText) -> tuple[list[SqlText], SqlText]:
-    """The items of the GROUP BY that a tail starts with, and what follows them."""
-    end = min(tail.find("HAVING", "WINDOW", "ORDER", *LIMITS), default=len(tail))
-    return cut_list(tail[2:end]), tail[end:]
+class SortKey(NamedTuple):
+    """One item of ORDER BY or DISTINCT ON, such as `day DESC NULLS LAST`."""
+
+    text: SqlText  # all of it
+    expression: SqlText
+    direction: SqlText  # what follows the expression
 
 
-def head_and_tail(
-    select: Select, names: list[str], bound: Callable[[SqlText], SqlText]
-) -> tuple[SqlText, SqlText]:
-    """DISTINCT ON; and GROUP BY with what may follow. A named output becomes its number."""
+@dataclass(frozen=True)
+class Tail:
+    """The clauses that follow WHERE. One that is absent is empty."""
 
-    def sort_keys(listed: SqlText) -> SqlText:
-        keys = []
-        for key in cut_list(listed):
-            direction = min(key.find("ASC", "DESC", "NULLS", "USING"), default=len(key))
-            first, *rest = key[:direction].unwrapped().pieces
-            if not rest and first.is_name and first.name in names:
-                keys.append(SqlText.of(str(names.index(first.name) + 1), key[direction:]))
-            else:
-                keys.append(bound(key))
-        return SqlText.join(",", keys)
+    group_by: list[SqlText]
+    having: SqlText  # This and the other texts include their keywords.
+    windows: SqlText
+    order_by: list[SortKey]
+    limit: SqlText  # LIMIT, OFFSET, FETCH, and FOR UPDATE and its like
 
-    def group_key(key: SqlText) -> SqlText:
-        """Here a column's name comes before an output's."""
-        found, (first, *rest) = bound(key), key.unwrapped().pieces
-        if found == key and not (rest or found.columns) and first.is_name and first.name in names:
-            return SqlText.of(str(names.index(first.name) + 1))
-        # A view's constant must not be taken for an output's number.
-        return found if found.columns or found == key else SqlText.of("coalesce(", found, ")")
 
-    tail, grouping = select.tail, SqlText()
-    if tail.key(0) == "GROUP":
-        grouped, tail = cut_grouping(tail)
-        grouping = SqlText.of("GROUP BY", SqlText.join(",", map(group_key, grouped)))
-    start = min(tail.find("ORDER"), default=len(tail))
-    end = min((i for i in tail.find(*LIMITS) if i > start), default=len(tail))
-    order, distinct = sort_keys(tail[start + 2 : end]), sort_keys(select.distinct_on)
-    return (
-        SqlText.of("DISTINCT ON (", distinct, ")") if distinct else SqlText(),
-        SqlText.of(
-            grouping, bound(tail[:start]), "ORDER BY" if order else "", order, bound(tail[end:])
-        ),
+def read_tail(tail: SqlText) -> Tail:
+    """Cut the tail of a SELECT into its clauses."""
+    tokens = Tokens.read(tail)
+    limit = tokens.first(*_LIMITS)
+    order = min(tokens.first("ORDER"), limit)
+    windows = min(tokens.first("WINDOW"), order)
+    having = min(tokens.first("HAVING"), windows)
+    return Tail(
+        group_by=tokens[2:having].items(),
+        having=tokens[having:windows],
+        windows=tokens[windows:order],
+        order_by=sort_keys(tokens[order + 2 : limit]),
+        limit=tokens[limit:],
     )
 
 
+def sort_keys(listed: SqlText) -> list[SortKey]:
+    """Read the list that follows ORDER BY, or that of DISTINCT ON."""
+    keys = []
+    for item in map(Tokens.read, Tokens.read(listed).items()):
+        direction = item.first("ASC", "DESC", "NULLS", "USING")
+        keys.append(SortKey(item, item[:direction], item[direction:]))
+    return keys
+
+
+def may_be_grouping_set(item: SqlText) -> bool:
+    """Say whether an item of GROUP BY may be ROLLUP, CUBE, GROUPING SETS or a list of keys."""
+    return Tokens.read(item).key(0) in ("ROLLUP", "CUBE", "GROUPING", "(")
+
+
 def keeping_order(query: str) -> str:
-    """`query`, fit to stand in FROM. There Citus would apply its ORDER BY to each shard alone."""
-    if not SqlText.of(query).unwrapped(query=True).find("ORDER"):
+    """Rewrite a query so that it keeps its order when it stands in FROM.
+
+    Otherwise Citus would apply the ORDER BY to each shard alone.
+    """
+    if not Tokens.of(query).unwrapped(query=True).find("ORDER"):
         return query
     return f"WITH ordered AS MATERIALIZED (\n{query}\n) TABLE ordered"

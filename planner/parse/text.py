@@ -1,77 +1,49 @@
-"""The user's own SQL as a run of tokens, which is cut and spliced but never regenerated.
+"""A fragment of SQL that remembers which columns it reads and how stable it is.
 
-A parser that prints SQL back can change its meaning, so only names are ever replaced.
+`SqlText` is how the planner passes SQL around. It can be composed, compared and asked about, but
+only the views of this package can take it apart.
+
+    total = SqlText.of(price.wrapped(), "*", quantity.wrapped())
+    total.sql      ->  ("i"."price" - 1) * "s"."quantity"
+    total.aliases  ->  {"i", "s"}
 """
 
-import re
-from collections.abc import Iterable, Iterator
-from enum import IntEnum
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
 
+from joinfit.planner.parse.pieces import Piece, is_parenthesised, is_query, lex, lex_generated
+from joinfit.planner.parse.stability import Stability
 from joinfit.sql.deadline import check_deadline
-from joinfit.sql.lexer import tokens
 
-OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
-_LONG_OPERATOR = re.compile(r"[~!@#%^&|`?]")  # only with one of these may it end in + or -
-_OPENERS, _CLOSERS = ("(", "[", "CASE"), (")", "]", "END")
+__all__ = ["ColumnId", "SqlText", "Stability", "Unsupported"]
+
+# The alias of a relation, and the name of one of its columns. The name "*" is its whole row.
+ColumnId = tuple[str, str]
 
 
 class Unsupported(Exception):
     """The planner cannot take this query apart. The message says why."""
 
 
-class Stability(IntEnum):
-    """How far some SQL can be trusted to give the same rows again in one snapshot."""
-
-    PORTABLE = 0  # on any connection
-    SESSION = 1  # on this connection
-    EXPENSIVE = 2  # so it should be evaluated once
-    UNREPEATABLE = 3  # so it must be evaluated once
-    VOLATILE = 4  # and it differs for each row of the join
-
-
-class Piece(NamedTuple):
-    text: str
-    key: str  # a keyword in capitals or a symbol; "" for what can only be a name or a constant
-    kind: str  # the lexer's, or "column"
-    space: str = " "  # before it
-    start: int = -1  # in the query or view that it came from
-    column: tuple[str, str] | None = None  # the alias of its relation, and its name
-    stability: Stability = Stability.PORTABLE
-
-    @property
-    def name(self) -> str:
-        """The identifier that this spells. PostgreSQL folds only ASCII, and keeps 63 bytes."""
-        if self.kind == "quoted":
-            spelt = self.text[1:-1].replace('""', '"').encode()
-        else:
-            spelt = self.text.encode().lower()
-        return spelt[:63].decode(errors="ignore")
-
-    @property
-    def is_name(self) -> bool:
-        return self.kind in ("word", "quoted")
-
-
 class SqlText:
-    """A run of pieces. Two are equal if their SQL is."""
+    """An immutable fragment of SQL. Two are equal if their SQL is, and an empty one is false."""
 
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
-        check_deadline()  # nearly every loop of the planner makes texts
-        self.pieces = tuple(pieces)
+        check_deadline()  # nearly every loop of the planner makes texts, so a timeout stops it
+        self._pieces = tuple(pieces)
 
     @classmethod
-    def located(cls, sql: str) -> "SqlText":
-        """A whole query, whose pieces know where they stand in it."""
-        return cls(_lex(sql))
+    def located(cls, sql: str) -> Self:
+        """Read a user's whole query or view, so that each part of it knows its `offset`."""
+        return cls(lex(sql))
 
     @classmethod
-    def of(cls, *parts: "str | SqlText") -> "SqlText":
-        """The parts side by side. A str is SQL."""
+    def of(cls, *parts: "str | SqlText") -> Self:
+        """Write the parts side by side. A `str` is SQL, and is not quoted."""
         pieces: list[Piece] = []
         for part in parts:
-            run = list(_generated(part) if isinstance(part, str) else part.pieces)
+            run = list(lex_generated(part) if isinstance(part, str) else part._pieces)
             if run and pieces:
                 tight = pieces[-1].key == "(" or run[0].key in (")", ",", "::")
                 run[0] = run[0]._replace(space="" if tight else " ")
@@ -79,112 +51,97 @@ class SqlText:
         return cls(pieces)
 
     @classmethod
-    def verbatim(cls, sql: str) -> "SqlText":
+    def join(cls, separator: str, texts: Iterable["SqlText"]) -> Self:
+        """Write the texts with a separator, such as `,` or `AND`, between them."""
+        parts = [part for text in texts for part in (separator, text)]
+        return cls.of(*parts[1:])
+
+    @classmethod
+    def verbatim(cls, sql: str) -> Self:
         """Wrap SQL that is passed on as it is, with its comments and line breaks."""
         return cls([Piece(sql, "", "word")])
 
     @classmethod
-    def join(cls, separator: str, texts: Iterable["SqlText"]) -> "SqlText":
-        parts = [part for text in texts for part in (separator, text)]
-        return cls.of(*parts[1:])
+    def reference(cls, sql: str, column: ColumnId) -> Self:
+        """Wrap the SQL that names a column, and record which column that is."""
+        return cls([Piece(sql, "", "column", column=column)])
 
     @cached_property
     def sql(self) -> str:
-        return "".join(piece.space + piece.text for piece in self.pieces).lstrip()
+        """The text to send to the server."""
+        return "".join(piece.space + piece.text for piece in self._pieces).lstrip()
 
     @cached_property
-    def columns(self) -> frozenset[tuple[str, str]]:
-        return frozenset(piece.column for piece in self.pieces if piece.column)
+    def columns(self) -> frozenset[ColumnId]:
+        """The bound columns that it reads. Those of a subquery's own tables are not bound."""
+        return frozenset(piece.column for piece in self._pieces if piece.column)
 
     @cached_property
     def aliases(self) -> frozenset[str]:
-        """The relations that it reads."""
+        """The aliases of the relations whose columns it reads."""
         return frozenset(alias for alias, _ in self.columns)
 
     @property
-    def column(self) -> tuple[str, str] | None:
-        """The column that it is, if it is nothing more."""
-        pieces = self.unwrapped().pieces
+    def column(self) -> ColumnId | None:
+        """The column that it is, or None if it is anything more than a column."""
+        pieces = self.unwrapped()._pieces
         return pieces[0].column if len(pieces) == 1 else None
 
     @property
     def references(self) -> list["SqlText"]:
-        """Each mention of a column, from left to right."""
-        return [SqlText([piece]) for piece in self.pieces if piece.column]
+        """Each mention of a bound column, from left to right."""
+        return [SqlText([piece]) for piece in self._pieces if piece.column]
+
+    @property
+    def offset(self) -> int:
+        """Where it starts in the user's query or view, or -1 if the planner wrote its start."""
+        return self._pieces[0].start
 
     @property
     def stability(self) -> Stability:
-        return max((piece.stability for piece in self.pieces), default=Stability.PORTABLE)
+        """The level of its least stable part."""
+        return max((piece.stability for piece in self._pieces), default=Stability.PORTABLE)
 
     @property
     def has_subquery(self) -> bool:
-        return any(piece.key in ("SELECT", "TABLE") for piece in self.pieces)
+        """Whether a query that may read tables occurs anywhere in it."""
+        return any(piece.key in ("SELECT", "TABLE") for piece in self._pieces)
 
     @property
     def has_collation(self) -> bool:
-        return any(piece.key == "COLLATE" for piece in self.pieces)
+        """Whether COLLATE occurs anywhere in it."""
+        return any(piece.key == "COLLATE" for piece in self._pieces)
 
     def marked(self, stability: Stability) -> "SqlText":
         """Return the same SQL, known to be no more stable than this."""
-        first, *rest = self.pieces
+        first, *rest = self._pieces
         return SqlText([first._replace(stability=max(first.stability, stability)), *rest])
 
     def trusted(self, stability: Stability) -> "SqlText":
         """Return the same SQL, known to be at least as stable as this."""
-        return SqlText(p._replace(stability=min(p.stability, stability)) for p in self.pieces)
+        return SqlText(p._replace(stability=min(p.stability, stability)) for p in self._pieces)
 
-    @cached_property
-    def top(self) -> list[int]:
-        """Where the pieces are that no bracket or CASE encloses, those marks included."""
-        found, depth = [], 0
-        for i, piece in enumerate(self.pieces):
-            depth -= piece.key in _CLOSERS
-            if depth == 0:
-                found.append(i)
-            depth += piece.key in _OPENERS
-        return found
+    def unbound(self) -> "SqlText":
+        """Return the same SQL with no bound columns, for a query that goes inside another."""
+        return SqlText(piece._replace(column=None) for piece in self._pieces)
 
-    def key(self, i: int) -> str:
-        return self.pieces[i].key if 0 <= i < len(self.pieces) else ""
-
-    def find(self, *keys: str) -> list[int]:
-        """Where these keywords or symbols are, at the top level."""
-        return [i for i in self.top if self.pieces[i].key in keys]
-
-    def cut(self, places: Iterable[int]) -> list["SqlText"]:
-        """What lies between the pieces at these places."""
-        edges = [-1, *places, len(self)]
-        return [self[edges[i] + 1 : edges[i + 1]] for i in range(len(edges) - 1)]
-
-    def closing(self, opening: int) -> int:
-        """Where the top-level bracket at `opening` closes."""
-        return self.top[self.top.index(opening) + 1]
-
-    @property
-    def is_query(self) -> bool:
-        if self.key(0) == "(":
-            whole = self.closing(0) == len(self) - 1
-            after = self.find("UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH")
-            return self[1:-1].is_query if whole else bool(after)
-        return self.key(0) in ("SELECT", "WITH", "VALUES", "TABLE")
-
-    def unwrapped(self, query: bool = False) -> "SqlText":
-        """Without the parentheses around it all. An expression keeps those of a subquery."""
-        text = self
-        while text.key(0) == "(" and len(text.top) == 2 and (query or not text.is_query):
-            text = text[1:-1]
-        return text
+    def unwrapped(self, query: bool = False) -> Self:
+        """Drop the parentheses around the whole. A subquery keeps its own unless `query` is set."""
+        pieces = self._pieces
+        if not is_parenthesised(pieces) or (not query and is_query(pieces)):
+            return self
+        while is_parenthesised(pieces):
+            pieces = pieces[1:-1]
+        return type(self)(pieces)
 
     def wrapped(self) -> "SqlText":
-        """Fit to be an operand."""
-        enclosed = len(self) == 1 or (self.key(0) == "(" and len(self.top) == 2)
-        return self if enclosed else SqlText.of("(", self, ")")
-
-    def __getitem__(self, places: slice) -> "SqlText":
-        return SqlText(self.pieces[places])
+        """Add parentheses if they are needed for it to be the operand of any operator."""
+        if len(self) == 1 or is_parenthesised(self._pieces):
+            return self
+        return SqlText.of("(", self, ")")
 
     def __len__(self) -> int:
-        return len(self.pieces)
+        return len(self._pieces)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SqlText) and self.sql == other.sql
@@ -194,41 +151,3 @@ class SqlText:
 
     def __repr__(self) -> str:
         return f"SqlText({self.sql!r})"
-
-
-@lru_cache(maxsize=1024)
-def _generated(sql: str) -> tuple[Piece, ...]:
-    return tuple(piece._replace(start=-1) for piece in _lex(sql))
-
-
-def _lex(sql: str) -> Iterator[Piece]:
-    previous = Piece("", "", "")
-    for kind, text, start in _joined_symbols(sql):
-        check_deadline()
-        space = "" if start == previous.start + len(previous.text) else " "
-        if kind == previous.kind == "string":
-            space = "\n"  # a constant that goes on in the next line
-        key = text if kind == "symbol" else text.upper() if kind == "word" else ""
-        if kind == "word" and previous.key == ".":
-            key = ""
-        if key in ("CASE", "END") and previous.key == "AS":
-            key = ""
-        previous = Piece(text, key, kind, space, start)
-        yield previous
-
-
-def _joined_symbols(sql: str) -> Iterator[tuple[str, str, int]]:
-    """The lexer's tokens, with the letters of one operator together."""
-    done = 0
-    for token in tokens(sql):
-        if token.start < done:
-            continue
-        text = token.text
-        if sql.startswith("::", token.start):
-            text = "::"
-        elif run := OPERATOR.match(sql, token.start):
-            text = re.split(r"--|/\*", run[0])[0]
-            if not _LONG_OPERATOR.search(text):
-                text = text.rstrip("+-") or text[0]
-        done = token.start + len(text)
-        yield token.kind, text, token.start

@@ -11,7 +11,7 @@ from joinfit.planner.features import values
 from joinfit.planner.features.cancelling import without_rounding
 from joinfit.planner.features.values import Types, Value
 from joinfit.planner.holdout.split import Dependence
-from joinfit.planner.parse.clauses import equality
+from joinfit.planner.parse.conditions import equality
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.profile import Profile
 from joinfit.planner.probes import ServerProbes, summarise_samples

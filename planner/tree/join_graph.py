@@ -6,7 +6,7 @@ from itertools import count
 from joinfit.planner.bind.query import Query, Source, all_of
 from joinfit.planner.disjoint import DisjointSets
 from joinfit.planner.features.values import Key, Types
-from joinfit.planner.parse.clauses import equality
+from joinfit.planner.parse.conditions import equality
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 

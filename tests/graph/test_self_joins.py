@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 import joinfit
-from joinfit.engine.graphs.run import Run
+from joinfit.engine.graphs.run import GraphRun
 from joinfit.errors import DataError, LimitError
 from joinfit.graph import two_step
 from joinfit.graph.adjacency import stored_neighbours
@@ -105,8 +105,10 @@ def shop(new_database):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graph of each model that is trained."""
-    found, finish = [], Run.finish
-    monkeypatch.setattr(Run, "finish", lambda run, *a: found.append(run.named) or finish(run, *a))
+    found, finish = [], GraphRun.finish
+    monkeypatch.setattr(
+        GraphRun, "finish", lambda run, *a: found.append(run.named) or finish(run, *a)
+    )
     return found
 
 

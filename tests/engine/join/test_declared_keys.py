@@ -123,8 +123,9 @@ def test_a_column_can_be_both_an_id_and_a_category(db, model_type, name):
     query = f"SELECT seen AS {name}, kind, seen * 7 % 10 AS y FROM ratings NATURAL JOIN films"
     model = train(db, query, model_type=model_type, categorical=name, id_columns=name)
     assert model.metrics["r2"] > 0.9
-    model.predict_into("both_scores", query, "replace")
-    for sql in (model.to_sql(query), "TABLE both_scores"):
+    scores = f"scores_{name}_{model_type}"
+    model.predict_into(scores, query)
+    for sql in (model.to_sql(query), f"TABLE {scores}"):
         rows = db.execute(sql)
         assert rows.columns[:2] == [name, "prediction"]
         np.testing.assert_allclose([r[1] for r in rows], [r[0] * 7 % 10 for r in rows], atol=0.1)
