@@ -4,7 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from scikit_build_core.build import build_sdist, build_wheel
+from scikit_build_core.build import build_editable, build_sdist, build_wheel
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("engine", "graph", "migrations", "planner", "sql")
@@ -29,3 +29,14 @@ def test_every_source_file_is_packed_once(tmp_path, monkeypatch):
     [source] = (tmp_path / "sdist").iterdir()
     assert not set(FOLDERS) & {path.name for path in (source / "package/joinfit").iterdir()}
     assert wheel_files(source, tmp_path, monkeypatch) == packed
+
+
+def test_an_editable_install_adds_only_the_package_to_the_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    settings = {"wheel.cmake": "false", "build-dir": str(tmp_path / "build")}
+    with zipfile.ZipFile(tmp_path / build_editable(str(tmp_path), settings)) as wheel:
+        [path_file] = (name for name in wheel.namelist() if name.endswith(".pth"))
+        lines = wheel.read(path_file).decode().splitlines()
+        finder = wheel.read(path_file.replace(".pth", ".py")).decode()
+    assert [line for line in lines if not line.startswith("import ")] == [str(ROOT / "package")]
+    assert all(f"'joinfit.{folder}'" in finder for folder in FOLDERS)
