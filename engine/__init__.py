@@ -1,1 +1,1 @@
-"""What users call: the API, the command line, model types, the evaluator and the registry."""
+"""The engine: what users call, and the training, scoring and storing of models behind it."""

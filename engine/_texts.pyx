@@ -1,4 +1,4 @@
-"""Kernels for packed texts, each of which is closed by a zero byte."""
+"""Kernels for `texts.Texts`. `letters` holds texts end to end, each followed by a zero byte."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void*)
 
 cdef enum:
-    FEW = 24  # are sorted by insertion
+    FEW = 24  # up to this many texts are sorted by insertion
 
 cdef struct Item:
     uint64_t word  # the text's next bytes, the first of them highest
@@ -21,7 +21,7 @@ cdef struct Packed:
 
 
 def starts_of(const uint8_t[::1] letters, Py_ssize_t count):
-    """Where each of the `count` texts starts, and where the last ends."""
+    """Return the offset of each of the first `count` texts, and then the end of the last."""
     cdef int64_t[::1] starts = np.zeros(count + 1, np.int64)
     cdef Py_ssize_t i, found = 1
     with nogil:
@@ -34,7 +34,7 @@ def starts_of(const uint8_t[::1] letters, Py_ssize_t count):
 
 
 def take(const uint8_t[::1] letters, const int64_t[::1] starts, const int64_t[::1] places):
-    """The letters and the starts of the texts at some places."""
+    """Return the letters and the offsets of the texts at the given positions."""
     cdef Py_ssize_t i, count = places.shape[0]
     cdef int64_t[::1] new = np.zeros(count + 1, np.int64)
     for i in range(count):
@@ -51,6 +51,7 @@ def take(const uint8_t[::1] letters, const int64_t[::1] starts, const int64_t[::
 
 
 def rises(const uint8_t[::1] letters, const int64_t[::1] starts):
+    """Return whether the texts are strictly increasing in the order of their bytes."""
     cdef Py_ssize_t i
     for i in range(1, starts.shape[0] - 1):
         if strcmp(<const char*>&letters[starts[i - 1]], <const char*>&letters[starts[i]]) >= 0:
@@ -59,7 +60,7 @@ def rises(const uint8_t[::1] letters, const int64_t[::1] starts):
 
 
 def order(const uint8_t[::1] letters, const int64_t[::1] starts):
-    """The places of the texts in the order of their bytes."""
+    """Return the positions that sort the texts by their bytes."""
     cdef Py_ssize_t i, count = starts.shape[0] - 1
     cdef int64_t[:, :, ::1] room = np.empty((2, count + 1, 2), np.int64)
     cdef Item* items = <Item*>&room[0, 0, 0]
@@ -73,8 +74,10 @@ def order(const uint8_t[::1] letters, const int64_t[::1] starts):
 cdef void sort(
     Packed texts, Item* items, Item* spare, Py_ssize_t count, Py_ssize_t depth
 ) noexcept nogil:
-    """A radix sort of texts that share `depth` bytes. It loops on the largest bucket, and recurs
-    on the others, so the stack stays shallow."""
+    """Sort texts that share their first `depth` bytes, by a most-significant-digit radix sort.
+
+    It loops on the largest bucket and recurses on the others, so the stack stays shallow.
+    """
     cdef int32_t sizes[256]
     cdef int32_t ends[256]
     cdef Py_ssize_t i, end

@@ -1,4 +1,4 @@
-"""The types of the arrays that the table side passes around."""
+"""Name the types of the NumPy arrays that the table side passes around."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""Limiting the threads of BLAS and OpenMP, which size their pools by the visible cores."""
+"""Limit the threads of BLAS and OpenMP, which size their pools by the visible cores."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +8,7 @@ from threadpoolctl import ThreadpoolController
 
 from joinfit.cores import available_cores, visible_cores
 
-_WITH_POOLS = ("scipy.linalg", "torch")
+_MODULES_WITH_POOLS = ("scipy.linalg", "torch")
 
 
 @cache
@@ -17,8 +17,8 @@ def _found_pools(loaded: tuple[bool, ...]) -> ThreadpoolController:
 
 
 def _thread_pools() -> ThreadpoolController:
-    """SciPy and Torch have pools of their own, which are found only once they are loaded."""
-    return _found_pools(tuple(name in sys.modules for name in _WITH_POOLS))
+    """Find the thread pools. The search is repeated once SciPy or Torch has loaded its own."""
+    return _found_pools(tuple(name in sys.modules for name in _MODULES_WITH_POOLS))
 
 
 def threads_within_quota() -> AbstractContextManager[object]:
@@ -33,9 +33,10 @@ def threads_within_quota() -> AbstractContextManager[object]:
 
 
 def one_blas_thread(worth_it: bool = True) -> AbstractContextManager[object]:
-    """Idle BLAS threads spin, on cores that our own threads and the server need.
+    """Keep BLAS to one thread for a block, unless `worth_it` is false.
 
-    A job too small to wake them should not ask: in a forked process, asking starts them.
+    Idle BLAS threads spin, on cores that our own threads and the server need. A job that is too
+    small to wake them should pass false, because in a forked process setting the limit starts them.
     """
     if not worth_it:
         return nullcontext()

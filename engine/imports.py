@@ -1,4 +1,4 @@
-"""Importing what is needed only now."""
+"""Import a module at the moment that it is needed, and as quickly as possible."""
 
 import gc
 from pkgutil import resolve_name
@@ -6,9 +6,10 @@ from typing import Any
 
 
 def load(name: str) -> Any:
-    """A module, or with `module:name` something in it.
+    """Import and return a module, or for `"module:name"` an object in it.
 
-    Libraries make many objects as they load, and no garbage, so collecting meanwhile is wasted.
+    Garbage collection is paused meanwhile, since libraries make many objects and no garbage as they
+    load.
     """
     collecting = gc.isenabled()
     gc.disable()

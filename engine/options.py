@@ -1,4 +1,8 @@
-"""Options as data, checked in one place."""
+"""Declare options as data, and check the values that users give for them.
+
+Values come from Python or from a CREATE MODEL statement. Either way they leave here as plain JSON
+data, apart from the user's own code.
+"""
 
 import datetime
 import difflib
@@ -36,7 +40,7 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Option:
-    """One option of a model type. A default of None means "not given"."""
+    """One option's name, kind, default and limits. A default of None means "not given"."""
 
     name: str
     kind: Kind
@@ -59,7 +63,10 @@ COMMON_OPTIONS = (
 
 
 def check_options(given: Mapping[str, Any], declared: Iterable[Option]) -> dict[str, Any]:
-    """The value of every declared option. Of two with one name, the later counts."""
+    """Check the given options, and return the value of every declared one.
+
+    If two declared options share a name, the later one counts.
+    """
     options = {option.name: option for option in declared}
     values = lowered(given)
     for name in values:
@@ -69,7 +76,7 @@ def check_options(given: Mapping[str, Any], declared: Iterable[Option]) -> dict[
 
 
 def check_option(option: Option, given: object) -> Any:
-    """One option's value: plain data, unless it is the user's own code."""
+    """Check one option's value, and return it in its standard form. None gives the default."""
     if given is None:
         return list(option.default) if isinstance(option.default, tuple) else option.default
     if option.kind == "python" and callable(given):
@@ -108,7 +115,7 @@ def _shown(given: object) -> str:
 
 
 def recorded(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked options as a record keeps them. Code is only named, and never imported again."""
+    """Return checked options as a record keeps them. Code is only named, and never imported."""
     return {
         name: getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
         for name, value in options.items()
@@ -116,7 +123,7 @@ def recorded(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def lowered(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options under their names in lower case."""
+    """Return the options under their names in lower case, refusing one that is given twice."""
     values: dict[str, Any] = {}
     for name, value in given.items():
         if name.lower() in values:
@@ -126,7 +133,7 @@ def lowered(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """The end of a message about an unknown word: the nearest known one, else all of them."""
+    """Return advice about an unknown word: the nearest known one, or else all of them."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(word, names, n=1, cutoff=cutoff):
         return f"did you mean {nearest[0]!r}?"

@@ -1,4 +1,4 @@
-"""How a running job reports what it is doing."""
+"""Report what a running job is doing: to a logger, as lines, or as a progress bar."""
 
 import logging
 import sys
@@ -9,19 +9,19 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class Progress:
-    """Takes a job's reports. This base shows nothing."""
+    """Receives a job's reports, and shows nothing. Subclass it to show them your own way."""
 
     def stage(self, name: str, total: int | None = None) -> None:
-        """A stage begins. `total` is its number of units of work, where that is known."""
+        """Begin a stage. `total` is its number of units of work, where that is known."""
 
     def advance(self, units: int) -> None:
-        """The current stage has done `units` more."""
+        """Add `units` to the work that the current stage has done."""
 
     def notice(self, text: str) -> None:
-        """Something about the data that the user should know."""
+        """Tell the user something about the data or the model."""
 
     def close(self) -> None:
-        """The job has ended."""
+        """End the last stage, because the job has ended."""
 
 
 class LoggedProgress(Progress):
@@ -37,35 +37,37 @@ class LoggedProgress(Progress):
 
 
 class LineProgress(Progress):
-    """Plain lines on standard error: one for each stage, and more while it lasts."""
+    """Prints plain lines on standard error: one for each stage, and more while it lasts."""
 
     def __init__(self) -> None:
         self._name, self._total, self._done = "", 0, 0
-        self._begun = self._shown = time.monotonic()
+        self._begun_at = self._shown_at = time.monotonic()
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._name, self._total, self._done = name, total or 0, 0
-        self._begun = time.monotonic()
+        self._begun_at = time.monotonic()
         self._show(f"{name} ...")
 
     def advance(self, units: int) -> None:
         self._done += units
-        if (now := time.monotonic()) - self._shown >= _SECONDS_BETWEEN_LINES:
-            done = (
-                f"{self._done / self._total:.0%}" if self._total else f"{now - self._begun:.0f} s"
-            )
-            self._show(f"{self._name} ... {done}")
+        now = time.monotonic()
+        if now - self._shown_at < _SECONDS_BETWEEN_LINES:
+            return
+        if self._total:
+            self._show(f"{self._name} ... {self._done / self._total:.0%}")
+        else:
+            self._show(f"{self._name} ... {now - self._begun_at:.0f} s")
 
     def notice(self, text: str) -> None:
         self._show(f"notice: {text}")
 
     def _show(self, line: str) -> None:
-        self._shown = time.monotonic()
+        self._shown_at = time.monotonic()
         print(line, file=sys.stderr, flush=True)
 
 
 class BarProgress(Progress):
-    """A bar for the current stage, on a terminal. It is erased when the stage ends."""
+    """Draws a bar for the current stage on a terminal, and erases it when the stage ends."""
 
     def __init__(self) -> None:
         from tqdm import tqdm  # only a terminal pays for the import
@@ -75,9 +77,13 @@ class BarProgress(Progress):
 
     def stage(self, name: str, total: int | None = None) -> None:
         self.close()
-        shape = "{l_bar}{bar}| {elapsed}, {remaining} left" if total else "{desc} ... {elapsed}"
-        # With no least step, the clock runs on while a solver reports no units.
-        self._bar = self._tqdm(desc=name, total=total, bar_format=shape, leave=False, miniters=0)
+        bar_format = (
+            "{l_bar}{bar}| {elapsed}, {remaining} left" if total else "{desc} ... {elapsed}"
+        )
+        # With miniters=0, the clock runs on while a solver reports no units.
+        self._bar = self._tqdm(
+            desc=name, total=total, bar_format=bar_format, leave=False, miniters=0
+        )
 
     def advance(self, units: int) -> None:
         if self._bar is not None:
@@ -93,4 +99,5 @@ class BarProgress(Progress):
 
 
 def shown_progress() -> Progress:
+    """Return a bar if standard error is a terminal, and otherwise plain lines."""
     return BarProgress() if sys.stderr.isatty() else LineProgress()

@@ -1,4 +1,4 @@
-"""A trained model as plain data: what training returns and the registry stores."""
+"""A trained model as plain data, which training returns and the registry stores."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.texts import Texts
 
-_RUNS_TRIED = 16  # a model of many groups has very many runs of one length
+_RUNS_TRIED = 16  # by `span_of`: a model of many groups has very many runs of one length
 
 
 class Weight(NamedTuple):
@@ -24,37 +24,45 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True)
 class Weights(Sequence[Weight]):
-    """Weights as columns, since making a tuple for each of a million is slow."""
+    """A sequence of `Weight`s, kept as columns because making a million tuples is slow.
 
-    names: list[str]  # of the feature of each run of weights
-    counts: Ints  # of each run
-    categories: Texts
+    Consecutive weights of one feature form a run, so a category's name is stored once for all of
+    its levels.
+    """
+
+    names: list[str]  # the feature of each run
+    counts: Ints  # the length of each run
+    categories: Texts  # one for each weight
     values: Floats
 
     @classmethod
     def of(cls, *runs: Iterable[Weight]) -> "Weights":
-        """The runs, end to end."""
-        every = [run if isinstance(run, Weights) else cls._of_rows(list(run)) for run in runs]
-        if len(every) == 1:
-            return every[0]
+        """Concatenate several sequences of weights."""
+        parts = [run if isinstance(run, Weights) else cls._of_rows(list(run)) for run in runs]
+        if len(parts) == 1:
+            return parts[0]
         return cls(
-            [name for run in every for name in run.names],
-            np.concatenate([np.empty(0, np.int64), *(run.counts for run in every)]),
-            Texts.joined([run.categories for run in every]),
-            np.concatenate([np.empty(0), *(run.values for run in every)]),
+            [name for run in parts for name in run.names],
+            np.concatenate([np.empty(0, np.int64), *(run.counts for run in parts)]),
+            Texts.joined([run.categories for run in parts]),
+            np.concatenate([np.empty(0), *(run.values for run in parts)]),
         )
 
     @classmethod
     def of_feature(
         cls, feature: str, categories: Iterable[str | None], values: Floats
     ) -> "Weights":
+        """Make the weights of one feature, with a value for each category."""
         return cls([feature], np.array([len(values)]), Texts.of(categories), values)
 
     @classmethod
     def checked(
         cls, names: list[Any], counts: Ints, categories: Texts, values: Floats
     ) -> "Weights":
-        """Of columns that may come from anyone. Runs of one feature that meet are made one."""
+        """Make weights from untrusted columns, or raise `ValueError`.
+
+        Adjacent runs of the same feature are merged.
+        """
         if len(names) != len(counts) or not sum(counts.tolist()) == len(categories) == len(values):
             raise ValueError("its weights and their names differ in length")
         if not {*map(type, names)} <= {str} or (counts < 0).any():
@@ -73,15 +81,16 @@ class Weights(Sequence[Weight]):
 
     @property
     def features(self) -> list[str]:
+        """The feature of each weight."""
         return list(chain.from_iterable(map(repeat, self.names, self.counts.tolist())))
 
     def span_of(self, categories: Texts, values: Floats | None = None) -> tuple[int, int] | None:
-        """The start and the stop of a run with just these categories, and these values if given."""
+        """Return the (start, stop) of a run with exactly these categories, and values if given."""
         count = len(categories)
         for stop in self.counts.cumsum()[self.counts == count][:_RUNS_TRIED].tolist():
             span = slice(stop - count, stop)
-            alike = values is None or np.array_equal(self.values[span], values.ravel())
-            if alike and self.categories[span] == categories:
+            same_values = values is None or np.array_equal(self.values[span], values.ravel())
+            if same_values and self.categories[span] == categories:
                 return span.start, stop
         return None
 
@@ -92,20 +101,20 @@ class Weights(Sequence[Weight]):
         return map(Weight, self.features, self.categories, self.values.tolist())
 
     @overload
-    def __getitem__(self, at: int) -> Weight: ...
+    def __getitem__(self, index: int) -> Weight: ...
     @overload
-    def __getitem__(self, at: slice) -> "Weights": ...
-    def __getitem__(self, at: int | slice) -> "Weight | Weights":
+    def __getitem__(self, index: slice) -> "Weights": ...
+    def __getitem__(self, index: int | slice) -> "Weight | Weights":
         ends = self.counts.cumsum()
-        if not isinstance(at, slice):
-            value, run = self.values[at], ends.searchsorted(at % len(self), "right")
-            return Weight(self.names[run], self.categories[at], float(value))
-        first, stop, step = at.indices(len(self))
+        if not isinstance(index, slice):
+            value, run = self.values[index], ends.searchsorted(index % len(self), "right")
+            return Weight(self.names[run], self.categories[index], float(value))
+        first, stop, step = index.indices(len(self))
         if step != 1:
-            return self._of_rows(list(self)[at])
+            return self._of_rows(list(self)[index])
         counts = np.diff(ends.clip(first, max(first, stop)), prepend=first)
         names = [self.names[run] for run in np.flatnonzero(counts).tolist()]
-        return Weights(names, counts[counts > 0], self.categories[at], self.values[at])
+        return Weights(names, counts[counts > 0], self.categories[index], self.values[index])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -120,7 +129,7 @@ class Vertices:
 
     ids: list[str]  # each id as PostgreSQL prints it
     vectors: NDArray[np.float32]
-    sides: list[str] | None = None  # of a bipartite graph: the name of each vertex's end
+    sides: list[str] | None = None  # in a bipartite graph, the column that each vertex came from
 
 
 @dataclass
@@ -132,7 +141,7 @@ class Record:
     weights: Sequence[Weight] = field(default_factory=list)
     vertices: Vertices | None = None
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # numeric dtypes only
-    metrics: dict[str, Any] = field(default_factory=dict)  # "on" says which rows they are of
+    metrics: dict[str, Any] = field(default_factory=dict)  # "on" names the rows measured
     counts: dict[str, int] = field(default_factory=dict)
     plan: str = ""
     in_hand: Any = field(default=None, repr=False, compare=False)  # for this process: never stored

@@ -1,4 +1,4 @@
-"""Many texts in one buffer, since making a string for each of a million levels is slow."""
+"""Keep many texts in one buffer, since making a string for each of a million levels is slow."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -15,10 +15,15 @@ from joinfit.sql.packing import NULL_TEXT
 Letters = NDArray[np.uint8]
 
 _NULL = NULL_TEXT.decode(errors="surrogateescape")
+_HEAD_TEXTS = 1000
 
 
 class Texts(Sequence[str | None]):
-    """`packed` is as texts cross the wire: UTF-8 or NULL_TEXT, and a zero byte after each."""
+    """An immutable sequence of texts and NULLs, packed as they cross the wire.
+
+    `packed` holds each text's UTF-8 bytes, or `NULL_TEXT`, followed by a zero byte. Python strings
+    are made only if the texts are indexed one at a time or iterated over.
+    """
 
     def __init__(self, packed: bytes | bytearray | Letters, starts: Ints | None = None) -> None:
         self.packed: Letters = np.frombuffer(packed, np.uint8)
@@ -29,21 +34,23 @@ class Texts(Sequence[str | None]):
 
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> "Texts":
+        """Pack some strings, with None for NULL."""
         if isinstance(texts, Texts):
             return texts
-        each = [NULL_TEXT if text is None else text.encode() for text in texts]
-        packed = cls(b"\0".join([*each, b""]))
-        if len(packed) != len(each):
+        encoded = [NULL_TEXT if text is None else text.encode() for text in texts]
+        packed = cls(b"\0".join([*encoded, b""]))
+        if len(packed) != len(encoded):
             raise ValueError("a text holds a zero byte")
         return packed
 
     @classmethod
     def joined(cls, runs: Sequence["Texts"]) -> "Texts":
+        """Concatenate several sequences of texts."""
         return runs[0] if len(runs) == 1 else cls(b"".join([run.packed.data for run in runs]))
 
     @classmethod
     def checked(cls, pieces: Iterable[bytes]) -> "Texts":
-        """Of bytes that may come from anyone. Each piece holds whole texts."""
+        """Concatenate untrusted pieces of packed texts. Raise `ValueError` for a bad one."""
         packed = bytearray()
         for piece in pieces:
             if piece[-1:] not in (b"", b"\0"):
@@ -56,24 +63,25 @@ class Texts(Sequence[str | None]):
 
     @cached_property
     def starts(self) -> Ints:
-        """Of each text in `packed`, and then where the last ends."""
+        """The offset of each text in `packed`, and then the end of the last."""
         return _texts.starts_of(self.packed, self._count)
 
     def take(self, places: NDArray[np.integer]) -> "Texts":
+        """Return the texts at the given positions."""
         if len(places) == len(self) and np.array_equal(places, np.arange(len(self))):
             return self
         return Texts(*_texts.take(self.packed, self.starts, np.ascontiguousarray(places, np.int64)))
 
     def rises(self) -> bool:
-        """Whether they differ, and are in the order of their bytes, in which NULL is last."""
+        """Return whether the texts are distinct and sorted by their bytes, with NULL last."""
         return _texts.rises(self.packed, self.starts)
 
     def order(self) -> Ints:
-        """The places to take them from, for that order."""
+        """Return the positions that sort the texts by their bytes, as `argsort` does."""
         return _texts.order(self.packed, self.starts)
 
     def places(self, packed: Letters, count: int) -> NDArray[np.int32]:
-        """Of other texts among these, or -1. Any thread may ask."""
+        """Return the position here of each of `count` other packed texts, or -1. Thread-safe."""
         known, places = self._numbered
         return places.take(known.number_texts(packed, count, False))
 
@@ -84,13 +92,13 @@ class Texts(Sequence[str | None]):
         return iter(self._strings)
 
     @overload
-    def __getitem__(self, at: int) -> str | None: ...
+    def __getitem__(self, index: int) -> str | None: ...
     @overload
-    def __getitem__(self, at: slice) -> "Texts": ...
-    def __getitem__(self, at: int | slice) -> "str | Texts | None":
-        if not isinstance(at, slice):
-            return self._strings[at]
-        first, stop, step = at.indices(len(self))
+    def __getitem__(self, index: slice) -> "Texts": ...
+    def __getitem__(self, index: int | slice) -> "str | Texts | None":
+        if not isinstance(index, slice):
+            return self._strings[index]
+        first, stop, step = index.indices(len(self))
         if step != 1 or stop < first:
             return self.take(np.arange(first, stop, step))
         end = None if stop == len(self) else self._start(stop)
@@ -105,9 +113,9 @@ class Texts(Sequence[str | None]):
         return repr(self._strings)
 
     def _start(self, place: int) -> int:
-        """A few texts at the head are skipped with no look at the rest."""
-        few = place < 1000
-        return int((_texts.starts_of(self.packed, place) if few else self.starts)[place])
+        """Return a text's offset. Near the head, that needs no scan of the whole buffer."""
+        near_head = place < _HEAD_TEXTS
+        return int((_texts.starts_of(self.packed, place) if near_head else self.starts)[place])
 
     @cached_property
     def _strings(self) -> list[str | None]:

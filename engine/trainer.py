@@ -1,4 +1,7 @@
-"""From a query and the user's options to a job, and from a job to a stored model."""
+"""Turn a query and the user's options into a job, run it, and store the model that it gives.
+
+The Python API, job files and the worker all go through `ModelTrainer`.
+"""
 
 import secrets
 from collections.abc import Iterator, Mapping
@@ -22,7 +25,7 @@ from joinfit.engine.options import (
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.registry import Registry, check_name
-from joinfit.engine.registry.store import whole
+from joinfit.engine.registry.store import reported_as_damage
 from joinfit.engine.registry.storing import store_once
 from joinfit.engine.retraining.inputs import recording_inputs
 from joinfit.engine.retraining.promotion import Promotion, not_promoted, reason_to_hold_back
@@ -43,6 +46,7 @@ class TrainingRequest:
 
     @classmethod
     def check(cls, query: object, given: Mapping[str, Any]) -> Self:
+        """Check a query and options, and fill in the defaults. Nothing is sent to the server."""
         options = lowered(given)
         model_type = check_model_type(options.pop("model_type", None))
         select = one_select(query)
@@ -68,28 +72,28 @@ class ModelTrainer:
         self.progress = progress
         self.registry = Registry(session)
 
-    def train(self, name: str | None, training: TrainingRequest, *, overwrite: bool) -> Model:
+    def train(self, name: str | None, request: TrainingRequest, *, overwrite: bool) -> Model:
         """Train a model, and store it unless `name` is None.
 
         If it cannot be stored, the error that is raised has it as its `model`.
         """
         resumptions = self.session.resumptions
-        with self._job(training) as job, self.session.resumable():
+        with self._job(request) as job, self.session.resumable():
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
-            metrics_to_match = self._metrics_to_match(name, training)
+            metrics_to_match = self._metrics_to_match(name, request)
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
-            job.observer = partial(recording_inputs, job, training.queries)
-            record = MODEL_TYPES[training.model_type].train(job)
+            job.observer = partial(recording_inputs, job, request.queries)
+            record = MODEL_TYPES[request.model_type].train(job)
             if record.vertices:  # a table model that reads these vectors is tied to them by this
                 job.facts["fingerprint"] = secrets.token_hex(16)
             record = replace(
                 record,
                 parameters=job.facts | record.parameters,
-                model_type=training.model_type,
-                query=training.query,
-                options=recorded(training.options),
+                model_type=request.model_type,
+                query=request.query,
+                options=recorded(request.options),
                 notices=job.notices,
                 timings=job.timings,
             )
@@ -109,7 +113,7 @@ class ModelTrainer:
     def _store_trained(
         self, job: Job, name: str, record: Record, overwrite: bool, held_back: str | None
     ) -> int | None:
-        self.progress.stage("storing")
+        self.progress.stage("storing the model")
         try:
             return job.publish(
                 lambda: store_once(
@@ -137,30 +141,33 @@ class ModelTrainer:
             text += f", but not the temporary tables: {', '.join(self.session.lost_tables)}"
         self.progress.notice(text)
 
-    def _metrics_to_match(self, name: str | None, training: TrainingRequest) -> dict[str, Any]:
-        """Return the metrics with which a new version is compared. None are needed to replace."""
-        if name is None or training.promote == "always":
+    def _metrics_to_match(self, name: str | None, request: TrainingRequest) -> dict[str, Any]:
+        """Return the current version's metrics, if the new version must be compared with them."""
+        if name is None or request.promote == "always":
             return {}
         return self.registry.load(name, with_parts=False).metrics
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
         """Store a model that was trained already, here or in another database."""
-        with whole(name):
+        with reported_as_damage(name):
             self._model(record)  # a record that its type cannot read is not stored
         self.registry.check_can_store(check_name(name), overwrite=overwrite)
         return self._model(self.registry.store(name, record, overwrite=overwrite))
 
-    def explain(self, training: TrainingRequest) -> str:
-        with self._job(training) as job:
-            return MODEL_TYPES[training.model_type].explain(job)
+    def explain(self, request: TrainingRequest) -> str:
+        """Return the plan by which a request would be trained, without training it."""
+        with self._job(request) as job:
+            return MODEL_TYPES[request.model_type].explain(job)
 
     def load(self, name: str, version: int | None = None) -> Model:
+        """Read a stored model, by default in its current version."""
         record = self.registry.load(name, version)
-        with whole(name):
+        with reported_as_damage(name):
             return self._model(record)
 
     @property
     def in_transaction(self) -> bool:
+        """Whether the user has a transaction open on the session."""
         with self.session.bare_connection() as connection:
             return not is_idle(connection)
 
@@ -170,7 +177,7 @@ class ModelTrainer:
         return MODEL_TYPES[record.model_type].model_class(record, self.session)
 
     @contextmanager
-    def _job(self, training: TrainingRequest) -> Iterator[Job]:
+    def _job(self, request: TrainingRequest) -> Iterator[Job]:
         if self.in_transaction:
             raise StatementError(
                 "a model cannot be trained or explained inside a transaction, because it is read"
@@ -178,7 +185,7 @@ class ModelTrainer:
             )
         try:
             yield Job(
-                self.session, training.query, training.options, self.registry.load, self.progress
+                self.session, request.query, request.options, self.registry.load, self.progress
             )
         except MemoryError:
             raise LimitError(

@@ -1,4 +1,8 @@
-"""A model in a file: a ZIP of one JSON document and NumPy arrays, with no pickle and no code."""
+"""Write a model to a file, and read one back.
+
+The file is a ZIP of one JSON document and some NumPy arrays. It holds no pickle and no code, and
+everything in it is checked on reading, because it may come from anyone.
+"""
 
 import json
 import tokenize
@@ -25,11 +29,12 @@ _OLDEST_FORMAT = 2
 _DOCUMENT = "model.json"
 # We write members uncompressed. Someone may zip them again, but a file must not be a bomb.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_GREATEST_RATIO, _ALWAYS_UNPACKED = 20, 1 << 20
+_MAX_COMPRESSION_RATIO = 20
+_SLACK_BYTES = 1 << 20  # allowed beyond any limit on size, so that no small file is refused
 _BYTES_PER_JSON_BYTE = 25  # at worst, once it is parsed: "[]," becomes a list and a pointer to it
 _OPTIONAL_TEXT = (str, type(None))
 # Each entry of the document: its type, and that of its members.
-_SHAPE: dict[str, tuple[Any, Any]] = {
+_ENTRY_TYPES: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("name", *SETTINGS), (_OPTIONAL_TEXT, None)),
     **dict.fromkeys(TEXTS, (str, None)),
     **dict.fromkeys(("options", "parameters", "metrics"), (dict, None)),
@@ -38,13 +43,14 @@ _SHAPE: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("notices", "features", "arrays"), (list, str)),
     **dict.fromkeys(("vertices", "sides"), ((list, type(None)), str)),
 }
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError),
     *(SyntaxError, TypeError, tokenize.TokenError),  # from the header of an array
 )
 
 
 def write_archive(record: Record, path: Path) -> None:
+    """Write a record to a file, which is replaced only once it is complete."""
     weights, vertices = Weights.of(record.weights), record.vertices
     document = {
         "kind": _KIND,
@@ -59,27 +65,28 @@ def write_archive(record: Record, path: Path) -> None:
     arrays = dict[str, NDArray[Any]](
         weights=weights.values, runs=weights.counts, categories=weights.categories.packed
     )
-    arrays |= {"vectors": vertices.vectors.astype(np.float32, copy=False)} if vertices else {}
+    if vertices:
+        arrays["vectors"] = vertices.vectors.astype(np.float32, copy=False)
     arrays |= {f"arrays/{i}": array for i, array in enumerate(record.arrays.values())}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_DOCUMENT, json.dumps(document))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                # NumPy's own writer would copy it, to write to anything but a plain file.
-                own = np.asarray(array, order="C")
-                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(own))
-                member.write(own.reshape(-1).view(np.uint8).data)
+                # NumPy's writer would copy the array to write it to anything but a plain file.
+                contiguous = np.asarray(array, order="C")
+                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(contiguous))
+                member.write(contiguous.reshape(-1).view(np.uint8).data)
 
 
 def read_archive(path: Path) -> Record:
-    """The record in a file, which may come from anyone."""
+    """Read the record in a file. A damaged or foreign file raises `RegistryError`."""
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(archive, path)
-            return _record(archive, _document(archive))
+            return _read_record(archive, _read_document(archive))
     except OSError as error:
         raise RegistryError(f"cannot read {path}: {error.strerror}") from None
-    except (*_DAMAGE, KeyError, MemoryError, QueryError) as error:
+    except (*_DAMAGE_ERRORS, KeyError, MemoryError, QueryError) as error:
         reason = error.args[0] if isinstance(error, KeyError) else error
         raise RegistryError(f"{path} is not a whole joinfit model: {reason}") from None
 
@@ -89,17 +96,18 @@ def _check_size(archive: zipfile.ZipFile, path: Path) -> None:
     if any(member.compress_type not in _METHODS for member in archive.infolist()):
         raise ValueError("it is compressed by a method other than deflate")
     size = sum(member.file_size for member in archive.infolist())
-    if size > _GREATEST_RATIO * path.stat().st_size + _ALWAYS_UNPACKED:
+    if size > _MAX_COMPRESSION_RATIO * path.stat().st_size + _SLACK_BYTES:
         raise LimitError(
-            f"{path} unpacks to {size:,} bytes, and the limit is {_GREATEST_RATIO} times its size:"
-            " import it as it was exported, uncompressed"
+            f"{path} unpacks to {size:,} bytes, and the limit is {_MAX_COMPRESSION_RATIO} times"
+            " its size: import it as it was exported, uncompressed"
         )
     size += _BYTES_PER_JSON_BYTE * archive.getinfo(_DOCUMENT).file_size
     if size > available_memory():
         raise LimitError(f"{path} may take {size:,} bytes to read, which is more than is free")
 
 
-def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _read_document(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Read the JSON document, and check its format number and the type of every entry."""
     with archive.open(_DOCUMENT) as member:  # with no size, `read` would unpack past a false one
         document = json.loads(member.read(archive.getinfo(_DOCUMENT).file_size))
     if not (isinstance(document, dict) and document.get("kind") == _KIND):
@@ -110,7 +118,7 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
         raise RegistryError(f"{archive.filename} was exported by a newer joinfit: upgrade")
     if document["format"] < _OLDEST_FORMAT:
         raise RegistryError(f"{archive.filename} is from before the first release: train it again")
-    for name, (kind, member_kind) in _SHAPE.items():
+    for name, (kind, member_kind) in _ENTRY_TYPES.items():
         value = document.get(name, ...)
         if not isinstance(value, kind):
             raise ValueError(f"its {name} entry is missing or of the wrong type")
@@ -126,27 +134,27 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
     return document
 
 
-def _record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
+def _read_record(archive: zipfile.ZipFile, document: dict[str, Any]) -> Record:
     record = Record(**{name: document[name] for name in ("name", *TEXTS, *SETTINGS, *DOCUMENTS)})
     features, ids, sides = document["features"], document["vertices"], document["sides"]
-    counts = _numbers(archive, "runs", np.int64, len(features), dimensions=1)
-    categories = Texts.checked([_array(archive, "categories").tobytes()])
-    weights = _numbers(archive, "weights", np.float64, len(categories), dimensions=1)
+    counts = _read_finite_array(archive, "runs", np.int64, len(features), dimensions=1)
+    categories = Texts.checked([_read_array(archive, "categories").tobytes()])
+    weights = _read_finite_array(archive, "weights", np.float64, len(categories), dimensions=1)
     record.weights = Weights.checked(features, counts, categories, weights)
     if sides and len(sides) != len(ids or ()):
         raise ValueError("its lists differ in length")
     if ids:
-        vectors = _numbers(archive, "vectors", np.float32, len(ids), dimensions=2)
+        vectors = _read_finite_array(archive, "vectors", np.float32, len(ids), dimensions=2)
         record.vertices = Vertices(ids, vectors, sides or None)
     for i, name in enumerate(document["arrays"]):
-        record.arrays[name] = _array(archive, f"arrays/{i}")
+        record.arrays[name] = _read_array(archive, f"arrays/{i}")
     return record
 
 
-def _numbers(
+def _read_finite_array(
     archive: zipfile.ZipFile, name: str, dtype: type[np.number], rows: int, dimensions: int
 ) -> NDArray[Any]:
-    array = _array(archive, name)
+    array = _read_array(archive, name)
     if (
         array.dtype != dtype
         or array.ndim != dimensions
@@ -159,7 +167,7 @@ def _numbers(
     return array
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     with archive.open(f"{name}.npy") as member:
         # NumPy allocates what the header asks for. A length of 0 must not hide a huge other one.
         if npy.read_magic(member) != (1, 0):
@@ -167,7 +175,7 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
         shape, _, dtype = npy.read_array_header_1_0(member)
         size = archive.getinfo(f"{name}.npy").file_size
         claimed = dtype.itemsize * prod(max(length, 1) for length in shape)
-        if claimed > size + _ALWAYS_UNPACKED:
+        if claimed > size + _SLACK_BYTES:
             raise ValueError(f"{name}.npy has a header that does not fit its size")
         member.seek(0)
         array = npy.read_array(member, allow_pickle=False)

@@ -1,6 +1,7 @@
-"""The version that a transaction writes or reads.
+"""Name the model version that a transaction is writing or reading.
 
-Its id is left in a setting, since the statements that need it are sent before it is known.
+The statements that need the version's id are sent in the same round trip as the one that finds it.
+So that one leaves the id in a setting, from which the others read it.
 """
 
 CHOSEN = "joinfit.chosen_version"

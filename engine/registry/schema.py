@@ -1,4 +1,4 @@
-"""Finding the joinfit schema, and creating or upgrading it.
+"""Find the joinfit schema, and create or upgrade it.
 
 The schema has two parts. Its tables follow the revisions in migrations/, and a client refuses a
 revision newer than its own. Its functions, views and policies come from sql/schema/, and are

@@ -1,4 +1,4 @@
-"""Storing, finding and dropping models by name."""
+"""Store, find, list and drop models by name."""
 
 import json
 import math
@@ -111,12 +111,19 @@ class Version(NamedTuple):
 
 
 @contextmanager
-def whole(name: str) -> Iterator[None]:
+def reported_as_damage(name: str) -> Iterator[None]:
     """Report a failure to read a model as damage: a file or another role may have made it."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as e:
-        raise RegistryError(f"model {name!r} is damaged: {e!r:.200}") from e
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise RegistryError(f"model {name!r} is damaged: {error!r:.200}") from error
 
 
 def _is_name(name: str) -> bool:
@@ -195,7 +202,7 @@ class Registry:
                 with writing_at_once(connection):
                     connection.execute(claim.encode(), (name,))
                     inserted = connection.execute(_INSERT_VERSION.encode(), (*values, name))
-                    with whole(name):
+                    with reported_as_damage(name):
                         write_parts(connection, record)
             except UniqueViolation as error:
                 if error.diag.table_name != "model":
@@ -217,8 +224,10 @@ class Registry:
             if stored_format > FORMAT:
                 raise RegistryError(f"model {name!r} was stored by a newer joinfit: upgrade")
             fields = dict(zip(("name", "version", *_FIELDS), values, strict=True))
-            with self._session.connection() as connection, whole(name):
-                record = Record(**fields | {each: json.loads(fields[each]) for each in DOCUMENTS})
+            with self._session.connection() as connection, reported_as_damage(name):
+                record = Record(
+                    **fields | {field: json.loads(fields[field]) for field in DOCUMENTS}
+                )
                 if with_parts:
                     read_parts(connection, record, parts)
             return record
@@ -252,20 +261,21 @@ class Registry:
         with self._session.connection() as connection:
             rows: list[Any] = schema.read(connection, [(_LIST_MODELS, ())], list) or []
         return Rows(
-            (ModelSummary._make([*row[:5], _listed(row[5])]) for row in rows), ModelSummary._fields
+            (ModelSummary._make([*row[:5], _parse_for_listing(row[5])]) for row in rows),
+            ModelSummary._fields,
         )
 
     def versions(self, name: str) -> Rows[Version]:
         """List the kept versions of a model, oldest first."""
         rows: list[Any] = self._read(name, [(_LIST_VERSIONS, (name,))], list)
-        listed = ([*row[:4], *map(_listed, row[4:7]), row[7]] for row in rows)
+        listed = ([*row[:4], *map(_parse_for_listing, row[4:7]), row[7]] for row in rows)
         return Rows(map(Version._make, listed), Version._fields)
 
     def call(self, function: str, name: str, *given: str | int | None) -> Any:
         """Call one of the schema's functions that take a model's name, and return its result."""
         arguments = [name, *(str(argument) for argument in given if argument is not None)]
         query = f"SELECT joinfit.{function}({', '.join(['%s'] * len(arguments))})"
-        with self._about(name) as connection:
+        with self._connection_for(name) as connection:
             if not schema.is_present(connection):
                 raise self._missing(name)
             with writing(connection):
@@ -273,14 +283,14 @@ class Registry:
         return result
 
     def _read(self, name: str, queries: Sequence[SqlWithParameters], build: Callable[..., T]) -> T:
-        with self._about(name) as connection:
+        with self._connection_for(name) as connection:
             result = schema.read(connection, queries, build)
         if result is None:
             raise self._missing(name)
         return result
 
     @contextmanager
-    def _about(self, name: str) -> Iterator[Connection]:
+    def _connection_for(self, name: str) -> Iterator[Connection]:
         """Yield the connection for work on a model, turning refusals into RegistryErrors."""
         check_name(name)
         with self._session.connection() as connection:
@@ -313,7 +323,7 @@ def _qualifying_owner_sql(name: str) -> str:
         AND pg_has_role(to_regrole(quote_ident(owner)), 'USAGE'))"""
 
 
-def _listed(document: str) -> Any:
+def _parse_for_listing(document: str) -> Any:
     """Parse a document for a listing, with null for whatever is too deep or too large.
 
     Another role may have written it, and must not be able to break this role's listings.

@@ -1,4 +1,4 @@
-"""Storing a finished fit exactly once, although the connection may be lost at any moment."""
+"""Store a finished model exactly once, although the connection may be lost at any moment."""
 
 import secrets
 from contextlib import suppress
@@ -69,10 +69,11 @@ def _store_unless_stored(
     overwrite: bool,
     held_back: str | None,
 ) -> int | None:
-    """The lost connection may have committed, or may still be about to.
+    """Store a record again after a lost connection, unless the earlier attempt succeeded.
 
-    Storing again waits for that transaction, since both write the model's row. Only then is it
-    certain whether there is an earlier copy.
+    The lost connection may have committed, or may still be about to. Storing again waits for that
+    transaction, since both write the model's row. Only then is it certain whether there is an
+    earlier copy, and if there is, the new one is rolled back.
     """
     try:
         with session.connection() as connection, writing(connection):
@@ -86,9 +87,9 @@ def _store_unless_stored(
 
 
 def _first_copy(registry: Registry, name: str, record: Record) -> int | None:
-    """The first stored version of this very fit. No two fits have the same timings."""
+    """Return the first stored version of this very fit. No two fits have the same timings."""
     try:
         versions = registry.versions(name)
     except RegistryError:
         return None
-    return next((each.version for each in versions if each.timings == record.timings), None)
+    return next((stored.version for stored in versions if stored.timings == record.timings), None)

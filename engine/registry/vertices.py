@@ -1,4 +1,4 @@
-"""A graph model's vertices: a row of each for SQL, and packed arrays of them all for Python.
+"""Store a graph model's vertices twice: as a row each for SQL, and as packed arrays for Python.
 
 The server takes ten times as long to send a real[] as to send its bytes.
 """
@@ -16,8 +16,6 @@ from joinfit.engine.record import Record, Vertices
 from joinfit.engine.registry.chosen import VERSION_ID
 from joinfit.engine.texts import Texts
 from joinfit.sql.arrays import number_array
-
-Arrays = dict[str, NDArray[Any]]
 
 _BATCH_VALUES = 2**19
 _IDS, _SIDES, _VECTORS = "vertices.ids", "vertices.sides", "vertices.vectors"
@@ -37,11 +35,11 @@ FROM ROWS FROM (json_array_elements_text($2::json), json_array_elements_text($3:
 def write_vertices(cursor: RawCursor[Any], record: Record, vertices: Vertices) -> None:
     """Write a row for each vertex of the chosen version, with any labels predicted for it."""
     count, dim = vertices.vectors.shape
-    owners, labels, chances = _predicted(record, vertices)
+    vertex_rows, labels, probabilities = _predicted(record, vertices)
     step = max(1, _BATCH_VALUES // dim)
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
-        cuts = owners.searchsorted(np.arange(rows.start, rows.stop + 1))
+        cuts = vertex_rows.searchsorted(np.arange(rows.start, rows.stop + 1))
         predictions = slice(cuts[0], cuts[-1])
         vectors = vertices.vectors[rows].astype(np.float32, copy=False)
         lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
@@ -49,25 +47,26 @@ def write_vertices(cursor: RawCursor[Any], record: Record, vertices: Vertices) -
             number_array(vectors.ravel(), "float4", [1]),
             number_array(cuts - cuts[0], "int4", [1]),
             number_array(labels[predictions] + 1, "int4", [1]),
-            number_array(chances[predictions], "float4", [1]),
+            number_array(probabilities[predictions], "float4", [1]),
             number_array(lengths.clip(1e-18), "float8", [1]),
         )
         texts = _json(vertices.ids[rows]), _json(vertices.sides[rows] if vertices.sides else [])
         cursor.execute(_INSERT, (start, *texts, dim, *numbers))
 
 
-def as_arrays(vertices: Vertices) -> Arrays:
+def as_arrays(vertices: Vertices) -> dict[str, NDArray[Any]]:
     """Return the vertices' ids, sides and vectors as the arrays that Python loads."""
     vectors = vertices.vectors.astype(np.float32, copy=False)
     sides = {_SIDES: Texts.of(vertices.sides).packed} if vertices.sides else {}
     return {_IDS: Texts.of(vertices.ids).packed, _VECTORS: vectors, **sides}
 
 
-def take_vertices(arrays: Arrays) -> Vertices | None:
+def take_vertices(arrays: dict[str, NDArray[Any]]) -> Vertices | None:
     """Remove the arrays of `as_arrays` from `arrays`, and return the vertices that they hold."""
     if (vectors := arrays.pop(_VECTORS, None)) is None:
         return None
-    ids, sides = (list[Any](Texts.checked([bytes(arrays.pop(n, b""))])) for n in (_IDS, _SIDES))
+    ids = list[Any](Texts.checked([bytes(arrays.pop(_IDS, b""))]))
+    sides = list[Any](Texts.checked([bytes(arrays.pop(_SIDES, b""))]))
     count, _ = vectors.shape
     if vectors.dtype != np.float32 or len(ids) != count or len(sides) not in (0, count):
         raise ValueError("its vertices and their vectors do not match")
@@ -77,8 +76,10 @@ def take_vertices(arrays: Arrays) -> Vertices | None:
 
 
 def _predicted(record: Record, vertices: Vertices) -> list[NDArray[Any]]:
-    """Predict a classifier's unlabelled vertices, as three arrays with an entry for each label
-    given: the vertex's row (ascending), the label's number, and its probability.
+    """Predict the labels of a classifier's unlabelled vertices.
+
+    The three arrays have an entry for each label that is given: the vertex's row (ascending), the
+    label's number, and its probability.
     """
     if "unlabelled" not in record.arrays:
         return [np.empty(0, np.int64)] * 3

@@ -1,4 +1,4 @@
-"""Keeping a retrained model to the columns that it was trained on.
+"""Keep a retrained model to the columns that it was trained on.
 
 `SELECT *` grows with its tables. A new column would become a feature, which may give the label
 away, and which the rows that users score do not have.
@@ -27,7 +27,9 @@ def with_trained_columns(
     for key, query in queries.items():
         names = [column.name for column in describe(snapshot, query)]
         trained = _trained_columns(current, key, names)
-        if not {*names} - {*trained} or len({*trained}) < len(trained):
+        has_grown = not set(names) <= set(trained)
+        has_repeated_names = len(set(trained)) < len(trained)
+        if not has_grown or has_repeated_names:
             continue
         narrowed = f"SELECT {', '.join(map(identifier, trained))} FROM (\n{query}\n) q"
         # While this job waited, the model may have been replaced by one of another query.

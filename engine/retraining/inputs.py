@@ -1,4 +1,4 @@
-"""Recording what a model's queries read, so that `retrain` can read the same or refuse.
+"""Record what a model's queries read, so that `retrain` can read the same or refuse.
 
 A worker retrains in a session of its own. It has none of the first session's temporary tables,
 custom settings or Python code, and without them a query may still run, but on other rows.

@@ -1,4 +1,4 @@
-"""Deciding whether a new version of a model becomes its current one."""
+"""Decide whether a new version of a model becomes its current one."""
 
 from collections.abc import Mapping
 from typing import Any, Literal

@@ -123,7 +123,7 @@ def test_progress_hears_of_stages_and_of_the_servers_notices(dsn):
     heard = Heard()
     with joinfit.connect(dsn, progress=heard) as db:
         db.execute(f"DO $$ BEGIN RAISE NOTICE 'hello'; END $$; {CREATE} SELECT 1 AS y")
-    assert heard == ["hello", "read", "storing"]
+    assert heard == ["hello", "read", "storing the model"]
 
 
 def test_nothing_heavy_is_imported_before_it_is_needed(db, dsn):

@@ -35,7 +35,7 @@ FORMS = [
 def test_a_job_file_runs_as_the_clean_one_does(cli, job_file, db, content):
     status, output, errors = cli("run", job_file(content))
     assert (status, output) == (0, "SELECT 1\nCREATE MODEL m: mean, version 1\n  rows: 1\n")
-    assert errors == "read ...\nstoring ...\n"
+    assert errors == "read ...\nstoring the model ...\n"
     assert db.model("m").mean == 4
 
 
