@@ -250,7 +250,7 @@ class DesignMatrix:
         return [(rows, self._dimension_spans[target].start) for target, rows in relation.links]
 
     def _cut_into_tiles(self, folds: Sequence[int], one_in: int) -> list[Chunk]:
-        chunks, random = self.join_rows.of(folds), np.random.default_rng(0)
+        chunks, random = self.join_rows.chunks_in(folds), np.random.default_rng(0)
         for chunk in chunks:
             if (chunk, one_in) in self._tiles_of_chunk:
                 continue
