@@ -1,4 +1,8 @@
-"""One run of training, as a model type sees it."""
+"""One run of a query for training or scoring: its options, its limits and its reports.
+
+The readers of engine/join/, the training loop and the graph models work through a `Job`. An
+estimator never sees one.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,16 +24,16 @@ T = TypeVar("T")
 
 @dataclass
 class Job:
-    """A query with checked options, and the means to read it and to report."""
+    """A query with checked options, and the means to read it and to report on the work."""
 
     session: Session
     query: str  # one SELECT, with no closing semicolon
     options: dict[str, Any]  # every option of the model type, defaults filled in
-    load_record: Callable[[str], Record]  # a stored model, by name
+    load_record: Callable[[str], Record]  # loads a stored model by its name
     progress: Progress = field(default_factory=Progress)
     notices: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)  # for the record's parameters
+    facts: dict[str, Any] = field(default_factory=dict)  # these join the record's parameters
     # Runs the step that stores the record, and returns its version. Of a job's several
     # processes, only one may take that step.
     publish: Callable[[Callable[[], int | None]], int | None] = field(default=lambda store: store())
@@ -41,14 +45,17 @@ class Job:
 
     @cached_property
     def memory(self) -> MemoryBudget:
+        """The budget of `memory_limit`, which is half of the available memory by default."""
         return MemoryBudget(int(self.options["memory_limit"] or available_memory() // 2))
 
     @property
     def memory_limit(self) -> int:
+        """The most bytes that the job may use."""
         return self.memory.limit
 
     @property
     def deadline(self) -> float | None:
+        """The time on the monotonic clock at which the job's timeout passes, if it has one."""
         timeout = self.options["timeout"]
         return None if timeout is None else self.started + timeout
 
@@ -71,7 +78,7 @@ class Job:
 
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[None]:
-        """Report and time a stage."""
+        """Report and time a stage. `total` is its number of units of work, if that is known."""
         self._check_deadline()
         self.progress.stage(name, total)
         start = time.monotonic()

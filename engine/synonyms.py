@@ -39,6 +39,7 @@ _OPTION_SYNONYMS = {
     "eval_fraction": "data_split_eval_fraction data_split_method test_size validation_fraction",
     "split_column": "data_split_col",
     "split_by": "groups",
+    "folds": "cv n_splits nfold n_folds num_folds",
     "seed": "random_state random_seed",
     "timeout": "max_time time_limit",
     "standardize": "scale_features normalize standardise",

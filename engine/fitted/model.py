@@ -31,8 +31,8 @@ class Model:
         def __getattr__(self, name):
             if name.startswith("_") or name == "record" or hasattr(type(self), name):
                 return object.__getattribute__(self, name)  # to raise its own error
-            own = set(dir(type(self))) - set(dir(Model))
-            listed = ", ".join(each for each in sorted(own) if each[0].islower())
+            added = set(dir(type(self))) - set(dir(Model))
+            listed = ", ".join(member for member in sorted(added) if member[0].islower())
             raise NoSuchMethod(f"a {self.record.model_type} model has no {name}: it has {listed}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -56,7 +56,7 @@ class Model:
         raise TypeError("a model holds a connection, so it cannot be pickled: use db.export_model")
 
     def _repr_html_(self) -> str | None:
-        """The page's content, whose style touches nothing around it. None leaves the plain repr."""
+        """Return the report for a notebook to show, or None for it to show the plain repr."""
         if not report.is_installed():
             return None
         from joinfit.engine.report.rendering import render
@@ -64,7 +64,10 @@ class Model:
         return render("report.html", self.record, self._class_names)
 
     def report(self, query: str | None = None) -> str:
-        """One self-contained HTML page. With `query`, its metrics and curves are of those rows."""
+        """Return a report on the model as one self-contained HTML page.
+
+        With `query`, its metrics and curves are computed on that query's rows.
+        """
         if not report.is_installed():
             raise MissingDependency("a report needs Matplotlib and Jinja: install joinfit[report]")
         from joinfit.engine.report.rendering import render
@@ -74,18 +77,22 @@ class Model:
 
     @property
     def name(self) -> str | None:
+        """The name under which the model is stored, or None if it is not."""
         return self.record.name
 
     @property
     def version(self) -> int | None:
+        """The model's version in the registry, or None if it is not stored."""
         return self.record.version
 
     @property
     def notices(self) -> list[str]:
+        """What training noticed about the data and the fit."""
         return self.record.notices
 
     @property
     def metrics(self) -> dict[str, Any]:
+        """The metrics from training. The key `on` says which rows they describe."""
         return self.record.metrics
 
     @property

@@ -18,7 +18,7 @@ from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
 from joinfit.engine.sample.encoding import Arrays, Encoder, Encoding
 from joinfit.engine.sample.population import Population, read_population
-from joinfit.engine.training.table import named
+from joinfit.engine.training.data_options import find_column
 from joinfit.errors import MissingDependency, OptionError
 from joinfit.planner.features.roles import Feature
 from joinfit.planner.features.values import INTEGERS
@@ -126,7 +126,7 @@ class Sample(_Batches):
         if like is not None and (id_columns or not isinstance(like, Encoding)):
             raise OptionError("`like` takes another sample's `.encoding`, and no id_columns")
         given = check_option(Option("id_columns", "names", ()), id_columns)
-        ids = {named("id_columns", name, list(self._population.columns)) for name in given}
+        ids = {find_column("id_columns", name, list(self._population.columns)) for name in given}
         encoding = like or Encoding.of(self._population, ids)
         return Encoded(self._population, self.batch_size, self.seed, encoding)
 

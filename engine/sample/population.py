@@ -19,7 +19,7 @@ from joinfit.engine.join.rows.listing import Choices, chunk_of, whole
 from joinfit.engine.join.rows.sampler import JoinSampler
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.sample.sweeping import Sweeper, row_bytes
-from joinfit.engine.training import table
+from joinfit.engine.training.data_options import features_from_options
 from joinfit.errors import DataError
 from joinfit.planner.features import values
 from joinfit.planner.features.roles import Features, LabelKind
@@ -155,7 +155,7 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
         other = (c.name for c in columns if values.kind_of(c) == "text")
         options = job.options | {"categorical": [*job.options["categorical"], *copies, *other]}
         target: LabelKind | None = "none" if options["label"] is None else None
-        return table.features_of(job.query, options, columns, catalog, target), Split()
+        return features_from_options(job.query, options, columns, catalog, target), Split()
 
     factored = read_factors(job, choose)
     for notice in factored.features.key_notices():

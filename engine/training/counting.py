@@ -14,19 +14,20 @@ import numpy as np
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.training import thresholds
 
 if TYPE_CHECKING:
-    from joinfit.engine.join.monomials.gathering import MonomialSums
+    from joinfit.engine.join.monomials.sums import MonomialSums
 
-_EXAMINED = 32  # weights, or sums of weights, from each place that holds some
+_EXAMINED = 32  # how many weights, or sums of weights, are taken from each array of them
 _SUMMING_ERROR = 1e-12  # relative
 _LARGEST_COUNT = 1e11  # past this, that error hides whether a sum is a whole number
-_LARGEST_DENOMINATOR = 10**7  # that the digits of a float8 share can tell
-_REPEATING = 1.5  # the mean count from which a row mostly stands for several
-_FEW_PER_UNKNOWN = 3  # listed rows
+_LARGEST_DENOMINATOR = 10**7  # the digits of a float8 share cannot tell a larger one
 
 
 class RowCount(NamedTuple):
+    """The size of some weighted rows."""
+
     listed: float  # the rows that the query returns
     rows: float  # the rows that they stand for, which are never fewer
     are_counts: bool = False  # whether the weights are whole numbers of rows
@@ -34,7 +35,7 @@ class RowCount(NamedTuple):
     @property
     def repeats(self) -> bool:
         """Whether a listed row mostly stands for several."""
-        return self.rows >= _REPEATING * self.listed
+        return self.rows >= thresholds.REPEATING_COUNT * self.listed
 
     def is_aggregated(self, unknowns: int) -> bool:
         """Whether holding out whole listed rows would misjudge a model with so many unknowns.
@@ -43,11 +44,12 @@ class RowCount(NamedTuple):
         when counts cut rows with the same features apart by their label, or when a level has only
         a few listed rows.
         """
-        return self.repeats and (self.are_counts or self.listed < _FEW_PER_UNKNOWN * unknowns)
+        are_few = self.listed < thresholds.FEWEST_LISTED_ROWS_PER_UNKNOWN * unknowns
+        return self.repeats and (self.are_counts or are_few)
 
 
 def rows_behind(data: "JoinRows | Moments | MonomialSums", folds: Collection[int]) -> RowCount:
-    """Return how many rows the weighted rows of these parts stand for.
+    """Return how many rows the weighted rows of these folds stand for.
 
     That is the sum of their weights, unless it is less than their number. Weights that sum to at
     most 1 are not in rows at all. If they are whole multiples of one unit, as `count(*) / total`
@@ -67,8 +69,8 @@ def rows_behind(data: "JoinRows | Moments | MonomialSums", folds: Collection[int
         units = _common_denominator(samples / total)
         return RowCount(listed, max(units, listed), units >= listed)
     samples = np.append(samples, total)
-    whole = total < _LARGEST_COUNT and np.allclose(samples, samples.round(), _SUMMING_ERROR, 0)
-    return RowCount(listed, max(round(total) if whole else total, listed), whole)
+    are_whole = total < _LARGEST_COUNT and np.allclose(samples, samples.round(), _SUMMING_ERROR, 0)
+    return RowCount(listed, max(round(total) if are_whole else total, listed), are_whole)
 
 
 def _common_denominator(shares: Floats) -> int:
@@ -83,29 +85,30 @@ def _common_denominator(shares: Floats) -> int:
 # Each function below returns the total weight, and some of the weights or sums of them.
 
 
-def _weights_of_rows(blocks: JoinRows, folds: Collection[int]) -> tuple[float, Floats]:
-    if not blocks.sampled:
-        chunks = blocks.of(folds)
-        total = sum(blocks.map(lambda chunk: chunk.weights_or_ones().sum(), chunks))
-        return float(total), _some([chunk.weights_or_ones() for chunk in chunks[:_EXAMINED]])
+def _weights_of_rows(rows: JoinRows, folds: Collection[int]) -> tuple[float, Floats]:
+    if not rows.sampled:
+        chunks = rows.chunks_in(folds)
+        total = sum(rows.map(lambda chunk: chunk.weights_or_ones().sum(), chunks))
+        return float(total), _spaced_sample(
+            [chunk.weights_or_ones() for chunk in chunks[:_EXAMINED]]
+        )
     by_root_row = [
         root.upward(lambda factor: factor.weights_or_ones())[root][np.isin(root.entry, list(folds))]
-        for root in blocks.factorised
+        for root in rows.factorised
     ]
-    return float(sum(weights.sum() for weights in by_root_row)), _some(by_root_row)
+    return float(sum(weights.sum() for weights in by_root_row)), _spaced_sample(by_root_row)
 
 
 def _weights_of_moments(moments: Moments, folds: Collection[int]) -> tuple[float, Floats]:
     by_fold = np.array([moments.rows([fold]) for fold in folds])
     by_level = [moments.folds[fold].level_counts for fold in folds]
     scale = moments.mean_weight
-    return float(scale * by_fold.sum()), scale * _some([by_fold, *by_level])
+    return float(scale * by_fold.sum()), scale * _spaced_sample([by_fold, *by_level])
 
 
 def _weights_of_monomials(sums: "MonomialSums", folds: Collection[int]) -> tuple[float, Floats]:
-    from joinfit.engine.join.monomials.pieces import (
-        OUT,  # not to load the monomials for every model
-    )
+    # Imported here, so that the monomials are not loaded for every model.
+    from joinfit.engine.join.monomials.keyed_sums import OUT
 
     weights = {
         subset: piece.values[np.isin(piece.keys[OUT], list(folds)), 0]
@@ -113,10 +116,10 @@ def _weights_of_monomials(sums: "MonomialSums", folds: Collection[int]) -> tuple
         if len(subset) <= 1
     }
     scale = sums.mean_weight
-    return float(scale * weights[()].sum()), scale * _some([*weights.values()])
+    return float(scale * weights[()].sum()), scale * _spaced_sample([*weights.values()])
 
 
-def _some(arrays: list[Floats]) -> Floats:
+def _spaced_sample(arrays: list[Floats]) -> Floats:
     """Return the distinct values among a few that are spread evenly over each array."""
     spaced = [array[:: len(array) // _EXAMINED + 1] for array in arrays]
     return np.unique(np.concatenate(spaced)).astype(np.float64)

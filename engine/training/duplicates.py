@@ -16,49 +16,54 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.join.column_stats import ColumnStats
 from joinfit.engine.join.rows.feature_table import Codes, FeatureTable
 from joinfit.engine.join.rows.join_rows import JoinRows
+from joinfit.engine.training.thresholds import DUPLICATE_TOLERANCE
 from joinfit.planner.features.roles import Feature, Features
 
 if TYPE_CHECKING:
     from joinfit.engine.design.covariance import CovarianceDesign
     from joinfit.engine.design.polynomial import PolynomialDesign
 
-_TOLERANCE = 1e-9
 _PROBED_ROWS = 200  # nearly all columns differ in so few, and are read no further
 
 
-class Fingerprints(NamedTuple):
-    numbers: Floats  # by slot; 0 for a constant
-    levels: Sequence[Floats]  # by category; 0 for a level that no row has
+class ColumnFingerprints(NamedTuple):
+    """A number for each column of the design, which is the same for equal columns."""
+
+    numbers: Floats  # for each of `Features.numbers`; 0 for a constant
+    levels: Sequence[Floats]  # for each category, by level; 0 for a level that no row has
 
 
-def find(features: Features, prints: Fingerprints, rows: float) -> dict[Feature, Feature]:
+def find(
+    features: Features, fingerprints: ColumnFingerprints, rows: float
+) -> dict[Feature, Feature]:
     """Return each duplicate column, with the earliest one that it repeats."""
     if rows <= 2:  # any two columns that vary are then alike
         return {}
-    varying = np.flatnonzero(prints.numbers[1:]) + 1
-    # Categories with one level, or with a level for each row, have notices of their own.
-    informative = [c for c, own in enumerate(prints.levels) if 1 < np.count_nonzero(own) < rows]
-    numbers = _equal_numbers(prints.numbers, varying.tolist())
-    categories = _equal_categories(prints.levels, informative)
+    varying = np.flatnonzero(fingerprints.numbers[1:]) + 1
+    # Categories with one level, or with a level for each row, have notices of their levels.
+    level_counts = map(np.count_nonzero, fingerprints.levels)
+    informative = [category for category, count in enumerate(level_counts) if 1 < count < rows]
+    numbers = _equal_numbers(fingerprints.numbers, varying.tolist())
+    categories = _equal_categories(fingerprints.levels, informative)
     return {
         **{features.numbers[copy]: features.numbers[first] for copy, first in numbers.items()},
         **{features.categories[c]: features.categories[first] for c, first in categories.items()},
     }
 
 
-def among_rows(blocks: JoinRows) -> dict[Feature, Feature]:
+def among_rows(join_rows: JoinRows) -> dict[Feature, Feature]:
     """Like `find`, from the rows. All of them are read only for columns that agree on a few."""
-    features, first = blocks.features, blocks.chunks[0].rows
-    slots, categories = range(1, len(features.numbers)), range(len(features.categories))
+    features, first = join_rows.features, join_rows.chunks[0].rows
+    columns, categories = range(1, len(features.numbers)), range(len(features.categories))
     probe = np.arange(0, first.size, first.size // _PROBED_ROWS + 1, dtype=np.int32)
-    prints = _fingerprints(blocks, [(first, probe)], slots, categories)
-    numbers = _equal_numbers(prints.numbers, slots)
-    coded = _equal_categories(prints.levels, categories)
-    if not (numbers or coded):
+    fingerprints = _fingerprints(join_rows, [(first, probe)], columns, categories)
+    numbers = _equal_numbers(fingerprints.numbers, columns)
+    equal_categories = _equal_categories(fingerprints.levels, categories)
+    if not (numbers or equal_categories):
         return {}
-    every = [(chunk.rows, None) for chunk in blocks.chunks]
-    prints = _fingerprints(blocks, every, _involved(numbers), _involved(coded))
-    return find(features, prints, sum(chunk.rows.size for chunk in blocks.chunks))
+    every = [(chunk.rows, None) for chunk in join_rows.chunks]
+    fingerprints = _fingerprints(join_rows, every, _involved(numbers), _involved(equal_categories))
+    return find(features, fingerprints, sum(chunk.rows.size for chunk in join_rows.chunks))
 
 
 def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
@@ -73,7 +78,7 @@ def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
     numbers = np.zeros(len(factors))
     numbers[columns] = products[of_numbers] * factors[columns]
     levels = np.split(products[system.number_count :], system.category_starts[1:])[:-1]
-    return find(design.moments.features, Fingerprints(numbers, levels), design.row_count)
+    return find(design.moments.features, ColumnFingerprints(numbers, levels), design.row_count)
 
 
 def in_polynomial(design: "PolynomialDesign") -> dict[Feature, Feature]:
@@ -88,70 +93,74 @@ def in_polynomial(design: "PolynomialDesign") -> dict[Feature, Feature]:
     noise[linear_terms] = (np.random.default_rng(0).random(len(columns)) - 0.5) * factors[columns]
     products[columns] = design.system.dot(noise)[linear_terms] * factors[columns]
     numbers, *levels = np.split(products, starts[:-1])
-    return find(sums.features, Fingerprints(numbers, levels), sums.count(sums.counts))
+    return find(sums.features, ColumnFingerprints(numbers, levels), sums.count(sums.counts))
 
 
 def _involved(pairs: Mapping[int, int]) -> set[int]:
     return {*pairs, *pairs.values()}
 
 
-def _equal_numbers(prints: Floats, slots: Sequence[int]) -> dict[int, int]:
-    sizes = abs(prints[list(slots)])
-    equal = abs(sizes[:, None] - sizes) <= _TOLERANCE * sizes
-    firsts = {slot: slots[int(row.argmax())] for slot, row in zip(slots, equal, strict=True)}
-    return {slot: first for slot, first in firsts.items() if first < slot}
+def _equal_numbers(fingerprints: Floats, columns: Sequence[int]) -> dict[int, int]:
+    """Map each of these columns to the first whose fingerprint is the same but for its sign."""
+    sizes = abs(fingerprints[list(columns)])
+    equal = abs(sizes[:, None] - sizes) <= DUPLICATE_TOLERANCE * sizes
+    firsts = {
+        column: columns[int(row.argmax())] for column, row in zip(columns, equal, strict=True)
+    }
+    return {column: first for column, first in firsts.items() if first < column}
 
 
-def _equal_categories(prints: Sequence[Floats], categories: Iterable[int]) -> dict[int, int]:
+def _equal_categories(fingerprints: Sequence[Floats], categories: Iterable[int]) -> dict[int, int]:
+    """Map each of these categories to the first whose levels have the same set of fingerprints."""
     originals: dict[int, Floats] = {}
     found = {}
     for category in categories:
-        own = np.sort(prints[category][prints[category] != 0])
-        tolerance = _TOLERANCE * abs(own).max(initial=0)
+        levels = np.sort(fingerprints[category][fingerprints[category] != 0])
+        tolerance = DUPLICATE_TOLERANCE * abs(levels).max(initial=0)
         for earlier, other in originals.items():
-            if len(other) == len(own) and (abs(own - other) <= tolerance).all():
+            if len(other) == len(levels) and (abs(levels - other) <= tolerance).all():
                 found[category] = earlier
                 break
         else:
-            originals[category] = own
+            originals[category] = levels
     return found
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a number too large to square matches no other
 def _fingerprints(
-    blocks: JoinRows,
+    join_rows: JoinRows,
     pieces: Iterable[tuple[FeatureTable, Codes | None]],
-    slots: Container[int],
+    columns: Container[int],
     categories: Iterable[int],
-) -> Fingerprints:
-    """Return the fingerprints of some columns, over some rows of each piece. None is all rows."""
-    features, random = blocks.features, np.random.default_rng(0)
+) -> ColumnFingerprints:
+    """Return the fingerprints of some columns, over some rows of each piece, or all for None."""
+    features, random = join_rows.features, np.random.default_rng(0)
     shifts = np.full(len(features.numbers), np.nan)
     sums, with_noise = np.zeros((3, len(shifts))), np.zeros((2, len(shifts)))
-    by_level = {category: np.zeros(len(blocks.levels[category])) for category in categories}
+    by_level = {category: np.zeros(len(join_rows.levels[category])) for category in categories}
     count = 0
     for root, rows in pieces:
         noise = random.random(root.size if rows is None else len(rows)) - 0.5
         count += len(noise)
         for relation, reached in root.reach(rows):
-            for slot, column in zip(relation.number_columns, relation.numbers.T, strict=True):
-                if slot in slots:
-                    values = _taken(column, reached)
+            for column, stored in zip(relation.number_columns, relation.numbers.T, strict=True):
+                if column in columns:
+                    values = _taken(stored, reached)
                     present = ~np.isnan(values)
-                    if np.isnan(shifts[slot]):
-                        shifts[slot] = values[present.argmax()]
-                    values, own = values[present] - shifts[slot], noise[present]
-                    sums[:, slot] += len(own), values.sum(), values @ values
-                    with_noise[:, slot] += own.sum(), own @ values
+                    if np.isnan(shifts[column]):
+                        shifts[column] = values[present.argmax()]
+                    values, their_noise = values[present] - shifts[column], noise[present]
+                    sums[:, column] += len(values), values.sum(), values @ values
+                    with_noise[:, column] += their_noise.sum(), their_noise @ values
             for category, codes in zip(relation.categories, relation.codes.T, strict=True):
                 if category in by_level:
                     np.add.at(by_level[category], _taken(codes, reached), noise)
-        blocks.store.release()
-    spread = ColumnStats.of(features, count, np.nan_to_num(shifts), *sums)
-    centred = with_noise[1] - spread.offsets * with_noise[0]
-    numbers = centred / np.sqrt(np.where(spread.constant, np.inf, spread.variances))
+        join_rows.store.release()
+    stats = ColumnStats.of(features, count, np.nan_to_num(shifts), *sums)
+    centred = with_noise[1] - stats.offsets * with_noise[0]
+    numbers = centred / np.sqrt(np.where(stats.constant, np.inf, stats.variances))
     levels = [by_level.get(category, np.empty(0)) for category in range(len(features.categories))]
-    return Fingerprints(numbers, levels)
+    return ColumnFingerprints(numbers, levels)
 
 
 def _taken(column: NDArray[Any], rows: Codes | None) -> NDArray[Any]:

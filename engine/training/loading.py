@@ -4,20 +4,21 @@ This is the only part of training that runs the query. What it returns holds no 
 number of models can be fitted to it afterwards.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 from joinfit.engine.job import Job
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.covariance.read import explain_moments, read_moments
-from joinfit.engine.join.planning import FeatureChooser
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.join.rows.read import explain_rows, read_rows
-from joinfit.engine.training import table
+from joinfit.engine.training.data_options import feature_chooser
 from joinfit.engine.training.estimator import DataRequest
 from joinfit.engine.training.folds import Folds
-from joinfit.planner.holdout.split import Dependence
+from joinfit.engine.training.thresholds import FEWEST_ROWS_TO_HOLD_OUT
+from joinfit.errors import DataError
+from joinfit.planner.holdout.split import HELD_OUT, Dependence
 
 if TYPE_CHECKING:  # The monomials are imported only when a model asks for them.
     from joinfit.engine.join.monomials.grouped import GroupedMoments
@@ -36,6 +37,7 @@ class TrainingData:
     plan: str
     notices: Sequence[str]  # those of reading, which hold for every fit
     dependence: Dependence  # how the rows depend on one another, if the request asked
+    facts: Mapping[str, Any] = field(default_factory=dict)  # what reading added to `Job.facts`
 
     def __enter__(self) -> Self:
         return self
@@ -49,20 +51,53 @@ def load(job: Job, request: DataRequest, cut_into_folds: bool) -> TrainingData:
     reader = _Reader(job, request, cut_into_folds)
     data = reader.read()
     try:
-        training, held_out = table.training_folds(job, data)
+        training, held_out = _training_and_held_out(job, data)
     except BaseException:
         _free(data)
         raise
     grouped = bool(job.options["split_by"])
     folds = Folds(training, held_out, ordered=job.facts["ordered_split"], grouped=grouped)
     dependence = Dependence(job.facts["dependence"])
-    return TrainingData(data, folds, reader.with_note(data.plan), list(job.notices), dependence)
+    plan = reader.with_note(data.plan)
+    return TrainingData(data, folds, plan, list(job.notices), dependence, dict(job.facts))
 
 
 def explain(job: Job, request: DataRequest, cut_into_folds: bool) -> str:
     """Return the plan that `load` would follow, without reading the largest table."""
     reader = _Reader(job, request, cut_into_folds)
     return reader.with_note(reader.explain())
+
+
+def _training_and_held_out(job: Job, data: "JoinData") -> tuple[list[int], list[int]]:
+    """Return the folds to train on, and those to hold out, now that their sizes are known."""
+    folds, options = list(data.counts), job.options
+    if not folds:
+        raise DataError(f"there is nothing to train on: {_why_empty(data)}")
+    by_order = options["split_column"] is not None
+    if not by_order:
+        is_small = sum(data.counts.values()) < FEWEST_ROWS_TO_HOLD_OUT
+        if options["eval_fraction"] == 0 or (options["eval_fraction"] is None and is_small):
+            return folds, []
+    if HELD_OUT in folds and len(folds) > 1:
+        return [fold for fold in folds if fold != HELD_OUT], [HELD_OUT]
+
+    which = "every" if HELD_OUT in folds else "no"
+    if by_order:
+        raise DataError(
+            f'{which} labelled row has "{options["split_column"]}" at or after eval_from'
+            f" ({options['eval_from']}): choose a value within its range"
+        )
+    cause = "split_by has too few groups" if options["split_by"] else "there are too few to split"
+    job.notice(f"nothing is held out, as the split put {which} row there: {cause}")
+    return folds, []
+
+
+def _why_empty(data: "JoinData") -> str:
+    if data.unlabelled:
+        return f'"{data.features.numbers[0].column}" is NULL in all {data.unlabelled:,.0f} rows'
+    if data.features.weight is not None:
+        return "the query returns no rows with a weight above 0"
+    return "the query returns no rows"
 
 
 def _free(data: "JoinData") -> None:
@@ -75,9 +110,7 @@ class _Reader:
 
     def __init__(self, job: Job, request: DataRequest, cut_into_folds: bool) -> None:
         self._job, self._request, self._note = job, request, request.note
-        self._choose: FeatureChooser = table.choice(
-            job, request.label, cut_into_folds, request.clusters
-        )
+        self._choose = feature_chooser(job, request.label, cut_into_folds, request.clusters)
 
     def read(self) -> "JoinData":
         job, request, choose = self._job, self._request, self._choose

@@ -17,28 +17,29 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.engine.scoring.metrics.measuring import Measured, measure
-from joinfit.engine.training import loading, rereading, stored_covariance, table
+from joinfit.engine.training import loading, rereading, stored_covariance
 from joinfit.engine.training.classes import check_classes
 from joinfit.engine.training.context import FitContext
+from joinfit.engine.training.data_options import DATA_OPTIONS, LABEL_OPTION, ROWS_OPTION
 from joinfit.engine.training.estimator import Description, Estimator, Fits, HasPredictor
 from joinfit.engine.training.folds import Folds
+from joinfit.engine.training.giveaways import giveaway_notices
 from joinfit.engine.training.loading import TrainingData
 from joinfit.engine.training.notices import column_notices, summarise_columns
-from joinfit.engine.training.verdicts import baseline_notice, giveaway_notices
+from joinfit.engine.training.verdicts import baseline_notice
 from joinfit.errors import Error
+from joinfit.planner.holdout.split import DEFAULT_FOLDS
 
 AnyEstimator = Estimator[Any, Any]
 
 
 def options_of(estimator_class: type[AnyEstimator]) -> tuple[Option, ...]:
     """Return the options that a table model takes: those of its data, and then its own."""
-    options = [
-        option
-        for option in table.TABLE_OPTIONS
-        if estimator_class.HAS_LABEL or option.name != "label"
-    ]
+    options = list(DATA_OPTIONS)
+    if estimator_class.HAS_LABEL:
+        options.append(LABEL_OPTION)
     if estimator_class.READS_ROWS:
-        options += table.ITERATIVE_OPTIONS
+        options.append(ROWS_OPTION)
     return (*options, *estimator_class.declared_options())
 
 
@@ -77,9 +78,10 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
 
     No query is sent, but for the two cases in `rereading.py`.
     """
+    job.facts = {**loaded.facts, **job.facts}
     for notice in loaded.notices:
         job.notice(notice)
-    _notice_unused_options(job, estimator)
+    _notice_unused_options(job, estimator, loaded.folds)
     folds = replace(loaded.folds, refit=job.options["refit"])
     data = estimator.prepare(loaded.data)
     if data.features.target == "class":
@@ -137,11 +139,17 @@ def _fit_context(job: Job) -> Iterator[FitContext]:
         yield FitContext(job.options["seed"], job.memory, job.notice, job.advance, begin_stage)
 
 
-def _notice_unused_options(job: Job, estimator: AnyEstimator) -> None:
+def _notice_unused_options(job: Job, estimator: AnyEstimator, folds: Folds) -> None:
     for option in estimator.declared_options():
         is_unused = option.name in estimator.UNUSED_OPTIONS
         if is_unused and getattr(estimator, option.name) != option.default:
             job.notice(f"option {option.name} has no effect on this type of model")
+    if job.options["folds"] == DEFAULT_FOLDS:
+        return
+    if not estimator.searches:
+        job.notice("option folds has no effect, as no penalty is chosen by cross-validation")
+    elif folds.ordered:
+        job.notice("option folds has no effect, as the penalty is chosen on the latest rows")
 
 
 def _score_rows(job: Job, fit: HasPredictor, data: Any, folds: Folds) -> Measured:
@@ -172,6 +180,10 @@ def _counts(job: Job, data: Any, folds: Folds, description: Description) -> dict
     if data.unlabelled:
         job.notice(f"{data.unlabelled:,.0f} rows have a NULL label, and are left out")
     counts = folds.row_counts(data.counts) | {"null_label_rows": round(data.unlabelled)}
-    if isinstance(data, JoinRows) and not description.ignores_sample:
-        counts |= table.sampled(job, data)
+    if isinstance(data, JoinRows) and data.sampled and not description.ignores_sample:
+        counts["sampled_rows"] = sum(chunk.rows.size for chunk in data.chunks)
+        job.notice(
+            f"the join has {counts['rows']:,} rows, which is over max_listed_rows:"
+            f" the model is fitted to a uniform sample of {counts['sampled_rows']:,}"
+        )
     return counts | dict(description.counts)

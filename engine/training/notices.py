@@ -1,17 +1,20 @@
-"""Notices about columns that can add nothing to a model, whatever its type."""
+"""Notices about columns that can add nothing to a model, whatever its type.
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+A `ColumnSummary` is made from whatever a model was fitted to, and the notices follow from it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Flags, Floats
 from joinfit.engine.join.column_stats import is_constant
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.training import duplicates
+from joinfit.engine.training.thresholds import FEWEST_ID_LEVELS
 from joinfit.planner.features.roles import Feature, Features
 
 if TYPE_CHECKING:
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
     from joinfit.engine.design.polynomial import PolynomialDesign
 
 _PROBED_ROWS = 256  # nearly every column varies within so few, and is read no further
-_FEWEST_ID_LEVELS = 11  # with fewer rows, a level for each row may be chance
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def column_notices(summary: ColumnSummary) -> Iterator[str]:
     for feature, levels in zip(features.categories, summary.level_counts, strict=True):
         if levels == 1:
             yield f'column "{feature.name}" has only one level'
-        elif levels == summary.rows and levels >= _FEWEST_ID_LEVELS:
+        elif levels == summary.rows and levels >= FEWEST_ID_LEVELS:
             yield f'column "{feature.name}" is different in every row: should it be in id_columns?'
     for copy, original in summary.duplicates.items():
         yield f'column "{copy.name}" duplicates "{original.name}"'
@@ -113,49 +115,3 @@ def _is_constant(feature: Feature, pieces: Sequence[Floats]) -> tuple[bool, bool
         if low < high and not is_constant([feature], low / 2 + high / 2, high / 2 - low / 2)[0]:
             return False, False
     return True, bool(np.isnan(low))
-
-
-# The functions below serve the model types that do not use the training loop yet.
-
-
-def constant(feature: Feature, all_null: bool, label: bool = False) -> str:
-    what = "is NULL in every row" if all_null else "is constant"
-    return f'{"the label" if label else "column"} "{feature.name}" {what}'
-
-
-def duplicate(copy: Feature, original: Feature) -> str:
-    return f'column "{copy.name}" duplicates "{original.name}"'
-
-
-def of_level_count(feature: Feature, levels: int, rows: float | None = None) -> str | None:
-    if levels == 1:
-        return f'column "{feature.name}" has only one level'
-    if levels == rows and levels > 10:
-        return f'column "{feature.name}" is different in every row: should it be in id_columns?'
-    return None
-
-
-def of_constants(
-    features: Features, is_constant: NDArray[np.bool_], all_null: NDArray[np.bool_]
-) -> Iterator[str]:
-    """The flags are by slot."""
-    for slot in range(features.target != "number", len(features.numbers)):
-        if is_constant[slot]:
-            yield constant(features.numbers[slot], all_null[slot], label=slot == 0)
-
-
-def of_levels(features: Features, levels: Sequence[Sized], rows: float) -> Iterator[str]:
-    for feature, own in zip(features.categories, levels, strict=True):
-        if notice := of_level_count(feature, len(own), rows):
-            yield notice
-
-
-def of_copies(copies: Mapping[Feature, Feature]) -> Iterator[str]:
-    """Yield a notice for each duplicate column, given with the one that it repeats."""
-    for copy, original in copies.items():
-        yield duplicate(copy, original)
-
-
-def of_duplicates(blocks: JoinRows) -> Iterator[str]:
-    """Yield a notice for each column of these rows that repeats an earlier one."""
-    return of_copies(duplicates.among_rows(blocks))

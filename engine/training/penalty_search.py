@@ -105,9 +105,10 @@ def _eigenvalues(system: NormalEquations) -> Floats:
     """Return the covariance's eigenvalues. For a large one, its diagonal stands in for them."""
     unknowns = np.flatnonzero(system.diagonal * system.penalised)
     if len(unknowns) > thresholds.MANY_UNKNOWNS:
-        variances: Floats = system.diagonal / system.rows - system.means**2
-        return variances[unknowns].clip(0)
-    return np.maximum(np.linalg.eigvalsh(system.covariance(unknowns)), 0).astype(np.float64)
+        variances = system.diagonal[unknowns] / system.rows - system.means[unknowns] ** 2
+    else:
+        variances = np.linalg.eigvalsh(system.covariance(unknowns)).astype(np.float64)
+    return np.asarray(variances, np.float64).clip(0)
 
 
 def _descend(error: ErrorCurve, rows: float, decades: int) -> float:

@@ -13,7 +13,7 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.join.rows.read import read_rows
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.training import table
+from joinfit.engine.training.data_options import feature_chooser
 from joinfit.engine.training.folds import Folds
 from joinfit.errors import LimitError
 from joinfit.planner.features.roles import Feature, Features
@@ -61,7 +61,7 @@ def read_clusters(job: Job, dependence: Dependence, fitted: Features) -> JoinRow
         raise LimitError("the label comes from a window frame, with no PARTITION BY to cluster by")
 
     def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
-        features, split = table.choice(job, "number", clusters=True)(columns, catalog)
+        features, split = feature_chooser(job, "number", clusters=True)(columns, catalog)
         groups = (*features.groups, Feature(LABEL_ROW, "number", type_name="int8"))
         return replace(fitted, groups=groups, weight=features.weight), split
 

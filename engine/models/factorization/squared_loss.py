@@ -159,7 +159,7 @@ class LossFromSums:
         features, columns, n_rows = self.sums.features, self.columns, self.sums.count(self._folds)
         noise = np.random.default_rng(0).normal(size=columns.size)
         numbers, *levels = np.split(self._gram_matrix @ noise, columns.offsets[:-1])
-        fingerprints = duplicates.Fingerprints(numbers * (columns.variances > 0), levels)
+        fingerprints = duplicates.ColumnFingerprints(numbers * (columns.variances > 0), levels)
         return ColumnSummary(
             features,
             columns.stats.constant,

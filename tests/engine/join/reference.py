@@ -9,7 +9,7 @@ from psycopg.sql import Identifier
 from joinfit.engine.job import Job
 from joinfit.engine.join.covariance.sums import sums
 from joinfit.engine.trainer import TrainingRequest
-from joinfit.engine.training.table import choice
+from joinfit.engine.training.data_options import feature_chooser
 
 INTEGERS, NUMERIC, FLOATS = {20, 21, 23}, 1700, {700, 701}
 TIMES = {1082, 1083, 1114, 1184, 1186}
@@ -109,7 +109,7 @@ def moments_of(session, query, **options):
     """joinfit's moments of a query whose label is y, and the text of its plan."""
     training = TrainingRequest.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     job = Job(session, training.query, training.options, load_record=None)
-    return sums(job, choice(job, "number", folds=job.options["l2_reg"] is None))
+    return sums(job, feature_chooser(job, "number", cut_into_folds=job.options["l2_reg"] is None))
 
 
 def dense(moments, parts=None):

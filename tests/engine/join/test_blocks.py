@@ -13,7 +13,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.join.rows import factoring, listing, read
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.trainer import TrainingRequest
-from joinfit.engine.training import table
+from joinfit.engine.training.data_options import feature_chooser
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
 from joinfit.planner.holdout.split import HELD_OUT
 from tests.engine.join.reference import Join, assert_same_sums, dense, moments_of
@@ -45,7 +45,7 @@ def blocks_of(session, query, target="number", max_listed_rows=10**9, **options)
     training = TrainingRequest.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     options = training.options | {"max_listed_rows": max_listed_rows}
     job = Job(session, training.query, options, load_record=None)
-    return read.blocks(job, table.choice(job, target, folds=options["l2_reg"] is None))
+    return read.blocks(job, feature_chooser(job, target, cut_into_folds=options["l2_reg"] is None))
 
 
 def rows_of(blocks, parts=None):

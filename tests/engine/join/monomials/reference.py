@@ -9,7 +9,7 @@ from scipy import sparse
 
 from joinfit.engine.job import Job
 from joinfit.engine.trainer import TrainingRequest
-from joinfit.engine.training import table
+from joinfit.engine.training.data_options import feature_chooser
 
 
 def job_of(session, query, **options):
@@ -18,7 +18,7 @@ def job_of(session, query, **options):
         query, {"model_type": "polynomial_reg", "label": "y"} | options
     )
     job = Job(session, training.query, training.options, load_record=None)
-    return job, table.choice(job, "number", folds=job.options["l2_reg"] is None)
+    return job, feature_chooser(job, "number", cut_into_folds=job.options["l2_reg"] is None)
 
 
 def weighted(join, column):
