@@ -29,10 +29,10 @@ from joinfit.engine.scoring.forms.polynomial.form import linear
 from joinfit.engine.scoring.inputs.rows import flat
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.scoring.predictor import Predictor
-from joinfit.engine.training.classes import MAX_CLASSES
 from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.estimator import DataRequest, Description, Estimator, Fits, option
 from joinfit.engine.training.folds import Folds
+from joinfit.engine.training.thresholds import MAX_CLASSES
 from joinfit.errors import DataError
 
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER = 10_000, 100  # on which the starts are tried

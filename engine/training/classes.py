@@ -15,8 +15,7 @@ from joinfit.engine.options import suggestion
 from joinfit.engine.scoring.classes import Classes
 from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.estimator import DataT, Estimator, FitT, option
-from joinfit.engine.training.thresholds import MAX_CLASSES as MAX_CLASSES
-from joinfit.engine.training.thresholds import MOST_FRACTIONAL_CLASSES
+from joinfit.engine.training.thresholds import MAX_CLASSES, MOST_FRACTIONAL_CLASSES
 from joinfit.errors import DataError, LimitError, OptionError
 from joinfit.planner.features.roles import Feature
 

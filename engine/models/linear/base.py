@@ -38,7 +38,7 @@ LinearFitT = TypeVar("LinearFitT", bound=LinearFit)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearEstimator(Estimator[DataT, LinearFitT]):
+class LeastSquares(Estimator[DataT, LinearFitT]):
     """Least squares with a ridge penalty, a lasso penalty, both or neither.
 
     With θ the weights of the standardised features, it minimises
@@ -106,10 +106,11 @@ class LinearEstimator(Estimator[DataT, LinearFitT]):
             return fit
         from joinfit.engine.models.linear.clustered_errors import clustered_errors
 
+        excluded = [] if folds.refit else folds.held_out
         try:
             with read_clusters(lines[-1].features) as rows:
                 context.begin_stage("clustering the standard errors", None)
-                errors = clustered_errors(rows, folds.refit, lines, fit.group_names, context)
+                errors = clustered_errors(rows, excluded, lines, fit.group_names, context)
         except Error as error:  # The weights are still right, so the fit is kept.
             return replace(fit, clustered_errors=[None] * len(lines), no_errors_because=str(error))
         return replace(fit, clustered_errors=errors)

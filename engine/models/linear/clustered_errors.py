@@ -13,7 +13,7 @@ scores, so the rows are read once more.
 A label from a window's moving frame is clustered by the window's partition in the same way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -32,7 +32,6 @@ from joinfit.engine.scoring.predictor import Level
 from joinfit.engine.texts import Texts
 from joinfit.engine.training.context import FitContext
 from joinfit.errors import DataError, LimitError
-from joinfit.planner.holdout.split import HELD_OUT
 
 _BATCH_ROWS = 1 << 15
 _BYTES_PER_SCORE = 32  # itself, and its copies on the way to a sparse matrix
@@ -42,7 +41,7 @@ _MOST_CHANGE = 0.02
 
 def clustered_errors(
     rows: JoinRows,
-    refitted: bool,
+    excluded_folds: Collection[int],
     lines: Sequence[Line],
     group_names: Sequence[Level],
     context: FitContext,
@@ -50,7 +49,7 @@ def clustered_errors(
     """Return the clustered errors of each line. The last coded column of `rows` is the cluster.
 
     The first line is of all the rows, and any others are of the groups in `group_names`.
-    The held-out rows count if the lines were `refitted` on them.
+    The `excluded_folds` are those that the lines were not fitted to.
     """
     if rows.sampled:
         raise LimitError("the join is over max_listed_rows, so its rows cannot be listed")
@@ -68,16 +67,16 @@ def clustered_errors(
             found.append(line_by_name.get(group_name(levels), -1))
         return np.array(found, np.int64).take(group_of_row)
 
-    errors = _errors(context, rows, refitted, lines[:1], only_line)
+    errors = _errors(context, rows, excluded_folds, lines[:1], only_line)
     if group_names:
-        errors += _errors(context, rows, refitted, lines[1:], line_of_group)
+        errors += _errors(context, rows, excluded_folds, lines[1:], line_of_group)
     return errors
 
 
 def _errors(
     context: FitContext,
     join_rows: JoinRows,
-    refitted: bool,
+    excluded_folds: Collection[int],
     lines: Sequence[Line],
     line_of: Callable[[Codes], Ints],
 ) -> list[StandardErrors | None]:
@@ -86,7 +85,7 @@ def _errors(
     `line_of` takes some rows' codes, of shape (rows, coded columns), and returns the line that
     each row belongs to, or -1.
     """
-    chunks = [chunk for chunk in join_rows.chunks if refitted or chunk.fold != HELD_OUT]
+    chunks = [chunk for chunk in join_rows.chunks if chunk.fold not in excluded_folds]
     expected = sum(line.errors.rows for line in lines if line.errors)
     # A cluster that spans several groups is a separate cluster of each group's line.
     pairs = [_line_and_cluster(_codes(join_rows, chunk), line_of) for chunk in chunks]

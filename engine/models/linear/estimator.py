@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from joinfit.engine.join.covariance.moments import Moments
-from joinfit.engine.models.linear.base import LinearEstimator
+from joinfit.engine.models.linear.base import LeastSquares
 from joinfit.engine.models.linear.fitting import LinearFit
 from joinfit.engine.scoring.metrics.measuring import Measured
 from joinfit.engine.training.context import FitContext
@@ -15,7 +15,7 @@ from joinfit.engine.training.folds import Folds
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearRegression(LinearEstimator[Moments, LinearFit]):
+class LinearRegression(LeastSquares[Moments, LinearFit]):
     """One linear model of all the rows. No step of it goes back to them."""
 
     @classmethod

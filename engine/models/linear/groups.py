@@ -13,7 +13,7 @@ import numpy as np
 from joinfit.engine.design.covariance import LinearFormula
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.monomials.grouped import GroupedMoments
-from joinfit.engine.models.linear.base import LinearEstimator
+from joinfit.engine.models.linear.base import LeastSquares
 from joinfit.engine.models.linear.fitting import Line, LinearFit
 from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.scoring.forms.polynomial.form import Terms
@@ -86,7 +86,7 @@ class GroupedFit(LinearFit):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedRegression(LinearEstimator[GroupedMoments, GroupedFit]):
+class GroupedRegression(LeastSquares[GroupedMoments, GroupedFit]):
     """A linear model for each group, all with the same penalties.
 
     A group's moments are costly to assemble, so `fit` also evaluates and refits it while it has
