@@ -8,7 +8,7 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.models.glm.linear_estimator import GlmFit, LinearEstimator, LinearProblem
+from joinfit.engine.models.glm.estimator import GlmFit, GlmEstimator, LinearProblem
 from joinfit.engine.models.glm.objectives import LabelCoding
 from joinfit.engine.optim import losses
 from joinfit.engine.optim.custom_loss import CustomLoss
@@ -21,7 +21,7 @@ _SIGNS = np.array([-1.0, 1.0])  # the labels that a user's loss is given
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearClassifier(LinearEstimator, Classifier[JoinRows, GlmFit]):
+class LinearClassifier(GlmEstimator, Classifier[JoinRows, GlmFit]):
     """A linear model whose label is a class."""
 
     def data_request(self, execution: str) -> DataRequest:

@@ -9,7 +9,7 @@ import numpy as np
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.models.glm.linear_estimator import LinearEstimator, LinearProblem
+from joinfit.engine.models.glm.estimator import GlmEstimator, LinearProblem
 from joinfit.engine.models.glm.objectives import LabelCoding
 from joinfit.engine.optim import losses
 from joinfit.engine.optim.custom_loss import CustomLoss
@@ -19,7 +19,7 @@ from joinfit.errors import DataError, OptionError
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoissonRegression(LinearEstimator):
+class PoissonRegression(GlmEstimator):
     """Regression for counts and other amounts. The score is the logarithm of the label's mean.
 
     With a user's own loss, it is a linear regression by that loss, with a log or an identity link.

@@ -67,7 +67,7 @@ class GlmFit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearEstimator(IterativeEstimator[JoinRows, GlmFit]):
+class GlmEstimator(IterativeEstimator[JoinRows, GlmFit]):
     """A linear model that minimises a mean loss plus a ridge penalty."""
 
     @abstractmethod
