@@ -41,8 +41,8 @@ _SOLVER_COPIES = 14  # of the weights: gradients, steps, and the shortest histor
 
 
 @dataclass
-class LookupTable:
-    """A row for each column of the design, followed by a row for each row of each dimension.
+class DesignTable:
+    """A lookup table with a row for each column, and then one for each row of each dimension.
 
     In X W it holds W, and then each dimension's partial scores X_d W_d. In Xᵀ S it gathers the
     result, and then each dimension's summed slopes L_dᵀ S.
@@ -64,7 +64,7 @@ class LookupTable:
 
 @dataclass
 class _ThreadSums:
-    table: LookupTable
+    table: DesignTable
     value: float = 0.0
 
 
@@ -139,9 +139,9 @@ class DesignMatrix:
                 self._buffers[name, tile] = self.join_rows.store.zeros(shape, dtype)
         return {tile: self._buffers[name, tile] for tile in self.tiles}
 
-    def lookup_table(self, weights: Floats, square_weights: Floats | None = None) -> LookupTable:
+    def lookup_table(self, weights: Floats, square_weights: Floats | None = None) -> DesignTable:
         """Prepare for X W, by computing the partial scores of each row of each dimension."""
-        table = LookupTable(np.zeros((self._table_rows, weights.shape[1])), square_weights)
+        table = DesignTable(np.zeros((self._table_rows, weights.shape[1])), square_weights)
         table.values[: len(weights)] = weights
         for dimension, span in self._dimension_spans.items():
             self._map(dimension).forward(
@@ -149,7 +149,7 @@ class DesignMatrix:
             )
         return table
 
-    def scores(self, relation: FeatureTable, table: LookupTable, intercept: bool = True) -> Floats:
+    def scores(self, relation: FeatureTable, table: DesignTable, intercept: bool = True) -> Floats:
         """Return X W for the rows of a tile or another relation, of shape (n_rows, width)."""
         scores = np.zeros((relation.size, table.values.shape[1]))
         if intercept and self.columns.fit_intercept:
@@ -161,13 +161,13 @@ class DesignMatrix:
         )
         return scores
 
-    def zero_table(self, width: int, squares: bool = False) -> LookupTable:
+    def zero_table(self, width: int, squares: bool = False) -> DesignTable:
         """Return a table for `add_transposed` to add to."""
         values = np.zeros((self._table_rows, width))
-        return LookupTable(values, np.zeros(self._offsets[0]) if squares else None)
+        return DesignTable(values, np.zeros(self._offsets[0]) if squares else None)
 
     def add_transposed(
-        self, relation: FeatureTable, slopes: Floats, table: LookupTable, intercept: bool = True
+        self, relation: FeatureTable, slopes: Floats, table: DesignTable, intercept: bool = True
     ) -> None:
         """Add Xᵀ S for the rows of one relation to `table`. This is the transpose of `scores`."""
         if intercept and self.columns.fit_intercept:
@@ -178,7 +178,7 @@ class DesignMatrix:
 
     def transposed_product(
         self, work: Callable[[Chunk], tuple[float, Floats]], width: int, squares: bool = False
-    ) -> tuple[float, LookupTable]:
+    ) -> tuple[float, DesignTable]:
         """Compute a sum and Xᵀ S in one pass, such as a loss and its gradient.
 
         `work` returns a tile's term of the sum, and its rows of S, of shape (n_tile_rows, width).
@@ -191,7 +191,7 @@ class DesignMatrix:
             self.add_transposed(tile.rows, slopes, sums.table)
 
         value, table = self._backward_pass(add, width, squares, self.columns.standardisation)
-        return value, LookupTable(table.values[: self.columns.size], table.squares)
+        return value, DesignTable(table.values[: self.columns.size], table.squares)
 
     def sum_over_tiles(self, work: Callable[[Chunk], float]) -> float:
         """Add up what `work` returns for each tile, in one pass."""
@@ -224,7 +224,7 @@ class DesignMatrix:
         width: int,
         squares: bool,
         standardisation: Floats,
-    ) -> tuple[float, LookupTable]:
+    ) -> tuple[float, DesignTable]:
         """Run `work` on the tiles, add the threads' tables up, and pass slopes down the links."""
         total, *others = self.reduce(work, lambda: _ThreadSums(self.zero_table(width, squares)))
         table = total.table

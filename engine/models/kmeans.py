@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from joinfit.engine.arrays import Floats
-from joinfit.engine.design.matrix import DesignMatrix, LookupTable
+from joinfit.engine.design.matrix import DesignMatrix, DesignTable
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.record import Weight, Weights
@@ -76,7 +76,7 @@ class _Space:
     def assign(self, centres: Floats) -> Clustering:
         """Give every row to its nearest centre, in one pass."""
         matrix, weights = self.matrix, self.score_weights(centres)
-        table = LookupTable(weights) if self.sample else matrix.lookup_table(weights)
+        table = DesignTable(weights) if self.sample else matrix.lookup_table(weights)
 
         def memberships(tile: Chunk) -> tuple[float, Floats]:
             scores, row_weights = matrix.scores(tile.rows, table), tile.weights_or_ones()
@@ -90,23 +90,23 @@ class _Space:
             score, sums = matrix.transposed_product(memberships, centres.shape[1])
         else:
             matrix.check_cancelled()
-            (score, members), sums = memberships(self.sample), LookupTable(np.zeros_like(centres))
+            (score, members), sums = memberships(self.sample), DesignTable(np.zeros_like(centres))
             matrix.add_transposed(self.sample.rows, members, sums)
         return Clustering(centres, sums.values, score)
 
-    def distances(self, rows: Chunk, table: LookupTable) -> Floats:
+    def distances(self, rows: Chunk, table: DesignTable) -> Floats:
         """Return the squared distances of some rows from the point that `table_for` was given."""
         categories = len(self.matrix.join_rows.levels)  # each has one indicator that is 1
         return (self.matrix.scores(rows.rows, table)[:, 0] + categories).clip(0)
 
-    def table_for(self, point: Floats) -> LookupTable:
+    def table_for(self, point: Floats) -> DesignTable:
         """Prepare for `distances` from a point of shape (n_columns, 1)."""
         weights, squares = (
             -2 * self.score_weights(point),
             self.metric[: self.matrix.columns.n_numbers],
         )
         if self.sample:
-            return LookupTable(weights, squares)
+            return DesignTable(weights, squares)
         return self.matrix.lookup_table(weights, squares)
 
     def totals(self) -> tuple[Floats, float]:
@@ -272,7 +272,7 @@ def _choose_start(space: _Space, clusters: int, random: np.random.Generator) -> 
     def candidate(row: int) -> tuple[Floats, Floats]:
         point, chosen = np.zeros((space.matrix.columns.size, 1)), np.zeros((len(weights), 1))
         chosen[row] = 1
-        space.matrix.add_transposed(sample.rows, chosen, LookupTable(point))
+        space.matrix.add_transposed(sample.rows, chosen, DesignTable(point))
         return point, np.minimum(nearest, space.distances(sample, space.table_for(point)))
 
     centres: list[Floats] = []

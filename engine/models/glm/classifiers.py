@@ -8,7 +8,7 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.models.glm.estimator import GlmFit, GlmEstimator, LinearProblem
+from joinfit.engine.models.glm.estimator import GlmEstimator, GlmFit, LinearProblem
 from joinfit.engine.models.glm.objectives import LabelCoding
 from joinfit.engine.optim import losses
 from joinfit.engine.optim.custom_loss import CustomLoss

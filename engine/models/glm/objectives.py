@@ -20,7 +20,7 @@ import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.design.gram import Gram, GramLayout
-from joinfit.engine.design.matrix import DesignMatrix, LookupTable
+from joinfit.engine.design.matrix import DesignMatrix, DesignTable
 from joinfit.engine.join.rows.factor import Factor
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.optim.lbfgs import InverseHessian, Preconditioner
@@ -214,7 +214,7 @@ class FactorisedObjective(RowObjective):
         """Yield each exponential term at the weights that were last evaluated."""
         for root, rates, coefficients in self._at_zero:
             self._design.check_cancelled()
-            table, values = LookupTable(self._last_weights @ rates[:, None]), {}
+            table, values = DesignTable(self._last_weights @ rates[:, None]), {}
             for factor, coefficient in coefficients.items():
                 scores = self._design.scores(factor.rows, table, intercept=factor is root)[:, 0]
                 # A row that has no weight is skipped, as its exponential may overflow.
@@ -223,7 +223,7 @@ class FactorisedObjective(RowObjective):
             yield _Product(root, rates, values)
 
     def _add_gradient(
-        self, root: Factor, values: dict[Factor, Floats], rates: Floats, table: LookupTable
+        self, root: Factor, values: dict[Factor, Floats], rates: Floats, table: DesignTable
     ) -> float:
         """Add Xᵀ v ratesᵀ to `table`, where v is the product of `values`. Return the sum of v."""
         marginals = root.marginals(values.__getitem__)
