@@ -7,27 +7,34 @@ T = TypeVar("T", bound=Hashable)
 
 
 class DisjointSets(Generic[T]):
+    """A partition of some members into sets. Each member starts in a set of its own."""
+
     def __init__(self, members: Iterable[T] = ()) -> None:
-        self._heads = {member: member for member in members}
+        self._representatives = {member: member for member in members}
 
     def __getitem__(self, member: T) -> T:
-        """The member that stands for its set."""
-        return self._heads[member]
+        """Return the member that represents the set of this one."""
+        return self._representatives[member]
 
     def merge(self, a: T, b: T) -> None:
-        """Either may be new."""
-        kept, gone = self._heads.setdefault(a, a), self._heads.setdefault(b, b)
-        self._heads |= {member: kept for member, head in self._heads.items() if head == gone}
+        """Unite the sets of two members, either of which may be new."""
+        kept = self._representatives.setdefault(a, a)
+        replaced = self._representatives.setdefault(b, b)
+        for member, representative in self._representatives.items():
+            if representative == replaced:
+                self._representatives[member] = kept
 
     def connected(self, a: T, b: T) -> bool:
+        """Say whether two members are in the same set."""
         return self[a] == self[b]
 
     def subset(self, member: T) -> set[T]:
-        return {other for other in self._heads if self.connected(member, other)}
+        """Return the set that a member is in."""
+        return {other for other in self._representatives if self.connected(member, other)}
 
     def subsets(self) -> list[list[T]]:
-        """In the order that their members came."""
-        found: dict[T, list[T]] = {}
-        for member, head in self._heads.items():
-            found.setdefault(head, []).append(member)
-        return list(found.values())
+        """List the sets, and the members of each, in the order in which the members were added."""
+        sets: dict[T, list[T]] = {}
+        for member, representative in self._representatives.items():
+            sets.setdefault(representative, []).append(member)
+        return list(sets.values())

@@ -27,6 +27,7 @@ from joinfit.graph.loader.pairs import SelfJoin
 from joinfit.planner.bind.query import Query, Source
 from joinfit.planner.bind.resolve import resolve
 from joinfit.planner.disjoint import DisjointSets
+from joinfit.planner.distributed.locate import locate_foreign_sources
 from joinfit.planner.parse.conditions import equality
 from joinfit.planner.parse.expressions import is_row
 from joinfit.planner.parse.joins import FromItem, cut_joins
@@ -57,6 +58,7 @@ def find_self_join(sql: str, width: int, weight: int | None, server: ServerProbe
     The query has `width` columns, and `weight` is the position of the weight among them.
     """
     query, *other_branches = resolve(sql, width, server)
+    locate_foreign_sources(query, server)  # which finds out whether their rows are repeatable
     identities = _identities(query)
     ends = [output.unwrapped() for output in query.outputs[:2]]
     if other_branches or not _are_mirrored(ends[0], ends[1], identities):

@@ -11,13 +11,13 @@ from joinfit.engine.join.reading import ScanContext
 from joinfit.errors import LimitError, QueryError
 from joinfit.planner.bind.definitions import described
 from joinfit.planner.bind.embeddings import fingerprints
-from joinfit.planner.emit.explain import order_of
+from joinfit.planner.emit.outline import outline_order
 from joinfit.planner.features.arrays import shapes_named
 from joinfit.planner.features.roles import Features
 from joinfit.planner.holdout.split import Split
 from joinfit.planner.plan import plan
 from joinfit.planner.task import FallbackLevel, PlanRequest
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.connection import translated_errors
 from joinfit.sql.describe import Column
@@ -145,7 +145,7 @@ def _attempt(
                 job.facts["embeddings"] = embeddings
             job.facts["ordered_split"] = any(tree.ordered for tree in trees)
             job.facts["dependence"] = int(max(tree.dependence for tree in trees))
-            job.facts["variable_order"] = [asdict(v) for t in trees for v in order_of(t, features)]
+            job.facts["variable_order"] = [v for t in trees for v in outline_order(t, features)]
             with one_blas_thread(attempt.sums and any(map(_wakes_blas, trees))):
                 return work(trees, setting)
     except QueryError as error:

@@ -7,7 +7,7 @@ from joinfit.engine.join.levels import Levels
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.roles import Features
 from joinfit.planner.physical.scans import NodeScan
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.sql.packing import Values, end_to_end
 from joinfit.sql.parallel import ReadTask
 from joinfit.sql.snapshot import Snapshot

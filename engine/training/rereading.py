@@ -16,9 +16,9 @@ from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.training.data_options import feature_chooser
 from joinfit.engine.training.folds import Folds
 from joinfit.errors import LimitError
+from joinfit.planner.emit.held_out import held_out_rows
 from joinfit.planner.features.roles import Feature, Features
 from joinfit.planner.holdout.split import LABEL_ROW, Dependence, Split
-from joinfit.planner.plan import held_out_rows
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column, describe
 

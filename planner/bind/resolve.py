@@ -12,7 +12,6 @@ from joinfit.planner.bind.definitions import Definitions
 from joinfit.planner.bind.flatten import flatten
 from joinfit.planner.bind.pullup import why_summarised
 from joinfit.planner.bind.query import Query, Subselect, Summary, one_relation
-from joinfit.planner.distributed.locate import locate_partitions
 from joinfit.planner.parse.clauses import cut_select, cut_union_all
 from joinfit.planner.parse.joins import count_relations
 from joinfit.planner.parse.names import Names
@@ -48,7 +47,6 @@ def resolve(sql: str, width: int, server: ServerProbes, known: Names | None = No
         _check_relations(len(query.sources))
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
-        locate_partitions(query, server)
         return [query]
 
     return branches(definitions.top.text, Context(definitions.top))

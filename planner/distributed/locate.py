@@ -1,7 +1,7 @@
 """Finding the partitions of a foreign table that can be summed one by one, where they are.
 
-postgres_fdw keeps one REPEATABLE READ transaction on each server until ours ends. So every pass
-on this connection sees the same rows of a shard, provided that they are a table's.
+postgres_fdw keeps one REPEATABLE READ transaction on each server until ours ends. So every scan
+on this connection sees the same rows of a shard, provided that they are those of a real table.
 """
 
 from joinfit.planner.bind.query import Partitions, Query, Source
@@ -13,20 +13,23 @@ from joinfit.sql.catalog import Table
 ALL_PRUNED = "every partition is pruned"
 
 
-def locate_partitions(query: Query, server: ServerProbes) -> None:
+def locate_foreign_sources(query: Query, server: ServerProbes) -> None:
     """Give each foreign source its `partitions`, or else the reason why it is `gathered`."""
     for source in query.sources:
         table = source.relations[0].table
         if table and table.remote and len(source.relations) == 1:
-            source.gathered = query.indivisible or source.reason
-            source.gathered = source.gathered or _locate(source, table, query, server)
+            obstacle = query.indivisible or source.reason
+            source.gathered = obstacle or _find_partitions(source, table, query, server)
 
 
-def _locate(source: Source, table: Table, query: Query, server: ServerProbes) -> str | None:
+def _find_partitions(
+    source: Source, table: Table, query: Query, server: ServerProbes
+) -> str | None:
+    """Set a source's `partitions`, or return the reason why they cannot be read one by one."""
     filters = [
-        each
-        for each in query.filters
-        if each.aliases == source.aliases and source.on is None and not each.has_subquery
+        condition
+        for condition in query.filters
+        if condition.aliases == source.aliases and source.on is None and not condition.has_subquery
     ]
     scanned = server.scanned(Node([source], filters).select(SqlText()).sql)
     members = [m for m in server.members(table) if (m.schema, m.name) in scanned]
@@ -34,11 +37,14 @@ def _locate(source: Source, table: Table, query: Query, server: ServerProbes) ->
         return ALL_PRUNED
     if len(members) < len(scanned):
         return "a partition has just been attached"
-    if obstacle := next((member.obstacle for member in members if member.obstacle), None):
-        return obstacle
-    if (rows := server.count_rows(members)) is None:
+    for member in members:
+        if member.obstacle:
+            return member.obstacle
+    rows = server.count_rows(members)
+    if rows is None:
         return "a foreign table stands for a view, or hides its ctid"
     columns = server.describe(f"SELECT * FROM {source.text.sql}", check=False)
     source.partitions = Partitions(members, rows, {column.name: column for column in columns})
+    # Its rows are now known to be repeatable, though only on this connection.
     source.text = source.text.trusted(Stability.SESSION).marked(Stability.SESSION)
     return None

@@ -1,4 +1,4 @@
-"""Views that sum monomials of any degree in a node's numbers and in those that it looks up."""
+"""Views that sum monomials of any degree, such as x² y, in a node's numbers and its lookups'."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,40 +6,46 @@ from dataclasses import dataclass, field
 from joinfit.planner.emit.view_sql import COUNT, ViewSql
 from joinfit.planner.physical.views import ONE, View, ViewBlock
 
-_PRECISION, _RANGE = 53, 850  # in bits. The rest of float8's range is left to a sample weight.
+_PRECISION_BITS = 53
+_EXPONENT_BITS = 850  # that a monomial may use; the rest of float8's range is left to a weight
 
 
 @dataclass(frozen=True)
 class PowerView(View):
-    columns: Mapping[int, tuple[ViewBlock, int]] = field(default_factory=dict)  # of each variable
+    """A view with a sum for each monomial. A monomial lists its variables, with repeats."""
+
+    # For each variable, its block and its place among that block's columns.
+    columns: Mapping[int, tuple[ViewBlock, int]] = field(default_factory=dict)
     monomials: Sequence[tuple[int, ...]] = ((),)
 
     @property
     def aggregates(self) -> int:
+        """The number of its aggregates. The count and the plain sums serve degrees 0 and 1."""
         return super().aggregates + sum(len(monomial) > 1 for monomial in self.monomials)
 
 
 class PowerSql(ViewSql):
-    """The sums of the monomials are given as the products of ONE with itself."""
+    """The SQL of a PowerView. `products[ONE, ONE]` names the field of each monomial's sum."""
 
     view: PowerView
 
-    def _add_aggregates(self, weight: str) -> None:
-        self._names: dict[ViewBlock, list[str]] = {}
-        super()._add_aggregates(weight)
-        sums = self.products[ONE, ONE] = []
+    def _add_aggregates(self) -> None:
+        super()._add_aggregates()
+        fields = self.products[ONE, ONE] = []
         for monomial in self.view.monomials:
             factors = [self.view.columns[variable] for variable in monomial]
-            if len(factors) > 1:
-                product = " * ".join(self._names[block][column] for block, column in factors)
-                sums.append(self._add_sum(weight + product))
+            if not factors:
+                fields.append(COUNT)
+            elif len(factors) == 1:
+                [(block, place)] = factors
+                fields.append(self.sums[block][place])
             else:
-                sums.append(next((self.sums[block][column] for block, column in factors), COUNT))
+                names = [self._value_names[block][place] for block, place in factors]
+                fields.append(self._add_sum(*names))
 
-    def _add_values(self, block: ViewBlock) -> list[str]:
-        # PostgreSQL refuses a product that underflows. This takes a value that tiny to 0.
-        tiny = 2.0 ** (_PRECISION - _RANGE // max(*map(len, self.view.monomials), 2))
-        names = self._names[block] = super()._add_values(block)
-        for name in names:
-            self._values[name] += f" + {tiny:.0e}::float8 - {tiny:.0e}::float8"
-        return names
+    def _block_values(self, block: ViewBlock) -> list[str]:
+        # PostgreSQL refuses a product that underflows. Adding and subtracting `tiny` rounds to 0
+        # any value that is small enough for that to happen.
+        degree = max(2, *(len(monomial) for monomial in self.view.monomials))
+        tiny = f"{2.0 ** (_PRECISION_BITS - _EXPONENT_BITS // degree):.0e}::float8"
+        return [f"{value} + {tiny} - {tiny}" for value in super()._block_values(block)]

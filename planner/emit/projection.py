@@ -1,4 +1,4 @@
-"""A node's rows as SQL: one field for each thing that is needed of them, in page ranges."""
+"""The SELECT of a node's rows, with one field for each thing that is needed of them."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -13,51 +13,52 @@ from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Field
 from joinfit.sql.quoting import identifier
 
-SPLIT_MASK = "cell"
-MAX_SUMMED_TOGETHER = 36  # the products of two such blocks fit in one statement
+SPLIT_MASK = "cell"  # the name of the field that says which fold a row is in
+MAX_SUMMED_TOGETHER = 36  # numbers in a block; the products of two blocks fit in one statement
+
+# The numbers whose NULLs share one pattern. Those that are often NULL make up to 2^n groups.
+_OFTEN_NULL_TOGETHER, _SELDOM_NULL_TOGETHER = 6, 30
 
 
 class Projection:
-    """The names of a node's fields. They are never in scope together with the user's."""
+    """A node's keys, numbers and categories as the fields of a SELECT, such as k0, x1 and c2.
+
+    These names are never in scope together with the user's, so they cannot clash.
+    """
 
     def __init__(self, node: Node, profile: Profile, block_scale: float = 1) -> None:
         self.node = node
         self.profile = profile
-        self.block_scale = block_scale  # of the usual size of the blocks that it is read in
+        self.block_scale = block_scale  # the size of the blocks that it is read in, over the usual
         self.fields: dict[str, Field] = {}
-        self.texts: dict[str, SqlText] = {}
+        self.texts: dict[str, SqlText] = {}  # the expression of each field but the split mask
         self._names: dict[SqlText, str] = {}
-        self.keys = {v: self._add("k", key) for v, key in node.keys.items()}
-        self.numbers = {slot: self._add("x", value) for slot, value in node.numbers.items()}
-        self.categories = {f: self._add("c", value) for f, value in node.categories.items()}
+
+        # These give the names of fields. Equal expressions share one field.
+        self.keys = {variable: self._add("k", key) for variable, key in node.keys.items()}
+        self.numbers = {column: self._add("x", value) for column, value in node.numbers.items()}
+        self.categories = {i: self._add("c", value) for i, value in node.categories.items()}
         self.has_split_mask = bool(node.split_bits or node.outer)
         if self.has_split_mask:
             self.fields[SPLIT_MASK] = Field(SPLIT_MASK, "int4", nullable=False)
 
-        slots = list(self.numbers)
-        self.chunks = _chunks(slots, MAX_SUMMED_TOGETHER)
-        # Views group by which numbers are NULL. Those that often are make many patterns each.
-        nullable = [slot for slot in slots if self.fields[self.numbers[slot]].nullable]
-        nullable = [slot for slot in nullable if slot != node.label]  # that has a cell
-        often = [slot for slot in nullable if slot in profile.with_nulls]
-        seldom = [slot for slot in nullable if slot not in profile.with_nulls]
-        self.patterns = {f"n{part[0]}": part for part in _chunks(often, 6) + _chunks(seldom, 30)}
-
-        scanned = [s for s in node.sources if s.stored and s.stored.readable and not s.shards]
-        scanned = [s for s in scanned if s.on is None or s is node.sources[0]]
-        self.scanned = max(scanned, key=_pages, default=None) if not node.once else None
+        self.number_blocks = _batched(list(self.numbers), MAX_SUMMED_TOGETHER)
+        self.patterns = self._null_patterns()
+        self.scanned = _source_to_divide(node)
 
     @property
     def pages(self) -> int:
+        """The pages of the table whose ranges divide the node's rows, or 0 if there is none."""
         return _pages(self.scanned) if self.scanned else 0
 
     @property
     def portable(self) -> bool:
+        """Whether any connection that shares the snapshot would get the same rows."""
         return self.node.stability == Stability.PORTABLE
 
     @property
     def on_shards(self) -> bool:
-        """Its views are summed by other servers."""
+        """Whether its views are summed by other servers."""
         node = self.node
         if any(source.partitions for source in node.sources):
             return self.profile.shipping is not None
@@ -65,25 +66,31 @@ class Projection:
 
     @property
     def is_scan(self) -> bool:
-        """It reads one table and no more, so a part of it costs just that part."""
+        """Whether it reads one table and nothing else, so that a range costs only its own share."""
         node = self.node
-        nested = any(text.has_subquery for text in node.texts)
-        return self.scanned is not None and len(node.sources + node.lookups) == 1 and not nested
+        if self.scanned is None or len(node.sources + node.lookups) > 1:
+            return False
+        return not any(text.has_subquery for text in node.texts)
 
-    def parts(self, count: int) -> list[str]:
-        """Queries that together give its rows: `count` of them, if it can be cut."""
+    def select(self) -> str:
+        """Write the query for all its rows."""
+        return self._select([], with_padding=True)
+
+    def selects(self, count: int) -> list[str]:
+        """Write queries that together give its rows: up to `count` of them, if it can be cut."""
         table = self.scanned.stored if self.scanned else None
         if self.scanned is None or table is None or min(count, table.longest) <= 1:
-            return [self._select([], first=True)]
-        ranges = page_ranges(self.scanned.relations[0].alias, table.longest, count)
+            return [self.select()]
+        first, *others = page_ranges(self.scanned.relations[0].alias, table.longest, count)
         # No SQL can hold a zero byte, so one stands for the range, and the rest is written once.
-        within = [SqlText.verbatim("\0")]
-        first, other = (self._select(within, first) for first in (True, False))
-        return [(other if i else first).replace("\0", each.sql) for i, each in enumerate(ranges)]
+        template = self._select([SqlText.verbatim("\0")], with_padding=False)
+        selects = [template.replace("\0", page_range.sql) for page_range in others]
+        return [self._select([first], with_padding=True), *selects]
 
     def bytewise(self, text: SqlText) -> SqlText:
-        """Citus loses a cast from varchar that stands right under COLLATE, and then fails."""
+        """Write a text expression so that it is grouped and compared by its bytes."""
         if self.profile.citus or self.node.once:
+            # Citus loses a cast from varchar that stands right under COLLATE, and then fails.
             text = SqlText.of(text.wrapped(), "|| ''")
         return SqlText.of(text.wrapped(), 'COLLATE "C"')
 
@@ -94,53 +101,77 @@ class Projection:
             self.texts[name] = value.text
         return self._names[value.text]
 
-    def _select(self, within: list[SqlText], first: bool) -> str:
-        node = self.node
-        rows = self._rows(node, 0, *within)
-        if not (node.outer and first):
-            return rows
-        # The row that a key with no match is padded with: the same expressions, over NULLs.
-        [source] = node.sources
-        nothing = [
-            Source(SqlText.of('(SELECT) "no match"'), ()),
-            replace(source, on=[SqlText.of("false")]),
+    def _null_patterns(self) -> dict[str, list[int]]:
+        """Assign the nullable columns to bit masks, by which a view groups rows with NULLs alike.
+
+        The label is left out, as the split mask has a bit for it.
+        """
+        nullable = [
+            column
+            for column, name in self.numbers.items()
+            if self.fields[name].nullable and column != self.node.label
         ]
-        padding = self._rows(Node(nothing, lookups=node.lookups), PADDING)
-        return f"{rows}\nUNION ALL\n{padding}"
+        often = [column for column in nullable if column in self.profile.with_nulls]
+        seldom = [column for column in nullable if column not in self.profile.with_nulls]
+        batches = _batched(often, _OFTEN_NULL_TOGETHER) + _batched(seldom, _SELDOM_NULL_TOGETHER)
+        return {f"n{columns[0]}": columns for columns in batches}
 
-    def _rows(self, rows: Node, mark: int, *conditions: SqlText) -> str:
-        named = {self.numbers[slot]: value for slot, value in self.node.numbers.items()}
-        return select_elements(self._items(mark), named, lambda i: rows.select(i, *conditions).sql)
-
-    def _items(self, mark: int) -> dict[str, SqlText]:
+    def _select(self, conditions: list[SqlText], with_padding: bool) -> str:
         node = self.node
+        rows = self._select_from(node, conditions, is_padding=False)
+        if not (node.outer and with_padding):
+            return rows
+        # A key with no match is padded with one more row: the same expressions, over NULLs.
+        [source] = node.sources
+        one_row = Source(SqlText.of('(SELECT) "no match"'), ())
+        nulls = Node([one_row, replace(source, on=[SqlText.of("false")])], lookups=node.lookups)
+        return f"{rows}\nUNION ALL\n{self._select_from(nulls, [], is_padding=True)}"
+
+    def _select_from(self, rows: Node, conditions: list[SqlText], is_padding: bool) -> str:
         items = {
             name: self.bytewise(text) if self.fields[name].carrier == "text" else text
             for name, text in self.texts.items()
         }
         if self.has_split_mask:
-            bits = [bits.wrapped() for bits in node.split_bits]
-            cell = SqlText.join("|", bits + [SqlText.of(str(mark))] * bool(mark or not bits))
-            if node.outer and node.filters:
-                cell = SqlText.of(
-                    "CASE WHEN", all_of(node.filters), "THEN", cell, f"ELSE {DROPPED} END"
-                )
-            items[SPLIT_MASK] = cell
-        return items
+            items[SPLIT_MASK] = self._split_mask(is_padding)
+        numbers = {self.numbers[column]: value for column, value in self.node.numbers.items()}
+        return select_elements(items, numbers, lambda listed: rows.select(listed, *conditions).sql)
+
+    def _split_mask(self, is_padding: bool) -> SqlText:
+        node = self.node
+        parts = [bits.wrapped() for bits in node.split_bits]
+        if is_padding:
+            parts.append(SqlText.of(str(PADDING)))
+        mask = SqlText.join("|", parts) or SqlText.of("0")
+        if node.outer and node.filters:
+            # A row that WHERE refuses must still be read, as its key has a match and is not padded.
+            return SqlText.of(
+                "CASE WHEN", all_of(node.filters), "THEN", mask, f"ELSE {DROPPED} END"
+            )
+        return mask
+
+
+def page_ranges(alias: str, pages: int, count: int) -> list[SqlText]:
+    """Write conditions that cut a table into at most `count` parts, in the order of its pages."""
+    # Every partition is cut at the same pages. The last range is open, as tables grow.
+    count, ctid = min(count, pages), f"{identifier(alias)}.ctid"
+    bounds = [pages * i // count for i in range(count)]
+    ranges = [f"{ctid} >= '({a},0)' AND {ctid} < '({b},0)'" for a, b in pairwise(bounds)]
+    return [SqlText.of(condition) for condition in (*ranges, f"{ctid} >= '({bounds[-1]},0)'")]
+
+
+def _source_to_divide(node: Node) -> Source | None:
+    """Choose the largest local table of a node whose ranges of pages would partition its rows."""
+    if node.once:
+        return None
+    tables = [s for s in node.sources if s.stored and s.stored.readable and not s.shards]
+    not_padded = [source for source in tables if source.on is None or source is node.sources[0]]
+    return max(not_padded, key=_pages, default=None)
 
 
 def _pages(source: Source) -> int:
     return source.stored.pages if source.stored else 0
 
 
-def _chunks(slots: list[int], size: int) -> list[list[int]]:
-    return [slots[i : i + size] for i in range(0, len(slots), size)]
-
-
-def page_ranges(alias: str, pages: int, count: int) -> list[SqlText]:
-    """Conditions that cut a table into at most `count` parts, in the order of its pages."""
-    # Every partition is cut at the same pages. The last range is open, as tables grow.
-    count, ctid = min(count, pages), f"{identifier(alias)}.ctid"
-    bounds = [pages * i // count for i in range(count)]
-    ranges = [f"{ctid} >= '({a},0)' AND {ctid} < '({b},0)'" for a, b in pairwise(bounds)]
-    return [SqlText.of(each) for each in (*ranges, f"{ctid} >= '({bounds[-1]},0)'")]
+def _batched(columns: list[int], size: int) -> list[list[int]]:
+    return [columns[i : i + size] for i in range(0, len(columns), size)]

@@ -1,6 +1,17 @@
-"""A view as SQL. Children's messages are its parameters, as arrays with an element per entry."""
+"""The SQL of a view. The messages of the children that it looks up are its parameters.
 
-from collections.abc import Mapping, Sequence
+A message is sent as one flat array of values, with a fixed number for each entry, and an index
+that gives where each key's entry starts. A subscript costs about a third of a hash join.
+In outline:
+
+    SELECT c2, count(*), sum(v0), sum(v1), sum(v0 * v1)
+    FROM (SELECT c2, x1 - <shift> AS v0, $2[e0] AS v1           -- values
+          FROM (SELECT r.*, $1[k0] AS e0 FROM (<projection>) r) r   -- entries
+          WHERE e0 >= 0) r
+    GROUP BY c2
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -12,47 +23,57 @@ from joinfit.sql.packing import Field, Packing
 COUNT = "count"
 UNCOLLATED = "uncollated"  # an empty text that takes away the collation of what it is joined to
 
+_WEIGHT = "w"
+_MOST_UNFENCED_AGGREGATES = 6
+_SUBSCRIPT_LIMIT = 2**30
+
 
 @dataclass(frozen=True)
 class EntryLayout:
-    """What a view needs of each entry of a message, side by side so as to share a cache line."""
+    """The values that a view needs of each entry of a message. They share a cache line.
+
+    If `classes` is not None, the first is the number of an entry with the same levels of those
+    categories and the same split mask, for the view to group by. Then comes the entry's count, if
+    the child is weighted, and then the columns of `sums`.
+    """
 
     child: ChildStats
-    classes: (
-        tuple[ViewBlock, ...] | None
-    )  # first, if it groups by class: an entry of the same class
-    sums: tuple[
-        ViewBlock, ...
-    ]  # then the count, if the child is weighted, and these blocks' columns
+    classes: tuple[ViewBlock, ...] | None
+    sums: tuple[ViewBlock, ...]
 
     @property
     def stride(self) -> int:
+        """The number of values for each entry."""
         columns = sum(block.width or 0 for block in self.sums)
-        return max((self.classes is not None) + self.child.weighted + columns, 1)
+        return max(int(self.classes is not None) + int(self.child.weighted) + columns, 1)
 
 
 @dataclass(frozen=True)
 class Parameter:
     """An array that the client makes from a child's message.
 
-    Either an index, or a list of keys and their places, says where in the values an entry starts.
-    A shard can join to no list, so it gets a JSON object of the places, nested by the keys.
+    `values` holds the entries. Where a key's entry starts is found in one of four ways:
+
+    - an `index` that is subscripted by the key, for dense integers;
+    - a `directory` of the pages of that index, for sparse ones;
+    - lists of the `keys` and of their `places`, which are joined, for any others;
+    - on a shard, which can join to no list, a JSON `object` of the places, nested by the keys.
     """
 
     layout: EntryLayout
     holds: Literal["values", "directory", "index", "keys", "places", "object"]
-    column: int = 0  # of the key
+    column: int = 0  # of a composite key
 
 
 @dataclass(frozen=True)
 class ViewParts:
-    """A view's SQL in parts, each of which reads the node's fields and the entries."""
+    """A view's SQL before it is nested, from which a statement for shards can be assembled."""
 
-    entries: Mapping[str, str]  # where each row's values start in each message
-    conditions: Sequence[str]
-    groups: Mapping[Field, str]
-    values: Mapping[str, str]
-    sums: Mapping[str, Sequence[str]]  # the values that are multiplied in each
+    entries: Mapping[str, str]  # by name: where a row's values start in each message
+    conditions: Sequence[str]  # on those
+    groups: Mapping[Field, str]  # expressions over the projection's fields and the entries
+    values: Mapping[str, str]  # likewise, by name
+    sums: Mapping[str, Sequence[str]]  # by field: the names of the values that are multiplied
 
 
 class ViewSql:
@@ -65,172 +86,192 @@ class ViewSql:
         shifts: Mapping[int, str],
         parameters: list[Parameter],
     ) -> None:
-        """`shifts` are SQL, by slot. The parameters that it needs are added to `parameters`."""
+        """Write a view, with SQL for each column's shift. Add what it needs to `parameters`."""
         self.view = view
         self.classes: dict[ChildStats, str] = {}  # the field that holds an entry of each class
-        self.sums: dict[ViewBlock, list[str]] = {}
-        self.products: dict[Pair, list[str]] = {}
+        self.sums: dict[ViewBlock, list[str]] = {}  # the fields of each block's sums
+        self.products: dict[Pair, list[str]] = {}  # in the order of `product_columns`
         self._projection = projection
         self._shifts = shifts
         self._parameters = parameters
-        self._lookups: dict[str, str] = {}
-        self._looked_up: dict[ViewBlock, list[str]] = {}
+        self._entries: dict[str, str] = {}
         self._joins: list[str] = []
         self._groups: dict[Field, str] = {}
         self._values: dict[str, str] = {}
-        self._aggregates: dict[str, list[str]] = {}  # the factors of each
+        self._looked_up: dict[ViewBlock, list[str]] = {}  # SQL for the columns of children's blocks
+        self._value_names: dict[ViewBlock, list[str]] = {}
+        self._aggregates: dict[str, list[str]] = {}
 
-        for name in sorted(view.fields):
-            if name in projection.patterns:
-                self._groups[Field(name, "int4", nullable=False)] = self._pattern(name)
-            else:
-                self._groups[projection.fields[name]] = name
-        bits = [SPLIT_MASK] * projection.has_split_mask
-        if (label := projection.node.label) is not None:
-            bits.append(f"({projection.numbers[label]} IS NULL)::int4")  # UNLABELLED
-        if bits:
-            self._groups[Field(SPLIT_MASK, "int4", nullable=False)] = " | ".join(bits)
+        self._add_root_groups()
+        # A row's weight is its sample weight, times the count of its entry in each message.
         counts = [self._look_up(child) for child in view.children if child not in view.keyed]
-        if (slot := projection.node.weight) is not None:
-            counts.append(f"coalesce(1 / {projection.numbers[slot]}, 1)")
-        if weight := " * ".join(filter(None, counts)):
-            self._values["w"] = weight
-        self._add_aggregates("w * " if weight else "")
+        weights = [count for count in counts if count is not None]
+        if projection.node.weight is not None:
+            weights.append(f"coalesce(1 / {projection.numbers[projection.node.weight]}, 1)")
+        if weights:
+            self._values[_WEIGHT] = " * ".join(weights)
+        self._weight_factors = [_WEIGHT] if weights else []
+        self._add_aggregates()
         self.packing = Packing([*self._groups, *(Field(a, "float8") for a in self._aggregates)])
 
     @property
     def joins(self) -> bool:
+        """Whether it finds the entries of some message by a join."""
         return bool(self._joins)
 
     @property
-    def grouping(self) -> ViewParts:
-        found = [f"{entry} >= 0" for entry in self._lookups]
-        return ViewParts(self._lookups, found, self._groups, self._values, self._aggregates)
+    def parts(self) -> ViewParts:
+        """Its SQL before it is nested."""
+        matched = [f"{entry} >= 0" for entry in self._entries]
+        return ViewParts(self._entries, matched, self._groups, self._values, self._aggregates)
 
     def select(self, rows: str) -> str:
-        """The view over `rows`, a query for the projection."""
-        # OFFSET 0 has each value computed once. Else PostgreSQL does so for each use of it.
-        fence = " OFFSET 0" if self._lookups or len(self._aggregates) > 6 else ""
+        """Write the view over `rows`, which is a query for the projection."""
+        # OFFSET 0 has each value computed once. Otherwise PostgreSQL does so for each use of it.
+        fence = ""
+        if self._entries or len(self._aggregates) > _MOST_UNFENCED_AGGREGATES:
+            fence = " OFFSET 0"
         source = f"({rows}) r"
-        if self._lookups:
-            found = " AND ".join(self.grouping.conditions)
-            items = ", ".join(["r.*", *(f"{sql} AS {e}" for e, sql in self._lookups.items())])
+        if self._entries:
+            entries = "".join(f", {sql} AS {name}" for name, sql in self._entries.items())
             source = (
-                f"(SELECT {items}\nFROM {source}{''.join(self._joins)}{fence}) r\nWHERE {found}"
+                f"(SELECT r.*{entries}\nFROM {source}{''.join(self._joins)}{fence}) r"
+                f"\nWHERE {' AND '.join(self.parts.conditions)}"
             )
-        groups = [field.name for field in self._groups]
         values = {field.name: sql for field, sql in self._groups.items()} | self._values
         inner = ", ".join(
-            name if name == sql else f"{sql} AS {name}" for name, sql in values.items()
+            sql if name == sql else f"{sql} AS {name}" for name, sql in values.items()
         )
-        items = ", ".join(
-            [*groups, *(f"{sum_of(each)} AS {name}" for name, each in self._aggregates.items())]
-        )
+        groups = [field.name for field in self._groups]
+        sums = [f"{sum_of(factors)} AS {name}" for name, factors in self._aggregates.items()]
         grouping = f"GROUP BY {', '.join(groups)}" if groups else "HAVING count(*) > 0"
-        return f"SELECT {items}\nFROM (SELECT {inner}\nFROM {source}{fence}) r\n{grouping}"
+        return (
+            f"SELECT {', '.join(groups + sums)}"
+            f"\nFROM (SELECT {inner}\nFROM {source}{fence}) r\n{grouping}"
+        )
 
-    def _parameter(self, parameter: Parameter, element: str) -> str:
-        if parameter not in self._parameters:
-            self._parameters.append(parameter)
-        type_sql = element if parameter.holds == "object" else f"{element}[]"
-        return f"(${self._parameters.index(parameter) + 1}::{type_sql})"
+    def _add_root_groups(self) -> None:
+        projection = self._projection
+        for name in sorted(self.view.fields):
+            if name in projection.patterns:
+                self._groups[_integer_field(name)] = self._null_pattern(projection.patterns[name])
+            else:
+                self._groups[projection.fields[name]] = name
+        mask = [SPLIT_MASK] if projection.has_split_mask else []
+        if projection.node.label is not None:
+            # This is the mask's lowest bit, UNLABELLED.
+            mask.append(f"({projection.numbers[projection.node.label]} IS NULL)::int4")
+        if mask:
+            self._groups[_integer_field(SPLIT_MASK)] = " | ".join(mask)
 
-    def _pattern(self, name: str) -> str:
-        fields = [self._projection.numbers[slot] for slot in self._projection.patterns[name]]
+    def _null_pattern(self, columns: Sequence[int]) -> str:
+        """Write an integer whose bit i is set if the i-th of these columns is NULL."""
+        fields = [self._projection.numbers[column] for column in columns]
         bits = " + ".join(f"({field} IS NULL)::int4 * {1 << i}" for i, field in enumerate(fields))
         complete = " AND ".join(f"{field} IS NOT NULL" for field in fields)
         return f"CASE WHEN {complete} THEN 0 ELSE {bits} END"
 
     def _look_up(self, child: ChildStats) -> str | None:
-        """Read each row's entry in a message. Gives that entry's count, unless it is always 1."""
-        classes, sums = (
-            tuple(sorted((block for block in blocks if block.child is child), key=_name))
-            for blocks in (self.view.classes, self.view.sums)
-        )
+        """Read each row's entry in a message. Return SQL for its count, unless that is always 1."""
+        classes = _by_name(block for block in self.view.classes if block.child is child)
+        sums = _by_name(block for block in self.view.sums if block.child is child)
         layout = EntryLayout(child, classes if classes or child.split_masks > 1 else None, sums)
-        number = len(self._lookups)
-        entry = f"e{number}"
-        found = self._find(layout, f"m{number}")
+        number = len(self._entries)
+        entry, start = f"e{number}", self._entry_start(layout, alias=f"m{number}")
         if child.outer:
-            found = f"coalesce({found}, {child.padding * layout.stride})"
-        self._lookups[entry] = found
+            start = f"coalesce({start}, {child.padding * layout.stride})"
+        self._entries[entry] = start
 
-        values = Parameter(layout, "values")
+        # This is lazy, so that the array is not sent if nothing is read from it.
         places = (f"{entry} + {i}" if i else entry for i in range(layout.stride))
-        columns = (f"{self._parameter(values, 'float8')}[{place}]" for place in places)
+        values = (
+            f"{self._parameter(Parameter(layout, 'values'), 'float8[]')}[{p}]" for p in places
+        )
         if layout.classes is not None:
             self.classes[child] = f"g{number}"
-            self._groups[Field(f"g{number}", "int4", nullable=False)] = f"{next(columns)}::int4"
-        count = next(columns) if child.weighted else None
+            self._groups[_integer_field(f"g{number}")] = f"{next(values)}::int4"
+        count = next(values) if child.weighted else None
         for block in sums:
-            self._looked_up[block] = list(islice(columns, block.width))
+            self._looked_up[block] = list(islice(values, block.width))
         return count
 
-    def _find(self, layout: EntryLayout, alias: str) -> str:
+    def _entry_start(self, layout: EntryLayout, alias: str) -> str:
+        """Write where a row's entry starts. With no match, that is NULL or negative."""
         child = layout.child
         keys = [self._projection.fields[name] for name in child.key_fields]
         if child.box is not None and child.page_bits:
-            directory, index = (
-                self._parameter(Parameter(layout, holds), "int4")
-                for holds in ("directory", "index")
-            )
+            directory = self._parameter(Parameter(layout, "directory"), "int4[]")
+            index = self._parameter(Parameter(layout, "index"), "int4[]")
             offset, bits = _offset(keys[0], child.box[0]), child.page_bits
-            page = f"{directory}[{offset} >> {bits}]"
-            return f"{index}[{page} + ({offset} & {(1 << bits) - 1})]"
+            return f"{index}[{directory}[{offset} >> {bits}] + ({offset} & {(1 << bits) - 1})]"
         if child.box is not None:
-            index = self._parameter(Parameter(layout, "index"), "int4")
+            index = self._parameter(Parameter(layout, "index"), "int4[]")
             return index + "".join(map(_subscript, keys, child.box))
         if self._projection.on_shards:
             texts = (k.name if k.carrier == "text" else f"textin(int8out({k.name}))" for k in keys)
             path = "".join(f" -> ({UNCOLLATED} || {text})" for text in texts)
             return f"({self._parameter(Parameter(layout, 'object'), 'jsonb')}{path})::int4"
-        elements = ["text" if key.carrier == "text" else "int8" for key in keys]
-        arrays = [self._parameter(Parameter(layout, "keys", i), e) for i, e in enumerate(elements)]
-        arrays.append(self._parameter(Parameter(layout, "places"), "int4"))
-        names = ", ".join(f"key{i}" for i in range(len(keys)))
-        on = " AND ".join(f"r.{key.name} = {alias}.key{i}" for i, key in enumerate(keys))
-        # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
-        self._joins.append(
-            f"\n{'LEFT ' * child.outer}JOIN (SELECT {names}, min(e) AS e"
-            f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) {alias} ON {on}"
-        )
+        self._join_key_lists(layout, keys, alias)
         return f"{alias}.e"
 
-    def _add_aggregates(self, weight: str) -> None:
-        self._aggregates[COUNT] = ["w"] if weight else []
-        values = {block: self._add_values(block) for block in sorted(self.view.sums, key=_name)}
-        for block, names in values.items():
-            self.sums[block] = [self._add_sum(weight + name) for name in names]
-        for u, v in sorted(self.view.products, key=lambda pair: tuple(map(_name, pair))):
-            self.products[u, v] = [
-                self._add_sum(f"{weight}{values[u][i]} * {values[v][j]}")
-                for i, j in product_columns(u, v)
-            ]
+    def _join_key_lists(self, layout: EntryLayout, keys: Sequence[Field], alias: str) -> None:
+        arrays = []
+        for i, key in enumerate(keys):
+            array_type = "text[]" if key.carrier == "text" else "int8[]"
+            arrays.append(self._parameter(Parameter(layout, "keys", i), array_type))
+        arrays.append(self._parameter(Parameter(layout, "places"), "int4[]"))
+        names = ", ".join(f"key{i}" for i in range(len(keys)))
+        on = " AND ".join(f"r.{key.name} = {alias}.key{i}" for i, key in enumerate(keys))
+        join = "LEFT JOIN" if layout.child.outer else "JOIN"
+        # GROUP BY tells PostgreSQL that the keys are unique, so that it hashes this side.
+        self._joins.append(
+            f"\n{join} (SELECT {names}, min(e) AS e"
+            f" FROM unnest({', '.join(arrays)}) m ({names}, e) GROUP BY {names}) {alias} ON {on}"
+        )
 
-    def _add_values(self, block: ViewBlock) -> list[str]:
-        if block.child is None:
-            numbers = self._projection.numbers
-            values = [f"{numbers[slot]}::float8 - {self._shifts[slot]}" for slot in block.columns]
-        else:
-            values = self._looked_up[block]
-        named = {f"v{len(self._values) + i}": sql for i, sql in enumerate(values)}
-        self._values |= named
-        return list(named)
+    def _parameter(self, parameter: Parameter, type_sql: str) -> str:
+        if parameter not in self._parameters:
+            self._parameters.append(parameter)
+        return f"(${self._parameters.index(parameter) + 1}::{type_sql})"
 
-    def _add_sum(self, value: str) -> str:
+    def _add_aggregates(self) -> None:
+        self._aggregates[COUNT] = self._weight_factors
+        names = self._value_names
+        for block in _by_name(self.view.sums):
+            names[block] = [self._add_value(sql) for sql in self._block_values(block)]
+            self.sums[block] = [self._add_sum(name) for name in names[block]]
+        for u, v in sorted(self.view.products, key=lambda pair: (pair[0].name, pair[1].name)):
+            columns = product_columns(u, v)
+            self.products[u, v] = [self._add_sum(names[u][i], names[v][j]) for i, j in columns]
+
+    def _block_values(self, block: ViewBlock) -> list[str]:
+        """Write each column of a block that is summed. A message's are shifted already."""
+        if block.child is not None:
+            return self._looked_up[block]
+        fields = self._projection.numbers
+        return [f"{fields[column]}::float8 - {self._shifts[column]}" for column in block.columns]
+
+    def _add_value(self, sql: str) -> str:
+        name = f"v{len(self._values)}"
+        self._values[name] = sql
+        return name
+
+    def _add_sum(self, *factors: str) -> str:
+        """Add the weighted sum of the product of these values, and return its field's name."""
         name = f"s{len(self._aggregates)}"
-        self._aggregates[name] = value.split(" * ")
+        self._aggregates[name] = [*self._weight_factors, *factors]
         return name
 
 
 def sum_of(factors: Sequence[str]) -> str:
+    """Write the sum of a product. That of no factors is the count."""
     return f"sum({' * '.join(factors)})" if factors else "count(*)::float8"
 
 
 def lowest_subscript(key: Field, extent: range) -> int:
-    """An index array starts at the lowest key where subscripts can hold the keys, else at 0."""
-    direct = key.carrier == "int4" and extent.start > -(2**30) and extent.stop < 2**30
-    return extent.start if direct else 0
+    """Return where an index starts: at the lowest key if keys can be subscripts, or else at 0."""
+    fits = extent.start > -_SUBSCRIPT_LIMIT and extent.stop < _SUBSCRIPT_LIMIT
+    return extent.start if key.carrier == "int4" and fits else 0
 
 
 def _subscript(key: Field, extent: range) -> str:
@@ -240,12 +281,16 @@ def _subscript(key: Field, extent: range) -> str:
 
 
 def _offset(key: Field, extent: range) -> str:
-    """A key's distance from the lowest. One outside the extent gives no subscript that exists."""
+    """Write a key's distance from the lowest. A key outside the extent gives no valid subscript."""
     if key.carrier == "int4" and extent.start == 0:
         return key.name
     low, high = f"'{extent.start}'::int8", f"'{extent[-1]}'::int8"
     return f"CASE WHEN {key.name} BETWEEN {low} AND {high} THEN {key.name} - {low} END"
 
 
-def _name(block: ViewBlock) -> str:
-    return block.name
+def _integer_field(name: str) -> Field:
+    return Field(name, "int4", nullable=False)
+
+
+def _by_name(blocks: Iterable[ViewBlock]) -> tuple[ViewBlock, ...]:
+    return tuple(sorted(blocks, key=lambda block: block.name))

@@ -14,7 +14,7 @@ from joinfit.planner.holdout.label_row import Key, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.holdout.split import all_null
 from joinfit.planner.parse.text import SqlText
-from joinfit.planner.physical.profile import SAMPLE_ROWS
+from joinfit.planner.physical.sampling import SAMPLE_ROWS
 from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
 from joinfit.sql.describe import Column

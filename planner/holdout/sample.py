@@ -11,11 +11,11 @@ from math import sqrt
 import numpy as np
 
 from joinfit.planner.bind.query import Source
-from joinfit.planner.distributed.shipping import sendable
+from joinfit.planner.distributed.respell import sendable
 from joinfit.planner.features.values import NUMBERS, Types, hashed
 from joinfit.planner.holdout.copies import MANY_IDS, Floats
 from joinfit.planner.parse.text import SqlText
-from joinfit.planner.physical.profile import SAMPLE_PAGES, SAMPLE_ROWS
+from joinfit.planner.physical.sampling import SAMPLE_PAGES, SAMPLE_ROWS
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 

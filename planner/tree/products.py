@@ -1,4 +1,12 @@
-"""Writing a feature that spans relations as a sum of products, each factor on one relation."""
+"""Writing a feature that spans nodes as a sum of products, each of whose factors reads one node.
+
+Over a many-to-many join of a and b, no node determines the value of `a.x * b.y + a.z`. But it is
+
+    a.x * b.y  +  a.z * 1
+
+and the sum of such a product over a key's rows is the product of the two nodes' sums for that key.
+Each factor becomes an extra column of its node, and the engine multiplies them out.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,63 +18,69 @@ from joinfit.planner.tree.node import Node
 
 MAX_TERMS = 8
 
-Term = list[SqlText]  # factors
-Home = Callable[[SqlText], Node | None]  # the one node that an expression reads
+Factors = list[SqlText]  # of one term
+NodeFinder = Callable[[SqlText], Node | None]  # gives the one node that an expression reads, if any
 
 
 @dataclass(frozen=True)
 class SumOfProducts:
     """A feature as a sum of terms. It is NULL where any of its factors is."""
 
-    column: int
-    terms: list[list[int]]  # the slots of each term's factors, one for each relation
-    presence: list[int]  # for each relation, a slot that is 1 where no factor there is NULL
+    column: int  # of the feature itself
+    terms: list[list[int]]  # the columns of each term's factors, one for each node
+    presence: list[int]  # for each node, a column that is 1 where none of its factors is NULL
 
 
-def sum_of_products(expression: SqlText, home: Home, types: Types) -> list[Term] | None:
-    """None unless float8 arithmetic on the terms gives the value that PostgreSQL would."""
-    terms = _expand(expression, home, types)
+def expand_products(
+    expression: SqlText, only_node: NodeFinder, types: Types
+) -> list[Factors] | None:
+    """Return an expression's terms, if float8 arithmetic on them gives PostgreSQL's own value."""
+    terms = _expand(expression, only_node, types)
     return terms if terms and len(terms) <= MAX_TERMS else None
 
 
-def place_terms(slot: int, terms: list[Term], home: Home, first_free: int) -> SumOfProducts:
-    """Give each relation its factors as numbers of its own, in the slots from `first_free` on."""
-    homes = {factor: home(factor) for term in terms for factor in term}
-    nodes = list(dict.fromkeys(homes[f] for f in homes if f.aliases))
-    homes = {factor: node if factor.aliases else nodes[0] for factor, node in homes.items()}
-    slots: dict[tuple[Node, SqlText], int] = {}
+def place_terms(
+    column: int, terms: list[Factors], only_node: NodeFinder, first_free: int
+) -> SumOfProducts:
+    """Add each node's share of each term to its numbers, in the columns from `first_free` on."""
+    factors = dict.fromkeys(factor for term in terms for factor in term)
+    hosts = {factor: node for factor in factors if factor.aliases and (node := only_node(factor))}
+    nodes = list(dict.fromkeys(hosts.values()))
+    hosts = {factor: hosts.get(factor, nodes[0]) for factor in factors}  # constants go to the first
+    columns: dict[tuple[Node, SqlText], int] = {}
 
-    def slot_of(node: Node, factors: Term) -> int:
-        product = SqlText.join("*", (SqlText.of(f.wrapped(), "::float8") for f in factors))
-        own = SqlText.join(",", (factor for factor in homes if homes[factor] is node))
-        text = SqlText.of("CASE WHEN num_nulls(", own, ") = 0 THEN", product or "1::float8", "END")
-        index = slots.setdefault((node, text), first_free + len(slots))
-        node.numbers[index] = Value(text, "float8")
-        return index
+    def add_share(node: Node, term: Factors) -> int:
+        local = (SqlText.of(f.wrapped(), "::float8") for f in term if hosts[f] is node)
+        product = SqlText.join("*", local) or "1::float8"
+        needed = SqlText.join(",", (factor for factor in hosts if hosts[factor] is node))
+        text = SqlText.of("CASE WHEN num_nulls(", needed, ") = 0 THEN", product, "END")
+        share_column = columns.setdefault((node, text), first_free + len(columns))
+        node.numbers[share_column] = Value(text, "float8")
+        return share_column
 
-    located = [node for node in nodes if node is not None]
-    presence = [slot_of(node, []) for node in located]
-    factors = [[slot_of(n, [f for f in term if homes[f] is n]) for n in located] for term in terms]
-    return SumOfProducts(slot, factors, presence)
+    presence = [add_share(node, []) for node in nodes]
+    shares = [[add_share(node, term) for node in nodes] for term in terms]
+    return SumOfProducts(column, shares, presence)
 
 
-def _expand(text: SqlText, home: Home, types: Types) -> list[Term] | None:
+def _expand(text: SqlText, only_node: NodeFinder, types: Types) -> list[Factors] | None:
+    """Distribute multiplication over addition, until every factor reads one node."""
     text = text.unwrapped()
-    kind = types[text].type_name
-    if kind not in NUMBERS:
+    type_name = types[text].type_name
+    if type_name not in NUMBERS:
         return None
-    if home(text) is not None:
+    if only_node(text) is not None:
         return [[text]]
-    if kind == "float4":
+    if type_name == "float4":
         return None  # PostgreSQL rounds each row's value
     if cast := as_cast(text):
-        exact = kind == "float8" or cast.type_name == "numeric"
-        return _expand(cast.operand, home, types) if exact else None
+        is_exact = type_name == "float8" or cast.type_name == "numeric"
+        return _expand(cast.operand, only_node, types) if is_exact else None
     arithmetic = as_arithmetic(text)
     if arithmetic is None:
         return None
-    left = _expand(arithmetic.left, home, types) if arithmetic.left else []
-    right = _expand(arithmetic.right, home, types)
+    left = _expand(arithmetic.left, only_node, types) if arithmetic.left else []
+    right = _expand(arithmetic.right, only_node, types)
     if left is None or right is None:
         return None
     if arithmetic.operator == "+":
@@ -74,7 +88,8 @@ def _expand(text: SqlText, home: Home, types: Types) -> list[Term] | None:
     if arithmetic.operator == "-":
         return left + [[SqlText.of("-1"), *term] for term in right]
     if arithmetic.operator == "/":
-        if kind in INTEGERS or home(arithmetic.right) is None:
+        # Division is multiplication by a reciprocal, unless it drops a remainder.
+        if type_name in INTEGERS or only_node(arithmetic.right) is None:
             return None
         right = [[SqlText.of("1 /", arithmetic.right.wrapped(), "::float8")]]
     return [a + b for a in left for b in right] if len(left) * len(right) <= MAX_TERMS else None

@@ -14,7 +14,7 @@ from joinfit.engine.join.root import Root
 from joinfit.errors import DataError
 from joinfit.planner.features.roles import not_finite
 from joinfit.planner.physical.placement import below_root
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.planner.tree.node import Node
 
 

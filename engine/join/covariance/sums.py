@@ -23,7 +23,7 @@ from joinfit.engine.join.reading import ScanContext
 from joinfit.errors import DataError
 from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.features.roles import Features
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 
 
 def sums(job: Job, choose: FeatureChooser) -> tuple[Moments, str]:

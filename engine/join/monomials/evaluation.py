@@ -26,7 +26,7 @@ from joinfit.planner.emit.powers import PowerView
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.holdout.split import MASK_COUNT, UNLABELLED, fold_of
 from joinfit.planner.physical.views import ONE
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.planner.tree.node import Node
 
 NO_LABEL = -1  # the part of the unlabelled rows
@@ -87,7 +87,7 @@ class Evaluation:
         self.passes[tree.root] = self._root.passes
         self._most = min(_ROUND, setting.memory_limit // 64)
         size = min(root.profile.rows, self._most / _GUESSED_WIDTH)
-        self._kept = self._choose(tree.root, *self._own, size, tree.root.cells)
+        self._kept = self._choose(tree.root, *self._own, size, tree.root.fold_count)
         # Rows wait so that more of them share a key, which those that come in runs do already.
         keys = {tree.root.keys[variable].text for b in self._kept for variable in b.node.key}
         if keys <= root.profile.clustered:

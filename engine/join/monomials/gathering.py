@@ -16,7 +16,7 @@ from joinfit.engine.join.monomials.evaluation import NO_LABEL, Evaluation
 from joinfit.engine.join.monomials.pieces import OUT, KeyedSums
 from joinfit.engine.join.monomials.space import MonomialSpace, invalid_variable
 from joinfit.planner.features.roles import Features, bad_weight, not_finite
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def below_root(
 ) -> NodeScan:
     """A dimension is read as it is. With `database`, any other node is grouped by its keys."""
     if projection.profile.unique:
-        reason = "it is a dimension"
+        reason = REASONS["dimension"]
     elif execution != "database" and not projection.node.oversized:
         reason = REASONS[execution]
     elif view := _view(ring, projection, [], projection.keys.values(), {}):

@@ -12,7 +12,7 @@ from joinfit.engine.join.reading import ScanContext
 from joinfit.engine.join.rows.factoring import FactorisedJoin, explained, factored
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.join.rows.read import blocks_of
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 
 SizeEstimate = sums.Size
 

@@ -18,7 +18,7 @@ from joinfit.engine.join.monomials.space import MonomialRequest, MonomialSpace
 from joinfit.engine.join.planning import FeatureChooser, PlanAttempt, planned, shared_centres
 from joinfit.engine.join.reading import ScanContext
 from joinfit.planner.emit.explain import explain_tree, explain_union
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.planner.tree.node import BYTES_PER_VALUE
 
 __all__ = ["MonomialRequest", "MonomialSums", "Size", "estimate", "sized", "sums", "sums_unless"]

@@ -23,7 +23,7 @@ from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.roles import Features, bad_weight, not_finite
 from joinfit.planner.holdout.split import FOLD_NUMBERS, UNLABELLED, fold_of
 from joinfit.planner.physical.scans import NodeScan, read_rows
-from joinfit.planner.tree.factorise import JoinTree
+from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
 

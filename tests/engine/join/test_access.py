@@ -39,7 +39,7 @@ def check_as_role(request, pg, dsn, role):
                     assert_weights(model, Join.of(pg, query).ridge(0.1))
             assert train(db, query, eval_fraction=0.3).record.counts["held_out_rows"]
             assert "fail" not in models[0].record.plan
-            return section(models[0].record.plan, "Not factorised")
+            return section(models[0].record.plan, "Work that joinfit cannot speed up")
 
         yield check
 

@@ -101,7 +101,7 @@ def test_expressions_see_the_padding_of_an_outer_join(exact):
         " FROM sales s LEFT JOIN items i ON i.item = s.item"
     )
     for condition in ("", " AND stock > 2", " WHERE stock > 2", " WHERE coalesce(stock, 9) > 2"):
-        assert section(exact(query + condition), "Not factorised") == "nothing"
+        assert section(exact(query + condition), "Work that joinfit cannot speed up") == "none"
 
 
 @pytest.mark.parametrize("bad", ["1.0 / d.x", "ln(d.x)", "(d.x::text || '/1/2020')::date"])
@@ -163,7 +163,7 @@ def test_any_names_work(pg, db, exact):
         query = f'''
             SELECT * FROM "Fact s" {a} JOIN (SELECT * FROM "{long}t") {b} USING ("K""ey")
             WHERE "100%s" NOT LIKE '%s:x%' AND count % 17 > 0'''
-        assert section(exact(query), "Not factorised") == "nothing"
+        assert section(exact(query), "Work that joinfit cannot speed up") == "none"
     model = train(db, query, "names")
     join = Join.of(pg, query)
     assert_weights(db.model("names"), join.ridge(0.1))
@@ -235,7 +235,7 @@ def test_the_sessions_settings_do_not_change_the_model(pg, db, setting):
     for execution in ("database", "client"):
         model = train(db, query, execution=execution, eval_fraction=0.2)
         assert_weights(model, join.ridge(0.1))
-        assert section(model.record.plan, "Not factorised") == "nothing"
+        assert section(model.record.plan, "Work that joinfit cannot speed up") == "none"
     np.testing.assert_allclose(model.predict(query), join.predict(join.ridge(0.1)))
 
 

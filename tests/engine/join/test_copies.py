@@ -37,7 +37,7 @@ def dsn(new_database):
     return new_database(TABLES)
 
 
-def section(db, query, title="Copies of the label are told by", **options):
+def section(db, query, title="Rows that repeat a label are kept together by", **options):
     """The lines of one section of the plan."""
     plan = db.explain(query, **{"model_type": "decision_tree", "label": "y"} | options)
     assert "SQL failed" not in plan
@@ -196,7 +196,7 @@ def test_a_label_over_several_relations_goes_by_the_most_repeated(db, join, arou
 
 def test_a_relation_of_a_few_rows_does_not_decide_the_split(db):
     query = "SELECT factor * amt AS y, day FROM rate, ord"
-    assert section(db, query, "Rows are split by a hash of") == ['"ord"."id"']
+    assert section(db, query, "Rows are held out by a hash of") == ['"ord"."id"']
 
 
 AHEAD = "avg(amt) OVER (PARTITION BY store ORDER BY {} ROWS BETWEEN 1 FOLLOWING AND 30 FOLLOWING)"
@@ -240,7 +240,7 @@ def test_the_windows_last_rows_are_the_ones_held_out(db):
     model = db.train(None, WINDOWED, **options)
     days = sorted(int(row.category) for row in model.weights() if row.feature == "day")
     assert days == list(range(269))
-    assert section(db, WINDOWED, "by the window's order", split_by=["store"]) == []
+    assert section(db, WINDOWED, "The held-out rows are the last by", split_by=["store"]) == []
 
 
 @pytest.mark.parametrize("model_type", ["linear_reg", "polynomial_reg"])

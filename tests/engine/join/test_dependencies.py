@@ -13,7 +13,7 @@ CHAIN = PLACES.format("city, country, continent", kind="")
 
 def listed(db, query, **options):
     plan = db.explain(query, model_type="linear_reg", label="y", **options)
-    return set(section(plan, "Functional dependencies").splitlines())
+    return set(section(plan, "Categories that determine others").splitlines())
 
 
 @pytest.mark.parametrize("l2_reg", [0, 1e-9, 0.01])
@@ -22,7 +22,7 @@ def listed(db, query, **options):
 def test_the_model_equals_the_one_without_them(pg, db, l2_reg, fit_intercept, execution):
     options = {"l2_reg": l2_reg, "fit_intercept": fit_intercept}
     model = train(db, CHAIN, execution=execution, **options)
-    assert section(model.record.plan, "Functional dependencies")
+    assert section(model.record.plan, "Categories that determine others")
     assert_weights(model, Join.of(pg, CHAIN).ridge(**options), 1e-6)
 
 

@@ -18,7 +18,7 @@ from joinfit.engine.join.covariance import crossing, totals
 from joinfit.errors import QueryError
 from joinfit.planner.emit import projection
 from joinfit.planner.holdout.split import HELD_OUT
-from joinfit.planner.physical import choose_views, cost, profile, reduce, scans
+from joinfit.planner.physical import choose_views, cost, reduce, sampling, scans
 from joinfit.sql import packing
 from tests.engine.join.random_queries import random_case
 from tests.engine.join.random_schemas import random_schema
@@ -43,7 +43,7 @@ THRESHOLDS = {
     (reduce, "_SMALL_JOIN"): [0],
     (reduce, "_WORTH_IT"): [1.0],
     (packing, "_BLOCK_VALUES"): [16, 200],
-    (profile, "SAMPLE_PAGES"): [2],
+    (sampling, "SAMPLE_PAGES"): [2],
     (projection, "MAX_SUMMED_TOGETHER"): [2, 3],
     (choose_views, "_EFFORT"): [choose_views._EFFORT * 30],
     (crossing, "_SPARSE_WORK"): [0, 10**6],
@@ -106,7 +106,7 @@ def check_case(pg, session, schema, rng, sharded=False):
                 # A flat query gives the right sums too, and would hide a fault in the planner.
                 # A shard evaluates what it is sent before any join.
                 assert (sharded and case.fallible) or "SQL failed" not in plan, plan
-                assert case.fallible or not ("they fail" in plan or "first cut" in plan), plan
+                assert case.fallible or "an expression failed" not in plan, plan
                 assert_moments(moments, join)
                 check_parts(moments, join, options)
                 results.append(moments)

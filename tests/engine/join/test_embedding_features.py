@@ -22,7 +22,9 @@ def test_the_fit_is_that_of_the_materialised_join(db, pg, join, execution):
     model = train(db, f"SELECT y, shop, embedding {rest}", execution=execution)
     columns = ", ".join(f'embedding[{i}] AS "embedding[{i}]"' for i in range(1, 5))
     assert_weights(model, Join.of(pg, f"SELECT y, shop, {columns} {rest}").ridge(0.1))
-    assert "joined by PostgreSQL" not in section(model.record.plan, "Not factorised")
+    assert "joined by PostgreSQL" not in section(
+        model.record.plan, "Work that joinfit cannot speed up"
+    )
 
 
 def embed(db, where="", name="it's"):

@@ -114,7 +114,7 @@ def test_a_view_of_a_private_schema_is_split_by_a_key_that_it_shows(dsn, pg, ren
         CREATE ROLE {role} LOGIN; GRANT SELECT ON shown, once TO {role}""")
     with joinfit.connect(make_conninfo(dsn, user=role)) as db:
         model = train(db, "TABLE shown", id_columns=["film"])
-        assert "Copies of the label are told by\n  film\n" in model.record.plan
+        assert "Rows that repeat a label are kept together by\n  film\n" in model.record.plan
         assert train(db, "TABLE once").record.counts["held_out_rows"]
 
 
@@ -136,7 +136,7 @@ def test_a_recursive_query_is_a_relation_of_its_own(db, rentals):
     )
     model = train(db, f"{few} {JOIN} JOIN few USING (film)")
     assert model.record.counts["rows"] == 9 * 20
-    assert "few is one relation" in model.record.plan
+    assert "few is read as one table" in model.record.plan
 
 
 @pytest.mark.parametrize("word", ["case", "end"])

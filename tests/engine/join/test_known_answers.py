@@ -48,7 +48,7 @@ def test_the_dishes_of_the_factorised_learning_talk(pg, session, execution):
     assert moments.levels == [["burger", "hotdog"]]
     assert list(counts) == [6, 6]
     assert list(prices) == pytest.approx([20, 16], abs=1e-12)
-    assert section(plan, "Not factorised") == "nothing"
+    assert section(plan, "Work that joinfit cannot speed up") == "none"
 
 
 def test_flights_predictions_equal_scikit_learns(pg, db):
@@ -63,7 +63,7 @@ def test_flights_predictions_equal_scikit_learns(pg, db):
         model = train(db, FLIGHTS, l2_reg=0.01, categorical=["hour"], execution=execution)
         assert np.abs(model.predict(ordered) - expected).max() < 1e-6 * join.label.std()
         assert model.record.counts["rows"] == len(x)
-        assert section(model.record.plan, "Not factorised") == "nothing"
+        assert section(model.record.plan, "Work that joinfit cannot speed up") == "none"
 
 
 def powers(table, degree):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from joinfit.errors import LimitError
-from joinfit.planner.physical import profile
+from joinfit.planner.physical import measure
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from joinfit.planner.physical import profile
     [("CASE WHEN i % 5 > 0 THEN i ELSE -(hashint4(i) & 511) END", 240_512), ("i % 9000", 9000)],
 )
 def test_levels_are_estimated_within_a_factor_of_two(db, monkeypatch, level, count):
-    monkeypatch.setattr(profile, "_WORTH_A_SECOND", 0)
+    monkeypatch.setattr(measure, "_WORTH_A_SECOND_SAMPLE", 0)
     db.execute(f"""CREATE TEMP TABLE visit AS
         SELECT sin(i) AS label, 'n' || {level} AS item FROM generate_series(1, 300000) i;
         ANALYZE visit""")

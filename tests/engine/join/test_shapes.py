@@ -79,58 +79,61 @@ MERGED = {
     "cycle": (
         "SELECT y, price, stars, area FROM sales s JOIN items i USING (item)"
         " JOIN reviews r ON r.stars = i.stock AND r.item = s.qty JOIN stores t USING (store)",
-        r"[sir] and [sir] are joined by PostgreSQL, as the join has a cycle",
+        r"[sir] and [sir] are joined by PostgreSQL, because the join has a cycle",
     ),
     "inequality": (
         f"SELECT y, stars, area {ITEMS} JOIN stores t USING (store)"
         " JOIN reviews r ON r.stars > i.stock + 3",
-        r"i and r are joined by PostgreSQL, as .* is not an equality",
+        r"i and r are joined by PostgreSQL, because .* is not an equality",
     ),
     "no sum of products": (
         "SELECT y, greatest(qty, stars) AS x, area"
         " FROM sales s JOIN reviews r USING (item) JOIN stores t USING (store)",
-        r"s and r are joined by PostgreSQL, as greatest.* spans them",
+        r"s and r are joined by PostgreSQL, because greatest.* needs columns from each",
     ),
     "aggregate": (
         "SELECT y, r.mean FROM sales JOIN"
         " (SELECT item, avg(stars) AS mean FROM reviews GROUP BY item) r USING (item)",
-        r"r is one relation, as it aggregates",
+        r"r is read as one table, because it aggregates",
     ),
     "window": (
         "SELECT y, place FROM sales JOIN"
         " (SELECT item, rank() OVER (ORDER BY price) AS place FROM items) r USING (item)",
-        r"r is one relation, as it has a window function",
+        r"r is read as one table, because it has a window function",
     ),
     "materialised cte": (
         f"WITH i AS MATERIALIZED (SELECT * FROM items) {SALES} JOIN i USING (item)",
-        r"i is one relation, as it is materialised",
+        r"i is read as one table, because it is materialised",
     ),
     "recursive cte": (
         "WITH RECURSIVE n (item, f) AS (SELECT 1, 1 UNION ALL SELECT item + 1, f + item FROM n"
         " WHERE item < 20) SELECT y, f FROM sales JOIN n USING (item)",
-        r"n is one relation",
+        r"n is read as one table",
     ),
-    "barrier view": (f"{SALES} JOIN guarded i USING (item)", r"i is one relation, as it is a view"),
+    "barrier view": (
+        f"{SALES} JOIN guarded i USING (item)",
+        r"i is read as one table, because it is a view",
+    ),
     "lateral": (
         f"SELECT y, price, w.temp {ITEMS} LEFT JOIN LATERAL (SELECT temp FROM weather"
         " WHERE store = s.store AND day < s.day ORDER BY day DESC LIMIT 1) w ON true",
-        r"w is one relation.*\ns and w are joined by PostgreSQL, as w is LATERAL",
+        r"w is read as one table.*\ns and w are joined by PostgreSQL, because w is LATERAL",
     ),
     "full": (
         f"{SALES} FULL JOIN items i USING (item) LEFT JOIN stores t USING (store)",
-        r"s and i is one relation, as it is a FULL JOIN",
+        r"s and i is read as one table, because it is a FULL JOIN",
     ),
     "function": (
         "SELECT y, n FROM sales JOIN generate_series(1, 5) n ON n = qty",
-        r"n is one relation, as it is a function",
+        r"n is read as one table, because it is a function",
     ),
     "values": (
         "SELECT y, w FROM sales JOIN (VALUES (1, 0.5), (2, 7)) v (qty, w) USING (qty)",
-        r"v is one relation",
+        r"v is read as one table",
     ),
     "float keys": (
         "SELECT y, price FROM sales s JOIN items i ON s.qty::float8 = i.stock",
-        r"s and i are joined by PostgreSQL, as only PostgreSQL can compare",
+        r"s and i are joined by PostgreSQL, because only PostgreSQL can compare",
     ),
     "group by": (f"SELECT avg(y) AS y, kind, channel {ITEMS} GROUP BY 2, 3", r".* aggregates"),
     "distinct": (f"SELECT DISTINCT qty AS y, kind {ITEMS}", r".* has DISTINCT"),
@@ -223,13 +226,13 @@ def plan_of(shared_dsn):
 
 @pytest.mark.parametrize("shape", FACTORISED)
 def test_usual_shapes_are_factorised(plan_of, shape):
-    assert section(plan_of(FACTORISED[shape]), "Not factorised") == "nothing"
+    assert section(plan_of(FACTORISED[shape]), "Work that joinfit cannot speed up") == "none"
 
 
 @pytest.mark.parametrize("shape", MERGED)
 def test_only_what_must_be_is_merged(plan_of, shape):
     query, reason = MERGED[shape]
-    assert re.fullmatch(f"{reason}.*", section(plan_of(query), "Not factorised"))
+    assert re.fullmatch(f"{reason}.*", section(plan_of(query), "Work that joinfit cannot speed up"))
 
 
 @pytest.mark.parametrize("query", TRICKY, ids=range(len(TRICKY)))
@@ -239,17 +242,19 @@ def test_any_select_is_exact(plan_of, query):
 
 @pytest.mark.parametrize(
     ("shape", "how"),
-    [("product", "s looks up i"), ("product over many-to-many", "x is a sum of products")],
+    [("product", "s looks up i"), ("product over many-to-many", "x is multiplied out")],
 )
 def test_a_plan_says_how_a_feature_that_spans_relations_is_kept_factorised(plan_of, shape, how):
-    assert how in section(plan_of(FACTORISED[shape]), "Spanning relations, kept factorised")
+    assert how in section(plan_of(FACTORISED[shape]), "Columns computed from several tables")
 
 
 def test_a_plan_shows_its_order_passes_and_sql(plan_of):
     plan = plan_of(STAR)
     order = plan.split("\n\n")[0]
-    assert order.startswith("Variable order")
+    assert order.startswith("How the tables join")
     assert all(name in order for name in ("item", "store", "city", "price", "people"))
-    passes = dict(line.split(": ") for line in section(plan, "Passes").splitlines())
+    passes = dict(
+        line.split(": ") for line in section(plan, "Times each table is read").splitlines()
+    )
     assert passes.keys() == {"sales", "items", "stores", "cities"}
-    assert "GROUP BY" in plan.split("\nViews\n")[1]
+    assert "GROUP BY" in plan.split("\nThe main table\n")[1]

@@ -30,7 +30,7 @@ def test_a_loop_of_the_planner_ends(db, monkeypatch):
         while True:
             SqlText.of("1")
 
-    monkeypatch.setattr(plan, "flat_queries", endless)
+    monkeypatch.setattr(plan, "PASSES", (endless,))
     with pytest.raises(Timeout):
         db.explain("TABLE t", timeout=0.5, **RIDGE)
     assert db.execute("SELECT 1") == [(1,)]

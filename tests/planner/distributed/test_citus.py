@@ -16,7 +16,7 @@ from psycopg.conninfo import make_conninfo
 
 import joinfit
 from joinfit.planner.physical import cost, scans
-from joinfit.planner.tree import factorise
+from joinfit.planner.tree import size_rules
 from joinfit.sql import parallel
 from joinfit.sql.describe import describe
 from joinfit.sql.snapshot import read_snapshot
@@ -75,7 +75,7 @@ def local(query):
 )
 @pytest.mark.usefixtures("shop")
 def test_the_workers_aggregate(pg, session, exact, monkeypatch, query):
-    assert "aggregates in PostgreSQL, on 6 shards" in exact(query)
+    assert "sums on 6 shards" in exact(query)
     tasks, stream = [], Reader.stream
 
     def explained(reader, *statements):
@@ -116,7 +116,7 @@ def test_a_stored_model_predicts_as_one_of_a_local_table(db, options):
 
 @pytest.mark.usefixtures("shop")
 def test_the_workers_join_a_large_reference_table(exact, monkeypatch):
-    monkeypatch.setattr(factorise, "_LARGE_REFERENCE", 0)
+    monkeypatch.setattr(size_rules, "_LARGE_REFERENCE", 0)
     for join in ("JOIN", "LEFT JOIN"):
         plan = exact(f"SELECT y, qty, temp FROM sales {join} weather USING (store, day)")
         assert "every worker has weather" in plan
@@ -157,7 +157,7 @@ def test_every_pass_sees_the_same_rows_beside_a_writer(pg, session, monkeypatch)
     with session.connection() as connection:
         connection.execute("SET citus.select_opens_transaction_block = off")
     moments, plan = moments_of(session, STAR, execution="database")
-    assert int(re.search(r"sales: (\d+)", section(plan, "Passes"))[1]) > 1
+    assert int(re.search(r"sales: (\d+)", section(plan, "Times each table is read"))[1]) > 1
     assert_moments(moments, join)
 
 

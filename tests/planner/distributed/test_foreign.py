@@ -24,7 +24,7 @@ from tests.engine.join.shop import SHOP, STAR
 from tests.engine.join.test_differential import assert_same_parts
 from tests.engine.join.watching import At
 
-GATHERED = "Gathered by the coordinator"
+GATHERED = "Tables whose rows are fetched from their shards"
 MANY = """
 INSERT INTO sales SELECT id + 1200 * i, store, item, day, qty, channel, y + random()
 FROM sales, generate_series(1, 15) i
@@ -79,7 +79,7 @@ def test_only_aggregates_leave_the_shards_by_default(cluster, pg, db, session, l
         assert_moments(moments, join)
         assert_only_aggregates(queries)
         assert len(moments.folds) == 4
-        assert re.search(r"aggregates in PostgreSQL, on \d shard", plan)
+        assert re.search(r"PostgreSQL computes [\d,]+ sums? on \d shard", plan)
         assert_same_parts(moments, moments_of(session, query, execution="client")[0])
 
 
@@ -152,7 +152,9 @@ def test_copies_on_the_shards_are_held_out_together(cluster, pg, db, told_by):
         FROM (SELECT i, 1 + i % 500 AS e FROM generate_series(1, 10000) i) rows""")
     cluster.spread("flat")
     model = train(db, f"SELECT y::int AS y, {told_by}, id FROM flat", eval_fraction=0.1)
-    assert section(model.record.plan, "Copies of the label are told by").split() == [told_by]
+    assert section(model.record.plan, "Rows that repeat a label are kept together by").split() == [
+        told_by
+    ]
     assert model.record.counts["held_out_rows"] % 20 == 0
 
 
@@ -172,7 +174,7 @@ def test_a_pruned_shard_is_not_asked(cluster, pg, exact):
     cluster.spread("sales", "RANGE (id)", bounds)
     pg.execute("ALTER SERVER shard1 OPTIONS (SET dbname 'missing')")
     plan = exact(f"{STAR} WHERE s.id < 500")
-    assert section(plan, "Pruned partitions") == "s: sales_1"
+    assert section(plan, "Partitions that are skipped") == "s: sales_1"
     assert "on 1 shard" in plan
 
 
@@ -228,7 +230,7 @@ def test_every_pass_sees_the_same_rows_beside_a_writer(cluster, pg, session, mon
     monkeypatch.setattr(scans, "_SHARED_PAGES", 0)
     monkeypatch.setattr(cost, "_GROUP", 10**6)  # so that several small views are chosen
     moments, plan = moments_of(session, STAR, execution="database")
-    assert int(re.search(r"sales: (\d+)", section(plan, "Passes"))[1]) > 1
+    assert int(re.search(r"sales: (\d+)", section(plan, "Times each table is read"))[1]) > 1
     assert_moments(moments, join)
 
 

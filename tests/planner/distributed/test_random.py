@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from joinfit.planner.physical import profile
+from joinfit.planner.physical import sampling
 from tests.engine.join.random_schemas import random_schema
 from tests.engine.join.test_differential import QUERIES_PER_SCHEMA, SEED, check_case
 
@@ -25,6 +25,6 @@ def test_sums_over_foreign_tables(cluster, pg, session, monkeypatch, number):
             cluster.move(table)
         elif not i or rng.random() < 0.5:
             cluster.spread(table, "HASH (j)", places=rng.choice([(0, 1), (None, 1, 0)]))
-    monkeypatch.setattr(profile, "SAMPLE_ROWS", rng.choice([5, 3000]))
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", rng.choice([5, 3000]))
     for _ in range(QUERIES_PER_SCHEMA):
         check_case(pg, session, schema, rng, sharded=True)

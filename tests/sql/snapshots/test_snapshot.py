@@ -186,5 +186,7 @@ def test_a_random_column_has_one_value_for_each_row(db, execution):
 )
 def test_explain_says_how_a_relation_is_evaluated_once(exact, relation):
     plan = exact(f"SELECT y, price, kind FROM {relation} s JOIN items USING (item)")
-    assert "sales: 1" in section(plan, "Passes") or "s: 1" in section(plan, "Passes").split("\n")
+    assert "sales: 1" in section(plan, "Times each table is read") or "s: 1" in section(
+        plan, "Times each table is read"
+    ).split("\n")
     assert "in one statement" in plan

@@ -85,7 +85,7 @@ def check_case(pg, session, case, rng):
         job, choose = job_of(session, case.query, execution=execution, **options)
         sums, plan = monomial_sums.sums(job, choose, monomial_sums.MonomialRequest(degree))
         assert (case.fallible and "sample_weight" in options) or "SQL failed" not in plan, plan
-        assert case.fallible or not ("they fail" in plan or "first cut" in plan), plan
+        assert case.fallible or "an expression failed" not in plan, plan
         assert sums.count(sums.counts) == len(join.label)
         assert "sample_weight" in options or sums.unlabelled == unlabelled
         if len(join.label):

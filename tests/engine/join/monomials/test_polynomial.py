@@ -129,7 +129,7 @@ def test_determined_categories_are_not_summed(db, pg, shop, helped, execution):
         FROM sales JOIN stores USING (store) JOIN cities c USING (city) WHERE y > 0
     """
     model = train(db, query, execution=execution)
-    assert section(model.record.plan, "Functional dependencies").count("->") == 2
+    assert section(model.record.plan, "Categories that determine others").count("->") == 2
     pg.execute(f"CREATE TABLE joined AS {query}")
     join = Join.of(pg, "TABLE joined")
     np.testing.assert_allclose(model.predict("TABLE joined"), fitted(join)[0](join), atol=1e-8)
@@ -236,6 +236,6 @@ def test_limits(db, pg, shop):
 
 def test_database_reads_only_aggregates_and_dimensions(db, shop):
     plan = db.explain(REVIEWED, model_type="polynomial_reg", label="y", execution="database")
-    read = [line for line in plan.splitlines() if "rows read" in line]
-    assert all("it is a dimension" in line for line in read)
-    assert plan.count("aggregates in PostgreSQL") == 2
+    read = [line for line in plan.splitlines() if "reads its rows" in line]
+    assert all("one row for each key" in line for line in read)
+    assert plan.count("PostgreSQL computes") == 2

@@ -1,0 +1,1 @@
+"""The planner's passes, one to a file. `plan.py` runs them in order on a `state.PlanState`."""
