@@ -62,6 +62,7 @@ class PolynomialDesign:
         values = [value_position(column) for column in self.used_columns]
         raw = dict.fromkeys([*values, *(flags[column] for column in self.used_columns)], 1)
         raw.pop(CONSTANT, None)
+        # `check` refuses a number of values for which the memory limit has no room.
         sums.check(count_monomials(raw.values(), degree)[-1] ** 2 * 2)
         # The label counts for the whole degree, so it multiplies nothing, and is listed last.
         self._raw = Powers.of(raw | {LABEL: degree}, degree)
@@ -173,7 +174,9 @@ class PolynomialDesign:
 
     def _assembled(self, folds: tuple[int, ...]) -> Sigma:
         """Compute C S Cᵀ block by block, with a block for each pair u, v of sets of categories."""
-        pieces = {subset: piece.within(folds) for subset, piece in self.sums.table.items()}
+        sums_by_subset = {
+            subset: keyed_sums.within(folds) for subset, keyed_sums in self.sums.table.items()
+        }
         summed = {subset: f for subset, f in self.families.items() if f.source is None}
         changes: dict[Subset, csr_array] = {
             (): self._change if self._intercept else self._change[1:]
@@ -182,33 +185,33 @@ class PolynomialDesign:
             width = self._raw.ends[self.sums.degree - len(subset)]
             changes[subset] = self._change[: family.monomials, :width]
         pairs = [
-            (u, v, pieces[tuple(sorted({*u, *v}))])
+            (u, v, sums_by_subset[tuple(sorted({*u, *v}))])
             for u, v in combinations_with_replacement(changes, 2)
         ]
         self.sums.check(
-            3 * sum(changes[u].shape[1] * changes[v].shape[1] * p.size for u, v, p in pairs)
+            3 * sum(changes[u].shape[1] * changes[v].shape[1] * keyed.size for u, v, keyed in pairs)
         )
 
         cross, half = _SparseBuilder(), _SparseBuilder()
         bounds: dict[Subset, Floats] = {}  # of the terms' sums of squares, had nothing cancelled
         level_bounds = np.zeros(self._size)
-        for u, v, piece in pairs:
+        for u, v, keyed_sums in pairs:
             left, right = changes[u], changes[v]
             firsts, seconds = (self._raw.codes[: change.shape[1]] for change in (left, right))
-            block = _times(left, _half_changed(piece, firsts, seconds, right))
+            block = _times(left, _half_changed(keyed_sums, firsts, seconds, right))
             if u == v:
-                bounds[u] = (abs(left) @ np.sqrt(abs(piece.columns(firsts + firsts))).T) ** 2
+                bounds[u] = (abs(left) @ np.sqrt(abs(keyed_sums.columns(firsts + firsts))).T) ** 2
             if not v:
                 numbers = block[:, :, 0]
                 continue
-            columns = summed[v].positions_in(piece)
+            columns = summed[v].positions_in(keyed_sums)
             if not u:
                 cross.add(columns, np.arange(len(block))[:, None, None], block)
             elif u == v:
                 half.add(columns[:, None], columns, block / 2)
                 level_bounds[columns] = bounds[u]
             else:
-                half.add(summed[u].positions_in(piece)[:, None], columns, block)
+                half.add(summed[u].positions_in(keyed_sums)[:, None], columns, block)
         sigma = Sigma(
             (numbers + numbers.T) / 2,
             cross.matrix(self._size, len(numbers)),
@@ -251,15 +254,17 @@ def _times(change: csr_array, values: Floats) -> Floats:
     return np.asarray(product).reshape(change.shape[0], *values.shape[1:])
 
 
-def _half_changed(piece: KeyedSums, firsts: Codes, seconds: Codes, change: csr_array) -> Floats:
-    """Return S Cᵀ for every key of a piece, with the shape (firsts, rows of `change`, keys).
+def _half_changed(
+    keyed_sums: KeyedSums, firsts: Codes, seconds: Codes, change: csr_array
+) -> Floats:
+    """Return S Cᵀ for every key of some sums, with the shape (firsts, rows of `change`, keys).
 
     S[i, j] is the sum of the monomial `firsts[i]` times `seconds[j]`, and C is `change`.
     """
-    found = np.empty((len(firsts), change.shape[0], piece.size))
-    step = max(_LOOKUP_BATCH // max(len(seconds) * piece.size, 1), 1)
+    found = np.empty((len(firsts), change.shape[0], keyed_sums.size))
+    step = max(_LOOKUP_BATCH // max(len(seconds) * keyed_sums.size, 1), 1)
     for at in range(0, len(firsts), step):
-        raw = piece.columns(firsts[at : at + step, None] + seconds)
+        raw = keyed_sums.columns(firsts[at : at + step, None] + seconds)
         found[at : at + step] = _times(change, raw.T).swapaxes(0, 1)
     return found
 

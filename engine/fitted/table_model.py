@@ -1,4 +1,7 @@
-"""What every model over a join offers once it is fitted."""
+"""What every trained table model offers: its weights, its predictions, its metrics and its SQL.
+
+All of these follow from the model's `Predictor`, and the work is done in engine/scoring/.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -44,10 +47,14 @@ class OutputWeight(NamedTuple):
 
 
 class TableModel(Model):
-    """A subclass trains, and returns `Predictor.record(...)`. Everything else follows from that."""
+    """A trained model of a table or a join.
+
+    Its methods take rows as a SELECT or as a data frame, and find the columns by their names.
+    """
 
     @cached_property
     def predictor(self) -> Predictor:
+        """The model as plain data that can be scored, decoded from its record."""
         return storage.decode(self.record)
 
     @property
@@ -56,7 +63,10 @@ class TableModel(Model):
         return None if self.predictor.classes is None else list(self._class_values.tolist())
 
     def weights(self) -> Rows[Any]:
-        """Rows of (feature, category, weight), with an output if there are several sets."""
+        """Return the weights as rows of (feature, category, weight).
+
+        If there is a set of them for each class, component or group, `output` says which.
+        """
         runs, weights = self.record.parameters.get("weight_runs"), self.record.weights
         if not runs:
             return Rows(weights, Weight._fields)
@@ -65,7 +75,7 @@ class TableModel(Model):
         return Rows(rows, OutputWeight._fields)
 
     def scores(self, rows: object) -> Floats:
-        """What the model computes before its link function: a column for each output."""
+        """Return the scores before any link function, in an array of shape (rows, outputs)."""
         predictor = self.predictor
         if (frame := self._frame(rows)) is not None:
             from joinfit.engine.scoring.inputs import from_frame
@@ -75,14 +85,16 @@ class TableModel(Model):
         return from_query.scores(self._job(rows, predictor.inputs)[0], predictor)
 
     def predict(self, query: object) -> NDArray[Any]:
-        """A prediction for each row of a query or a data frame, in order. Columns bind by name."""
+        """Return a prediction for each row of a query or a data frame, in the rows' order."""
         predictor, scores = self.predictor, self.scores(query)
         if predictor.classes is not None:
             return self._class_values.take(predictor.decide(scores))
-        return scores if predictor.features.target == "none" else predictor.response(scores)[:, 0]
+        if predictor.features.target == "none":
+            return scores
+        return predictor.response(scores)[:, 0]
 
     def predict_proba(self, query: object) -> Floats:
-        """A row for each row of a query or a data frame, and a column for each of `classes`."""
+        """Return each row's probability of each of `classes`, with the shape (rows, classes)."""
         if self.predictor.classes is None or self.predictor.link == "margin":
             message = f"this {self.record.model_type} model gives no probabilities"
             if self.predictor.classes is not None:
@@ -93,11 +105,14 @@ class TableModel(Model):
         return self.predictor.probabilities(self.scores(query))
 
     def evaluate(self, query: object) -> dict[str, Any]:
-        """The metrics on the labelled rows of a data frame, or of a query, which is factorised."""
+        """Return the metrics on the labelled rows of a query or a data frame.
+
+        A query's join is not materialised.
+        """
         return self.measure(query).metrics
 
     def measure(self, query: object) -> Measured:
-        """The metrics, and the curves that a report draws."""
+        """Return the metrics of `evaluate`, together with the curves that a report draws."""
         trained = self.predictor.features
         if trained.target == "none":
             raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
@@ -112,7 +127,7 @@ class TableModel(Model):
     def to_sql(
         self, query: object = None, *, id_columns: Sequence[str] | None = None, jit: bool = True
     ) -> str:
-        """One SELECT that scores `query`, or else a relation called `new_rows`.
+        """Return one SELECT that scores `query`, or else a relation called `new_rows`.
 
         Give `jit=False` if it will run with JIT off: a large model is then written to run faster.
         """
@@ -126,13 +141,14 @@ class TableModel(Model):
         *,
         id_columns: Sequence[str] | None = None,
     ) -> int:
-        """Score `query` into a table, all or nothing, and give the number of rows."""
+        """Score `query` into a table, all or nothing, and return the number of rows written."""
         mode, table = check_option(_MODE, mode or ""), check_option(_TABLE, table or "")
-        extras = {
-            "model_name": "NULL::text" if self.name is None else f"{literal(self.name)}::text",
-            "model_version": f"{'NULL' if self.version is None else int(self.version)}::int4",
-        }
-        statement = self._select(one_select(query), id_columns, False, extras, parameterised=True)
+        name = "NULL" if self.name is None else literal(self.name)
+        version = "NULL" if self.version is None else int(self.version)
+        extras = {"model_name": f"{name}::text", "model_version": f"{version}::int4"}
+        statement = self._select(
+            one_select(query), id_columns, jit=False, extras=extras, parameterised=True
+        )
         with translated_errors(self.predictor.features), self._session.connection() as connection:
             return predict_into.write_scores(connection, table, statement, mode)
 
@@ -141,8 +157,9 @@ class TableModel(Model):
         return self.predictor.classes.names if self.predictor.classes else ()
 
     def _measured_for_report(self, query: str) -> Measured:
-        labelled = "label" in self.record.options
-        return self.measure(query) if labelled else super()._measured_for_report(query)
+        if "label" not in self.record.options:
+            return super()._measured_for_report(query)
+        return self.measure(query)
 
     @cached_property
     def _class_values(self) -> NDArray[Any]:
@@ -157,6 +174,7 @@ class TableModel(Model):
         extras: dict[str, str] | None = None,
         parameterised: bool = False,
     ) -> ScoringSelect:
+        """Write the SELECT that scores a query, guarded against inputs that have changed."""
         predictor = self.predictor
         if id_columns is None:
             listed = check_option(_ID_COLUMNS, self.record.options.get("id_columns"))
@@ -174,15 +192,10 @@ class TableModel(Model):
             columns = job.read(lambda snapshot: describe(snapshot, job.query))
             compatibility.check_columns(predictor, predictor.inputs, columns)
             names = [column.name for column in columns]
-            ids = [name if name in names else name.lower() for name in ids]
-            if id_columns is not None and (missing := [name for name in ids if name not in names]):
-                raise OptionError(
-                    f"the query has no column {missing[0]!r}: {suggestion(missing[0], names)}"
-                )
-            ids = [name for name in dict.fromkeys(ids) if name in names]
+            ids = _ids_among(ids, names, required=id_columns is not None)
         if conditions:
-            every = "\nAND ".join(conditions)
-            source = f"(SELECT * FROM {source} q\nWHERE {every})"
+            condition = "\nAND ".join(conditions)
+            source = f"(SELECT * FROM {source} q\nWHERE {condition})"
         outputs = [str(name) for name in self.record.parameters.get("outputs", ["prediction"])]
         return scoring_select(
             predictor,
@@ -196,7 +209,7 @@ class TableModel(Model):
         )
 
     def _frame(self, rows: object) -> Any:
-        """None if the rows are a query."""
+        """Return the rows as a data frame, or None if they are a query."""
         if isinstance(rows, str):
             return None
         from joinfit.engine.scoring.inputs.from_frame import as_frame  # queries need no narwhals
@@ -216,7 +229,10 @@ class TableModel(Model):
 
     def _job(self, query: object, features: Features) -> tuple[Job, embeddings.Checks]:
         """Return a job that reads `features` in training's limits, and its embeddings' checks."""
-        options = {o.name: check_option(o, self.record.options.get(o.name)) for o in COMMON_OPTIONS}
+        stored = self.record.options
+        options = {
+            option.name: check_option(option, stored.get(option.name)) for option in COMMON_OPTIONS
+        }
         options |= {"timeout": None, "execution": "auto"}
         job = Job(self._session, one_select(query), options, load_record=lambda _: self.record)
         if any(feature.settings for feature in (*features.read, *features.coded)):
@@ -231,5 +247,16 @@ class PenalisedModel(TableModel):
 
     @property
     def l2_reg(self) -> float:
-        """The penalty that was given, or chosen."""
+        """The ridge penalty that was given, or else the one that training chose."""
         return float(self.record.parameters["l2_reg"])
+
+
+def _ids_among(ids: Sequence[str], names: Sequence[str], required: bool) -> list[str]:
+    """Return the id columns that a query has. One that it lacks is refused only if `required`."""
+    folded = [name if name in names else name.lower() for name in ids]
+    missing = [name for name in folded if name not in names]
+    if required and missing:
+        raise OptionError(
+            f"the query has no column {missing[0]!r}: {suggestion(missing[0], names)}"
+        )
+    return [name for name in dict.fromkeys(folded) if name in names]

@@ -110,21 +110,19 @@ class RidgeSolver:
     def _direct(self, penalty: float, rough: bool) -> RidgeSolution:
         """Solve for γ by a dense factorisation, and expand it to θ."""
         system, free = self._system, self._system.free_levels
-        (sums, inverse), first = self._reduced, system.number_count
-        penalised = system.penalised[:first]
+        (sums, inverse), first_level = self._reduced, system.number_count
+        penalised = system.penalised[:first_level]
 
         def metric(solutions: Floats) -> Floats:
             """Return M γ, where γᵀMγ is the squared norm that is penalised."""
             return np.concatenate(
-                [(penalised * solutions[:first].T).T, inverse @ solutions[first:]]
+                [(penalised * solutions[:first_level].T).T, inverse @ solutions[first_level:]]
             )
 
         balanced = sums.astype(np.float64, order="C")
-        balanced[np.diag_indices(first)] += penalty * penalised
-        balanced[first:, first:] += penalty * inverse
-        target = system.reduced_target[
-            np.append(np.arange(system.number_count), system.number_count + free)
-        ]
+        balanced[np.diag_indices(first_level)] += penalty * penalised
+        balanced[first_level:, first_level:] += penalty * inverse
+        target = system.reduced_target[np.append(np.arange(first_level), first_level + free)]
         scale = 1 / np.sqrt(balanced.diagonal())
         # The relative rounding error of the matrix grows with its size and with the rows summed.
         noise = _EPSILON * min(max(64, len(scale), 4 * np.sqrt(system.rows)), 2000)
@@ -135,7 +133,7 @@ class RidgeSolver:
         for _ in range(1 if rough else _REFINEMENTS):
             residual = target - sums @ reduced - penalty * metric(reduced)
             reduced += scale * solve(scale * residual.astype(np.float64))
-        collinear = np.abs(null[: system.number_count]).max(axis=1, initial=0) > _COLLINEAR
+        collinear = np.abs(null[:first_level]).max(axis=1, initial=0) > _COLLINEAR
         if null.size:
             null = linalg.orth(null * scale[:, None], rcond=0)
 
@@ -144,7 +142,7 @@ class RidgeSolver:
             if null.size:
                 along = (null.T @ metric(solutions)).astype(float)
                 solutions = solutions - null @ linalg.solve(null.T @ metric(null), along)
-            numbers, levels = np.split(solutions, [system.number_count])
+            numbers, levels = np.split(solutions, [first_level])
             placed = np.zeros((system.expansion.shape[1], *levels.shape[1:]), levels.dtype)
             placed[free] = inverse @ levels
             return np.concatenate([numbers, system.expansion @ placed])

@@ -17,11 +17,12 @@ from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.options import Option
 from joinfit.engine.record import Record
 from joinfit.engine.scoring.metrics.measuring import Measured, measure
+from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.training import loading, rereading, stored_covariance
 from joinfit.engine.training.classes import check_classes
 from joinfit.engine.training.context import FitContext
 from joinfit.engine.training.data_options import DATA_OPTIONS, LABEL_OPTION, ROWS_OPTION
-from joinfit.engine.training.estimator import Description, Estimator, Fits, HasPredictor
+from joinfit.engine.training.estimator import Description, Estimator, Fits
 from joinfit.engine.training.folds import Folds
 from joinfit.engine.training.giveaways import giveaway_notices
 from joinfit.engine.training.loading import TrainingData
@@ -44,7 +45,10 @@ def options_of(estimator_class: type[AnyEstimator]) -> tuple[Option, ...]:
 
 
 def train(job: Job, estimator: AnyEstimator) -> Record:
-    """Read the job's query and fit the estimator to it."""
+    """Read the job's query and fit the estimator to it.
+
+    If sums turn out too large or too imprecise, the estimator may ask to start again from rows.
+    """
     execution = job.options["execution"]
     request = estimator.data_request(execution)
     fitted_to_rows = False
@@ -100,7 +104,7 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
         context.begin_stage(f"evaluating on {folds.evaluated_on}", None)
         measured = estimator.evaluate(first, data, folds)
         if measured is None:
-            measured = _score_rows(job, first, data, folds)
+            measured = _score_rows(job, first.predictor, data, folds)
 
         if folds.refits:
             context.begin_stage("refitting on all rows", None)
@@ -109,13 +113,14 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
             read_clusters = partial(rereading.read_clusters, job, loaded.dependence)
             final = estimator.cluster_errors(final, read_clusters, folds, context)
         description = estimator.describe(Fits(first, final), data, folds, context)
-        for notice in _diagnose(data, final, description, measured.metrics):
+        predictor: Predictor = final.predictor
+        for notice in _diagnose(data, predictor, description, measured.metrics):
             job.notice(notice)
 
     arrays = {**measured.curves, **search_arrays, **description.arrays}
     if estimator.RETUNABLE:
         arrays |= stored_covariance.encode(loaded, description.stores_covariance)
-    record: Record = final.predictor.record(
+    return predictor.record(
         parameters=dict(description.parameters),
         weights=description.weights,
         arrays=arrays,
@@ -124,7 +129,6 @@ def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
         plan=loaded.plan,
         in_hand=loaded if estimator.RETUNABLE else None,
     )
-    return record
 
 
 @contextmanager
@@ -152,17 +156,17 @@ def _notice_unused_options(job: Job, estimator: AnyEstimator, folds: Folds) -> N
         job.notice("option folds has no effect, as the penalty is chosen on the latest rows")
 
 
-def _score_rows(job: Job, fit: HasPredictor, data: Any, folds: Folds) -> Measured:
+def _score_rows(job: Job, predictor: Predictor, data: Any, folds: Folds) -> Measured:
     """Compute the metrics by scoring the rows: here if they were loaded, or else in PostgreSQL."""
     if data.features.target == "none":
         return Measured({}, {})
     if isinstance(data, JoinRows):
-        return measure(fit.predictor, data, folds.evaluated, folds.evaluated_on)
-    return rereading.measure_in_database(job, fit.predictor, data, folds)
+        return measure(predictor, data, folds.evaluated, folds.evaluated_on)
+    return rereading.measure_in_database(job, predictor, data, folds)
 
 
 def _diagnose(
-    data: Any, fit: HasPredictor, description: Description, metrics: dict[str, Any]
+    data: Any, predictor: Predictor, description: Description, metrics: dict[str, Any]
 ) -> Iterator[str]:
     """Yield the notices about useless columns, and about metrics that are too good or too poor."""
     summary = description.columns
@@ -170,7 +174,7 @@ def _diagnose(
         summary = summarise_columns(data)
     if summary is not None:
         yield from column_notices(summary)
-    yield from giveaway_notices(data, fit.predictor.features, metrics)
+    yield from giveaway_notices(data, predictor.features, metrics)
     if notice := baseline_notice(metrics):
         yield notice
 

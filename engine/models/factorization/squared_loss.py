@@ -19,8 +19,7 @@ from joinfit.engine.design.polynomial import PolynomialDesign
 from joinfit.engine.join.monomials.sums import MonomialSums
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.factorization._kernels import loss_and_slopes
-from joinfit.engine.training import duplicates
-from joinfit.engine.training.notices import ColumnSummary
+from joinfit.engine.training.notices import ColumnSummary, summarise_polynomial
 
 _LEAST_THINNING = 8  # a sample of more than one row in so many saves too little time
 
@@ -156,18 +155,7 @@ class LossFromSums:
 
     def summarise_columns(self) -> ColumnSummary:
         """Return the facts for the notices about constant and duplicate columns."""
-        features, columns, n_rows = self.sums.features, self.columns, self.sums.count(self._folds)
-        noise = np.random.default_rng(0).normal(size=columns.size)
-        numbers, *levels = np.split(self._gram_matrix @ noise, columns.offsets[:-1])
-        fingerprints = duplicates.ColumnFingerprints(numbers * (columns.variances > 0), levels)
-        return ColumnSummary(
-            features,
-            columns.stats.constant,
-            columns.stats.all_null,
-            [int(np.count_nonzero(of_category)) for of_category in levels],
-            n_rows,
-            duplicates.find(features, fingerprints, n_rows),
-        )
+        return summarise_polynomial(self._polynomial)
 
     @cached_property
     def _gram_matrix(self) -> csr_array:

@@ -150,8 +150,8 @@ class _Scores:
         """Find the line's levels. One that no row has any more gets a spare, empty column."""
         columns = [np.empty(0, np.int64)]
         for known, trained, offset in zip(levels, line.levels, self._offsets, strict=False):
-            places = known.places(Texts.of(trained).packed, len(trained))
-            columns.append(np.where(places < 0, self._offsets[-1], places + offset))
+            positions = known.places(Texts.of(trained).packed, len(trained))
+            columns.append(np.where(positions < 0, self._offsets[-1], positions + offset))
         return np.concatenate(columns)
 
     def add(self, chunk: Chunk, rows: Codes, line: Ints, cluster: Ints) -> None:
