@@ -1,4 +1,4 @@
-"""Which types a trained column may be scored in, and under which settings.
+"""Decide in which types, and under which settings, a trained column may be scored.
 
 A column must mean at scoring what it meant in training. Types that always mean the same form a
 *family*, and each feature accepts some families. For a category that depends on its levels: an
@@ -24,7 +24,7 @@ from joinfit.sql.snapshot import Snapshot
 _TEXTS = ("text", "varchar", "name", "char", "citext")
 # The significant digits that each family of numbers is sure to keep.
 _DIGITS = {"decimal": 1000, "float8": 15, "float4": 6}
-_BY_KIND = {
+_FAMILIES_BY_KIND = {
     "number": [*_DIGITS, "money", "bool"],
     "boolean": ["bool", *_DIGITS],
     "instant": ["timestamp", "date", "timestamptz"],
@@ -56,44 +56,52 @@ def number_families(feature: Feature) -> list[str]:
     """Return the families that may stand for a number. No time gains or loses its zone."""
     if feature.type_name in _ZONED:
         return [feature.type_name]
-    families = _BY_KIND[feature.kind]
-    return [each for each in families if each not in _ZONED] if feature.type_name else families
+    families = _FAMILIES_BY_KIND[feature.kind]
+    return [name for name in families if name not in _ZONED] if feature.type_name else families
 
 
 def level_families(feature: Feature, levels: Sequence[Level]) -> Iterator[str]:
     """Yield the families whose values are named as these levels are, the trained one first."""
-    own = family(feature.type_name)
-    if not own:  # the earliest records have no types
-        yield from _BY_KIND[feature.kind]
+    trained = family(feature.type_name)
+    if not trained:  # the feature's type was not recorded
+        yield from _FAMILIES_BY_KIND[feature.kind]
         return
-    yield own
-    if own in _DIGITS:
+    yield trained
+    if trained in _DIGITS:
         yield from _alike_numbers(feature, Texts.of(levels))
-    elif own in ("text", "bpchar"):
-        packed = b"\0" + Texts.of(levels).packed.tobytes()
-        if own == "bpchar":
-            yield "text"
-        elif b" \0" not in packed:
-            yield "bpchar"
-        if not re.search(rb"\0(?=%s)" % _NUMBER, packed):
-            yield from _DIGITS
-        else:
-            yield from (each for each, most in _DIGITS.items() if _are_plain(packed, most))
-        if not re.search(rb"\0(?=%s)(?!%s)" % (_UUID, _PLAIN_UUID), packed):
-            yield "uuid"
-    elif feature.kind in ("text", "array") and not _SPELT_SEVERAL_WAYS.fullmatch(own):
-        yield from _BY_KIND["text"]
+    elif trained in ("text", "bpchar"):
+        yield from _alike_texts(trained, Texts.of(levels))
+    elif feature.kind in ("text", "array") and not _SPELT_SEVERAL_WAYS.fullmatch(trained):
+        yield from _FAMILIES_BY_KIND["text"]
+
+
+def _alike_texts(trained: str, levels: Texts) -> Iterator[str]:
+    """Yield the other families that would write each of these texts just as it is."""
+    packed = b"\0" + levels.packed.tobytes()
+    if trained == "bpchar":
+        yield "text"
+    elif b" \0" not in packed:  # char(n) would drop a level's trailing spaces
+        yield "bpchar"
+    has_numbers = re.search(rb"\0(?=%s)" % _NUMBER, packed)
+    for other, digits in _DIGITS.items():
+        if not has_numbers or _are_plain(packed, digits):
+            yield other
+    if not re.search(rb"\0(?=%s)(?!%s)" % (_UUID, _PLAIN_UUID), packed):
+        yield "uuid"
 
 
 def _alike_numbers(feature: Feature, levels: Texts) -> Iterator[str]:
-    own, packed = family(feature.type_name), b"\0" + levels.packed.tobytes()
-    for other in (each for each in _DIGITS if each != own):
-        most = min(_DIGITS[own], _DIGITS[other])
+    """Yield the other families of numbers that have enough digits for these levels."""
+    trained, packed = family(feature.type_name), b"\0" + levels.packed.tobytes()
+    for other in _DIGITS:
+        if other == trained:
+            continue
+        digits = min(_DIGITS[trained], _DIGITS[other])
         if feature.type_name in INTEGERS:  # a million of them are too many to search
-            alike = bool(np.diff(levels.starts).max(initial=0) <= most + 1)
+            alike = bool(np.diff(levels.starts).max(initial=0) <= digits + 1)
         else:
-            alike = _are_plain(packed, most)
-        if (own, other) == ("float4", "float8"):  # a real's 0.1 is widened to 0.10000000149...
+            alike = _are_plain(packed, digits)
+        if (trained, other) == ("float4", "float8"):  # a real's 0.1 is widened to 0.10000000149...
             alike &= not re.search(rb"\0(?=%s)(?!%s)" % (_NUMBER, _BINARY_FRACTION), packed)
         if alike:
             yield other
@@ -109,7 +117,7 @@ def _are_plain(packed: bytes, digits: int) -> bool:
 
 def check_columns(predictor: Predictor, features: Features, columns: Sequence[Column]) -> None:
     """Refuse a query that lacks one of these features, or has it in a type of another meaning."""
-    numbers = features.read[features.target != "number" :]
+    numbers = _numbers_read(features)
     wanted = [feature.column for feature in (*numbers, *features.coded)]
     found = columns_by_name([column for column in columns if column.name in wanted])
     if missing := [name for name in wanted if name not in found]:
@@ -119,6 +127,7 @@ def check_columns(predictor: Predictor, features: Features, columns: Sequence[Co
         given = "array" if kind_of(column) == "array" else family(column.type_name)
         if given not in number_families(feature):
             raise QueryError(_wrong_type(feature, column.type_sql))
+    # If the label is read, it comes after the categories, and its levels are the classes.
     classes = [predictor.classes.names] if predictor.classes else []
     for feature, levels in zip(features.coded, [*predictor.levels, *classes], strict=False):
         column = found[feature.column]
@@ -158,11 +167,14 @@ def type_conditions(predictor: Predictor) -> list[str]:
         if feature.type_name in INTEGERS:
             allowed[feature] = list(INTEGERS)
         elif feature.type_name:
-            own, *others = level_families(feature, levels)
-            allowed[feature] = [own, *(each for each in others if each in _BY_KIND["text"])]
+            trained, *others = level_families(feature, levels)
+            allowed[feature] = [
+                trained,
+                *(name for name in others if name in _FAMILIES_BY_KIND["text"]),
+            ]
     conditions = []
     for feature, families in allowed.items():
-        names = [*families, *(*INTEGERS, "numeric") * ("decimal" in families)]
+        names = [*families, *INTEGERS, "numeric"] if "decimal" in families else families
         types = f"SELECT oid FROM pg_type WHERE typname IN ({', '.join(map(literal, names))})"
         if "text" in families:
             types += " OR typcategory IN ('S', 'E', 'Z') AND typname <> 'bpchar'"
@@ -173,14 +185,23 @@ def type_conditions(predictor: Predictor) -> list[str]:
     return conditions
 
 
+def _numbers_read(features: Features) -> Sequence[Feature]:
+    """Return the features that are read as numbers. The label is one only in a regression."""
+    return features.read if features.target == "number" else features.read[1:]
+
+
 def _required(condition: str, message: str) -> str:
-    """Plain SQL has no RAISE, so the message is cast to a boolean. It must not be a constant."""
+    """Return SQL that is true, or else raises an error that quotes the message.
+
+    Plain SQL has no RAISE, so the message is cast to a boolean. It must not be a constant, or the
+    cast would fail as the statement is planned.
+    """
     return f"CASE WHEN {condition} THEN true ELSE ({message})::bool END"
 
 
 def _expected_settings(features: Features) -> Iterator[tuple[str, str, str]]:
     """Yield each probe, its result in training, and the message for another result."""
-    for feature in (*features.read[features.target != "number" :], *features.coded):
+    for feature in (*_numbers_read(features), *features.coded):
         for setting, probe in PROBES.items():
             if setting in feature.settings:
                 trained = str(feature.settings[setting])
@@ -193,5 +214,6 @@ def _expected_settings(features: Features) -> Iterator[tuple[str, str, str]]:
 
 def _wrong_type(feature: Feature, given: str) -> str:
     trained = feature.type_name or feature.kind
-    trained = f"{trained[1:]}[]" if trained.startswith("_") else trained
+    if trained.startswith("_"):  # as PostgreSQL names an array's type
+        trained = f"{trained[1:]}[]"
     return f'column "{feature.column}" is {given}, but the model was trained on {trained}: cast it'

@@ -1,8 +1,13 @@
-"""Scoring a query's rows in its own order, a block at a time."""
+"""Score a query's rows, and return the scores in the query's own order.
+
+PostgreSQL multiplies a number by its weight in less time than it takes to send it. So a linear
+model with few levels is scored in the server, and only its scores cross the wire. For any other
+model the features are read, and scored here a block at a time.
+"""
 
 import threading
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,13 +16,12 @@ from joinfit.engine.job import Job
 from joinfit.engine.join.levels import Finder, Levels, text_finder
 from joinfit.engine.join.rows.feature_table import FeatureTable
 from joinfit.engine.scoring.inputs.compatibility import check_columns
-from joinfit.engine.scoring.inputs.in_order import InOrder
 from joinfit.engine.scoring.inputs.nulls import input_columns, warn_of_nulls
+from joinfit.engine.scoring.inputs.ordered_scan import OrderedScan
 from joinfit.engine.scoring.inputs.rows import flat
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.engine.scoring.sql.features import FeatureSql, translated_errors
 from joinfit.engine.scoring.sql.select import score_expressions
-from joinfit.engine.texts import Texts
 from joinfit.errors import QueryError
 from joinfit.planner.emit.elements import select_elements
 from joinfit.planner.features.arrays import shapes_named
@@ -28,134 +32,150 @@ from joinfit.sql.packing import NULL_TEXT, Field, Values
 from joinfit.sql.quoting import identifier
 from joinfit.sql.snapshot import Snapshot
 
-_FEW_LEVELS = 2000  # are sent to the server sooner than its rows come back
-# Where only scores cross the wire, looking for NULLs costs a field more. Long queries are spared.
-_FEW_ROWS = 100_000
+_MAX_LEVELS_IN_SERVER = 2000  # more take longer to send than the rows take to come back
+# Scoring in the server needs an extra field to look for NULL columns. Longer queries are spared it.
+_MAX_ROWS_CHECKED_FOR_NULLS = 100_000
 _MASK_BITS = 62
-# Only PostgreSQL refuses a product that underflows or overflows, or a block of a gigabyte.
+# The SQLSTATEs of a product that underflows or overflows, and of a block of a gigabyte.
 _SERVER_LIMITS = ("22003", "54")
 
 
 def scores(job: Job, predictor: Predictor) -> Floats:
+    """Return the scores of the job's query, of shape (rows, width)."""
     present: set[str] = set()  # the columns that have had a value in some row
+    level_count = sum(map(len, predictor.levels))
+    suits_server = predictor.has_additive_score and level_count <= _MAX_LEVELS_IN_SERVER
 
-    def read(snapshot: Snapshot, plainly: bool) -> list[Floats]:
-        rows = InOrder(snapshot, job.query, may_cut=not plainly)
-        check_columns(predictor, predictor.inputs, rows.columns)
-        # PostgreSQL multiplies a number by its weight in less time than it takes to send it.
-        short = predictor.has_additive_score and sum(map(len, predictor.levels)) <= _FEW_LEVELS
+    def read(snapshot: Snapshot, cautiously: bool) -> list[Floats]:
+        scan = OrderedScan(snapshot, job.query, may_cut=not cautiously)
+        check_columns(predictor, predictor.inputs, scan.columns)
         with shapes_named(job.query, snapshot):
-            return (_in_server if short and not plainly else _in_client)(rows, predictor, present)
+            if suits_server and not cautiously:
+                return _score_in_server(scan, predictor, present)
+            return _score_in_client(scan, predictor, present)
 
     try:
         with translated_errors(predictor.features):
-            blocks = job.read(lambda snapshot: read(snapshot, plainly=False))
+            blocks = job.read(partial(read, cautiously=False))
     except QueryError as error:
         if not str(error.sqlstate).startswith(_SERVER_LIMITS):
             raise
-        blocks = job.read(lambda snapshot: read(snapshot, plainly=True))
+        # Reading by COPY and scoring in NumPy has neither limit.
+        blocks = job.read(partial(read, cautiously=True))
     warn_of_nulls(predictor.features, present, sum(map(len, blocks)))
     return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
 
 
-def _in_server(rows: InOrder, predictor: Predictor, present: set[str]) -> list[Floats]:
-    inputs, watched = (
-        FeatureSql(predictor.features, predictor.packed_levels, rows.columns),
-        input_columns(predictor.features),
-    )
-    if rows.expected_rows > _FEW_ROWS:
-        present.update(watched)
-        watched = []
+def _score_in_server(scan: OrderedScan, predictor: Predictor, present: set[str]) -> list[Floats]:
+    features = FeatureSql(predictor.features, predictor.packed_levels, scan.columns)
+    checked = input_columns(predictor.features)
+    if scan.expected_rows > _MAX_ROWS_CHECKED_FOR_NULLS:
+        present.update(checked)
+        checked = []
     # Each of these fields has a bit for each of its columns, which is set where that has a value.
-    masks = {f"mask{i}": watched[i : i + _MASK_BITS] for i in range(0, len(watched), _MASK_BITS)}
+    masks = {f"mask{i}": checked[i : i + _MASK_BITS] for i in range(0, len(checked), _MASK_BITS)}
 
-    def select(source: str) -> str:
-        layers = inputs.start_select(source)
-        layers.carried = list(map(_mask, masks.values()))
-        [formula] = score_expressions(predictor, inputs, layers, jit=False)
-        return layers.select({"score": formula} | dict(zip(masks, layers.carried, strict=True)))
+    def select_scores(source: str) -> str:
+        select = features.start_select(source)
+        select.carried = list(map(_presence_mask, masks.values()))
+        [score] = score_expressions(predictor, features, select, jit=False)
+        return select.select({"score": score} | dict(zip(masks, select.carried, strict=True)))
 
-    def score(_: int, fields: dict[str, Values]) -> Floats:
+    def receive(_: int, block: dict[str, Values]) -> Floats:
         for mask, names in masks.items():
-            bits = int(np.bitwise_or.reduce(fields[mask].data))
+            bits = int(np.bitwise_or.reduce(block[mask].data))
             present.update([name for i, name in enumerate(names) if bits >> i & 1])
-        return fields["score"].data[:, None]
+        return block["score"].data[:, None]
 
     fields = [Field("score", "float8"), *(Field(mask, "int8", nullable=False) for mask in masks)]
-    return rows.map(fields, select, score)
+    return scan.map(fields, select_scores, receive)
 
 
-def _mask(columns: list[str]) -> str:
+def _presence_mask(columns: list[str]) -> str:
     bits = (f"num_nonnulls({identifier(name)}) * {1 << i}::int8" for i, name in enumerate(columns))
     return " + ".join(bits)
 
 
-def _in_client(rows: InOrder, predictor: Predictor, present: set[str]) -> list[Floats]:
-    features, columns = predictor.features, rows.columns
-    found = {column.name: (SqlText.of(f"q.c{i}"), column) for i, column in enumerate(columns)}
-    values = [number_value(feature, *found[feature.column]) for feature in features.numbers[1:]]
-    values += [as_level(*found[feature.column]) for feature in features.categories]
-    named = {f"v{i}": value for i, value in enumerate(values)}
-    read = (*features.numbers[1:], *features.categories)
-    texts = {name: value.text for name, value in named.items()}
-    names = f"({', '.join(f'c{i}' for i in range(len(columns)))})" if columns else ""
+def _score_in_client(scan: OrderedScan, predictor: Predictor, present: set[str]) -> list[Floats]:
+    numbers, categories = predictor.features.numbers[1:], predictor.features.categories
+    aliases = [f"c{i}" for i in range(len(scan.columns))]
+    columns = {
+        column.name: (SqlText.of(f"q.{alias}"), column)
+        for alias, column in zip(aliases, scan.columns, strict=True)
+    }
+    inputs = [number_value(feature, *columns[feature.column]) for feature in numbers]
+    inputs += [as_level(*columns[feature.column]) for feature in categories]
+    values = {f"v{i}": value for i, value in enumerate(inputs)}
+    texts = {name: value.text for name, value in values.items()}
+    alias_list = f"({', '.join(aliases)})" if aliases else ""
 
-    def select(source: str) -> str:
-        return select_elements(texts, named, lambda i: f"SELECT {i.sql} FROM {source} q {names}")
+    def select_features(source: str) -> str:
+        return select_elements(
+            texts, values, lambda items: f"SELECT {items.sql} FROM {source} q {alias_list}"
+        )
 
-    # A large model is laid out for scoring while the server reads the first blocks.
-    lock, scorer = threading.Lock(), cache(predictor.scorer)
-    finders = cache(lambda category: _finder(predictor, category))
+    # These are slow to make for a large model. So the first thread that needs one makes it, while
+    # the server goes on reading.
+    lock = threading.Lock()
+    cached_scorer, cached_finder = cache(predictor.scorer), cache(partial(_level_finder, predictor))
 
     def finder(category: int) -> Finder:
         with lock:
-            return finders(category)
+            return cached_finder(category)
 
-    def score(size: int, fields: dict[str, Values]) -> Floats:
-        for feature, name in zip(read, named, strict=True):
-            if feature.column not in present and _has_value(fields[name]):
+    def score(size: int, block: dict[str, Values]) -> Floats:
+        fields = [block[name] for name in values]
+        for feature, field in zip((*numbers, *categories), fields, strict=True):
+            if feature.column not in present and _has_value(field):
                 present.add(feature.column)
-        relation = _relation(predictor, size, (fields[name] for name in named), finder)
+        rows = _feature_table(predictor, size, fields, finder)
         with lock:
-            scores_of = scorer()
-        return scores_of(relation)
+            scorer = cached_scorer()
+        return scorer(rows)
 
-    return rows.map([Field(name, value.carrier) for name, value in named.items()], select, score)
+    fields = [Field(name, value.carrier) for name, value in values.items()]
+    return scan.map(fields, select_features, score)
+
+
+def _is_text(field: Values) -> bool:
+    return bool(field.data.dtype == np.uint8)
 
 
 def _has_value(field: Values) -> bool:
-    if field.data.dtype == np.uint8:
+    if _is_text(field):
         return field.data.tobytes().replace(NULL_TEXT + b"\0", b"") != b""
     if field.nulls is not None:
         return not field.nulls.all()
     return not np.isnan(field.data).all()
 
 
-def _finder(predictor: Predictor, category: int) -> Finder:
-    levels = predictor.levels[category]
-    listed = predictor.form.levels_in_use(category)
-    if listed is None:
+def _level_finder(predictor: Predictor, category: int) -> Finder:
+    """Return a function from texts to their levels' positions. It knows only those that matter."""
+    levels, in_use = predictor.packed_levels[category], predictor.form.levels_in_use(category)
+    if in_use is None:
         return text_finder(levels)
-    find, places = text_finder(Texts.of(levels).take(listed)), np.append(listed, -1)
-    return lambda values, rows: places.take(find(values, rows))
+    find, positions = text_finder(levels.take(in_use)), np.append(in_use, -1)
+    return lambda values, rows: positions.take(find(values, rows))
 
 
-def _relation(
-    predictor: Predictor, size: int, fields: Iterator[Values], finder: Callable[[int], Finder]
+def _feature_table(
+    predictor: Predictor, size: int, fields: Sequence[Values], finder: Callable[[int], Finder]
 ) -> FeatureTable:
+    """Return a block of `size` rows, from the fields of its numbers and then of its categories."""
     numbers, categories = predictor.features.numbers[1:], predictor.features.categories
     matrix, codes = np.empty((len(numbers), size)), np.empty((len(categories), size), np.int32)
-    for row, feature, (column, nulls) in zip(matrix, numbers, fields, strict=False):
+    for index, feature in enumerate(numbers):
+        column, nulls = fields[index]
         if np.isinf(column).any():
             raise not_finite(feature)
-        row[:] = column if nulls is None else np.where(nulls, np.nan, column)
-    for category, (feature, field) in enumerate(zip(categories, fields, strict=True)):
-        if field.data.dtype == np.uint8:
+        matrix[index] = column if nulls is None else np.where(nulls, np.nan, column)
+    for category, feature in enumerate(categories):
+        field = fields[len(numbers) + category]
+        if _is_text(field):
             codes[category] = finder(category)(field, size)
-            continue
-        levels = Levels(boolean=feature.kind == "boolean")
-        own = levels.codes(field, size)
-        codes[category] = predictor.level_positions(
-            category, levels.labels(np.arange(levels.count))
-        )[own]
+        else:  # integers: only the block's distinct ones are written as text and looked up
+            distinct = Levels(boolean=feature.kind == "boolean")
+            block_codes = distinct.codes(field, size)
+            names = distinct.labels(np.arange(distinct.count))
+            codes[category] = predictor.level_positions(category, names)[block_codes]
     return flat(matrix, codes)

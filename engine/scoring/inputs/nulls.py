@@ -7,12 +7,16 @@ from joinfit.planner.features.roles import Features
 
 
 def input_columns(features: Features) -> list[str]:
-    return list(dict.fromkeys(f.column for f in (*features.numbers[1:], *features.categories)))
+    """Return the names of the columns that scoring reads, each once."""
+    inputs = (*features.numbers[1:], *features.categories)
+    return list(dict.fromkeys(feature.column for feature in inputs))
 
 
 def warn_of_nulls(features: Features, present: Collection[str], rows: int) -> None:
-    """`present` has the columns that had a value. One row may well lack some, but not all."""
+    """Log a notice that names the input columns not in `present`, those that had some value."""
     empty = [f'"{name}"' for name in input_columns(features) if name not in present]
-    if empty and rows > bool(present):
-        subject = f"columns {', '.join(empty)} are" if empty[1:] else f"column {empty[0]} is"
-        LoggedProgress().notice(f"{subject} NULL in every scored row")
+    # A single row may well lack some values, so it is remarked on only if it has none at all.
+    if not empty or rows == 0 or (rows == 1 and present):
+        return
+    subject = f"columns {', '.join(empty)} are" if len(empty) > 1 else f"column {empty[0]} is"
+    LoggedProgress().notice(f"{subject} NULL in every scored row")

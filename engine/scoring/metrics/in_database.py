@@ -1,4 +1,8 @@
-"""Metrics for which only aggregates leave the server, as execution = 'database' promises."""
+"""Measure a predictor inside PostgreSQL, so that only aggregates leave the server.
+
+This is what execution = 'database' promises. The server scores each row with the SQL that `to_sql`
+would write, and sums what the metrics need.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -27,65 +31,71 @@ from joinfit.sql.describe import Column, describe
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.snapshot import Snapshot
 
-Choice = Callable[[Sequence[Column]], Features]
 
+def of_scores(
+    job: Job,
+    predictor: Predictor,
+    choose_features: Callable[[Sequence[Column]], Features],
+    on: str,
+) -> Metrics | None:
+    """Return the metrics on the job's query, which `on` describes, or None if it has no labels.
 
-def of_scores(job: Job, predictor: Predictor, choose: Choice, on: str) -> Metrics | None:
-    """Any model's metrics, from PostgreSQL scoring each row. None for no rows."""
+    `choose_features` takes the query's columns, and says which are the label and the weight.
+    """
 
     def read(snapshot: Snapshot) -> Metrics | None:
         columns = describe(snapshot, job.query)
-        features = choose(columns)
+        features = choose_features(columns)
         snapshot.rows("SELECT set_config('jit', 'off', true)")
-        layers = _labelled(job.query, columns, features, predictor)
-        scores = score_expressions(
-            predictor,
-            FeatureSql(predictor.features, predictor.packed_levels, columns),
-            layers,
-            jit=False,
-        )
+        select = _labelled_rows(job.query, columns, features, predictor)
+        inputs = FeatureSql(predictor.features, predictor.packed_levels, columns)
+        scores = score_expressions(predictor, inputs, select, jit=False)
         if predictor.classes is None:
-            return _of_numbers(snapshot, features, layers, scores[0])
-        return _of_classes(snapshot, predictor, layers, scores, features.weight is not None)
+            return _measure_regression(snapshot, features, select, scores[0])
+        weighted = features.weight is not None
+        return _measure_classification(snapshot, predictor, select, scores, weighted)
 
     metrics = job.read(read)
-    return metrics and {"on": on} | metrics
+    return None if metrics is None else {"on": on} | metrics
 
 
-def _labelled(
+def _labelled_rows(
     query: str, columns: Sequence[Column], features: Features, predictor: Predictor
 ) -> NestedSelect:
-    """The rows that count. Their ids are the label, or its class's place, and the weight."""
-    found = {column.name: (SqlText.of(identifier(column.name)), column) for column in columns}
-    label, weight = features.numbers[0], "1::float8"
+    """Select the rows that count, carrying the label (or its class's position) and the weight.
+
+    A bad value is refused by casting our message to a number, as sql/features.py explains.
+    """
+    by_name = {column.name: (SqlText.of(identifier(column.name)), column) for column in columns}
+    label = features.numbers[0]
     if predictor.classes is None:
-        value = number_value(label, *found[label.column]).text.wrapped().sql + "::float8"
-        fault = f"WHEN abs({value}) >= 'Infinity' THEN {literal(str(not_finite(label)))}"
-        truth = f"coalesce(CASE {fault} END::float8, {value})"
+        value = number_value(label, *by_name[label.column]).text.wrapped().sql + "::float8"
+        refusal = f"WHEN abs({value}) >= 'Infinity' THEN {literal(str(not_finite(label)))}"
+        truth = f"coalesce(CASE {refusal} END::float8, {value})"
     else:
-        value, names = as_level(*found[label.column]).text.wrapped().sql, predictor.classes.names
-        named = f"{value}::bool::text" if label.kind == "boolean" else f"{value}::text"
-        listed = f"ARRAY[{', '.join(map(literal, names))}]::text[]"
-        truth = f'coalesce(array_position({listed}, {named} COLLATE "C") - 1, {len(names)})'
-    counted = f"{value} IS NOT NULL"
+        value, names = as_level(*by_name[label.column]).text.wrapped().sql, predictor.classes.names
+        name = f"{value}::bool::text" if label.kind == "boolean" else f"{value}::text"
+        classes = f"ARRAY[{', '.join(map(literal, names))}]::text[]"
+        truth = f'coalesce(array_position({classes}, {name} COLLATE "C") - 1, {len(names)})'
+    condition, weight = f"{value} IS NOT NULL", "1::float8"
     if features.weight is not None:
-        given = as_number(*found[features.weight.column]).text.wrapped().sql + "::float8"
-        counted += f" AND ({given} BETWEEN 0 AND {LEAST_WEIGHT}) IS NOT TRUE"
-        fault = f"WHEN ({given} BETWEEN 0 AND {GREATEST_WEIGHT}) IS NOT TRUE"
+        given = as_number(*by_name[features.weight.column]).text.wrapped().sql + "::float8"
+        condition += f" AND ({given} BETWEEN 0 AND {LEAST_WEIGHT}) IS NOT TRUE"
+        is_bad = f"({given} BETWEEN 0 AND {GREATEST_WEIGHT}) IS NOT TRUE"
         message = literal(str(bad_weight(features.weight)))
-        weight = f"coalesce(CASE {fault} THEN {message} END::float8, {given})"
+        weight = f"coalesce(CASE WHEN {is_bad} THEN {message} END::float8, {given})"
     # OFFSET keeps the filter from running the query's expressions on rows that its join drops.
-    rows = f"(SELECT * FROM (SELECT * FROM (\n{query}\n) q OFFSET 0) q WHERE {counted}) q"
+    rows = f"(SELECT * FROM (SELECT * FROM (\n{query}\n) q OFFSET 0) q WHERE {condition}) q"
     return NestedSelect(rows, [truth, weight])
 
 
-def _of_numbers(
-    snapshot: Snapshot, features: Features, layers: NestedSelect, guess: str
+def _measure_regression(
+    snapshot: Snapshot, features: Features, select: NestedSelect, prediction: str
 ) -> Metrics | None:
-    label, weight = layers.carried
-    rows = layers.select({"y": label, "w": weight, "guess": guess})
-    # About one of its values, a constant label has a variance of exactly 0.
-    [(count, error, absolute, variance, usual, mean)] = snapshot.rows(
+    label, weight = select.carried
+    rows = select.select({"y": label, "w": weight, "guess": prediction})
+    # Summing about one of the labels gives a constant label a variance of exactly 0.
+    [(count, error, mae, variance, baseline_mae, mean)] = snapshot.rows(
         f"""WITH scored AS MATERIALIZED ({rows}),
         centre AS (SELECT some_y + sum(w * (y - some_y)) / sum(w) AS mean
                    FROM scored, (SELECT y AS some_y FROM scored LIMIT 1) one GROUP BY some_y)
@@ -96,27 +106,36 @@ def _of_numbers(
     if not count:
         return None
     metrics = squared_error_metrics(error, label_variance(features, mean, variance))
-    baseline = metrics.pop("baseline") | {"mae": usual}
-    return {"rows": count} | metrics | {"mae": absolute, "baseline": baseline}
+    baseline = metrics.pop("baseline") | {"mae": baseline_mae}
+    return {"rows": count} | metrics | {"mae": mae, "baseline": baseline}
 
 
-def _of_classes(
+def _measure_classification(
     snapshot: Snapshot,
     predictor: Predictor,
-    layers: NestedSelect,
+    select: NestedSelect,
     scores: list[str],
     weighted: bool,
 ) -> Metrics | None:
     classes = predictor.classes
     assert classes is not None
     count = len(classes)
-    decided, chances, evidence = classify(predictor, layers, scores, list(map(str, range(count))))
-    label, weight = layers.carried
-    own = f"(ARRAY[{', '.join(chances)}, 0])[{label} + 1]"
-    ranks = f"ARRAY[{', '.join([evidence] if evidence else chances)}]"
-    rows = layers.select({"y": label, "w": weight, "guess": decided, "own": own, "ranks": ranks})
-    # Rows of one score are a step of each curve.
-    found = snapshot.rows(
+    results = classify(predictor, select, scores, list(map(str, range(count))))
+    label, weight = select.carried
+    ranked_by = [results.evidence] if results.evidence else results.probabilities
+    rows = select.select(
+        {
+            "y": label,
+            "w": weight,
+            "guess": results.prediction,
+            "own": f"(ARRAY[{', '.join(results.probabilities)}, 0])[{label} + 1]",  # p(true class)
+            "ranks": f"ARRAY[{', '.join(ranked_by)}]",
+        }
+    )
+    # The result has a row for each cell of the confusion matrix, with its weight and its log loss.
+    # Then it has a row for each judged class k, with no guess, and with the areas that
+    # `ranking.areas` defines. For those, the rows of one score are one step of each curve.
+    sums = snapshot.rows(
         f"""WITH scored AS MATERIALIZED ({rows}),
         steps AS (
             SELECT k, rank, sum(w * (y = k)::int) AS hits, sum(w * (y <> k)::int) AS misses
@@ -131,12 +150,15 @@ def _of_classes(
                sum(hits * found / taken) / sum(hits)
         FROM curves GROUP BY k HAVING sum(hits) > 0 AND sum(misses) > 0"""
     )
-    confusion, total, loss, areas = np.zeros((count + 1, count)), 0, 0.0, {}
-    for actual, guess, size, first, second in found:
-        if guess is None:
-            areas[actual] = first, second
+    confusion, row_count, log_loss, areas = np.zeros((count + 1, count)), 0, 0.0, {}
+    for actual, predicted, size, *values in sums:
+        if predicted is None:
+            areas[actual] = values
         else:
-            confusion[actual, guess], total, loss = first, total + size, loss + second
-    if not total:
+            confusion[actual, predicted], cell_loss = values
+            row_count += size
+            log_loss += cell_loss
+    if not row_count:
         return None
-    return {"rows": total} | classification_metrics(predictor, confusion, loss, areas, weighted)
+    metrics = classification_metrics(predictor, confusion, log_loss, areas, weighted)
+    return {"rows": row_count} | metrics

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from joinfit.engine.scoring.forms.forest import numpy_scorer
-from joinfit.engine.scoring.inputs import in_order
+from joinfit.engine.scoring.inputs import ordered_scan
 from joinfit.errors import DataError, QueryError
 from joinfit.sql import copying
 from joinfit.sql.packing import Field, Packing
@@ -29,10 +29,12 @@ def model(request, db, pg):
 def cuts(monkeypatch):
     """Small blocks. Gives the number of ranges of each scan that might have been cut."""
     monkeypatch.setattr(copying, "_BLOCK_BYTES", 5000)
-    monkeypatch.setattr(in_order, "_WORTH_CUTTING", 0)
-    monkeypatch.setattr(in_order, "_MOST_PAGES", 4)
-    found, parts = [], in_order._parts
-    monkeypatch.setattr(in_order, "_parts", lambda *a: found.append(parts(*a)) or found[-1])
+    monkeypatch.setattr(ordered_scan, "_MIN_COST_TO_CUT", 0)
+    monkeypatch.setattr(ordered_scan, "_MAX_RANGE_PAGES", 4)
+    found, parts = [], ordered_scan._range_queries
+    monkeypatch.setattr(
+        ordered_scan, "_range_queries", lambda *a: found.append(parts(*a)) or found[-1]
+    )
     return found
 
 
