@@ -83,10 +83,10 @@ def worker(
     lean: bool,
 ) -> None:
     """Run queued jobs until the process is told to stop."""
-    from joinfit.engine.worker.worker import Settings, Worker
+    from joinfit.engine.worker.worker import Worker, WorkerSettings
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    settings = Settings(
+    settings = WorkerSettings(
         checkpoints=(checkpoints or cache / "joinfit").absolute(),
         lease=check_option(Option("--lease", "seconds", at_least=1, at_most=86_400), lease),
         memory_limit=check_option(Option("--memory-limit", "bytes", above=0), memory_limit),

@@ -1,4 +1,4 @@
-"""Writing and reading the large parts of a record: weights, vertices and arrays.
+"""Write and read the large parts of a record: weights, vertices and arrays.
 
 PostgreSQL refuses COPY into a table under row-level security, so a block of rows travels as one
 parameter for each column, and an INSERT takes them apart.
@@ -25,7 +25,7 @@ from joinfit.sql.statement import binary_cursor
 from joinfit.sql.transactions import SqlWithParameters
 
 _BLOCK_BYTES = 2**18
-_BATCH_BYTES = 2**26  # of arrays, in a round trip
+_BATCH_BYTES = 2**26  # the most array data that one round trip fetches
 
 # Each chunk is `size` bytes of $2, from `at`.
 _INSERT_CHUNKS = f"""
@@ -73,7 +73,7 @@ def read_parts(connection: Connection, record: Record, first: Sequence[Cursor[An
     blocks, chunks = first
     record.weights = read_weights(blocks)
     for name, index in groupby(sorted(chunks.fetchall()), itemgetter(0)):
-        record.arrays[name] = _array(connection, name, list(index))
+        record.arrays[name] = _read_array(connection, name, list(index))
     record.vertices = take_vertices(record.arrays)
 
 
@@ -99,7 +99,7 @@ def _batches(arrays: dict[str, NDArray[Any]]) -> Iterator[tuple[list[dict[str, A
         yield chunks, batch
 
 
-def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
+def _read_array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
     """Assemble an array from its rows of _ARRAYS, fetching the chunks that did not come along."""
     _, starts, [dtype, *_], [shape, *_], sizes, chunks = zip(*index, strict=True)
     dtype = _number_type(name, dtype)
@@ -110,8 +110,8 @@ def _array(connection: Connection, name: str, index: list[Any]) -> NDArray[Any]:
     found: Iterable[Any] = (row for row in zip(starts, chunks, strict=True) if row[1])
     for first in range(0, len(data), _BATCH_BYTES):
         if first:
-            asked = name, first, first + _BATCH_BYTES
-            found = connection.execute(_CHUNKS.encode(), asked, binary=True)
+            parameters = name, first, first + _BATCH_BYTES
+            found = connection.execute(_CHUNKS.encode(), parameters, binary=True)
         for start, chunk in found:
             data[start : start + len(chunk)] = chunk
     return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder())

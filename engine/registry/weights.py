@@ -1,8 +1,9 @@
-"""Weights in blocks of packed bytes, in which joinfit.predict also finds a level's numbers.
+"""Store weights as blocks of packed bytes, which `joinfit.predict` also searches by level.
 
-A large table of a scorer is often just a run of the weights, in the order of its levels. Those
-blocks are then marked with the table's number, and nothing is stored twice. Any other table is
-sorted into blocks of its own, which start below 0.
+Scoring in SQL looks up a category's levels in sorted tables. Such a table is often just a run of
+the weights, already in the order of its levels. Those blocks are then marked with the table's
+number, and nothing is stored twice. Any other table is sorted into blocks of its own, which are
+given negative positions.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _BLOCK_BYTES = 3900  # two fit in a page of PostgreSQL's, and one is quick to search
 _BATCH_BLOCKS = 256
-_INDEXED = 512  # bytes of a block's first key: a B-tree refuses long ones
+_INDEXED_KEY_BYTES = 512  # of a block's first key: a B-tree refuses long ones
 
 # A row of $3 has a block's first place in the batch, in its features and in its categories.
 _INSERT = f"""
@@ -32,7 +33,7 @@ INSERT INTO joinfit.model_weight_block
 SELECT {VERSION_ID}, $1::bigint + place, features, categories,
        substr($6::bytea, 8 * place + 1, 8 * count), $2::int,
        CASE WHEN $2 IS NOT NULL THEN substr(
-           categories, 1, least({_INDEXED}, position(decode('00', 'hex') IN categories) - 1)) END,
+           categories, 1, least({_INDEXED_KEY_BYTES}, position(decode('00', 'hex') IN categories) - 1)) END,
        $7::int, ($8::float8[])[$7 * place + 1 : $7 * (place + count)]
 FROM (SELECT $3[i][1], $3[i + 1][1] - $3[i][1],
              substr($4::bytea, $3[i][2] + 1, $3[i + 1][2] - $3[i][2]),
@@ -50,17 +51,18 @@ def write_weights(
     cursor: RawCursor[Any], weights: Weights, tables: Sequence["LookupTable"]
 ) -> None:
     """Write the chosen version's weights, and its scorer's large look-up tables."""
-    marked: dict[tuple[int, int], int] = {}
-    below = 0
+    marked: dict[tuple[int, int], int] = {}  # the table that each span of the weights serves as
+    copy_start = 0
     for table in (table for table in tables if len(table.cells)):
         keys, values = table.keys(), table.values
         span = weights.span_of(keys, values)
         if span and span not in marked and keys.rises():
             marked[span] = table.number
         else:
-            below, order = below - len(keys), keys.order()
+            copy_start -= len(keys)
+            order = keys.order()
             copy = Weights.of_feature("", keys.take(order), values[order])
-            _write(cursor, below, copy, table.number)
+            _write(cursor, copy_start, copy, table.number)
     for span in pairwise(sorted({0, len(weights)}.union(*marked))):
         _write(cursor, span[0], weights[slice(*span)], marked.get(span))
 
@@ -98,11 +100,11 @@ def _write(cursor: RawCursor[Any], start: int, run: Weights, number: int | None)
     stored as a float8[], which SQL reads faster than packed bytes.
     """
     keys, width = run.categories, run.values.size // len(run)
-    cuts = _cuts(keys, width)
-    names, listed = _features(run, cuts)
-    every = np.column_stack([cuts, names.starts[listed], keys.starts[cuts]])
+    cuts = _block_starts(keys, width)
+    names, listed = _feature_names(run, cuts)
+    offsets = np.column_stack([cuts, names.starts[listed], keys.starts[cuts]])
     for first in range(0, len(cuts) - 1, _BATCH_BLOCKS):
-        places = every[first : first + _BATCH_BLOCKS + 1]
+        places = offsets[first : first + _BATCH_BLOCKS + 1]
         rows, features, categories = map(slice, places[0], places[-1])
         values: Floats = run.values[rows].ravel()
         numbers: tuple[Any, ...] = (
@@ -115,7 +117,7 @@ def _write(cursor: RawCursor[Any], start: int, run: Weights, number: int | None)
         cursor.execute(_INSERT, (start + int(rows.start), number, within, *texts, *numbers))
 
 
-def _cuts(keys: Texts, width: int) -> Ints:
+def _block_starts(keys: Texts, width: int) -> Ints:
     """Return the position at which each block starts, and then where the last one ends.
 
     Only the first bytes of a key are indexed, so no cut falls between keys that share them.
@@ -126,14 +128,16 @@ def _cuts(keys: Texts, width: int) -> Ints:
     cuts = np.unique(cuts[cuts < len(keys)])
 
     def head(place: int) -> bytes:
-        return keys.packed[starts[place] : starts[place + 1]][:_INDEXED].tobytes()
+        return keys.packed[starts[place] : starts[place + 1]][:_INDEXED_KEY_BYTES].tobytes()
 
-    long = cuts[starts[cuts + 1] - starts[cuts] > _INDEXED].tolist()
-    alike = [cut for cut in long if head(cut - 1) == head(cut)]
-    return np.concatenate([[0], cuts[~np.isin(cuts, alike)] if alike else cuts, [len(keys)]])
+    long = cuts[starts[cuts + 1] - starts[cuts] > _INDEXED_KEY_BYTES].tolist()
+    ambiguous = [cut for cut in long if head(cut - 1) == head(cut)]
+    return np.concatenate(
+        [[0], cuts[~np.isin(cuts, ambiguous)] if ambiguous else cuts, [len(keys)]]
+    )
 
 
-def _features(run: Weights, cuts: Ints) -> tuple[Texts, Ints]:
+def _feature_names(run: Weights, cuts: Ints) -> tuple[Texts, Ints]:
     """Return the feature names to store, and where each block's names start among them.
 
     A block whose weights are all of one feature names it once. Any other has a name for each.

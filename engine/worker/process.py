@@ -18,9 +18,9 @@ import psutil
 from joinfit.engine.worker.lease import Ending, Lease
 
 # Runs a job, given a function to report progress with.
-Work = Callable[[Lease, Callable[[str], None]], Ending]
+RunJob = Callable[[Lease, Callable[[str], None]], Ending]
 # Warms the process up, given a function that says whether a job has arrived.
-PrepareForJob = Callable[[Callable[[], bool]], Work]
+PrepareForJob = Callable[[Callable[[], bool]], RunJob]
 
 # The worker has imported every model type, so a fork starts in milliseconds.
 _FORK = multiprocessing.get_context("fork")
@@ -31,7 +31,7 @@ class JobProcess:
 
     def __init__(self, prepare: PrepareForJob, private_files: Iterable[int]) -> None:
         self.progress = "starting"
-        self.forked = time.monotonic()
+        self.forked_at = time.monotonic()
         self._ending: Ending | None = None
         self._oom_kills_before = 0
         self._pipe, child_pipe = _FORK.Pipe()

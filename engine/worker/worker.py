@@ -1,4 +1,4 @@
-"""The worker: it leases one job at a time, and watches over the process that runs it."""
+"""The worker, which leases one job at a time and supervises the process that runs it."""
 
 import gc
 import logging
@@ -23,7 +23,7 @@ from joinfit.engine.model_types import MODEL_TYPES
 from joinfit.engine.registry import schema
 from joinfit.engine.worker.attempt import run_attempt
 from joinfit.engine.worker.lease import WORKER_NAME, Ending, Lease, end_strays
-from joinfit.engine.worker.process import JobProcess, Work
+from joinfit.engine.worker.process import JobProcess, RunJob
 from joinfit.engine.worker.spare import Spare
 from joinfit.errors import ConnectionFailed, JobError, QueryError
 from joinfit.sql.connection import Connection, conninfo_of
@@ -32,15 +32,17 @@ from joinfit.sql.session import Session
 
 _log = logging.getLogger("joinfit.worker")
 
-_BEAT = 0.5  # seconds between heartbeats
-_POLL = 1.0  # seconds between looks at the queue, when no notification comes
-_GLANCE = 0.05  # seconds between looks at a job's memory
-_SPARE_LIFE = 60.0  # seconds: a change of password, which we cannot see, tells after so long
+_HEARTBEAT_SECONDS = 0.5
+_QUEUE_POLL_SECONDS = 1.0  # when no notification comes
+_MEMORY_POLL_SECONDS = 0.05
+_SPARE_LIFE_SECONDS = 60.0  # a changed password, which we cannot see, takes effect this soon
+_MAX_RETRY_SECONDS = 2.0
 _CHECKPOINT_LIFE = timedelta(days=7)
-_PASSING = ("08", "40", "53", "57")  # SQLSTATE classes: a link, a conflict, a lack, an operator
+# SQLSTATE classes: connection, rollback, insufficient resources and operator intervention.
+_TRANSIENT_ERRORS = ("08", "40", "53", "57")
 # A peer that vanishes without a word is noticed in half a minute, not in two hours.
 _KEEPALIVES = {"keepalives_idle": "15", "keepalives_interval": "5", "keepalives_count": "3"}
-_USED_LATE = (
+_LAZY_IMPORTS = (
     "joinfit.engine.scoring.sql.scorer_rows",
     "scipy.sparse.csgraph",
     "scipy.special",
@@ -50,14 +52,16 @@ _SETUP = """
 SET search_path = pg_catalog, pg_temp; SET default_transaction_isolation = 'read committed';
 SET statement_timeout = 0; SET lock_timeout = 0; SET jit = off; LISTEN joinfit_jobs
 """
-_ANY_LEFT = """
+_ANY_JOB_QUEUED = """
 SELECT FROM joinfit.job j
 WHERE owner = session_user::text AND status = 'queued' AND joinfit._refusal(j) IS NULL LIMIT 1
 """
 
 
 @dataclass(frozen=True)
-class Settings:
+class WorkerSettings:
+    """The options of `joinfit worker`."""
+
     checkpoints: Path
     lease: float  # seconds of silence after which a worker is presumed dead
     memory_limit: int | None = None  # of a job's process
@@ -66,66 +70,73 @@ class Settings:
 
 
 class Worker:
-    def __init__(self, target: object, settings: Settings) -> None:
+    """Runs the queued jobs of the role that it logs in as."""
+
+    def __init__(self, target: object, settings: WorkerSettings) -> None:
         self._conninfo = make_conninfo("", **_KEEPALIVES | conninfo_to_dict(conninfo_of(target)))
         self._session = Session(make_conninfo(self._conninfo, application_name=WORKER_NAME))
         self._settings = settings
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._listening: Connection | None = None
         self._notified = self._stopping = False
-        self._unreported: tuple[Lease, Ending] | None = None
+        self._unreleased: tuple[Lease, Ending] | None = None  # an outcome yet to be recorded
         self._spare: JobProcess | None = None
         self._signals, self._signal_writer = socket.socketpair()
 
     def run(self) -> None:
-        """Work until SIGTERM or SIGINT, through any number of server restarts."""
-        with self._stoppable():
+        """RunJob until SIGTERM or SIGINT, through any number of server restarts."""
+        with self._stopped_by_signals():
             with self._connection() as connection:  # a first failure is one of configuration
                 role = connection.info.user
             _load_models(lean=self._settings.lean)
             self._forget_old_checkpoints()
             _log.info("ready for the jobs of role %s", role)
             pause = 0.0
-            while self._unreported or not self._stopping:
+            while self._unreleased or not self._stopping:
                 try:
                     with self._connection() as connection:
                         pause = 0.0
-                        self._turn(connection)
+                        self._step(connection)
                 except (ConnectionFailed, QueryError) as error:
-                    if isinstance(error, QueryError) and (error.sqlstate or "")[:2] not in _PASSING:
+                    if (
+                        isinstance(error, QueryError)
+                        and (error.sqlstate or "")[:2] not in _TRANSIENT_ERRORS
+                    ):
                         raise
                     if self._stopping:
                         break  # another worker will find that this one has gone
                     if not pause:
                         _log.warning("%s; trying again", error)
-                    pause = min(2 * pause + 0.05, 2.0)
+                    pause = min(2 * pause + 0.05, _MAX_RETRY_SECONDS)
                     self._sleep(pause)
 
-    def _turn(self, connection: Connection) -> None:
-        if self._unreported:
-            self._report(connection, *self._unreported)
+    def _step(self, connection: Connection) -> None:
+        """Do the next thing: record an outcome, run a job, or wait for one."""
+        if self._unreleased:
+            self._release(connection, *self._unreleased)
             return
         self._notified = False
         schema.is_present(connection)  # a schema that has moved on is left to newer workers
         lease = Lease.claim(connection, self._name, timedelta(seconds=self._settings.lease))
         if lease:
-            self._unreported = lease, Ending("lost", "its worker lost touch with the server")
+            self._unreleased = lease, Ending("lost", "its worker lost touch with the server")
         end_strays(connection)
         if lease:
             _log.info("job %s: attempt %s", lease.job, lease.attempt)
-            self._unreported = lease, self._supervise(connection, lease)
-        elif self._settings.drain and not connection.execute(_ANY_LEFT).rowcount:
+            self._unreleased = lease, self._supervise(connection, lease)
+        elif self._settings.drain and not connection.execute(_ANY_JOB_QUEUED).rowcount:
             self._stopping = True
         elif not self._notified:
-            self._spare = self._process(connection)
-            self._sleep(_POLL, connection)
+            self._spare = self._ready_process(connection)
+            self._sleep(_QUEUE_POLL_SECONDS, connection)
 
     def _supervise(self, connection: Connection, lease: Lease) -> Ending:
+        """Run a job in its process, renewing the lease and watching its memory until it ends."""
         limit = self._settings.memory_limit
-        process, self._spare = self._process(connection), None
+        process, self._spare = self._ready_process(connection), None
         try:
             process.start(lease)
-            beat, shown = time.monotonic(), process.progress
+            last_heartbeat, shown = time.monotonic(), process.progress
             while (ending := process.poll()) is None:
                 if self._stopping:
                     return Ending("returned", "its worker was stopped")
@@ -134,45 +145,52 @@ class Worker:
                         "failed",
                         f"the job ran out of memory: its worker allows {limit / 2**20:,.0f} MB",
                     )
-                pause = _BEAT if process.progress == shown else _BEAT / 5
-                if self._notified or time.monotonic() - beat >= pause:
-                    self._notified, beat, shown = False, time.monotonic(), process.progress
+                # New progress is sent sooner than a plain heartbeat.
+                pause = _HEARTBEAT_SECONDS if process.progress == shown else _HEARTBEAT_SECONDS / 5
+                if self._notified or time.monotonic() - last_heartbeat >= pause:
+                    self._notified, last_heartbeat, shown = (
+                        False,
+                        time.monotonic(),
+                        process.progress,
+                    )
                     if not lease.renew(connection, shown):
                         return Ending("returned")  # it was cancelled, or another worker has it
-                self._sleep(_GLANCE, connection, process)
+                self._sleep(_MEMORY_POLL_SECONDS, connection, process)
             return ending
         finally:
             process.close()
 
-    def _process(self, connection: Connection) -> JobProcess:
-        """The spare one if it is fit for a job, and else a new one."""
+    def _ready_process(self, connection: Connection) -> JobProcess:
+        """Return the spare process if it is alive and recent, and else fork a new one."""
         if spare := self._spare:
-            if spare.poll() is None and time.monotonic() - spare.forked < _SPARE_LIFE:
+            if spare.poll() is None and time.monotonic() - spare.forked_at < _SPARE_LIFE_SECONDS:
                 return spare
             self._spare = None
             spare.close()
         return JobProcess(self._prepare, [connection.fileno()])
 
-    def _prepare(self, waiting: Callable[[], bool]) -> Work:
-        """This runs in the job's process."""
-        spare, limit = Spare(self._conninfo, waiting), self._settings.memory_limit
+    def _prepare(self, job_has_come: Callable[[], bool]) -> RunJob:
+        """Warm up, and return the function that runs a job. This runs in the job's process."""
+        spare, limit = Spare(self._conninfo, job_has_come), self._settings.memory_limit
         return lambda lease, report: run_attempt(
             lease, spare, self._checkpoints(lease), limit, report
         )
 
-    def _report(self, connection: Connection, lease: Lease, ending: Ending) -> None:
+    def _release(self, connection: Connection, lease: Lease, ending: Ending) -> None:
+        """Record how an attempt ended, and clean up after it."""
         status = lease.release(connection, ending)
-        self._unreported = None
+        self._unreleased = None
         end_strays(connection)
         if status in ("done", "failed", "cancelled"):
             shutil.rmtree(self._checkpoints(lease), ignore_errors=True)
         reason = f": {ending.reason}" if ending.reason and status in ("failed", "queued") else ""
         _log.info("job %s: %s%s", lease.job, status or "no longer this worker's", reason)
         if ending.outcome == "returned" and ending.reason and not self._stopping:
-            self._sleep(_POLL)  # the server is full
+            self._sleep(_QUEUE_POLL_SECONDS)  # the server is full
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
+        """Hold the worker's own connection. A new one is checked, and made to listen for jobs."""
         with self._session.connection() as connection:
             if connection is not self._listening:
                 [(login, role)] = connection.execute("SELECT session_user, current_user")
@@ -189,7 +207,7 @@ class Worker:
             yield connection
 
     def _refuse_pooling(self, connection: Connection) -> None:
-        """Where clients take turns on a backend, a job's settings would reach other sessions."""
+        """Refuse a transaction pooler, through which a job's settings would reach others."""
         if shares_backends(connection, self._conninfo):
             raise JobError(
                 "this connection goes through a pooler in transaction mode:"
@@ -208,13 +226,15 @@ class Worker:
                 self._notified = True
 
     @contextmanager
-    def _stoppable(self) -> Iterator[None]:
+    def _stopped_by_signals(self) -> Iterator[None]:
         def stop(*_: object) -> None:
             self._stopping = True
 
         self._signal_writer.setblocking(False)
         wakeup = signal.set_wakeup_fd(self._signal_writer.fileno())
-        handlers = {n: signal.signal(n, stop) for n in (signal.SIGINT, signal.SIGTERM)}
+        handlers = {
+            number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)
+        }
         try:
             yield
         finally:
@@ -229,7 +249,7 @@ class Worker:
         return self._settings.checkpoints / f"job-{lease.key}"
 
     def _forget_old_checkpoints(self) -> None:
-        """Those of jobs that ended on another machine, or with no worker to see it."""
+        """Delete the checkpoints of jobs that ended on another machine, or unobserved."""
         with suppress(OSError):
             for folder in self._settings.checkpoints.glob("job-????????-????-????-????-*"):
                 if time.time() - folder.stat().st_mtime > _CHECKPOINT_LIFE.total_seconds():
@@ -241,7 +261,7 @@ def _load_models(*, lean: bool) -> None:
     for model_type in MODEL_TYPES.values():
         for name in model_type.modules:
             import_module(name)
-    for name in _USED_LATE:
+    for name in _LAZY_IMPORTS:
         import_module(name)
     if not lean:
         with suppress(ImportError):  # a job that needs Torch will say that it is missing
