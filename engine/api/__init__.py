@@ -1,1 +1,1 @@
-"""The Python API that `joinfit.connect` gives."""
+"""The Python API: the `Database` that `joinfit.connect` returns, and the types of its options."""

@@ -1,5 +1,7 @@
 """The model type `category_embedding`, which learns a vector for each category of vertex."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from joinfit.engine.graphs.options import GRAPH_OPTIONS, LINK_OPTIONS
@@ -14,8 +16,12 @@ from joinfit.errors import DataError
 class CategoryEmbedding(VectorModel):
     """Vectors for categories, such as genres. A vertex's vector is the sum of its categories'."""
 
-    OPTIONS = (*GRAPH_OPTIONS, *LINK_OPTIONS, Option("categories", "query"))
-    REQUIRED = "categories"
+    OPTIONS: ClassVar[tuple[Option, ...]] = (
+        *GRAPH_OPTIONS,
+        *LINK_OPTIONS,
+        Option("categories", "query"),
+    )
+    REQUIRED: ClassVar[str | None] = "categories"
 
     @classmethod
     def _train(cls, job: Job, run: GraphRun) -> Record:

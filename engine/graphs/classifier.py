@@ -6,7 +6,7 @@ their labels. With `label_weight` above 0, the labels also shape the vectors.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,14 +47,14 @@ class Prediction(NamedTuple):
 class NodeClassifier(VectorModel):
     """A vector for each vertex, and a classifier that gives vertices one or more labels."""
 
-    OPTIONS = (
+    OPTIONS: ClassVar[tuple[Option, ...]] = (
         *VERTEX_OPTIONS,
         Option("labels", "query"),
         Option("label_weight", "float", at_least=0, below=1),
         Option("l2_reg", "float", 1.0, above=0),
         Option("eval_sampler", "text", "uniform", choices=("uniform", "p_sampling", "walk")),
     )
-    REQUIRED = "labels"
+    REQUIRED: ClassVar[str | None] = "labels"
 
     @classmethod
     def _train(cls, job: Job, run: GraphRun) -> Record:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ class Recommendation(NamedTuple):
 class NodeEmbedding(VectorModel):
     """A vector for each vertex, which finds similar vertices and recommends new edges."""
 
-    OPTIONS = (
+    OPTIONS: ClassVar[tuple[Option, ...]] = (
         *VERTEX_OPTIONS,
         *LINK_OPTIONS,
         Option("module", "python"),

@@ -33,7 +33,8 @@ INSERT INTO joinfit.model_weight_block
 SELECT {VERSION_ID}, $1::bigint + place, features, categories,
        substr($6::bytea, 8 * place + 1, 8 * count), $2::int,
        CASE WHEN $2 IS NOT NULL THEN substr(
-           categories, 1, least({_INDEXED_KEY_BYTES}, position(decode('00', 'hex') IN categories) - 1)) END,
+           categories, 1, least({_INDEXED_KEY_BYTES},
+                                position(decode('00', 'hex') IN categories) - 1)) END,
        $7::int, ($8::float8[])[$7 * place + 1 : $7 * (place + count)]
 FROM (SELECT $3[i][1], $3[i + 1][1] - $3[i][1],
              substr($4::bytea, $3[i][2] + 1, $3[i + 1][2] - $3[i][2]),
