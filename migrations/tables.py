@@ -159,7 +159,7 @@ job = sa.Table(
     sa.Index("job_leased", "owner", postgresql_where=sa.text("lease IS NOT NULL")),
 )
 
-# What joinfit.predict reads. engine/scoring/sql/pages.py derives both from a version's record.
+# What joinfit.predict reads. engine/scoring/sql/scorer_rows.py derives both from a record.
 
 
 model_scorer = sa.Table(

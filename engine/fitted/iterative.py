@@ -1,10 +1,8 @@
 """The trained models whose weights an iterative solver found."""
 
-import numpy as np
-
 from joinfit.engine.arrays import Floats
 from joinfit.engine.fitted.table_model import PenalisedModel
-from joinfit.engine.scoring.forms.polynomial.form import Polynomial
+from joinfit.engine.scoring.forms.polynomial.form import factor_vectors
 
 
 class IterativeModel(PenalisedModel):
@@ -34,7 +32,4 @@ class FactorizationModel(IterativeModel):
 
         The rows are in the order of `weights()` after the intercept.
         """
-        assert isinstance(self.predictor.form, Polynomial)
-        numbers, *categories, _ = self.predictor.form.terms
-        rows = [numbers.weights[0, 1:], *(category.weights[:, 0] for category in categories)]
-        return np.vstack(rows)[:, 1:]  # the first column is the linear weight
+        return factor_vectors(self.predictor.form)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
-from joinfit.engine.scoring.forms.polynomial.form import Polynomial
 from joinfit.engine.scoring.inputs import from_frame
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import DataError, MissingDependency
@@ -45,13 +44,13 @@ class FrameEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, rows: object) -> csr_array:
         """Encode a data frame. A level that the model never saw has no column."""
-        frame, form = from_frame.as_frame(rows), self.predictor.form
+        frame, form = from_frame.as_frame(rows), self.predictor.form.as_additive()
         if frame is None:
             raise DataError(f"columns bind by name: give a data frame, not {type(rows).__name__}")
-        assert isinstance(form, Polynomial)
+        assert form is not None
         sizes = [len(levels) for levels in self.predictor.levels]
         blocks = [csr_array((0, len(form.fills) - 1 + sum(sizes)))]
-        for block in from_frame.relations(self.predictor, frame):
+        for block in from_frame.feature_tables(self.predictor, frame):
             columns = [csr_array(np.where(np.isnan(block.numbers), form.fills[1:], block.numbers))]
             for codes, size in zip(block.codes.T, sizes, strict=True):
                 seen = np.flatnonzero(codes >= 0).astype(np.int32)

@@ -80,7 +80,7 @@ class TableModel(Model):
         if (frame := self._frame(rows)) is not None:
             from joinfit.engine.scoring.inputs import from_frame
 
-            blocks = map(predictor.scorer(), from_frame.relations(predictor, frame))
+            blocks = map(predictor.scorer(), from_frame.feature_tables(predictor, frame))
             return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
         return from_query.scores(self._job(rows, predictor.inputs)[0], predictor)
 

@@ -37,7 +37,7 @@ def measure_in_database(
     job: Job, predictor: Predictor, sums: "MonomialSums", folds: Folds
 ) -> Measured:
     """Have PostgreSQL score the evaluated rows and return the metrics, unless they are too many."""
-    from joinfit.engine.scoring.metrics.in_database import of_scores
+    from joinfit.engine.scoring.metrics.in_database import measure_in_database
 
     if sum(sums.counts.values()) > job.options["max_listed_rows"]:
         job.notice(
@@ -49,7 +49,7 @@ def measure_in_database(
     if folds.held_out:
         columns = job.read(lambda snapshot: describe(snapshot, job.query))
         query = held_out_rows(list(sums.trees), columns)
-    metrics = of_scores(
+    metrics = measure_in_database(
         replace(job, query=query), predictor, lambda _: sums.features, folds.evaluated_on
     )
     return Measured(metrics or {}, {})

@@ -18,7 +18,7 @@ BEGIN
 END
 $$;
 
--- Returns the family of a base type, as engine/scoring/compatibility.py does.
+-- Returns the family of a base type, as engine/scoring/inputs/compatibility.py does.
 CREATE OR REPLACE FUNCTION joinfit._family(base text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE

@@ -1,4 +1,4 @@
--- Scoring a row by a forest. engine/scoring/sql/steps.py explains the pages that hold the trees.
+-- Scoring a row by a forest. engine/scoring/forms/forest/paging.py explains how one is stored.
 
 -- Returns the forest's code for the level of each category. An unseen level has the code 0.
 CREATE OR REPLACE FUNCTION joinfit._level_codes(m joinfit.model_scorer, levels text[]) RETURNS float8[]

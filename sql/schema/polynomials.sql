@@ -1,4 +1,4 @@
--- Scoring a row by a polynomial. engine/scoring/sql/pages.py explains how one is stored.
+-- Scoring a row by a polynomial. engine/scoring/forms/polynomial/scorer_rows.py explains the fields.
 
 -- Returns a polynomial's outputs for one row. Each term looks up the weights of the row's levels,
 -- and multiplies each weight by its centred numeric features.

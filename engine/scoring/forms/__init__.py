@@ -8,6 +8,6 @@ Each has a folder with the same modules:
     scorer_rows    what joinfit.predict reads
     storage        to and from a record's arrays, which are checked as they are read
 
-A new form is such a folder, and an entry in `storage.FORMS`. For joinfit.predict to score it, it
-also needs a function that `joinfit._score` calls, in sql/schema/scoring.sql.
+A new form is such a folder, and an entry in `FORMS` in scoring/storage.py. For joinfit.predict to
+score it, it also needs a function that `joinfit._score` calls, in sql/schema/scoring.sql.
 """

@@ -35,7 +35,7 @@ def as_frame(rows: object) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def relations(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[FeatureTable]:
+def feature_tables(predictor: Predictor, frame: nw.DataFrame[Any]) -> Iterator[FeatureTable]:
     """Yield the frame's rows in order, a block at a time, coded by the predictor's levels."""
     numbers, categories = predictor.features.numbers[1:], predictor.features.categories
     columns = input_columns(predictor.features)

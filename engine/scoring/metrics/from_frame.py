@@ -11,7 +11,7 @@ from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.scoring.inputs.frame_levels import LevelMatcher
-from joinfit.engine.scoring.inputs.from_frame import read_numbers, relations
+from joinfit.engine.scoring.inputs.from_frame import feature_tables, read_numbers
 from joinfit.engine.scoring.metrics.measuring import Measured, measure
 from joinfit.engine.scoring.predictor import Predictor
 from joinfit.errors import DataError
@@ -43,7 +43,7 @@ def measure_frame(predictor: Predictor, frame: nw.DataFrame[Any]) -> Measured:
 
     labels, classes = _read_labels(predictor, frame.get_column(label.column))
     chunks, start = [], 0
-    for table in relations(predictor, frame):
+    for table in feature_tables(predictor, frame):
         block = slice(start, start + table.size)
         block_weights = None if weights is None else weights[block]
         chunks.append(Chunk(table, _FOLD, labels[block], block_weights))

@@ -54,7 +54,7 @@ def _measure_aggregates(predictor: Predictor, job: Job) -> Measured | None:
     # Most programs never take this route, and are spared these imports.
     from joinfit.engine.join.covariance.read import read_moments
     from joinfit.engine.scoring.metrics.from_moments import measure_moments
-    from joinfit.engine.scoring.metrics.in_database import of_scores
+    from joinfit.engine.scoring.metrics.in_database import measure_in_database
 
     job.options["execution"] = "database"
     choose_features = partial(_features_in, predictor)
@@ -63,7 +63,7 @@ def _measure_aggregates(predictor: Predictor, job: Job) -> Measured | None:
         if not moments.folds:
             return None
         return Measured(measure_moments(predictor, moments, moments.folds, _DESCRIPTION), {})
-    metrics = of_scores(job, predictor, choose_features, _DESCRIPTION)
+    metrics = measure_in_database(job, predictor, choose_features, _DESCRIPTION)
     return None if metrics is None else Measured(metrics, {})
 
 

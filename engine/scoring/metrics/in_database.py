@@ -32,7 +32,7 @@ from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.snapshot import Snapshot
 
 
-def of_scores(
+def measure_in_database(
     job: Job,
     predictor: Predictor,
     choose_features: Callable[[Sequence[Column]], Features],

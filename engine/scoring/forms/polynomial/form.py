@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -10,13 +10,19 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import FeatureTable
 from joinfit.engine.scoring.forms.polynomial import numpy_scorer, scorer_rows, sql_scorer, storage
 from joinfit.engine.scoring.forms.polynomial.terms import EVERY_ROW, Terms
-from joinfit.engine.scoring.forms.protocol import RecordContext, RowScorer, ScorerRows, StoredForm
+from joinfit.engine.scoring.forms.protocol import (
+    Form,
+    RecordContext,
+    RowScorer,
+    ScorerRows,
+    StoredForm,
+)
 from joinfit.engine.scoring.sql.features import FeatureSql
 from joinfit.engine.scoring.sql.subqueries import NestedSelect
 from joinfit.engine.texts import Texts
 from joinfit.planner.features.roles import Features
 
-__all__ = ["EVERY_ROW", "Polynomial", "Terms", "factorisation_machine", "linear"]
+__all__ = ["EVERY_ROW", "Polynomial", "Terms", "factor_vectors", "factorisation_machine", "linear"]
 
 _SQL_SIZE_OF_A_PRODUCT = 4  # it takes as long to compile as this many tests of a tree
 
@@ -167,3 +173,13 @@ def factorisation_machine(
     squares = tuple((number, number) for number in range(1, len(weights)))
     correction = Terms((), EVERY_ROW, squares, self_pairs(factors[1:])[None, :, None], centres)
     return replace(sums, terms=(*sums.terms, correction), squared=True)
+
+
+def factor_vectors(form: Form) -> Floats:
+    """Return the vectors v of a form that `factorisation_machine` made: (features, rank).
+
+    The numbers come first, and then each category's levels.
+    """
+    numbers, *categories, _ = cast(Polynomial, form).terms
+    rows = [numbers.weights[0, 1:], *(category.weights[:, 0] for category in categories)]
+    return np.vstack(rows)[:, 1:]  # the first output is the linear part
