@@ -1,4 +1,8 @@
-"""Choosing how a job's edges are read: as a self-join's two sides, or else listed."""
+"""Read the edges of a graph job.
+
+A query that is a self-join through a shared key is read as its two sides, so that its pairs are
+never listed. Any other query has its rows listed, as does a self-join whose sides cannot be read.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,12 +25,12 @@ _ROW_NOTICES = {
     "other_component_rows": "left out as outside the largest component",
     "repeated_rows": "merged into an edge that another row gives",
 }
-# Classes of error that a side can raise by itself, on a row that the join would drop.
+# A side can raise these classes of SQLSTATE by itself, on a row that the join would drop.
 _EXPRESSION_ERRORS = ("21", "22", "42", "P0")
 
 
 class Reading:
-    """A job's edge query in one snapshot."""
+    """A job's edge query in one snapshot. Making this chooses how it is read, and reads no edge."""
 
     def __init__(self, job: Job, snapshot: Snapshot) -> None:
         self._job, self._snapshot = job, snapshot
@@ -36,7 +40,7 @@ class Reading:
         )
         self._pairs: PairQuery | None = None
         self._why_listed = ""
-        with self._or_listed():
+        with self._falling_back_to_listing():
             width = len(edges.source.columns)
             if edges.bipartite:
                 raise Unsupported("the graph is bipartite")
@@ -50,9 +54,10 @@ class Reading:
             self._pairs = PairQuery(snapshot, join, edges.ends)
 
     def read(self) -> NamedGraph:
+        """Read the graph, with the ids of its vertices."""
         job = self._job
         if self._pairs:
-            with self._or_listed():
+            with self._falling_back_to_listing():
                 return self._pairs.read(job.memory_limit, job.advance)
         return self._edges.read(
             job.memory_limit,
@@ -62,8 +67,9 @@ class Reading:
         )
 
     def plan(self) -> str:
+        """Describe the graph, how it is trained, and the SQL that reads it, for `explain`."""
         edges, settings = self._edges, settle(self._job.options)
-        a, b = edges.ends
+        source, target = edges.ends
         kind = "directed" if self._job.options["directed"] else "undirected"
         sides = "bipartite" if edges.bipartite else "one id space"
         sampler = getattr(settings["sampler"], "__name__", settings["sampler"])
@@ -73,7 +79,7 @@ class Reading:
             pairs = "never listed, as the query is a self-join through a shared key"
             rows, sql = "The rows of its sides", self._pairs.sql
         return (
-            f"Graph: {a} to {b}, {kind}, {sides}{evidence}\n"
+            f"Graph: {source} to {target}, {kind}, {sides}{evidence}\n"
             f"Pairs: {pairs}\n"
             f"Sampler: {sampler}, with {settings['negatives']} negatives\n"
             f"Training: {settings['optimizer']} from a {settings['start']} start\n"
@@ -81,6 +87,7 @@ class Reading:
         )
 
     def notices(self, named: NamedGraph) -> list[str]:
+        """List what the user should know about the graph that `read` returned."""
         edges, counts = self._edges, named.counts
         if self._pairs:
             return [
@@ -104,7 +111,8 @@ class Reading:
         return notices
 
     @contextmanager
-    def _or_listed(self) -> Iterator[None]:
+    def _falling_back_to_listing(self) -> Iterator[None]:
+        """Give up reading the sides if the block cannot do so. A savepoint keeps the snapshot."""
         try:
             with self._snapshot.connection.transaction():
                 yield

@@ -13,7 +13,8 @@ from joinfit.engine.join.rows.read import MAX_LISTED_ROWS
 from joinfit.engine.options import Option, suggestion
 from joinfit.engine.training.thresholds import EVAL_FRACTION
 from joinfit.errors import OptionError
-from joinfit.planner.features.roles import Features, LabelKind, Roles, choose_features
+from joinfit.planner.features.choose import Roles, choose_features
+from joinfit.planner.features.roles import Features, LabelKind
 from joinfit.planner.features.values import is_category
 from joinfit.planner.holdout.split import DEFAULT_FOLDS, MAX_FOLDS, Split
 from joinfit.planner.physical.placement import EXECUTIONS

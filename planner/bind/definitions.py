@@ -17,7 +17,7 @@ from joinfit.planner.bind.context import Context, Definition
 from joinfit.planner.bind.scope import Scope, bind
 from joinfit.planner.bind.views import Views
 from joinfit.planner.parse.joins import FromItem
-from joinfit.planner.parse.names import Names
+from joinfit.planner.parse.names import Names, parse
 from joinfit.planner.parse.references import TableReference, named_table
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
 from joinfit.planner.probes import ServerProbes
@@ -35,8 +35,8 @@ def described(sql: str, server: ServerProbes) -> tuple[list[Column], Names | Non
     if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
         return server.describe(sql), None
     try:
-        names = Names(sql, server)
-        wanted = names.wanted()
+        names = parse(sql, server)
+        wanted = names.wanted
     except Exception:  # it may be no SQL at all, which is for PostgreSQL to say
         return server.describe(sql), None
     return server.describe_and_look_up(sql, *wanted), names
@@ -48,8 +48,8 @@ class Definitions:
     def __init__(self, sql: str, server: ServerProbes, known: Names | None = None) -> None:
         """`known` are the query's own names, if `described` has looked them up."""
         self.server = server
-        self.top = known or Names(sql, server)
-        self.views = Views(self.top, server, looked_up=known is not None)
+        self.top = known or parse(sql, server)
+        self.views = Views(self.top, server)
         self._unrepeatable_uses: set[tuple[Names, int]] = set()
         self._expansions = count(1)
 

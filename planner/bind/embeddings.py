@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from joinfit.errors import DataError
 from joinfit.planner import probes
-from joinfit.planner.parse import expressions
-from joinfit.planner.parse.expressions import as_cast, as_string, cut_argument, search_calls
+from joinfit.planner.parse.expressions import Call, as_cast, as_string, cut_argument, search_calls
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.probes import ServerProbes
 
@@ -21,7 +20,7 @@ _FUNCTION = "embeddings"
 _PARAMETERS = ("model", "fingerprint")
 
 
-class Call(NamedTuple):
+class EmbeddingsCall(NamedTuple):
     """A call of `joinfit.embeddings` whose arguments are constants."""
 
     model: str
@@ -29,7 +28,7 @@ class Call(NamedTuple):
     end: int  # the offset of its closing parenthesis
 
 
-def calls_in(sql: str, server: ServerProbes) -> list[Call]:
+def calls_in(sql: str, server: ServerProbes) -> list[EmbeddingsCall]:
     """List the calls in the text of one query."""
     if _FUNCTION not in sql.lower():
         return []
@@ -39,17 +38,17 @@ def calls_in(sql: str, server: ServerProbes) -> list[Call]:
         if "model" not in arguments or call.schema not in ("joinfit", None):
             continue
         if call.schema or probes.embeddings_on_search_path(server):
-            calls.append(Call(arguments["model"], arguments.get("fingerprint"), end))
+            calls.append(EmbeddingsCall(arguments["model"], arguments.get("fingerprint"), end))
     return calls
 
 
-def calls_in_views(server: ServerProbes) -> list[Call]:
+def calls_in_views(server: ServerProbes) -> list[EmbeddingsCall]:
     """List the calls in the views that have been looked up."""
     definitions = {table.definition for table in server.tables.values() if table.definition}
     return [call for sql in sorted(definitions) for call in calls_in(sql, server)]
 
 
-def calls_in_stored_views(server: ServerProbes) -> list[tuple[str, Call]]:
+def calls_in_stored_views(server: ServerProbes) -> list[tuple[str, EmbeddingsCall]]:
     """List the calls that filled the materialised views that have been looked up, by view."""
     return [
         (name, call)
@@ -97,7 +96,7 @@ def _stored_fingerprint(
     )
 
 
-def _constant_arguments(call: expressions.Call) -> dict[str, str]:
+def _constant_arguments(call: Call) -> dict[str, str]:
     """Return a call's arguments by their names, or nothing unless all are string constants."""
     arguments = {}
     for parameter, argument in zip(_PARAMETERS, call.arguments, strict=False):

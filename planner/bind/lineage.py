@@ -32,7 +32,7 @@ from joinfit.sql.catalog import Table
 _MAX_TABLE_USES = 2000  # WITH queries that each use the last one twice double the work
 
 
-class Origin(NamedTuple):
+class StoredColumn(NamedTuple):
     """A stored column, in one use of its table. A self-join has two uses."""
 
     use: int
@@ -43,8 +43,8 @@ class Origin(NamedTuple):
 class Lineage:
     """Where the values of one column come from."""
 
-    origins: frozenset[Origin] = frozenset()  # it is a copy of these; empty if it is computed
-    row_keys: frozenset[Origin] = frozenset()  # the one-column keys of the rows that it reads
+    origins: frozenset[StoredColumn] = frozenset()  # it is a copy of these; empty if it is computed
+    row_keys: frozenset[StoredColumn] = frozenset()  # the one-column keys of the rows that it reads
 
     def __or__(self, other: "Lineage") -> "Lineage":
         return Lineage(self.origins | other.origins, self.row_keys | other.row_keys)
@@ -57,10 +57,10 @@ class Tracer:
     """Traces a query's columns, and collects the keys and the join conditions that it passes."""
 
     def __init__(self, definitions: Definitions) -> None:
-        self.foreign_keys: set[Origin] = set()
-        self._primary_keys: set[Origin] = set()
+        self.foreign_keys: set[StoredColumn] = set()
+        self._primary_keys: set[StoredColumn] = set()
         self._definitions = definitions
-        self._equal = DisjointSets[Origin]()
+        self._equal = DisjointSets[StoredColumn]()
         self._uses = 0
 
     def trace(self) -> TracedColumns:
@@ -68,7 +68,7 @@ class Tracer:
         top = self._definitions.top
         return self._query(top.text, Context(top))
 
-    def joined_to(self, origins: Iterable[Origin]) -> set[Origin]:
+    def joined_to(self, origins: Iterable[StoredColumn]) -> set[StoredColumn]:
         """Return these columns, and all that the traced conditions make equal to one of them."""
         found = set(origins)
         return found.union(*(equal for equal in self._equal.subsets() if found.intersection(equal)))
@@ -104,7 +104,7 @@ class Tracer:
         outputs: TracedColumns,
         scope: Scope[Lineage],
         context: Context,
-    ) -> frozenset[Origin]:
+    ) -> frozenset[StoredColumn]:
         """Return the declared key that names each group, which is an aggregate's row."""
         grouped = []
         for item in group_by:
@@ -146,8 +146,8 @@ class Tracer:
         self._uses += 1
         if self._uses > _MAX_TABLE_USES:
             raise Unsupported("it reads too many tables")
-        origins = {name: Origin(self._uses, name) for name in table.columns}
-        key = frozenset[Origin]()
+        origins = {name: StoredColumn(self._uses, name) for name in table.columns}
+        key = frozenset[StoredColumn]()
         if len(table.primary_key) == 1:
             key = frozenset([origins[table.primary_key[0]]])
         self._primary_keys |= key
@@ -194,7 +194,7 @@ def _implied_name(expression: SqlText, context: Context) -> str:
 
 def _expression(text: SqlText, scope: Scope[Lineage], context: Context) -> Lineage:
     text = text.unwrapped()
-    row_keys = frozenset[Origin]()
+    row_keys = frozenset[StoredColumn]()
     for reference in column_references(text, context.names):
         column = scope.lookup(reference.name, reference.alias) or Lineage()
         if len(reference.text) == len(text):

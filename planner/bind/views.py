@@ -6,7 +6,7 @@ for a security barrier, and for a view whose owner may read more than this role 
 """
 
 from joinfit.planner.bind.context import Context, Definition
-from joinfit.planner.parse.names import Names
+from joinfit.planner.parse.names import Names, parse
 from joinfit.planner.parse.text import Stability, Unsupported
 from joinfit.planner.probes import ServerProbes
 from joinfit.sql.catalog import Table
@@ -15,14 +15,12 @@ from joinfit.sql.catalog import Table
 class Views:
     """The parsed views beneath one query. Making this costs a round trip for each level of them."""
 
-    def __init__(self, query: Names, server: ServerProbes, looked_up: bool) -> None:
-        """`looked_up` says that the query's own names have been looked up already."""
+    def __init__(self, query: Names, server: ServerProbes) -> None:
         self._server = server
         self._parsed: dict[str, Names | None] = {}  # by their SQL; None if it cannot be parsed
-        if not looked_up:
-            server.look_up(*query.wanted())
+        server.look_up(*query.wanted)
         while views := self._parse_new_views():
-            tables, functions = zip(*(view.wanted() for view in views), strict=True)
+            tables, functions = zip(*(view.wanted for view in views), strict=True)
             server.look_up(set().union(*tables), set().union(*functions))
 
     def table(self, name: str) -> Table:
@@ -66,7 +64,7 @@ class Views:
             if sql is None or sql in self._parsed:
                 continue
             try:
-                view = Names(sql.rstrip("; \n"), self._server)
+                view = parse(sql.rstrip("; \n"), self._server)
             except Unsupported:
                 self._parsed[sql] = None
             else:

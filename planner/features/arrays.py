@@ -1,4 +1,8 @@
-"""Say which fault an array feature has: its shape, its length, or a NaN or infinity in it."""
+"""Say what is wrong with an array feature whose shape is not that of a list of the usual length.
+
+A bulk read gives the first element of such an array as NaN, which is cheap but loses the cause.
+Only once that has raised an error is the server asked which fault it was.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +15,7 @@ from joinfit.sql.describe import describe
 from joinfit.sql.quoting import identifier, literal
 from joinfit.sql.snapshot import Snapshot
 
-# Each cause, with the condition that finds it. The first that applies is given.
+# For each cause, its wording and the condition that finds it. The first that applies is given.
 _CAUSES = {
     "dimensions": ("of several dimensions", "array_ndims({array}) > 1"),
     "length": ("of another length", "cardinality({array}) <> {length}"),
@@ -20,6 +24,7 @@ _CAUSES = {
 
 
 def bad_shape(feature: Feature, cause: str) -> DataError:
+    """Return the error for an array with one of the faults in `_CAUSES`."""
     return DataError(
         f'column "{feature.column}" holds an array {_CAUSES[cause][0]}, which is not a list of'
         f" {feature.length}: filter those rows out, or make the values NULL"
@@ -27,6 +32,7 @@ def bad_shape(feature: Feature, cause: str) -> DataError:
 
 
 def bad_shapes(feature: Feature) -> list[DataError]:
+    """Return the error for each fault that an array's shape can have."""
     return [bad_shape(feature, cause) for cause in _CAUSES]
 
 
@@ -42,12 +48,12 @@ def shape_message(feature: Feature, array: SqlText) -> str:
 
 @contextmanager
 def shapes_named(query: str, snapshot: Snapshot) -> Iterator[None]:
-    """Bulk reads take an array of the wrong shape for a NaN. On that error, ask which it was."""
+    """Turn a `BadArray` error into one that names the array's fault, if its shape is wrong."""
     try:
         yield
     except BadArray as error:
         name = error.feature.column
-        column = next(each for each in describe(snapshot, query, False) if each.name == name)
+        column = next(c for c in describe(snapshot, query, check=False) if c.name == name)
         message = shape_message(error.feature, as_array(SqlText.of(identifier(name)), column))
         found = snapshot.rows(
             f"SELECT message FROM (SELECT {message} AS message FROM (\n{query}\n) q OFFSET 0) q"

@@ -1,22 +1,25 @@
-"""Finding a number whose columns cancel, so that all that varies in it is rounding.
+"""Find a number whose columns cancel, so that all that varies in it is rounding.
 
 The values of `x * 0.1 * 10 - x` look just like a measurement in tiny units, but the expression
 tells them apart. It is evaluated in exact fractions at two random points. A ratio of polynomials
 that has the same value at both is constant, but for a negligible chance (Schwartz and Zippel).
+
+    x * 0.1 * 10 - x   becomes   (x * 0.1 * 10 - x)::float8 * 0 + (0.0)::float8
 """
 
 import re
 from fractions import Fraction
 from random import Random
 
-from joinfit.planner.features.values import FLOATS, Types
+from joinfit.planner.features.types import Types
+from joinfit.planner.features.values import FLOATS
 from joinfit.planner.parse.expressions import as_arithmetic, as_call, as_cast
 from joinfit.planner.parse.text import SqlText, Stability
 
 _FRACTIONAL = (*FLOATS, "numeric")
 _FRACTIONAL_CASTS = ("float8", "float4", "float", "real", "double precision", "numeric", "decimal")
 _LITERAL = re.compile(r"(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
-_MOST_PIECES = 200  # exact fractions grow with the expression, so a longer one is left as it is
+_MAX_TOKENS = 200  # exact fractions grow with the expression, so a longer one is left as it is
 
 
 def without_rounding(expression: SqlText, types: Types) -> SqlText | None:
@@ -24,11 +27,11 @@ def without_rounding(expression: SqlText, types: Types) -> SqlText | None:
 
     The result is NULL, NaN or an error in the same rows as the expression.
     """
-    if len(expression.references) == len(expression.columns) or len(expression) > _MOST_PIECES:
+    if len(expression.references) == len(expression.columns) or len(expression) > _MAX_TOKENS:
         return None
     if expression.has_subquery or expression.stability >= Stability.UNREPEATABLE:
         return None
-    first, second = _Point(seed=0), _Point(seed=1)
+    first, second = _RandomPoint(seed=0), _RandomPoint(seed=1)
     try:
         exact = first.evaluate(expression)
         if exact != second.evaluate(expression):
@@ -44,7 +47,7 @@ def without_rounding(expression: SqlText, types: Types) -> SqlText | None:
     return SqlText.of(expression.wrapped(), f"::float8 * 0 + ({constant!r})::float8")
 
 
-class _Point:
+class _RandomPoint:
     """A random value for each column, and for each other part that is not plain arithmetic."""
 
     def __init__(self, seed: int) -> None:
@@ -53,6 +56,7 @@ class _Point:
         self._unknowns: dict[SqlText, Fraction] = {}
 
     def evaluate(self, text: SqlText) -> Fraction:
+        """Return the exact value of an expression at this point."""
         text = text.unwrapped()
         arithmetic = as_arithmetic(text)
         if arithmetic is None:

@@ -1,14 +1,14 @@
-"""The session settings that change what a value of some type means to a model.
+"""Record the session settings that change what a value of some type means to a model.
 
 Most levels have a name that no setting changes. Money, ranges, arrays and composites are named as
 the session writes them. So training notes how it writes, and scoring refuses to differ.
 """
 
-from joinfit.planner.probes import ServerProbes, summarise_samples
+from joinfit.planner.probes import ServerProbes, evaluate
 from joinfit.sql.describe import Column
 
-# By setting: an expression whose text is the same in any two sessions that write alike.
-# _check_settings, in sql/schema/features.sql, has the same.
+# For each setting, an expression whose text is the same in any two sessions that write alike.
+# _check_settings, in sql/schema/features.sql, has the same expressions.
 PROBES = {
     "DateStyle": "make_date(2001, 2, 3)::text",
     "IntervalStyle": "current_setting('IntervalStyle')",
@@ -17,10 +17,10 @@ PROBES = {
     "lc_monetary": "(-1234.5)::money::text",
     "lc_monetary's decimal places": "scale(1::money::numeric)::text",
 }
-_DATED = ("daterange", "datemultirange", "tsrange", "tsmultirange")
-_BY_TYPE = {
+_DATE_RANGES = ("daterange", "datemultirange", "tsrange", "tsmultirange")
+_SETTING_BY_TYPE = {
     **dict.fromkeys(
-        (*_DATED, *(f"_{name}" for name in (*_DATED, "date", "timestamp"))), "DateStyle"
+        (*_DATE_RANGES, *(f"_{name}" for name in (*_DATE_RANGES, "date", "timestamp"))), "DateStyle"
     ),
     "_interval": "IntervalStyle",
     "_bytea": "bytea_output",
@@ -32,18 +32,18 @@ _FIRST_USER_OID = 16384
 
 def of_levels(column: Column, server: ServerProbes) -> dict[str, str]:
     """Return the probe's result for each setting that would rename a category's levels."""
-    if column.type_name in _BY_TYPE:
-        return _probe([_BY_TYPE[column.type_name]], server)
-    if column.category in "CR" and column.type_oid >= _FIRST_USER_OID:
+    if column.type_name in _SETTING_BY_TYPE:
+        return _probe([_SETTING_BY_TYPE[column.type_name]], server)
+    if column.category in ("C", "R") and column.type_oid >= _FIRST_USER_OID:
         return _probe(list(PROBES), server)  # a composite or range may be made of any type
     return {}
 
 
 def of_number(column: Column, server: ServerProbes) -> dict[str, str]:
-    """Return the same for a number. Money is stored in the locale's least unit."""
+    """Return the same for a number. Money depends on the locale, as it counts the smallest unit."""
     return _probe(["lc_monetary's decimal places"], server) if column.type_name == "money" else {}
 
 
 def _probe(settings: list[str], server: ServerProbes) -> dict[str, str]:
-    [found] = summarise_samples(server, [f"SELECT {', '.join(PROBES[name] for name in settings)}"])
+    found = evaluate(server, [PROBES[name] for name in settings])
     return dict(zip(settings, found, strict=True))

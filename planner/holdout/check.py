@@ -1,16 +1,34 @@
-"""Putting the check for copies to the server: which columns are sampled, and the keys it gives."""
+"""Check a sample of the data for copies of the label, and write the keys that keep them together.
+
+A table that was stored from a join repeats its labels, though no SQL shows it. In
+
+    SELECT order_total AS label, order_id, product FROM order_lines
+
+the sample shows that rows with one `order_id` have one label, so that column becomes the split key.
+This module chooses the columns to sample, and turns the findings into SQL. `sample` writes the
+sampling query, and `copies` and `identical_rows` hold the tests.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isnan
+from math import ceil, isnan
 
 import numpy as np
 
+from joinfit.planner.features.hashing import hashed
 from joinfit.planner.features.roles import Features, number_value
-from joinfit.planner.features.values import Types, hashed, kind_of
-from joinfit.planner.holdout.copies import GROWTH, Finding, Floats, Role, Telling, find_copies
+from joinfit.planner.features.types import Types
+from joinfit.planner.features.values import kind_of
+from joinfit.planner.holdout.copies import (
+    GROWTH,
+    ColumnRole,
+    CopyKey,
+    Finding,
+    SampleColumn,
+    find_copies,
+)
 from joinfit.planner.holdout.identical_rows import KeylessSplit, choose_keyless_split
-from joinfit.planner.holdout.label_row import Key, columns_in
+from joinfit.planner.holdout.label_row import RowKey, columns_in
 from joinfit.planner.holdout.sample import sample_query, shards_suspect, unpack
 from joinfit.planner.holdout.split import all_null
 from joinfit.planner.parse.text import SqlText
@@ -19,19 +37,20 @@ from joinfit.planner.probes import ServerProbes, summarise_samples
 from joinfit.planner.tree.node import Node
 from joinfit.sql.describe import Column
 
-_MOST_COLUMNS = 48
+_MAX_COLUMNS = 48  # At most this many numbers are sampled, and as many other columns.
+_DROPPED_HASH_BITS = 11  # The 53 bits that remain fit a float8 exactly.
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A column that may tell the copies."""
+    """A column that may identify the copies."""
 
     text: SqlText
-    value: SqlText  # as a float8: the number itself, or else a hash
-    role: Role = "category"
+    value: SqlText  # what is sampled, as a float8: the number itself, or else a hash
+    role: ColumnRole = "category"
 
 
-class Probe:
+class LabelSample:
     """The sample of one branch of the query, taken at the node that holds the label's key.
 
     Its columns are a hash of that key, the label, and then the `candidates`.
@@ -40,7 +59,7 @@ class Probe:
     def __init__(
         self,
         node: Node,
-        keys: list[Key],
+        keys: list[RowKey],
         is_primary: bool,
         outputs: Mapping[str, SqlText],
         columns: Mapping[str, Column],
@@ -60,7 +79,7 @@ class Probe:
 
         def candidate(column: str) -> Candidate:
             if column not in numbers:
-                role: Role = "category" if column in read else "id"
+                role: ColumnRole = "category" if column in read else "id"
                 return replace(self._hashed([outputs[column]]), role=role)
             value = number_value(numbers[column], outputs[column], columns[column]).text
             text = value if numbers[column].element else outputs[column]
@@ -71,8 +90,8 @@ class Probe:
         else:
             # The label spans nodes, so the columns that it reads here stand for it.
             label_parts = label.columns
-            own = [text for text in columns_in(label) if text.aliases <= node.aliases]
-            self.label = self._hashed(own or keys[0])
+            local = [text for text in columns_in(label) if text.aliases <= node.aliases]
+            self.label = self._hashed(local or keys[0])
 
         def is_here(text: SqlText) -> bool:
             is_of_label = text == label or text.columns == {label.column}
@@ -85,48 +104,52 @@ class Probe:
             if column in numbers or kind_of(columns[column]) != "array"
         ]
         # Of a wide table, ids and categories come first, and then numbers from all across it.
-        spread = [column for column in names if column in numbers]
-        spread = spread[:: -(-len(spread) // _MOST_COLUMNS) or 1]
-        names = [column for column in names if column not in numbers][:_MOST_COLUMNS] + spread
+        numeric = [column for column in names if column in numbers]
+        step = max(ceil(len(numeric) / _MAX_COLUMNS), 1)
+        names = [column for column in names if column not in numbers][:_MAX_COLUMNS]
+        names += numeric[::step]
         self.candidates = {column: candidate(column) for column in names}
-        for key in node.keys.values():
+        for key in node.keys.values():  # a join key may identify copies without being selected
             text = key.original
             if text and text.column and is_here(text) and text not in outputs.values():
                 self.candidates.setdefault(".".join(text.column), self._hashed([text]))
 
     def query(self, scale: int = 1) -> str:
+        """Write the query that takes the sample, at `scale` times its usual size."""
         sampled = [self._hashed(self._keys[0]), self.label, *self.candidates.values()]
-        query = sample_query(self.node, [each.value for each in sampled], scale)
+        query = sample_query(self.node, [column.value for column in sampled], scale)
         if not any(source.partitions for source in self.node.sources):
             return query
-        columns = [text for each in self.candidates.values() for text in columns_in(each.text)]
+        columns = [text for c in self.candidates.values() for text in columns_in(c.text)]
         suspected = shards_suspect(self.node, self._label_columns, columns, self._types)
         return f"SELECT CASE WHEN {suspected} THEN ({query}) END"
 
-    def keys_by(self, columns: Sequence[Telling]) -> list[Key]:
+    def keys_by(self, columns: Sequence[CopyKey]) -> list[RowKey]:
         """Return the keys that keep the copies together, in place of those of the label's row."""
-        [own, *spare] = self._keys
+        row_key, *fallback_keys = self._keys
         chosen = [[self.candidates.get(name, self.label) for name in c.names] for c in columns]
-        if not (columns[0].common or spare):
+        if not (columns[0].common or fallback_keys):
             return [[candidate.text for candidate in chosen[0]]]
         arms = []
-        if spare:
-            arms.append(SqlText.of("WHEN", all_null(own), "THEN NULL"))
+        if fallback_keys:
+            arms.append(SqlText.of("WHEN", all_null(row_key), "THEN NULL"))
         for column, candidates in zip(columns, chosen, strict=True):
             applies = _is_uncommon(candidates[0], column.common)
             key = hashed([candidate.text for candidate in candidates], self._types, 0)
             arms.append(SqlText.of("WHEN", applies, "THEN", key))
-        return [[SqlText.of("CASE", *arms, "ELSE", hashed(own, self._types, 0), "END")], *spare]
+        otherwise = hashed(row_key, self._types, 0)
+        return [[SqlText.of("CASE", *arms, "ELSE", otherwise, "END")], *fallback_keys]
 
     def _hashed(self, texts: list[SqlText]) -> Candidate:
         self._types.learn(texts)
-        value = SqlText.of("(", hashed(texts, self._types, 0), ">> 11)::float8")
+        value = SqlText.of("(", hashed(texts, self._types, 0), f">> {_DROPPED_HASH_BITS})::float8")
         return Candidate(
             texts[0], SqlText.of("CASE WHEN NOT", all_null(texts), "THEN", value, "END")
         )
 
 
 def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> SqlText:
+    """Write a condition that a column has a value at which it identifies copies."""
     if not common:
         return SqlText.of("true")
     listed = ",".join(repr(value) for value in common if not isnan(value))
@@ -135,47 +158,54 @@ def _is_uncommon(candidate: Candidate, common: Sequence[float]) -> SqlText:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    copies: Sequence[Telling] = ()
+class SampleVerdict:
+    """What the samples say about how the rows must be split."""
+
+    copies: Sequence[CopyKey] = ()  # the first that applies to a row is its key
     keyless: KeylessSplit = KeylessSplit.ALL_COLUMNS  # if there are no copies, and no primary key
-    features: Telling | None = None  # those that `KeylessSplit.FEATURES` stands for
+    features: CopyKey | None = None  # those that `KeylessSplit.FEATURES` stands for
     key_repeats: bool = False  # a primary key is in several of a node's rows
 
 
-def check(
-    probes: Sequence[Probe], samples: Sequence[bytes | None], label: str, server: ServerProbes
-) -> Verdict:
+def check_for_copies(
+    samples: Sequence[LabelSample], packed: Sequence[bytes | None], label: str, server: ServerProbes
+) -> SampleVerdict:
     """Judge the samples of all branches together, as a copy may be in another branch.
 
-    A larger sample is taken only if the first is suspicious, but holds too few pairs.
+    A larger sample is taken only if the first is suspicious but holds too few pairs. `packed` has
+    the answer to each sample's query, and `label` is the label's name.
     """
-    key, values, columns = _pooled(probes, samples)
-    finding = _find(probes, key, values, columns, label)
-    if finding.undecided and not finding.columns and max(p.node.rows for p in probes) > SAMPLE_ROWS:
+    key, values, columns = _pooled(samples, packed)
+    finding = _find(samples, key, values, columns, label)
+    if (
+        finding.undecided
+        and not finding.columns
+        and max(s.node.rows for s in samples) > SAMPLE_ROWS
+    ):
         larger = [
-            row[0] for row in summarise_samples(server, [probe.query(GROWTH) for probe in probes])
+            row[0]
+            for row in summarise_samples(server, [sample.query(GROWTH) for sample in samples])
         ]
-        finding = _find(probes, *_pooled(probes, larger), label)
-    kinds = len(np.unique(key))
-    if all(probe.is_primary for probe in probes):
-        return Verdict(finding.columns, key_repeats=kinds < len(key))
+        finding = _find(samples, *_pooled(samples, larger), label)
+    if all(sample.is_primary for sample in samples):
+        return SampleVerdict(finding.columns, key_repeats=len(np.unique(key)) < len(key))
     if finding.columns:
-        return Verdict(finding.columns)
-    columns.pop(probes[0].weight, None)
-    table_rows = sum(probe.node.rows for probe in probes)
+        return SampleVerdict(finding.columns)
+    columns.pop(samples[0].weight, None)
+    table_rows = sum(sample.node.rows for sample in samples)
     keyless = choose_keyless_split(key, values, list(columns.values()), table_rows)
-    return Verdict(keyless=keyless, features=Telling(tuple(columns)))
+    return SampleVerdict(keyless=keyless, features=CopyKey(tuple(columns)))
 
 
 def _pooled(
-    probes: Sequence[Probe], samples: Sequence[bytes | None]
-) -> tuple[Floats, Floats, dict[str, Floats]]:
+    samples: Sequence[LabelSample], packed: Sequence[bytes | None]
+) -> tuple[SampleColumn, SampleColumn, dict[str, SampleColumn]]:
     """Return the key, the label and the candidates of all the labelled rows, in random order."""
-    names = [name for name in probes[0].candidates if all(name in p.candidates for p in probes)]
+    names = [name for name in samples[0].candidates if all(name in s.candidates for s in samples)]
     parts = []
-    for probe, packed in zip(probes, samples, strict=True):
-        places = [2 + list(probe.candidates).index(name) for name in names]
-        parts.append(unpack(packed, 2 + len(probe.candidates))[:, [0, 1, *places]])
+    for sample, answer in zip(samples, packed, strict=True):
+        places = [2 + list(sample.candidates).index(name) for name in names]
+        parts.append(unpack(answer, 2 + len(sample.candidates))[:, [0, 1, *places]])
     rows = np.concatenate(parts)
     labelled = np.flatnonzero(~np.isnan(rows[:, 1]))
     key, label, *columns = rows[np.random.default_rng(0).permutation(labelled)].T.copy()
@@ -183,20 +213,24 @@ def _pooled(
 
 
 def _find(
-    probes: Sequence[Probe], key: Floats, label: Floats, columns: dict[str, Floats], name: str
+    samples: Sequence[LabelSample],
+    key: SampleColumn,
+    label: SampleColumn,
+    columns: dict[str, SampleColumn],
+    name: str,
 ) -> Finding:
-    if all(probe.is_primary for probe in probes):
+    if all(sample.is_primary for sample in samples):
         # The repeats of one row stay together already. Each row counts once, and a column that
-        # differs between its repeats would part them.
+        # differs between its repeats would separate them.
         _, first, row = np.unique(key, return_index=True, return_inverse=True)
         if len(first) < len(key):
             kept = np.sort(first)
             label = label[kept]
             columns = {
-                each: column[kept]
-                for each, column in columns.items()
+                candidate: column[kept]
+                for candidate, column in columns.items()
                 if np.array_equal(column, column[first][row], equal_nan=True)
             }
-    roles = {each: probes[0].candidates[each].role for each in columns}
-    is_number = all(probe.label.role == "number" for probe in probes)
+    roles = {candidate: samples[0].candidates[candidate].role for candidate in columns}
+    is_number = all(sample.label.role == "number" for sample in samples)
     return find_copies(label, columns, roles, name if is_number else None)

@@ -1,4 +1,4 @@
-"""Choosing how to split a table with no key, where rows are identical without being copies.
+"""Choose how to split a table with no key, where rows are identical without being copies.
 
 Such a table is normally split by a hash of all the columns that the query uses, label included.
 That goes wrong when the columns are coarse. If the buyers among the visitors of one town and device
@@ -12,13 +12,14 @@ from enum import Enum, auto
 
 import numpy as np
 
-from joinfit.planner.holdout.combinations import Codes, combined_codes, value_codes
-from joinfit.planner.holdout.copies import MANY_VALUES, Floats
+from joinfit.planner.holdout.combinations import ValueCodes, combined_codes, value_codes
+from joinfit.planner.holdout.copies import MANY_VALUES, SampleColumn
 
-_FEW_KINDS = 200
-_FEWEST_PAIRS = 10
+_FEW_KINDS = 200  # A *kind* of row is one value of all the columns together.
+_MIN_PAIRS = 10  # Fewer pairs of alike rows with different labels are no evidence.
 _IDENTICAL_PER_ROW = 0.2  # With fewer identical rows than this, their bias is negligible.
 _TOLERATED_COPIES = 0.1  # The share of the pairs of alike rows that may be copies.
+_DETERMINING = 0.9  # A column determines the rest if this share of its pairs are alike.
 _CUT_BY_LABEL = 1.3  # Alike rows whose labels differ this much more than chance were grouped so.
 
 
@@ -31,7 +32,7 @@ class KeylessSplit(Enum):
 
 
 def choose_keyless_split(
-    key: Floats, label: Floats, features: Sequence[Floats], table_rows: float
+    key: SampleColumn, label: SampleColumn, features: Sequence[SampleColumn], table_rows: float
 ) -> KeylessSplit:
     """Choose a split that neither leaks copies nor sets a group's labels against each other.
 
@@ -52,7 +53,7 @@ def choose_keyless_split(
     groups = combined_codes(columns)
     alike = _pairs(groups)
     differing = alike - _pairs(combined_codes([groups, labels]))
-    if differing < _FEWEST_PAIRS:
+    if differing < _MIN_PAIRS:
         return without_evidence
     differing_by_chance = alike * (1 - _pairs(labels) / (rows * (rows - 1) / 2))
     has_many_groups = groups.max() >= MANY_VALUES
@@ -67,7 +68,7 @@ def choose_keyless_split(
     generator = np.random.default_rng(0)
     alike_by_chance = _pairs(combined_codes([generator.permutation(c) for c in columns]))
     # One column may determine the rest, as a store does its town.
-    if 0.9 * min(map(_pairs, columns)) <= alike:
+    if _DETERMINING * min(map(_pairs, columns)) <= alike:
         alike_by_chance = alike
     most_copies = 1 - max(alike_by_chance / alike, differing / differing_by_chance)
     if most_copies <= _TOLERATED_COPIES or not has_many_groups:
@@ -75,7 +76,7 @@ def choose_keyless_split(
     return KeylessSplit.FEATURES
 
 
-def _pairs(codes: Codes) -> int:
+def _pairs(codes: ValueCodes) -> int:
     """Count the pairs of rows that have the same code."""
     counts = np.bincount(codes)
     return int(counts @ (counts - 1)) // 2

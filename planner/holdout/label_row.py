@@ -25,7 +25,7 @@ from joinfit.planner.probes import ServerProbes, count_rows_up_to
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
-Key = list[SqlText]
+RowKey = list[SqlText]  # expressions whose values together identify a row
 
 _MIN_ROWS = 20  # a smaller relation, such as one of tax rates, cannot be split
 _COUNTED_ROWS = 100_000  # beyond this, a table's rows are estimated and not counted
@@ -50,7 +50,7 @@ class LabelRow:
         if self.relation.nullable and not label.column:
             self.keys = [self.keys[0], self._key_of_padded_rows()]
 
-    def _keys_of(self, relation: Relation, label: SqlText) -> tuple[list[Key], bool]:
+    def _keys_of(self, relation: Relation, label: SqlText) -> tuple[list[RowKey], bool]:
         """Return a relation's keys, and whether the first is a primary key."""
         query = self._query
         if relation.table and relation.table.primary_key:
@@ -88,7 +88,7 @@ class LabelRow:
         rows = SqlText.of("SELECT *,", number, "() OVER () FROM", relation.text)
         return add_columns(self._query, relation, rows, 1)
 
-    def _key_of_padded_rows(self) -> Key:
+    def _key_of_padded_rows(self) -> RowKey:
         """Return the values for which the outer join found no match."""
         sought = _sought(self._query, self.relation)
         if sought and all(_never_null(text, self._query) for text in sought):

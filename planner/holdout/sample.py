@@ -1,4 +1,4 @@
-"""Sampling a node's rows so that some pairs of copies are among them, in any row order.
+"""Sample a node's rows so that some pairs of copies are among them, in any row order.
 
 A uniform sample of n out of N rows holds about n² / 2N pairs, if each row has one copy. So the
 sample grows as the square root of the table: 25,000 of 10 million rows hold about 30 pairs.
@@ -12,18 +12,23 @@ import numpy as np
 
 from joinfit.planner.bind.query import Source
 from joinfit.planner.distributed.respell import sendable
-from joinfit.planner.features.values import NUMBERS, Types, hashed
-from joinfit.planner.holdout.copies import MANY_IDS, Floats
+from joinfit.planner.features.hashing import hashed
+from joinfit.planner.features.types import Types
+from joinfit.planner.features.values import NUMBERS
+from joinfit.planner.holdout.copies import MANY_IDS, SampleColumn
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.physical.sampling import SAMPLE_PAGES, SAMPLE_ROWS
 from joinfit.planner.tree.node import Node
 from joinfit.sql.quoting import identifier
 
-_ROWS_PER_ROOT = 8
+_ROWS_PER_ROOT = 8  # A table of N rows has this many times √N sampled.
 # The copies of one page's rows are often together on another, so pages must pair up as well.
 _PAGES_PER_ROOT = 4
+_LIMIT_FACTOR = 4  # If the estimate of N was too low, the sample stops at this many times its size.
+_MAX_STREAMED_ROWS = 1_000_000  # At most these are read of a relation with no pages to choose from.
+_HASH_RANGE = 2**20  # A row is drawn by comparing the low bits of a hash with a share of this.
+_MAX_MAGNITUDE = 1e150  # The square of a larger number may overflow.
 _HASHED_ON_SHARDS = (*NUMBERS, "bool", "date", "timestamp", "timestamptz", "uuid")
-_LONGEST_STREAM = 1_000_000  # rows that are read of a relation that has no pages to choose from
 
 
 def sample_query(node: Node, values: Sequence[SqlText], scale: int = 1) -> str:
@@ -31,17 +36,20 @@ def sample_query(node: Node, values: Sequence[SqlText], scale: int = 1) -> str:
     packed = SqlText.join(
         "||", (SqlText.of("float8send(coalesce(", v, ", 'NaN'))") for v in values)
     )
-    wanted = scale * _wanted(node.rows)
-    source = max(node.sources, key=lambda each: (bool(each.partitions), _pages(each)))
+    wanted = scale * _sample_size(node.rows)
+    source = max(node.sources, key=lambda s: (bool(s.partitions), _pages(s)))
     if source.partitions or source.shards or _pages(source) > SAMPLE_PAGES:
-        rows = f"{_from_table(node, source, wanted, scale, packed).sql} LIMIT {4 * wanted}"
+        rows = (
+            f"{_from_table(node, source, wanted, scale, packed).sql} LIMIT {_LIMIT_FACTOR * wanted}"
+        )
     else:
         # Keeping row i with probability 8 / sqrt(i) needs no estimate of the number of rows.
         place = "row_number() OVER ()"
-        chance = f"{scale * _ROWS_PER_ROOT * 2**20} / sqrt({place})"
-        kept = f"{place} <= {scale * SAMPLE_ROWS} OR hashint8({place}) & {2**20 - 1} < {chance}"
+        chance = f"{scale * _ROWS_PER_ROOT * _HASH_RANGE} / sqrt({place})"
+        drawn = f"hashint8({place}) & {_HASH_RANGE - 1} < {chance}"
+        kept = f"{place} <= {scale * SAMPLE_ROWS} OR {drawn}"
         item = SqlText.of(f"CASE WHEN {kept} THEN", packed, "END")
-        rows = f"{node.select(item).sql} LIMIT {scale * _LONGEST_STREAM}"
+        rows = f"{node.select(item).sql} LIMIT {scale * _MAX_STREAMED_ROWS}"
     return f"SELECT string_agg(packed, '') FROM ({rows}) sample (packed)"
 
 
@@ -51,7 +59,7 @@ def shards_suspect(node: Node, label: list[SqlText], columns: list[SqlText], typ
     No row need leave a shard unless it holds. It does if, in some partition, a column repeats, and
     has hardly more distinct values together with the label's columns than by itself.
     """
-    source = max(node.sources, key=lambda each: each.partitions.rows if each.partitions else -1)
+    source = max(node.sources, key=lambda s: s.partitions.rows if s.partitions else -1)
     assert source.partitions is not None
     known = source.partitions.columns
 
@@ -64,6 +72,7 @@ def shards_suspect(node: Node, label: list[SqlText], columns: list[SqlText], typ
     columns = [text for text in dict.fromkeys(columns) if is_sent(text) and text not in label]
     if not (label and columns):
         return "false"
+    # A column has n values, of which d are distinct, and b are distinct together with the label.
     items, tests = [], []
     for i, text in enumerate(columns):
         both = sendable(hashed([text, *label], types, 0), known)
@@ -75,30 +84,31 @@ def shards_suspect(node: Node, label: list[SqlText], columns: list[SqlText], typ
             f"d{i} >= {MANY_IDS} AND n{i} - d{i} >= 4"
             f" AND b{i} - d{i} <= least(n{i} - d{i}, d{i}) / 10"
         )
-    lot = _lot(source, min(_wanted(source.partitions.rows) / max(source.partitions.rows, 1), 1)).sql
+    rows = source.partitions.rows
+    kept = _keep_share(source, min(_sample_size(rows) / max(rows, 1), 1)).sql
     alias = identifier(source.relations[0].alias)
     counts = " UNION ALL ".join(
-        f"SELECT {', '.join(items)} FROM ONLY {member.sql} AS {alias} WHERE {lot}"
+        f"SELECT {', '.join(items)} FROM ONLY {member.sql} AS {alias} WHERE {kept}"
         for member in source.partitions.members
     )
     return f"(SELECT bool_or({' OR '.join(tests)}) FROM ({counts}) counts)"
 
 
-def unpack(packed: bytes | None, width: int) -> Floats:
+def unpack(packed: bytes | None, width: int) -> SampleColumn:
     """Return a sample as an array of shape (rows, width), with NaN for all that is not finite."""
     rows = np.frombuffer(packed or b"", ">f8").reshape(-1, width).astype(np.float64)
-    rows[~(np.abs(rows) < 1e150)] = np.nan
+    rows[~(np.abs(rows) < _MAX_MAGNITUDE)] = np.nan
     return rows
 
 
-def _wanted(rows: float) -> int:
+def _sample_size(rows: float) -> int:
     return max(SAMPLE_ROWS, round(_ROWS_PER_ROOT * sqrt(rows)))
 
 
-def _lot(source: Source, share: float) -> SqlText:
+def _keep_share(source: Source, share: float) -> SqlText:
     """Write a condition that keeps this share of a table's rows."""
     ctid = f"{identifier(source.relations[0].alias)}.ctid"
-    return SqlText.of(f"hashtid({ctid}) & {2**20 - 1} < {int(2**20 * share)}")
+    return SqlText.of(f"hashtid({ctid}) & {_HASH_RANGE - 1} < {int(_HASH_RANGE * share)}")
 
 
 def _pages(source: Source) -> int:
@@ -118,4 +128,4 @@ def _from_table(node: Node, source: Source, wanted: int, scale: int, item: SqlTe
         node = replace(node, sources=[sampled if s is source else s for s in node.sources])
     if not has_ctid or share == page_share:
         return node.select(item)
-    return node.select(item, _lot(source, share / page_share))
+    return node.select(item, _keep_share(source, share / page_share))

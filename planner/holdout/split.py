@@ -16,7 +16,8 @@ A fold's two low bits come first in the mask, so that the usual masks are small 
 from dataclasses import dataclass
 from enum import IntEnum
 
-from joinfit.planner.features.values import Types, hashed
+from joinfit.planner.features.hashing import hashed
+from joinfit.planner.features.types import Types
 from joinfit.planner.parse.text import SqlText
 from joinfit.sql.quoting import literal
 

@@ -29,14 +29,14 @@ _NOT_AGGREGATES = (
 
 
 @dataclass(frozen=True)
-class Window:
+class LabelWindow:
     """A window with a moving frame, in expressions over the query that has the label."""
 
     order: SqlText  # rises with the window's order
     partition: list[SqlText]  # empty if it has none, or if the query cannot be made to give it
 
 
-def find_window(query: Query, label: SqlText) -> Window | None:
+def find_window(query: Query, label: SqlText) -> LabelWindow | None:
     """Return the label's window, if the label aggregates a moving frame of several rows.
 
     If the window is in a sub-select, `query` may be changed to give its expressions.
@@ -49,7 +49,7 @@ def find_window(query: Query, label: SqlText) -> Window | None:
     return None
 
 
-def _over_groups(window: Window, query: Query) -> Window:
+def _over_groups(window: LabelWindow, query: Query) -> LabelWindow:
     """Aggregate those of a window's expressions that a GROUP BY does not return."""
 
     def aggregated(text: SqlText, cast: str = "") -> SqlText:
@@ -57,10 +57,10 @@ def _over_groups(window: Window, query: Query) -> Window:
 
     # A partition's key may be of a type that has no max().
     partition = [aggregated(key, "::text") for key in window.partition]
-    return Window(aggregated(window.order), partition)
+    return LabelWindow(aggregated(window.order), partition)
 
 
-def _window_inside(query: Query, relation: Relation, label: SqlText) -> Window | None:
+def _window_inside(query: Query, relation: Relation, label: SqlText) -> LabelWindow | None:
     """Find the window in a relation's sub-select, and express it in the relation's columns."""
     inner = open_relation(relation, first_branch=True)
     window = find_window(inner, inner_expressions(label, relation, inner)) if inner else None
@@ -77,7 +77,9 @@ def _window_inside(query: Query, relation: Relation, label: SqlText) -> Window |
         return None
     # Some of a partition's keys, or casts of them, make clusters that are still independent.
     given = {_before_cast(text): column for text, column in outside.items()} | outside
-    return Window(outside[window.order], [given[key] for key in window.partition if key in given])
+    return LabelWindow(
+        outside[window.order], [given[key] for key in window.partition if key in given]
+    )
 
 
 def _before_cast(text: SqlText) -> SqlText:
@@ -85,7 +87,7 @@ def _before_cast(text: SqlText) -> SqlText:
     return cast.operand.unwrapped() if cast else text
 
 
-def _first_window(text: SqlText, tail: SqlText) -> Window | None:
+def _first_window(text: SqlText, tail: SqlText) -> LabelWindow | None:
     """Return the window of the first aggregate in `text` that has a moving frame."""
     for call in calls(text):
         if call.over is None or call.name in _NOT_AGGREGATES:
@@ -93,7 +95,7 @@ def _first_window(text: SqlText, tail: SqlText) -> Window | None:
         window = read_window(call.over, read_tail(tail).windows)
         order = [key for key in window.order if key.text.columns]
         if order and not (window.frame.is_whole_partition or window.frame.is_one_row):
-            return Window(_rising(order), [key for key in window.partition if key.columns])
+            return LabelWindow(_rising(order), [key for key in window.partition if key.columns])
     return None
 
 

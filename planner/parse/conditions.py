@@ -1,10 +1,10 @@
 """Typed views of a condition: its conjuncts, and the two sides of a comparison.
 
 conjuncts:      a = b AND (c BETWEEN 1 AND 2 AND d)  ->  a = b;  c BETWEEN 1 AND 2;  d
-as_comparison:  o.day < l.cutoff                     ->  Binary(o.day, "<", l.cutoff)
+as_comparison:  o.day < l.cutoff                     ->  BinaryOperation(o.day, "<", l.cutoff)
 """
 
-from joinfit.planner.parse.expressions import Binary, is_row
+from joinfit.planner.parse.expressions import BinaryOperation, is_row
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.parse.tokens import Tokens
 
@@ -43,7 +43,7 @@ def as_negation(condition: SqlText) -> SqlText | None:
     return None
 
 
-def as_comparison(condition: SqlText) -> Binary | None:
+def as_comparison(condition: SqlText) -> BinaryOperation | None:
     """Split a condition that is one comparison.
 
     The operator is =, <>, <, <=, >, >=, IS, IS NOT, IS DISTINCT FROM or IS NOT DISTINCT FROM.
@@ -62,7 +62,7 @@ def as_comparison(condition: SqlText) -> Binary | None:
     if any(not start <= i < stop for i in tokens.find("NOT")):
         return None
     operator = " ".join(tokens.key(i) for i in range(start, stop))
-    return Binary(tokens[:start], "<>" if operator == "!=" else operator, tokens[stop:])
+    return BinaryOperation(tokens[:start], "<>" if operator == "!=" else operator, tokens[stop:])
 
 
 def equality(condition: SqlText) -> tuple[SqlText, SqlText] | None:

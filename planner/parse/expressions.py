@@ -4,7 +4,7 @@ Each `as_...` function returns a view if the whole expression has that form, and
 It does not look through parentheses around the whole, so call `unwrapped()` first to ignore them.
 The parts of a view are slices of the user's own text, and can be spliced into other SQL.
 
-    as_arithmetic:  a * b - c                   ->  Binary(a * b, "-", c)
+    as_arithmetic:  a * b - c                   ->  BinaryOperation(a * b, "-", c)
     as_cast:        (a + b)::float8             ->  Cast((a + b), "float8")
     as_call:        sum(x) FILTER (WHERE paid)  ->  Call("sum", [x], filter=paid)
     as_subquery:    EXISTS (SELECT FROM t)      ->  Subquery(SELECT FROM t, "EXISTS")
@@ -32,7 +32,7 @@ _NOT_FUNCTIONS = (
 )
 
 
-class Binary(NamedTuple):
+class BinaryOperation(NamedTuple):
     """An operator and its two operands. `left` is empty for a prefix such as the minus of `-x`."""
 
     left: SqlText
@@ -79,7 +79,7 @@ class Subquery(NamedTuple):
     keyword: str | None  # EXISTS, ARRAY, IN, ANY, SOME, ALL or LATERAL, if one stands before it
 
 
-def as_arithmetic(text: SqlText) -> Binary | None:
+def as_arithmetic(text: SqlText) -> BinaryOperation | None:
     """Split an expression of only +, -, * and / at the operator that is applied last."""
     tokens = Tokens.read(text)
     positions = tokens.operators()
@@ -90,7 +90,7 @@ def as_arithmetic(text: SqlText) -> Binary | None:
     infix = [i for i in positions if i > 0 and i - 1 not in positions]
     additive = [i for i in infix if tokens.key(i) in ("+", "-")]
     last = max(additive or infix, default=0)
-    return Binary(tokens[:last], tokens.key(last), tokens[last + 1 :])
+    return BinaryOperation(tokens[:last], tokens.key(last), tokens[last + 1 :])
 
 
 def as_cast(text: SqlText) -> Cast | None:

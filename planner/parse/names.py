@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary, proxy
 
 import sqlglot
 from sqlglot import exp
@@ -76,8 +77,9 @@ class Names:
         located = (table for table in self._tables if _offset(table) >= 0)
         return {_offset(table): self._table_name(table) for table in located}
 
+    @cached_property
     def wanted(self) -> tuple[set[str], set[str]]:
-        """Return the tables, and the functions and operators, to look up in the catalog."""
+        """The tables, and the functions and operators, to look up in the catalog."""
         pieces = self._tokens.pieces
         functions = {piece.name for i, piece in enumerate(pieces) if self._is_call(i)}
         functions |= {piece.key for piece in pieces if OPERATOR.fullmatch(piece.key)}
@@ -85,7 +87,7 @@ class Names:
 
     @cached_property
     def text(self) -> SqlText:
-        """The query with the stability of its parts. `wanted()` must have been looked up."""
+        """The query with the stability of its parts. `wanted` must have been looked up."""
         pieces = self._tokens.pieces
         return Tokens(p._replace(stability=self._stability(i)) for i, p in enumerate(pieces))
 
@@ -191,6 +193,21 @@ class Names:
         name = piece.name if self._is_call(i) else piece.key
         function = self._server.functions.get(name)
         return function_stability(name, function) if function else Stability.PORTABLE
+
+
+# A server's entries last as long as it does, which is one attempt at one job.
+_PARSED: WeakKeyDictionary[ServerProbes, dict[str, Names]] = WeakKeyDictionary()
+
+
+def parse(sql: str, server: ServerProbes) -> Names:
+    """Return the names in a query or view, or raise `Unsupported`.
+
+    Parsing is a large part of a small job, so a text is parsed only once for each server.
+    """
+    parsed = _PARSED.setdefault(server, {})
+    if sql not in parsed:
+        parsed[sql] = Names(sql, proxy(server))  # a strong reference would keep the entry for ever
+    return parsed[sql]
 
 
 def _aggregates_outer_rows(call: exp.AggFunc) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from joinfit.planner.bind.definitions import Definitions
 from joinfit.planner.bind.query import Query, one_relation
 from joinfit.planner.bind.resolve import resolve
-from joinfit.planner.features.values import result_columns
+from joinfit.planner.features.types import result_columns
 from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.planner.passes.state import PlanState
 from joinfit.planner.probes import ServerProbes

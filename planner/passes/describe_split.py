@@ -1,6 +1,6 @@
 """The pass that records on each tree how its rows were split."""
 
-from joinfit.planner.holdout.check import Verdict
+from joinfit.planner.holdout.check import SampleVerdict
 from joinfit.planner.holdout.split import Dependence
 from joinfit.planner.passes.state import PlanState, UnionBranch
 from joinfit.planner.tree.join_tree import JoinTree
@@ -18,7 +18,7 @@ def describe_split(state: PlanState) -> None:
     Example: if the label is `orders.total`, and each order joins to several lines, then the rows
     are hashed by `orders.id`, and their dependence is LABEL_ROW.
     """
-    split, verdict = state.request.split, state.verdict or Verdict()
+    split, verdict = state.request.split, state.verdict or SampleVerdict()
     for branch in state.branches:
         tree = branch.tree
         tree.query, tree.split_bits = branch.query, branch.split_bits
@@ -39,7 +39,7 @@ def _window_order_name(branch: UnionBranch, state: PlanState) -> str | None:
     return names.get(branch.window.order, branch.window.order.sql)
 
 
-def _dependence(branch: UnionBranch, verdict: Verdict) -> Dependence:
+def _dependence(branch: UnionBranch, verdict: SampleVerdict) -> Dependence:
     if branch.window is not None:
         return Dependence.PARTITION if branch.window.partition else Dependence.SERIES
     if verdict.copies or verdict.key_repeats:

@@ -1,6 +1,6 @@
 """The pass that filters out the rows whose sample weight is zero."""
 
-from joinfit.planner.features.roles import number_value, weighs
+from joinfit.planner.features.roles import has_weight, number_value
 from joinfit.planner.passes.state import PlanState
 
 
@@ -19,4 +19,4 @@ def drop_zero_weights(state: PlanState) -> None:
     column = {column.name: column for column in state.request.columns}[weight.column]
     for branch in state.branches:
         selected = state.outputs(branch.query)[weight.column]
-        branch.query.filters.append(weighs(number_value(weight, selected, column)))
+        branch.query.filters.append(has_weight(number_value(weight, selected, column)))

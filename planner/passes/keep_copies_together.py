@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from joinfit.planner.holdout.check import Verdict, check
-from joinfit.planner.holdout.copies import Telling
+from joinfit.planner.holdout.check import SampleVerdict, check_for_copies
+from joinfit.planner.holdout.copies import CopyKey
 from joinfit.planner.holdout.identical_rows import KeylessSplit
 from joinfit.planner.holdout.split import split_bits
 from joinfit.planner.passes.factorise_join import factorise_join
@@ -33,16 +33,16 @@ def keep_copies_together(state: PlanState) -> PlannerPass | None:
     return None
 
 
-def _judge_samples(state: PlanState) -> Verdict:
+def _judge_samples(state: PlanState) -> SampleVerdict:
     """Judge the samples of all the branches together, as a copy may be in another branch."""
     probes = [branch.copies_probe for branch in state.branches if branch.copies_probe]
     samples = [branch.copies_sample for branch in state.branches if branch.copies_probe]
     if not probes:
-        return Verdict()
-    return check(probes, samples, state.request.label, state.server)
+        return SampleVerdict()
+    return check_for_copies(probes, samples, state.request.label, state.server)
 
 
-def _split_by(columns: Sequence[Telling], state: PlanState) -> PlannerPass | None:
+def _split_by(columns: Sequence[CopyKey], state: PlanState) -> PlannerPass | None:
     """Replace the key of the label's row by these columns, which are at the same node."""
     split = state.request.split
     for branch in state.branches:

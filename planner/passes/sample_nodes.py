@@ -1,6 +1,6 @@
 """The pass that measures each node of the join tree on a small sample."""
 
-from joinfit.planner.holdout.check import Probe
+from joinfit.planner.holdout.check import LabelSample
 from joinfit.planner.holdout.totals import is_own_total
 from joinfit.planner.passes.state import PlanState, UnionBranch
 from joinfit.planner.physical.measure import profile_nodes
@@ -39,11 +39,11 @@ def _may_have_copies(state: PlanState) -> bool:
     return not is_own_total(query, state.label(query), state.server)
 
 
-def _copies_probe(branch: UnionBranch, state: PlanState) -> Probe | None:
+def _copies_probe(branch: UnionBranch, state: PlanState) -> LabelSample | None:
     node = branch.label_node()
     if node is None:
         return None
-    probe = Probe(
+    probe = LabelSample(
         node,
         branch.label_keys,
         branch.has_primary_key,

@@ -1,7 +1,7 @@
 """The pass that wraps up a query whose join cannot be taken apart."""
 
 from joinfit.planner.bind.query import one_relation
-from joinfit.planner.features.values import Types
+from joinfit.planner.features.types import Types
 from joinfit.planner.passes.state import PlanState, UnionBranch
 
 

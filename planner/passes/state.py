@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from joinfit.planner.bind.query import Query
-from joinfit.planner.features.values import Types
-from joinfit.planner.holdout.check import Probe, Verdict
+from joinfit.planner.features.types import Types
+from joinfit.planner.holdout.check import LabelSample, SampleVerdict
 from joinfit.planner.holdout.split import LABEL_ROW
-from joinfit.planner.holdout.windows import Window
+from joinfit.planner.holdout.windows import LabelWindow
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.probes import ServerProbes
 from joinfit.planner.task import PlanRequest
@@ -25,7 +25,7 @@ class UnionBranch:
     unsealed_query: Query  # as it was before seal_query
     label_keys: list[list[SqlText]] = field(default_factory=list)  # see `holdout.label_row`
     has_primary_key: bool = False  # the first of `label_keys` is a declared one
-    window: Window | None = None  # whose moving frame the label is computed from
+    window: LabelWindow | None = None  # whose moving frame the label is computed from
     order_key: list[SqlText] = field(default_factory=list)  # that window's order, if it is needed
     partition_key: list[SqlText] = field(default_factory=list)  # and its partition, likewise
 
@@ -34,7 +34,7 @@ class UnionBranch:
     tree: JoinTree = field(init=False)  # factorise_join
 
     # sample_nodes
-    copies_probe: Probe | None = None
+    copies_probe: LabelSample | None = None
     copies_sample: bytes | None = None
 
     def label_node(self) -> Node | None:
@@ -55,7 +55,7 @@ class PlanState:
     branches: list[UnionBranch] = field(default_factory=list)  # find_label_row
 
     # keep_copies_together
-    verdict: Verdict | None = None
+    verdict: SampleVerdict | None = None
     number_rows: bool = False  # rows that have no primary key are told apart by their place
 
     @property

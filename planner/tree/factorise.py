@@ -3,7 +3,7 @@
 from joinfit.errors import LimitError
 from joinfit.planner.bind.query import Query, Source
 from joinfit.planner.disjoint import DisjointSets
-from joinfit.planner.features.values import Types
+from joinfit.planner.features.types import Types
 from joinfit.planner.parse.conditions import equality
 from joinfit.planner.probes import ServerProbes
 from joinfit.planner.tree.choose_order import choose_order

@@ -5,13 +5,14 @@ from itertools import count
 
 from joinfit.planner.bind.query import Query, Source, all_of
 from joinfit.planner.disjoint import DisjointSets
-from joinfit.planner.features.values import Key, Types
+from joinfit.planner.features.join_keys import JoinKey, join_keys
+from joinfit.planner.features.types import Types
 from joinfit.planner.parse.conditions import equality
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node
 
 # Both sides of a LEFT JOIN that has no equality get this key, so that every pair of rows matches.
-_CONSTANT_KEY = Key(SqlText.of("0"), "int4", "integer", None)
+_CONSTANT_KEY = JoinKey(SqlText.of("0"), "int4", "integer", None)
 
 
 class MergeNeeded(Exception):
@@ -73,7 +74,7 @@ class JoinGraph:
 
     def _add_filters(self, filters: list[SqlText]) -> None:
         """Give each filter to its node, and make a variable of each set of equal keys."""
-        equal_keys = DisjointSets[Key]()
+        equal_keys = DisjointSets[JoinKey]()
         for condition in filters:
             nodes = self.nodes_of(condition.aliases) or self.nodes[:1]
             if len(nodes) == 1:
@@ -90,14 +91,16 @@ class JoinGraph:
                 if first is not key:  # the node has the variable twice, which is a filter on it
                     node.filters.append(SqlText.of(first.text.wrapped(), "=", key.text.wrapped()))
 
-    def _join_keys(self, condition: SqlText, left: Node | None = None) -> tuple[Key, Key] | None:
+    def _join_keys(
+        self, condition: SqlText, left: Node | None = None
+    ) -> tuple[JoinKey, JoinKey] | None:
         """Return the keys of an equality whose sides read one node each, with `left`'s first."""
         sides = equality(condition)
         if sides is None or any(len(self.nodes_of(side.aliases)) != 1 for side in sides):
             return None
         if left is not None and self.nodes_of(sides[0].aliases) != [left]:
-            return self._types.keys(sides[1], sides[0])
-        return self._types.keys(*sides)
+            return join_keys(sides[1], sides[0], self._types)
+        return join_keys(*sides, self._types)
 
     def _check_lateral(self, node: Node, source: Source) -> None:
         if not source.text.aliases <= node.aliases:
@@ -132,7 +135,7 @@ class JoinGraph:
             # A row of the anchor that fails these is kept, but its NULL key matches nothing.
             key, padded_key = key_pairs[0]
             guarded = SqlText.of("CASE WHEN", all_of(anchor_conditions), "THEN", key.text, "END")
-            key_pairs[0] = (Key(guarded, key.carrier, key.domain, None), padded_key)
+            key_pairs[0] = (JoinKey(guarded, key.carrier, key.domain, None), padded_key)
 
         node.anchor = anchor
         for pair in key_pairs:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from joinfit.planner.bind.query import Query, Source, all_of, from_clause
-from joinfit.planner.features.values import Key, Value
+from joinfit.planner.features.join_keys import JoinKey
+from joinfit.planner.features.values import Value
 from joinfit.planner.parse.expressions import as_cast
 from joinfit.planner.parse.text import SqlText, Stability
 from joinfit.planner.tree.variable_order import VariableOrder
@@ -25,7 +26,7 @@ class Node:
 
     sources: list[Source]
     filters: list[SqlText] = field(default_factory=list)
-    keys: dict[int, Key] = field(default_factory=dict)  # by the number of the join variable
+    keys: dict[int, JoinKey] = field(default_factory=dict)  # by the number of the join variable
     order: VariableOrder = field(init=False, repr=False)
     rows: float = 0.0  # as estimated
     oversized: bool = False  # the client could not hold its rows

@@ -1,7 +1,8 @@
 """Giving each filter, feature and split expression to the node that will compute it."""
 
 from joinfit.planner.features.cancelling import without_rounding
-from joinfit.planner.features.values import Types, Value, as_level
+from joinfit.planner.features.types import Types
+from joinfit.planner.features.values import Value, as_level
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.join_graph import JoinGraph, why_not_a_join_key
 from joinfit.planner.tree.lookups import host_with_lookups

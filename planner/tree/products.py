@@ -11,7 +11,8 @@ Each factor becomes an extra column of its node, and the engine multiplies them 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from joinfit.planner.features.values import INTEGERS, NUMBERS, Types, Value
+from joinfit.planner.features.types import Types
+from joinfit.planner.features.values import INTEGERS, NUMBERS, Value
 from joinfit.planner.parse.expressions import as_arithmetic, as_cast
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.tree.node import Node

@@ -12,7 +12,12 @@ from contextlib import suppress
 from joinfit.engine.job import Job
 from joinfit.errors import DataError, QueryError
 from joinfit.planner.bind.definitions import Definitions
-from joinfit.planner.bind.embeddings import Call, calls_in, calls_in_stored_views, calls_in_views
+from joinfit.planner.bind.embeddings import (
+    EmbeddingsCall,
+    calls_in,
+    calls_in_stored_views,
+    calls_in_views,
+)
 from joinfit.planner.parse.text import Unsupported
 from joinfit.sql.catalog import Catalog
 from joinfit.sql.quoting import literal
@@ -30,7 +35,9 @@ def pin(job: Job, trained: Fingerprints) -> Checks:
     if not trained:
         return []
 
-    def read(snapshot: Snapshot) -> tuple[list[Call], list[Call], list[tuple[str, Call]]]:
+    def read(
+        snapshot: Snapshot,
+    ) -> tuple[list[EmbeddingsCall], list[EmbeddingsCall], list[tuple[str, EmbeddingsCall]]]:
         catalog = Catalog(snapshot)
         with suppress(Unsupported):
             Definitions(job.query, catalog)  # which loads the views that the query reads
@@ -42,7 +49,7 @@ def pin(job: Job, trained: Fingerprints) -> Checks:
     wanted = _under_called_names(trained, called)
     _refuse_other_fingerprints(calls, wanted)
 
-    def needs_pin(call: Call) -> bool:
+    def needs_pin(call: EmbeddingsCall) -> bool:
         return call.model in wanted and not call.fingerprint
 
     for call in filter(needs_pin, reversed(in_query)):  # from the end, so that offsets hold
@@ -90,7 +97,7 @@ def _under_called_names(trained: Fingerprints, called: set[str]) -> Fingerprints
     return wanted
 
 
-def _refuse_other_fingerprints(calls: list[Call], wanted: Fingerprints) -> None:
+def _refuse_other_fingerprints(calls: list[EmbeddingsCall], wanted: Fingerprints) -> None:
     for name, fingerprint in wanted.items():
         given = {call.fingerprint for call in calls if call.model == name}
         if given and not given & {None, fingerprint}:

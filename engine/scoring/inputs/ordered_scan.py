@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from joinfit.cores import available_cores
 from joinfit.planner.bind.resolve import resolve
 from joinfit.planner.emit.projection import page_ranges
-from joinfit.planner.features.values import result_columns
+from joinfit.planner.features.types import result_columns
 from joinfit.planner.parse.ordering import keeping_order
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
 from joinfit.sql import copying, shards

@@ -3,7 +3,7 @@
 import pytest
 
 import joinfit
-from joinfit.planner.holdout.check import Probe
+from joinfit.planner.holdout.check import LabelSample
 
 TABLES = """
 SELECT setseed(0.5);
@@ -302,8 +302,8 @@ def test_a_crowd_of_idle_rows_is_not_taken_for_copies(db):
 def test_a_groups_own_total_is_not_computed_again_to_look_for_copies(
     db, monkeypatch, query, is_sampled
 ):
-    probes, sample = [], Probe.query
-    monkeypatch.setattr(Probe, "query", lambda *given: probes.append(given) or sample(*given))
+    probes, sample = [], LabelSample.query
+    monkeypatch.setattr(LabelSample, "query", lambda *given: probes.append(given) or sample(*given))
     section(db, query)
     assert bool(probes) == is_sampled
 
