@@ -21,7 +21,7 @@ from joinfit.engine.design import polynomial_terms as terms
 from joinfit.engine.join.covariance.sigma import Sigma
 from joinfit.engine.join.feature_blocks import CONSTANT, value_position
 from joinfit.engine.join.monomials._kernels import add_symmetric
-from joinfit.engine.join.monomials.basis import Codes, Powers, count_monomials
+from joinfit.engine.join.monomials.basis import MonomialCodes, Powers, count_monomials
 from joinfit.engine.join.monomials.keyed_sums import KeyedSums
 from joinfit.engine.join.monomials.space import LABEL, Subset
 from joinfit.engine.join.monomials.sums import MonomialSums
@@ -255,7 +255,7 @@ def _times(change: csr_array, values: Floats) -> Floats:
 
 
 def _half_changed(
-    keyed_sums: KeyedSums, firsts: Codes, seconds: Codes, change: csr_array
+    keyed_sums: KeyedSums, firsts: MonomialCodes, seconds: MonomialCodes, change: csr_array
 ) -> Floats:
     """Return S Cᵀ for every key of some sums, with the shape (firsts, rows of `change`, keys).
 

@@ -1,4 +1,4 @@
-"""The loops over rows. Every index has been checked by whoever made it."""
+"""The inner loops of the scan and of the covariance sink. They do not check their indices."""
 
 import numpy as np
 
@@ -12,7 +12,11 @@ def scatter_rows(
     const double[:, ::1] values,
     const int64_t[::1] source,
 ):
-    """out[target[i]] += weights[i] * values[source[i]]. Weights of None are 1; a source is i."""
+    """For each i, do out[target[i]] += weights[i] * values[source[i]].
+
+    If `weights` is None each is 1, and if `source` is None it is i. Only as many columns of
+    `values` are used as `out` has.
+    """
     cdef Py_ssize_t i, j, width = out.shape[1]
     cdef bint weighted = weights is not None, indirect = source is not None
     cdef double weight
@@ -37,7 +41,7 @@ def scatter_codes(
     const int64_t[::1] codes,
     const int64_t[::1] source,
 ):
-    """out[target[i], codes[source[i]]] += weights[i]"""
+    """For each i, do out[target[i], codes[source[i]]] += weights[i]. None is as above."""
     cdef Py_ssize_t i
     cdef bint weighted = weights is not None, indirect = source is not None
     with nogil:
@@ -46,40 +50,43 @@ def scatter_codes(
 
 
 def compact(const int64_t[::1] index, Py_ssize_t size):
-    """`index` renumbered over the values below `size` that it holds, and those values in order."""
+    """Return the rank of each element of `index` among its distinct values, and those in order.
+
+    The values must be from 0 to `size` - 1. For example, [7, 2, 7] gives [1, 0, 1] and [2, 7].
+    """
     cdef int32_t[::1] numbers = np.zeros(size, np.int32)
     cdef int64_t[::1] renumbered = np.empty(index.shape[0], np.int64)
     cdef int64_t[::1] used = np.empty(min(size, index.shape[0]) + 1, np.int64)
     cdef Py_ssize_t i, count = 0
-    cdef int32_t held
+    cdef int32_t is_used
     with nogil:
         for i in range(index.shape[0]):
             numbers[index[i]] = 1
         for i in range(size):
-            held = numbers[i]
+            is_used = numbers[i]
             numbers[i] = count
             used[count] = i
-            count += held
+            count += is_used
         for i in range(index.shape[0]):
             renumbered[i] = numbers[index[i]]
     return np.asarray(renumbered), np.asarray(used[:count])
 
 
-def extend_places(int64_t[::1] places, const int64_t[::1] column, int64_t low, uint64_t extent):
-    """Add one more dimension to places in a box. A value outside the box makes its place -1."""
+def extend_offsets(int64_t[::1] offsets, const int64_t[::1] column, int64_t low, uint64_t extent):
+    """Add a dimension to row-major offsets in a box. A value outside the box gives -1."""
     cdef Py_ssize_t i
     cdef uint64_t offset
     with nogil:
-        for i in range(places.shape[0]):
+        for i in range(offsets.shape[0]):
             offset = <uint64_t>column[i] - <uint64_t>low
-            if offset < extent and places[i] >= 0:
-                places[i] = places[i] * extent + offset
+            if offset < extent and offsets[i] >= 0:
+                offsets[i] = offsets[i] * extent + offset
             else:
-                places[i] = -1
+                offsets[i] = -1
 
 
 def nonzero_entries(const double[:, :] dense, const int64_t[::1] rows, const int64_t[::1] columns):
-    """Each entry's element of `rows` and of `columns`, and its value."""
+    """Return rows[i], columns[j] and dense[i, j] as three arrays, for each entry that is not 0."""
     cdef Py_ssize_t i, j, count = 0
     with nogil:
         for i in range(dense.shape[0]):
@@ -97,30 +104,30 @@ def nonzero_entries(const double[:, :] dense, const int64_t[::1] rows, const int
     return np.asarray(first), np.asarray(second), np.asarray(values)
 
 
-def count_entries(int64_t[::1] counts, const int32_t[::1] places, const int32_t[::1] rows):
-    """counts[places[rows[i]]] += 1"""
+def count_entries(int64_t[::1] counts, const int32_t[::1] row_indices, const int32_t[::1] rows):
+    """For each i, do counts[row_indices[rows[i]]] += 1."""
     cdef Py_ssize_t i
     for i in range(rows.shape[0]):
-        if places[rows[i]] < 0:
+        if row_indices[rows[i]] < 0:
             raise IndexError("a level that no row has")
-        counts[places[rows[i]]] += 1
+        counts[row_indices[rows[i]]] += 1
 
 
 def place_entries(
-    int64_t[::1] free,
+    int64_t[::1] next_free,
     int32_t[::1] indices,
     double[::1] data,
-    const int32_t[::1] of_rows,
-    const int32_t[::1] of_columns,
+    const int32_t[::1] row_indices,
+    const int32_t[::1] column_indices,
     const int32_t[::1] rows,
     const int32_t[::1] columns,
     const double[::1] values,
 ):
-    """Into a CSR matrix, each at the next `free` place of its row."""
+    """Write entries into the arrays of a CSR matrix, each at the next free offset of its row."""
     cdef Py_ssize_t i, at
     for i in range(rows.shape[0]):
-        if of_columns[columns[i]] < 0:
+        if column_indices[columns[i]] < 0:
             raise IndexError("a level that no row has")
-        at = free[of_rows[rows[i]]]
-        free[of_rows[rows[i]]] += 1
-        indices[at], data[at] = of_columns[columns[i]], values[i]
+        at = next_free[row_indices[rows[i]]]
+        next_free[row_indices[rows[i]]] += 1
+        indices[at], data[at] = column_indices[columns[i]], values[i]

@@ -1,4 +1,19 @@
-"""The upward pass: each node sums up its subtree for each of its keys, and sends that on."""
+"""Summarise a subtree of the join for its parent. This is the upward pass of message passing.
+
+A node joins its parent on a key. Given that key, the rows of the node's subtree are independent of
+the rest of the join, so the parent needs only a summary of them for each key. That summary is the
+node's *message*. It has an *entry* e for each pair of key and split mask, which holds
+
+    counts[e] = Σ w(r)                       shape (entries,)
+    means[e]  = Σ w(r) x(r) / counts[e]      shape (entries, features of the subtree)
+
+The sums are over the node's rows r in the entry. w(r) is the number of rows of the subtree's join
+that contain r: its own count, times the counts of the entries that it matches in its children's
+messages. x(r) is its own features beside the means of those entries.
+
+For a dimension table each entry is one row, and the means are just that row's features. They are
+then not copied: `IndexedBlocks` refers to them by row number.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +22,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.join._kernels import compact
 from joinfit.engine.join.feature_blocks import (
     DenseBlock,
@@ -27,147 +42,174 @@ _DENSE_LEVELS = 8  # a mixture of so few levels is faster to sum as dense column
 
 @dataclass(frozen=True)
 class Joined:
-    """NodeRows, each with its entry in the message of every child that it is joined to."""
+    """Rows of a node, each with the entry that it matches in every child's message.
+
+    A row with no match is dropped, and one that matches several entries is repeated.
+    """
 
     rows: NodeRows
-    origin: Ints | None  # each row's place before the join, if that changed
-    entries: dict[Node, Ints]
+    origin: Ints | None  # each row's index before the join; None if no row moved
+    entries: dict[Node, Ints]  # by child
     weights: Floats | None  # the rows of the join that each stands for; None is 1 throughout
-    cell: Ints | None
+    split_mask: Ints | None  # of the row and its entries together; None is 0 throughout
+
+    @property
+    def counts(self) -> Floats:
+        """The weights, as an array even if they are all 1."""
+        return np.ones(self.rows.size) if self.weights is None else self.weights
 
     def take(self, rows: Ints) -> "Joined":
+        """Return the rows with these indices."""
         return Joined(
             self.rows.take(rows),
             rows if self.origin is None else self.origin.take(rows),
             {child: entries.take(rows) for child, entries in self.entries.items()},
             None if self.weights is None else self.weights.take(rows),
-            None if self.cell is None else self.cell.take(rows),
+            None if self.split_mask is None else self.split_mask.take(rows),
         )
 
-    @property
-    def counts(self) -> Floats:
-        return np.ones(self.rows.size) if self.weights is None else self.weights
-
-    def sides_below(self, child: Node, message: "Message") -> list[IndexedBlocks]:
-        return [side.through(self.entries[child]) for side in message.sides]
+    def child_features(self, message: "Message") -> list[IndexedBlocks]:
+        """Return the means in a child's message, with a row for each of these rows."""
+        return [means.through(self.entries[message.node]) for means in message.means]
 
 
 class Message:
-    """For each key and cell, an entry: how many rows the subtree's join has, and their means."""
+    """The count of a subtree's joined rows, and the means of its features, for each entry.
 
-    def __init__(self, node: Node, rows: NodeRows, below: Mapping[Node, "Message"]) -> None:
+    The entries are sorted by key, so those of one key are consecutive. An outer join adds a
+    padding row of NULLs to the node, whose entry is found by every key that has no match.
+    """
+
+    def __init__(self, node: Node, rows: NodeRows, children: Mapping[Node, "Message"]) -> None:
         self.node = node
         self.key_columns = [rows.keys[variable] for variable in node.key]
-        padding = None
-        if node.outer and rows.cell is not None:
-            padding = (rows.cell & PADDING != 0) & (rows.cell != DROPPED)
-        if padding is not None:
+        is_padding = _padding_rows(node, rows)
+        if is_padding is not None:
             self.key_columns = [
-                Values(data, padding if nulls is None else nulls | padding)
+                Values(data, is_padding if nulls is None else nulls | is_padding)
                 for data, nulls in self.key_columns
             ]
         self.index = KeyIndex(self.key_columns, rows.size)
-        # The last key stands for no match, so that -1 finds it.
-        keys = (
-            self.index.numbers
-            if padding is None
-            else np.where(padding, self.index.count, self.index.numbers)
-        )
+        keys = self.index.numbers
+        if is_padding is not None:
+            # The padding takes the last key number, which is where a failed search's -1 points.
+            keys = np.where(is_padding, self.index.count, keys)
         live = keys >= 0
-        if rows.cell is not None:
-            live &= rows.cell != DROPPED
-            rows = replace(rows, cell=rows.cell & (MASK_COUNT - 1 - PADDING))
-        self.joined = join(rows, below, None if live.all() else np.flatnonzero(live))
+        if rows.split_mask is not None:
+            live &= rows.split_mask != DROPPED
+            rows = replace(rows, split_mask=rows.split_mask & (MASK_COUNT - 1 - PADDING))
+        self.joined = join(rows, children, None if live.all() else np.flatnonzero(live))
         if self.joined.origin is not None:
             keys = keys.take(self.joined.origin)
         self._number_entries(keys)
 
         self.counts = np.bincount(self.entry_of_row, self.joined.weights, self.size).astype(float)
         self.weighted = bool((self.counts != 1).any())
-        # Products within its subtree follow from the means only if each is of one row.
-        sound = not self.joined.rows.invalid and all(m.functional for m in below.values())
-        self.functional: bool = sound and not self.weighted and node.weight is None
-        self.joined_sides = [self.joined.rows.own] if self.joined.rows.own.blocks else []
-        for child, message in below.items():
-            self.joined_sides += self.joined.sides_below(child, message)
+        # The message is functional if each entry is exactly one clean row of the subtree's join.
+        # Only then do the products of the subtree's features follow from their means.
+        self.functional: bool = (
+            not self.weighted
+            and node.weight is None
+            and not self.joined.rows.not_finite
+            and all(child.functional for child in children.values())
+        )
+        # x(r) for each of the joined rows.
+        self.row_features = [self.joined.rows.features] if self.joined.rows.features.blocks else []
+        for child in children.values():
+            self.row_features += self.joined.child_features(child)
 
     @cached_property
-    def sides(self) -> list[IndexedBlocks]:
-        """The means, with a row for each entry."""
+    def means(self) -> list[IndexedBlocks]:
+        """The means of the subtree's features, with a row for each entry."""
         rows = self.joined.rows.size
         if self.size == rows:
             row_of_entry = np.empty(rows, np.int64)
             row_of_entry[self.entry_of_row] = np.arange(rows)
-            return [side.through(row_of_entry) for side in self.joined_sides]
+            return [features.through(row_of_entry) for features in self.row_features]
         shares = self.joined.counts / self.counts.take(self.entry_of_row)
-        means = [self._mean(side, b, shares) for side in self.joined_sides for b in side.blocks]
+        means = [
+            self._mean(features, block, shares)
+            for features in self.row_features
+            for block in features.blocks
+        ]
         return [IndexedBlocks(means, self.size)] if means else []
 
-    def match(self, columns: list[Values], rows: int) -> tuple[Ints | None, Ints]:
-        """The parent's rows that have entries, once for each, and those entries."""
-        keys = self.index.find(columns, rows)
+    def match(self, key_columns: list[Values], rows: int) -> tuple[Ints | None, Ints]:
+        """Return the matching pairs of a parent's row and an entry, as two arrays of indices.
+
+        The first is None if every row matches exactly one entry.
+        """
+        keys = self.index.find(key_columns, rows)
         entries = self.first_entry.take(keys)
         if self.fans_out:
-            lengths = self._lengths.take(keys)
-            kept = np.repeat(np.arange(rows), lengths)
-            within = np.arange(len(kept)) - (np.cumsum(lengths) - lengths).take(kept)
-            return kept, entries.take(kept) + within
+            lengths = self._entries_per_key.take(keys)
+            matched = np.repeat(np.arange(rows), lengths)
+            within_key = np.arange(len(matched)) - (np.cumsum(lengths) - lengths).take(matched)
+            return matched, entries.take(matched) + within_key
         if entries.min(initial=0) >= 0:
             return None, entries
-        kept = np.flatnonzero(entries >= 0)
-        return kept, entries.take(kept)
+        matched = np.flatnonzero(entries >= 0)
+        return matched, entries.take(matched)
 
     def _number_entries(self, keys: Ints) -> None:
-        slots = self.index.count + 1
-        self.cell: Ints | None = None
-        if self.joined.cell is None:
-            self.entry_of_row, key_of_entry = compact(keys, slots)
+        """Make an entry of each distinct pair of key number and split mask among the rows."""
+        key_count = self.index.count + 1  # with the padding's
+        self.split_mask: Ints | None = None  # of each entry
+        if self.joined.split_mask is None:
+            self.entry_of_row, key_of_entry = compact(keys, key_count)
         else:
-            ranks, cells = compact(self.joined.cell, MASK_COUNT)
-            self.entry_of_row, used = compact(keys * len(cells) + ranks, slots * len(cells))
-            key_of_entry, rank_of_entry = np.divmod(used, max(len(cells), 1))
-            self.cell = cells.take(rank_of_entry) if cells.any() else None
+            ranks, masks = compact(self.joined.split_mask, MASK_COUNT)
+            self.entry_of_row, pairs = compact(keys * len(masks) + ranks, key_count * len(masks))
+            key_of_entry, rank_of_entry = np.divmod(pairs, max(len(masks), 1))
+            if masks.any():
+                self.split_mask = masks.take(rank_of_entry)
         self.size = len(key_of_entry)
-        self._lengths = np.bincount(key_of_entry, minlength=slots)
-        self.fans_out = bool(self._lengths.max() > 1)
-        self.first_entry = np.where(self._lengths > 0, np.cumsum(self._lengths) - self._lengths, -1)
+        lengths = self._entries_per_key = np.bincount(key_of_entry, minlength=key_count)
+        self.fans_out = bool(lengths.max() > 1)  # some key has rows in several folds
+        self.first_entry = np.where(lengths > 0, np.cumsum(lengths) - lengths, -1)  # by key
 
-    def _mean(self, side: IndexedBlocks, block: FeatureBlock, shares: Floats) -> FeatureBlock:
-        names = (block.name, block.space, block.positions)
+    def _mean(self, features: IndexedBlocks, block: FeatureBlock, shares: Floats) -> FeatureBlock:
+        """Average a block over each entry. `shares` is each row's part of its entry's count."""
+        columns = (block.name, block.space, block.positions)
         if isinstance(block, DenseBlock):
-            return DenseBlock(
-                *names, block.scatter(self.entry_of_row, self.size, shares, side.index)
-            )
-        source = np.arange(len(shares)) if side.index is None else side.index
-        link = csr_array((shares, (self.entry_of_row, source)), shape=(self.size, side.size))
-        mixed = csr_array(link @ block.matrix())
-        if mixed.nnz == self.size:
-            return OneHotBlock(*names, mixed.indices.astype(np.int64))
+            sums = block.scatter(self.entry_of_row, self.size, shares, features.index)
+            return DenseBlock(*columns, sums)
+        source = np.arange(len(shares)) if features.index is None else features.index
+        averager = csr_array((shares, (self.entry_of_row, source)), (self.size, features.size))
+        mixture = csr_array(averager @ block.matrix())
+        if mixture.nnz == self.size:
+            return OneHotBlock(*columns, mixture.indices.astype(np.int64))
         if block.width <= _DENSE_LEVELS:
-            return DenseBlock(*names, mixed.toarray())
-        return MixtureBlock(*names, mixed)
+            return DenseBlock(*columns, mixture.toarray())
+        return MixtureBlock(*columns, mixture)
+
+
+def _padding_rows(node: Node, rows: NodeRows) -> Flags | None:
+    if not node.outer or rows.split_mask is None:
+        return None
+    return np.asarray((rows.split_mask & PADDING != 0) & (rows.split_mask != DROPPED))
 
 
 def join(rows: NodeRows, messages: Mapping[Node, Message], kept: Ints | None = None) -> Joined:
-    """Join `rows`, or those that are `kept`, to their children's messages."""
+    """Join a node's rows to its children's messages. `kept` selects some of the rows first."""
     entries: dict[Node, Ints] = {}
     for child, message in messages.items():
-        columns = [rows.keys[variable] for variable in child.key]
+        key_columns = [rows.keys[variable] for variable in child.key]
         if kept is not None:
-            columns = [column.take(kept) for column in columns]
-        matched, found = message.match(columns, rows.size if kept is None else len(kept))
+            key_columns = [column.take(kept) for column in key_columns]
+        matched, found = message.match(key_columns, rows.size if kept is None else len(kept))
         if matched is not None:
             kept = matched if kept is None else kept.take(matched)
-            entries = {other: each.take(matched) for other, each in entries.items()}
+            entries = {other: earlier.take(matched) for other, earlier in entries.items()}
         entries[child] = found
     if kept is not None:
         rows = rows.take(kept)
-    weights, cell = rows.count, rows.cell
+    weights, split_mask = rows.count, rows.split_mask
     for child, message in messages.items():
         if message.weighted:
             counts = message.counts.take(entries[child])
             weights = counts if weights is None else weights * counts
-        if message.cell is not None:
-            bits = message.cell.take(entries[child])
-            cell = bits if cell is None else cell | bits
-    return Joined(rows, kept, entries, weights, cell)
+        if message.split_mask is not None:
+            bits = message.split_mask.take(entries[child])
+            split_mask = bits if split_mask is None else split_mask | bits
+    return Joined(rows, kept, entries, weights, split_mask)

@@ -1,4 +1,4 @@
-"""Rows of one node, as they are or grouped, and how they are made from packed blocks."""
+"""Hold the rows of one node of a join tree, and decode them from what PostgreSQL sent."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -23,153 +23,184 @@ from joinfit.planner.emit.view_sql import COUNT, ViewSql
 from joinfit.planner.holdout.split import UNLABELLED
 from joinfit.sql.packing import Values
 
+_SHIFT_SAMPLE = 1000  # values whose median becomes a column's shift, if the plan gave it none
+
 
 @dataclass(frozen=True)
 class NodeRows:
-    """A row may stand for a group. Its blocks then hold the group's means."""
+    """Some rows of a node. If PostgreSQL grouped them, each row stands for a group."""
 
     size: int
-    own: IndexedBlocks
-    keys: dict[int, Values]  # by variable, as integers
-    cell: Ints | None = None
-    count: Floats | None = None  # of each group; with a sample weight, of each row too
+    features: IndexedBlocks  # the node's own; for a group, their means
+    keys: dict[int, Values]  # by join variable, as integers
+    split_mask: Ints | None = None  # None is 0 throughout
+    count: Floats | None = None  # the rows of each group, or the sample weight of each row
     # For a pair of blocks by name: each group's sums of products, as `product_columns` lists them.
     products: dict[tuple[str, str], Floats] = field(default_factory=dict)
-    invalid: dict[int, Flags] = field(default_factory=dict)  # by slot: where NaN or infinity was
+    # By column: the rows that held NaN or infinity, which `features` has as 0.
+    not_finite: dict[int, Flags] = field(default_factory=dict)
 
     def take(self, rows: Ints) -> "NodeRows":
-        return replace(
-            self,
+        """Return the rows with these indices."""
+        return NodeRows(
             size=len(rows),
-            own=self.own.take(rows),
-            keys={v: key.take(rows) for v, key in self.keys.items()},
-            cell=None if self.cell is None else self.cell.take(rows),
+            features=self.features.take(rows),
+            keys={variable: key.take(rows) for variable, key in self.keys.items()},
+            split_mask=None if self.split_mask is None else self.split_mask.take(rows),
             count=None if self.count is None else self.count.take(rows),
             products={pair: sums.take(rows, axis=0) for pair, sums in self.products.items()},
-            invalid={slot: flags.take(rows) for slot, flags in self.invalid.items()},
+            not_finite={column: flags.take(rows) for column, flags in self.not_finite.items()},
         )
 
 
 class Decoder:
-    """Turns the fields of one tree's nodes into rows. Any thread may use it."""
+    """Turns the fields that one tree's node scans return into `NodeRows`. Any thread may use it.
+
+    Each number becomes two features: its value less its shift, which is 0 for NULL, and a flag
+    that is 1 for NULL. The SQL has already turned a real NaN into infinity, so NaN here is NULL.
+    """
 
     def __init__(self, levels: Sequence[Levels], shifts: dict[int, float]) -> None:
         self.levels = levels
-        self.shifts = shifts  # by slot; one that is missing is taken from the first values seen
-        self.text_keys: dict[int, Levels] = defaultdict(Levels)
+        self.shifts = shifts  # by column; one that is missing is taken from the first values seen
+        self.text_keys: dict[int, Levels] = defaultdict(Levels)  # by join variable
 
     def rows(
-        self, projection: Projection, values: Mapping[str, Values], size: int, root: bool
+        self, projection: Projection, fields: Mapping[str, Values], size: int, root: bool
     ) -> NodeRows:
-        """The node's own rows."""
-        slots = list(projection.numbers)
-        numbers = np.empty((size, len(slots)))
-        missing, invalid = {}, {}
-        for i, (slot, name) in enumerate(projection.numbers.items()):
-            data, nulls = values[name]
+        """Decode a node's rows, from a node scan that did not group them."""
+        columns = list(projection.numbers)
+        numbers = np.empty((size, len(columns)))
+        missing, not_finite = {}, {}
+        for i, (column, name) in enumerate(projection.numbers.items()):
+            data, nulls = fields[name]
             unusable = nulls
-            if data.dtype == np.float64 and not (finite := np.isfinite(data)).all():
-                unusable, nulls = ~finite, np.isnan(data)
-                if (infinite := np.isinf(data)).any():
-                    invalid[slot] = infinite
-            np.subtract(data, self._shift(slot, data, unusable), out=numbers[:, i])
+            if data.dtype == np.float64:
+                finite = np.isfinite(data)
+                if not finite.all():
+                    unusable, nulls, infinite = ~finite, np.isnan(data), np.isinf(data)
+                    if infinite.any():
+                        not_finite[column] = infinite
+            np.subtract(data, self._shift(column, data, unusable), out=numbers[:, i])
             if unusable is not None:
                 numbers[unusable, i] = 0
             if nulls is not None and nulls.any():
-                missing[slot] = nulls
+                missing[column] = nulls
         if projection.node.label in missing:
-            unlabelled = missing.pop(projection.node.label) * np.int64(UNLABELLED)
-            cell = values[SPLIT_MASK].data | unlabelled if SPLIT_MASK in values else unlabelled
-            values = {**values, SPLIT_MASK: Values(cell)}
-        blocks: list[FeatureBlock] = [_numbers(slots, numbers)] if slots else []
-        blocks += [_nulls(f"nulls {slots[0]}", missing)] if missing else []
-        rows = self.with_groups(projection, values, size, root, blocks, invalid=invalid)
-        if (weight := projection.node.weight) is None:
+            fields = mark_unlabelled(fields, missing.pop(projection.node.label))
+
+        blocks: list[FeatureBlock] = []
+        if columns:
+            blocks.append(_value_block(columns, numbers))
+        if missing:
+            blocks.append(_null_flag_block(columns[0], missing))
+        rows = self._node_rows(projection, fields, size, root, blocks, not_finite)
+        if projection.node.weight is None:
             return rows
-        reciprocals = values[projection.numbers[weight]].data
+        # The weight's column holds its reciprocal. A bad weight is NULL there, and counts as 1.
+        reciprocals = fields[projection.numbers[projection.node.weight]].data
         return replace(rows, count=1 / np.nan_to_num(reciprocals, nan=1))
 
     def groups(
         self,
         projection: Projection,
         sql: ViewSql,
-        values: Mapping[str, Values],
+        fields: Mapping[str, Values],
         size: int,
         root: bool,
     ) -> NodeRows:
-        """The groups of a view. What it sums of the children's features is left to the caller."""
-        count = values[COUNT].data
+        """Decode a view's groups. Any sums of the children's features are left to the caller."""
+        count = fields[COUNT].data
         blocks: list[FeatureBlock] = []
-        invalid = {}
+        not_finite = {}
         for block, names in sql.sums.items():
-            if block.child is None:
-                for slot, name in zip(block.columns, names, strict=True):
-                    if (infinite := np.isinf(values[name].data)).any():
-                        invalid[slot] = infinite
-                blocks.append(_numbers(block.columns, finite_sums(values, names) / count[:, None]))
-        for name, slots in projection.patterns.items():
-            if name in values and values[name].data.any():
-                bits = {slot: values[name].data >> i & 1 == 1 for i, slot in enumerate(slots)}
-                blocks.append(
-                    _nulls(f"nulls {slots[0]}", {s: b for s, b in bits.items() if b.any()})
-                )
-        products = {(u.name, v.name): finite_sums(values, n) for (u, v), n in sql.products.items()}
-        rows = self.with_groups(projection, values, size, root, blocks, invalid)
+            if block.child is not None:
+                continue
+            for column, name in zip(block.columns, names, strict=True):
+                infinite = np.isinf(fields[name].data)
+                if infinite.any():
+                    not_finite[column] = infinite
+            blocks.append(_value_block(block.columns, finite_sums(fields, names) / count[:, None]))
+        # A view groups by a bit pattern that says which of some columns are NULL.
+        for name, columns in projection.patterns.items():
+            if name in fields and fields[name].data.any():
+                pattern = fields[name].data
+                flags = {column: pattern >> bit & 1 == 1 for bit, column in enumerate(columns)}
+                missing = {column: nulls for column, nulls in flags.items() if nulls.any()}
+                blocks.append(_null_flag_block(columns[0], missing))
+        products = {
+            (u.name, v.name): finite_sums(fields, names) for (u, v), names in sql.products.items()
+        }
+        rows = self._node_rows(projection, fields, size, root, blocks, not_finite)
         return replace(rows, count=count, products=products)
 
-    def with_groups(
+    def _node_rows(
         self,
         projection: Projection,
-        values: Mapping[str, Values],
+        fields: Mapping[str, Values],
         size: int,
         root: bool,
         blocks: list[FeatureBlock],
-        invalid: dict[int, Flags],
+        not_finite: dict[int, Flags],
     ) -> NodeRows:
-        """Rows with these numbers, and the categories, keys and cells among `values`."""
-        for feature, name in projection.categories.items():
-            if name in values:
-                codes = self.levels[feature].codes(values[name], size)
-                positions = np.arange(self.levels[feature].count)
-                blocks.append(
-                    OneHotBlock(f"category {feature}", feature, positions, codes).narrowed()
-                )
-        keys = {v: values[name] for v, name in projection.keys.items() if name in values}
-        for variable, key in keys.items():
-            if key.data.dtype == np.uint8:
-                levels = self.text_keys[variable]
-                codes = levels.known_codes(key, size) if root else levels.codes(key, size)
-                keys[variable] = Values(codes, None if codes.all() else codes == 0)
-        cell = values[SPLIT_MASK].data if SPLIT_MASK in values else None
-        if cell is not None and not (projection.node.outer or cell.any()):
-            cell = None
-        return NodeRows(size, IndexedBlocks(blocks, size), keys, cell, invalid=invalid)
+        """Add the categories, join keys and split mask among `fields` to the blocks of numbers."""
+        for category, name in projection.categories.items():
+            if name in fields:
+                codes = self.levels[category].codes(fields[name], size)
+                positions = np.arange(self.levels[category].count)
+                block = OneHotBlock(f"category {category}", category, positions, codes)
+                blocks.append(block.narrowed())
+        keys = {
+            variable: self._integer_key(variable, fields[name], size, root)
+            for variable, name in projection.keys.items()
+            if name in fields
+        }
+        split_mask = fields[SPLIT_MASK].data if SPLIT_MASK in fields else None
+        if split_mask is not None and not (projection.node.outer or split_mask.any()):
+            split_mask = None
+        return NodeRows(size, IndexedBlocks(blocks, size), keys, split_mask, not_finite=not_finite)
 
-    def _shift(self, slot: int, data: NDArray[np.generic], unusable: Flags | None) -> float:
-        if slot not in self.shifts:
+    def _integer_key(self, variable: int, key: Values, size: int, root: bool) -> Values:
+        """Replace a text key by codes. The root adds none, as a new text could match no child."""
+        if key.data.dtype != np.uint8:
+            return key
+        levels = self.text_keys[variable]
+        codes = levels.known_codes(key, size) if root else levels.codes(key, size)
+        return Values(codes, None if codes.all() else codes == 0)
+
+    def _shift(self, column: int, data: NDArray[np.generic], unusable: Flags | None) -> float:
+        if column not in self.shifts:
             usable = data if unusable is None else data[~unusable]
             if not len(usable):
                 return 0.0
-            few = np.sort(usable[:: len(usable) // 1000 + 1])
-            self.shifts.setdefault(slot, float(few[len(few) // 2]))
-        return self.shifts[slot]
+            sample = np.sort(usable[:: len(usable) // _SHIFT_SAMPLE + 1])
+            # Another thread may have chosen one meanwhile, and then that one stands.
+            self.shifts.setdefault(column, float(sample[len(sample) // 2]))
+        return self.shifts[column]
 
 
-def finite_sums(values: Mapping[str, Values], names: Sequence[str]) -> Floats:
-    """Sums side by side. A sum of nothing but NULLs is 0."""
-    sums = np.column_stack([values[name].data for name in names])
+def mark_unlabelled(fields: Mapping[str, Values], unlabelled: Flags) -> dict[str, Values]:
+    """Return the fields with the UNLABELLED bit set in the split mask of some rows."""
+    split_mask = unlabelled * np.int64(UNLABELLED)
+    if SPLIT_MASK in fields:
+        split_mask |= fields[SPLIT_MASK].data
+    return {**fields, SPLIT_MASK: Values(split_mask)}
+
+
+def finite_sums(fields: Mapping[str, Values], names: Sequence[str]) -> Floats:
+    """Return some of a view's sums as a (groups, names) array, with 0 for NULL and infinity."""
+    sums = np.column_stack([fields[name].data for name in names])
     sums[~np.isfinite(sums)] = 0
     return sums
 
 
-def _numbers(slots: Sequence[int], data: Floats) -> DenseBlock:
-    return DenseBlock(
-        f"numbers {slots[0]}", NUMBERS, np.array([value_position(s) for s in slots]), data
-    )
+# The names of these blocks are those that the planner gives to the same blocks in a view.
+def _value_block(columns: Sequence[int], data: Floats) -> DenseBlock:
+    positions = np.array([value_position(column) for column in columns])
+    return DenseBlock(f"numbers {columns[0]}", NUMBERS, positions, data)
 
 
-def _nulls(name: str, missing: Mapping[int, Flags]) -> DenseBlock:
-    positions = np.array([missing_position(slot) for slot in missing])
-    return DenseBlock(
-        name, NUMBERS, positions, np.column_stack(list(missing.values())).astype(float)
-    )
+def _null_flag_block(first_column: int, missing: Mapping[int, Flags]) -> DenseBlock:
+    positions = np.array([missing_position(column) for column in missing])
+    data = np.column_stack(list(missing.values())).astype(float)
+    return DenseBlock(f"nulls {first_column}", NUMBERS, positions, data)

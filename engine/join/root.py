@@ -1,122 +1,156 @@
-"""Streaming the root of a tree into the accumulator, as views or as rows."""
+"""Stream the root of a join tree, and join each block to the messages of its children.
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+A node scan over the root returns either its rows or some views. A view groups the root's rows in
+PostgreSQL, and treats each child in one of two ways:
+
+- It groups by the child's key. The client then joins the groups to that child's message, just as
+  it joins rows.
+- It looks the child's features up in a broadcast copy of the message, and sums them or groups by
+  them. The client then only has to decode them.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from joinfit.engine.join.broadcast import BroadcastMessage
-from joinfit.engine.join.covariance.accumulator import Share
 from joinfit.engine.join.feature_blocks import FeatureBlock, IndexedBlocks
+from joinfit.engine.join.fetch import FetchedBlock, read_task
 from joinfit.engine.join.messages import Joined, Message, join
 from joinfit.engine.join.node_rows import Decoder, NodeRows, finite_sums
-from joinfit.engine.join.reading import ScanContext, task
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.emit.view_sql import ViewSql
-from joinfit.planner.physical.placement import for_root
 from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.node import Node
 from joinfit.sql.packing import Values
-from joinfit.sql.snapshot import InconsistentRead
-
-Add = Callable[[Joined, Share | None], None]
+from joinfit.sql.parallel import ReadTask
+from joinfit.sql.snapshot import InconsistentRead, Snapshot
 
 _ROUNDING = 1e-10  # how far apart two sums of the same weights may be, relative to their size
 
 
-class Root:
-    """Its passes are chosen for the messages that its children have sent."""
+@dataclass(frozen=True)
+class ViewShare:
+    """The part of the work that one view does. Every view covers all the rows of the join."""
+
+    pairs: Sequence[tuple[str, str]]  # the feature blocks whose products it gives, by name
+    marginals: Collection[Node]  # the children whose marginals it gives
+    # The features of the children that PostgreSQL looked up, for each group before the join.
+    summed: IndexedBlocks  # the means of those that it summed
+    grouped: Sequence[IndexedBlocks]  # the categories that it grouped by
+
+
+@dataclass(frozen=True)
+class RootBlock:
+    """A block of the root's rows, or of a view's groups, joined to the children's messages."""
+
+    joined: Joined
+    share: ViewShare | None = None  # None for rows
+    statement: int = 0  # statements run in parallel, but the blocks of each arrive in order
+
+
+class RootReader:
+    """Runs the node scans over a root, and decodes and joins their blocks."""
 
     def __init__(
         self,
         projection: Projection,
         messages: Mapping[Node, Message],
-        skipped: Collection[int],
+        broadcasts: Sequence[BroadcastMessage],
         decoder: Decoder,
-        setting: ScanContext,
-        place: Callable[..., list[NodeScan]] = for_root,
     ) -> None:
         self._projection = projection
         self._messages = messages
+        self._broadcasts = {broadcast.stats: broadcast for broadcast in broadcasts}
         self._decoder = decoder
-        self._snapshot = setting.snapshot
-        self._counts: dict[ViewSql, list[float]] = {}  # the join's rows in each block of a view
-        uploads = [
-            BroadcastMessage(message, projection, skipped, decoder.text_keys)
-            for message in messages.values()
-            if setting.execution != "client"
-        ]
-        self._uploads = {upload.port: upload for upload in uploads}
-        self.passes = place(
-            projection,
-            list(self._uploads),
-            [block for upload in uploads for block in upload.blocks],
-            decoder.shifts,
-            setting.execution,
-            setting.snapshot.max_connections,
-        )
+        self._view_counts: dict[ViewSql, list[float]] = {}  # the join's rows in each block
 
-    def run(self, add: Add, advance: Callable[[], None]) -> None:
+    def run(
+        self,
+        node_scans: Sequence[NodeScan],
+        snapshot: Snapshot,
+        on_block: Callable[[RootBlock], None],
+        advance: Callable[[], None],
+    ) -> None:
+        """Call `on_block` for each block, on the thread that received it."""
         if not all(message.size for message in self._messages.values()):
             return  # the join is empty
-        tasks = []
-        self._counts = {view: [] for each in self.passes for view in each.views}
-        for each in self.passes:
-            arrays = [self._uploads[p.layout.child].array(p) for p in each.parameters]
-            use = partial(self._add, add, each)
-            shifts = self._decoder.shifts
-            tasks += [task(each, sql, use, shifts, arrays, advance) for sql in each.statements]
-        self._snapshot.run(tasks)
+
+        def consume(root_scan: NodeScan, statement: int, block: FetchedBlock) -> None:
+            if root_scan.views:
+                on_block(self._join_groups(root_scan.views[block.view], block, statement))
+            else:
+                rows = self._decoder.rows(self._projection, block.fields, block.size, root=True)
+                on_block(RootBlock(join(rows, self._messages), None, statement))
+
+        self._view_counts = {view: [] for root_scan in node_scans for view in root_scan.views}
+        shifts = self._decoder.shifts
+        tasks: list[ReadTask] = []
+        for root_scan in node_scans:
+            arrays = [self._broadcasts[p.layout.child].array(p) for p in root_scan.parameters]
+            for queries in root_scan.statements:
+                consumer = partial(consume, root_scan, len(tasks))
+                tasks.append(read_task(root_scan, queries, consumer, shifts, arrays, advance))
+        snapshot.run(tasks)
         self._check_views_agree()
 
     def _check_views_agree(self) -> None:
-        """Every view groups all the rows of the join, so their counts must have the same total."""
-        totals = np.array([sum(counts) for counts in self._counts.values()])
+        """Check that the views counted the same rows, as each of them groups the whole join."""
+        totals = np.array([sum(counts) for counts in self._view_counts.values()])
         if len(totals) > 1 and totals.min() < totals.max() * (1 - _ROUNDING):
             raise InconsistentRead(
                 f"two passes over {self._projection.node.name} saw different rows, as they do if"
                 " a function that is declared STABLE or IMMUTABLE is not"
             )
 
-    def _add(
-        self, add: Add, each: NodeScan, view: int, values: dict[str, Values], size: int
-    ) -> None:
-        if not each.views:
-            rows = self._decoder.rows(self._projection, values, size, root=True)
-            add(join(rows, self._messages), None)
-            return
-        sql = each.views[view]
-        groups = self._decoder.groups(self._projection, sql, values, size, root=True)
-        groups, sides = self._with_looked_up(sql, groups, values)
-        messages = {port: upload.message for port, upload in self._uploads.items()}
-        keyed = {message.node: message for p, message in messages.items() if p in sql.view.keyed}
-        pairs = [(u.name, v.name) for u, v in sql.view.pairs]
-        marginals = [messages[port].node for port in sql.view.marginals]
+    def _join_groups(self, sql: ViewSql, block: FetchedBlock, statement: int) -> RootBlock:
+        groups = self._decoder.groups(self._projection, sql, block.fields, block.size, root=True)
+        groups, grouped = self._grouped_categories(sql, groups, block.fields)
+        share = ViewShare(
+            pairs=[(u.name, v.name) for u, v in sql.view.pairs],
+            marginals=[self._broadcasts[child].message.node for child in sql.view.marginals],
+            summed=self._summed_features(sql, groups, block.fields),
+            grouped=grouped,
+        )
+        keyed = {
+            broadcast.message.node: broadcast.message
+            for child, broadcast in self._broadcasts.items()
+            if child in sql.view.keyed
+        }
         joined = join(groups, keyed)
-        self._counts[sql].append(float(joined.counts.sum()))
-        add(joined, Share(pairs, marginals, sides))
+        self._view_counts[sql].append(float(joined.counts.sum()))
+        return RootBlock(joined, share, statement)
 
-    def _with_looked_up(
-        self, sql: ViewSql, groups: NodeRows, values: dict[str, Values]
-    ) -> tuple[NodeRows, list[IndexedBlocks]]:
-        """What a view's groups hold of the children that PostgreSQL looked up."""
+    def _summed_features(
+        self, sql: ViewSql, groups: NodeRows, fields: dict[str, Values]
+    ) -> IndexedBlocks:
+        """Return each group's means of the children's features that the view summed."""
         assert groups.count is not None
-        counts = groups.count[:, None]
-        means: list[FeatureBlock] = [
-            self._uploads[block.child].of_means(block, finite_sums(values, names) / counts)
-            for block, names in sql.sums.items()
-            if block.child is not None
-        ]
-        sides, cell = [IndexedBlocks(means, groups.size)], groups.cell
-        for port, upload in self._uploads.items():
-            if port in sql.view.keyed:
+        means: list[FeatureBlock] = []
+        for block, names in sql.sums.items():
+            if block.child is not None:
+                values = finite_sums(fields, names) / groups.count[:, None]
+                means.append(self._broadcasts[block.child].block_of_means(block, values))
+        return IndexedBlocks(means, groups.size)
+
+    def _grouped_categories(
+        self, sql: ViewSql, groups: NodeRows, fields: dict[str, Values]
+    ) -> tuple[NodeRows, list[IndexedBlocks]]:
+        """Decode the looked-up children's categories, and add their split masks to the groups."""
+        categories: list[IndexedBlocks] = []
+        split_mask = groups.split_mask
+        for child, broadcast in self._broadcasts.items():
+            if child in sql.view.keyed:
                 continue
-            examples = np.zeros(groups.size, np.int64)  # with no classes, any entry will do
-            if port in sql.classes:
-                examples = values[sql.classes[port]].data
-            sides += upload.of_classes([b for b in sql.view.classes if b.child is port], examples)
-            if upload.message.cell is not None:
-                bits = upload.message.cell.take(examples)
-                cell = bits if cell is None else cell | bits
-        return replace(groups, cell=cell), sides
+            if child in sql.classes:
+                entries = fields[sql.classes[child]].data
+            else:
+                entries = np.zeros(groups.size, np.int64)  # with no classes, any entry will do
+            blocks = [block for block in sql.view.classes if block.child is child]
+            categories += broadcast.categories_of_entries(blocks, entries)
+            if broadcast.message.split_mask is not None:
+                bits = broadcast.message.split_mask.take(entries)
+                split_mask = bits if split_mask is None else split_mask | bits
+        return replace(groups, split_mask=split_mask), categories

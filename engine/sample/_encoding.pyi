@@ -10,8 +10,8 @@ def encode_rows(
     rows: Codes,
     numbers: Floats,
     codes: Codes,
-    number_places: Ints,
-    code_places: Ints,
+    number_targets: Ints,
+    code_targets: Ints,
     means: Floats,
     factors: Floats,
 ) -> None: ...

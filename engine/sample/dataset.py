@@ -1,8 +1,8 @@
-"""Endless batches of a join's rows: as the query's columns, or encoded as tensors."""
+"""Yield endless batches of a join's rows, as the query's columns or encoded as tensors."""
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
 from itertools import groupby
@@ -16,7 +16,7 @@ from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.options import COMMON_OPTIONS, Option, check_option, check_options
 from joinfit.engine.progress import Progress
 from joinfit.engine.record import Record
-from joinfit.engine.sample.encoding import Arrays, Encoder, Encoding
+from joinfit.engine.sample.encoding import BatchArrays, BatchEncoder, Encoding
 from joinfit.engine.sample.population import Population, read_population
 from joinfit.engine.training.data_options import find_column
 from joinfit.errors import MissingDependency, OptionError
@@ -39,12 +39,14 @@ OPTIONS = (
     Option("categorical", "names", ()),
 )
 
-_DRAWN_ROWS = 4096  # at a time: enough to repay Python, and few enough to stay in the cache
-_DRAWN_VALUES = 1 << 19  # which makes them fewer where they are wide
-_WORKERS = 1024  # of a loader, whose passes are counted apart
+# Several batches are drawn at once: enough rows to repay Python's overhead, but few enough values
+# to stay in the cache.
+_DRAWN_ROWS, _DRAWN_VALUES = 4096, 1 << 19
+_WORKERS = 1024  # of a DataLoader, each of which has its own count of the streams it has begun
 
 
 def sample(session: Session, progress: Progress, query: Any, given: Mapping[str, Any]) -> "Sample":
+    """Check the options, read the query, and return batches of its rows."""
     options = check_options(given, OPTIONS)
     try:
         job = Job(session, one_select(query), options, lambda _: Record(), progress)
@@ -54,30 +56,33 @@ def sample(session: Session, progress: Progress, query: Any, given: Mapping[str,
 
 
 class _Batches(IterableDataset[dict[str, Any]]):
-    """Each `iter`, in each loader's worker on each rank, begins a stream of its own."""
+    """An endless dataset of rows that are drawn uniformly, with replacement.
+
+    Each call of `iter`, in each DataLoader worker on each rank, begins an independent stream.
+    """
 
     def __init__(self, population: Population, batch_size: int, seed: int) -> None:
         self.batch_size = batch_size
         self.seed = seed
         self._population = population
         # A loader copies the dataset for each epoch's workers, so they count in shared memory.
-        self._passes: Any = [0]
+        self._streams_begun: Any = [0]
         if _HAS_TORCH:
-            self._passes = torch.zeros(_WORKERS, dtype=torch.int64, device="cpu")
-            self._passes.share_memory_()
+            self._streams_begun = torch.zeros(_WORKERS, dtype=torch.int64, device="cpu")
+            self._streams_begun.share_memory_()
 
     def __repr__(self) -> str:
         return f"<endless batches of {self.batch_size:,} from a join of {self.rows:,} rows>"
 
     @property
     def rows(self) -> int:
-        """Of the join."""
+        """How many rows the join has."""
         return round(self._population.rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        rank, worker = _stream()
-        earlier = int(self._passes[worker % _WORKERS])
-        self._passes[worker % _WORKERS] += 1
+        rank, worker = _rank_and_worker()
+        earlier = int(self._streams_begun[worker % _WORKERS])
+        self._streams_begun[worker % _WORKERS] += 1
         return self._batches(np.random.default_rng([self.seed, rank, worker, earlier]))
 
     def _batches(self, random: np.random.Generator) -> Iterator[dict[str, Any]]:
@@ -86,39 +91,43 @@ class _Batches(IterableDataset[dict[str, Any]]):
         rows = min(_DRAWN_ROWS, _DRAWN_VALUES // (len(features.numbers) + len(features.coded)))
         count = size * max(rows // size, 1)
         for chunks, order in self._population.draws(count, random):
-            drawn, *more = map(self._arrays, chunks)
-            if more:
+            branches = [self._arrays(chunk) for chunk in chunks]
+            drawn = branches[0]
+            if len(branches) > 1:
                 drawn = {
-                    k: np.concatenate([v, *(m[k] for m in more)])[order] for k, v in drawn.items()
+                    name: np.concatenate([branch[name] for branch in branches])[order]
+                    for name in drawn
                 }
             for start in range(0, count, size):
                 yield {name: array[start : start + size] for name, array in drawn.items()}
 
     @abstractmethod
-    def _arrays(self, chunk: Chunk) -> Arrays: ...
+    def _arrays(self, chunk: Chunk) -> BatchArrays:
+        """Return a chunk's rows as the arrays of a batch."""
 
 
 class Sample(_Batches):
-    """A batch has a NumPy array for each column of the query."""
+    """Endless uniform batches of a join's rows, with a NumPy array for each of its columns."""
 
     def __init__(self, population: Population, batch_size: int, seed: int) -> None:
         super().__init__(population, batch_size, seed)
         features = population.features
-        nulls = {slot for slot, column in population.numbers() if np.isnan(column).any()}
-        rounded = population.copies.values()
-        self._dtypes = [
-            np.int64
-            if self._is_integer(f) and slot not in nulls and f.column not in rounded
-            else np.float64
-            for slot, f in enumerate(features.numbers)
-        ]
-        levels = [*population.levels, population.classes]
-        self._values = [self._typed(f, own) for f, own in zip(features.coded, levels, strict=False)]
+        with_nulls = {column for column, data in population.numbers() if np.isnan(data).any()}
+        self._dtypes = []
+        for column, feature in enumerate(features.numbers):
+            exact = column not in with_nulls and feature.column not in population.copies.values()
+            self._dtypes.append(np.int64 if exact and self._is_integer(feature) else np.float64)
+        levels: list[Sequence[str | None]] = [*population.levels, population.classes]
+        self._levels = list(map(self._level_values, features.coded, levels))
 
     def encoded(
         self, id_columns: Any = None, *, like: Encoding | Mapping[str, Any] | None = None
     ) -> "Encoded":
-        """The same rows as tensors, without the `id_columns`, or `like` another sample's."""
+        """Return the same rows as tensors that a network can take.
+
+        `id_columns` are left out. To encode test rows as the training rows were, pass the training
+        sample's `encoding` as `like`.
+        """
         if not _HAS_TORCH:
             raise MissingDependency("an encoded sample needs Torch: install joinfit[graph]")
         if isinstance(like, Mapping) and like.keys() == {f.name for f in fields(Encoding)}:
@@ -130,61 +139,73 @@ class Sample(_Batches):
         encoding = like or Encoding.of(self._population, ids)
         return Encoded(self._population, self.batch_size, self.seed, encoding)
 
-    def _arrays(self, chunk: Chunk) -> Arrays:
+    def _arrays(self, chunk: Chunk) -> BatchArrays:
         features = self._population.features
-        numbers, found = {}, {}
+        numbers, arrays = {}, {}
         if features.target == "number":
             numbers[0] = chunk.label
         elif features.target == "class":
-            found[features.groups[0].column] = self._values[-1].take(chunk.label.astype(np.intp))
+            arrays[features.groups[0].column] = self._levels[-1].take(chunk.label.astype(np.intp))
         for relation, rows in chunk.rows.reach():
-            if rows is not None:
-                numbers |= zip(
-                    relation.number_columns, relation.numbers.take(rows, axis=0).T, strict=True
-                )
-                codes = relation.codes.take(rows, axis=0).T
-                for category, own in zip(relation.categories, codes, strict=True):
-                    found[features.categories[category].column] = self._values[category].take(own)
-        for name, own in groupby(sorted(numbers), lambda slot: features.numbers[slot].column):
-            slot, *more = own
-            if features.numbers[slot].element:
-                found[name] = np.column_stack([numbers[each] for each in (slot, *more)])
+            if rows is None:
+                continue  # the chunk's own table has only links
+            values = relation.numbers.take(rows, axis=0).T
+            numbers.update(zip(relation.number_columns, values, strict=True))
+            by_category = relation.codes.take(rows, axis=0).T
+            for category, codes in zip(relation.categories, by_category, strict=True):
+                arrays[features.categories[category].column] = self._levels[category].take(codes)
+        # An array column of the query is several consecutive numbers.
+        for name, elements in groupby(sorted(numbers), lambda c: features.numbers[c].column):
+            columns = list(elements)
+            if features.numbers[columns[0]].element:
+                arrays[name] = np.column_stack([numbers[column] for column in columns])
             else:
-                found[name] = numbers[slot].astype(self._dtypes[slot])
-        found |= {name: found[copy] for copy, name in self._population.copies.items()}
-        return {name: found[name] for name in self._population.columns}
+                arrays[name] = numbers[columns[0]].astype(self._dtypes[columns[0]])
+        arrays |= {name: arrays[copy] for copy, name in self._population.copies.items()}
+        return {name: arrays[name] for name in self._population.columns}
 
     def _is_integer(self, feature: Feature) -> bool:
+        if feature.column in self._population.copies:
+            return True
         column = self._population.columns.get(feature.column)
-        return column.type_name in INTEGERS if column else feature.column in self._population.copies
+        return column is not None and column.type_name in INTEGERS
 
-    def _typed(self, feature: Feature, levels: Any) -> NDArray[Any]:
-        """Levels as the values that they stand for."""
-        value: Callable[[str], Any] = int if self._is_integer(feature) else str
-        value = "true".__eq__ if feature.kind == "boolean" else value
-        plain = value is not str and None not in levels
-        return np.array(
-            [None if v is None else value(v) for v in levels], None if plain else object
-        )
+    def _level_values(self, feature: Feature, levels: Sequence[str | None]) -> NDArray[Any]:
+        """Return a category's levels as booleans, integers or texts, with None for NULL."""
+        values: list[Any]
+        if feature.kind == "boolean":
+            values = [None if level is None else level == "true" for level in levels]
+        elif self._is_integer(feature):
+            values = [None if level is None else int(level) for level in levels]
+        else:
+            return np.array(levels, object)
+        return np.array(values, object if None in levels else None)
 
 
 class Encoded(_Batches):
-    """A batch has tensors: standardised `numbers`, the indices of `categories`, and any `label`."""
+    """Endless uniform batches of a join's rows, as tensors.
+
+    A batch has standardised float32 `numbers` of shape (batch_size, numbers), int64 `categories` of
+    shape (batch_size, categories), and a `label` of shape (batch_size,) if one was named.
+    """
 
     def __init__(self, rows: Population, batch_size: int, seed: int, encoding: Encoding) -> None:
         super().__init__(rows, batch_size, seed)
         self.encoding = encoding
-        self._encoder = Encoder(encoding, rows)
+        self._encoder = BatchEncoder(encoding, rows)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        batches = super().__iter__()
-        return ({name: torch.from_numpy(each) for name, each in b.items()} for b in batches)
+        return map(_as_tensors, super().__iter__())
 
-    def _arrays(self, chunk: Chunk) -> Arrays:
+    def _arrays(self, chunk: Chunk) -> BatchArrays:
         return self._encoder(chunk)
 
 
-def _stream() -> tuple[int, int]:
+def _as_tensors(batch: BatchArrays) -> dict[str, Any]:
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+
+def _rank_and_worker() -> tuple[int, int]:
     if not _HAS_TORCH:
         return 0, 0
     worker = torch.utils.data.get_worker_info()

@@ -1,4 +1,4 @@
-"""Reading the join that a sample is drawn from."""
+"""Read the join that a sample is drawn from, and compute the statistics that standardise it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +12,14 @@ import numpy as np
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.job import Job
 from joinfit.engine.join.column_stats import is_constant
-from joinfit.engine.join.rows.factor import Factor, total_rows
-from joinfit.engine.join.rows.factoring import FactorisedJoin, read_factors
+from joinfit.engine.join.rows.assemble import FactorisedJoin
+from joinfit.engine.join.rows.enumeration import RowChoices, make_chunk
+from joinfit.engine.join.rows.factor import Factor, concatenate_roots, total_rows
 from joinfit.engine.join.rows.feature_table import Chunk
-from joinfit.engine.join.rows.listing import Choices, chunk_of, whole
+from joinfit.engine.join.rows.read import read_factors
 from joinfit.engine.join.rows.sampler import JoinSampler
 from joinfit.engine.join.rows.store import ArrayStore
-from joinfit.engine.sample.sweeping import Sweeper, row_bytes
+from joinfit.engine.sample.spilled import SpilledRootReader, row_bytes
 from joinfit.engine.training.data_options import features_from_options
 from joinfit.errors import DataError
 from joinfit.planner.features import values
@@ -28,22 +29,24 @@ from joinfit.sql.catalog import Catalog
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
-_EXACT = 2**53  # float8 holds every integer below this
+_EXACT_IN_FLOAT8 = 2**53  # float8 holds every integer below this
+_WINDOWS_IN_MEMORY_LIMIT = 16  # a window on a spilled root takes this part of memory_limit
 
 
 @dataclass(frozen=True)
 class Population:
     """A join in factorised form. It holds no connection, so it can go to another process."""
 
-    columns: dict[str, Column]
+    columns: dict[str, Column]  # of the query, by name
     features: Features
     levels: list[list[str | None]]
     classes: list[str]
     samplers: list[JoinSampler]  # one for each branch of a union
     rows: float  # of the join
-    # A bigint that float8 would round is also read as levels: its name, by that copy's.
+    # A bigint that float8 would round is also read as a category. This maps that copy's name to
+    # the name of the column.
     copies: dict[str, str]
-    sweeper: Sweeper | None  # for roots that do not fit in memory
+    spilled: SpilledRootReader | None  # for roots that do not fit in memory
 
     def draws(
         self, size: int, random: np.random.Generator
@@ -53,12 +56,12 @@ class Population:
         The rows depend on `random` alone, and not on how many are drawn ahead.
         """
         shares = [sampler.root.joined_rows / self.rows for sampler in self.samplers]
-        ahead = max(self.sweeper.window_rows // size, 1) if self.sweeper else 1
+        ahead = max(self.spilled.window_rows // size, 1) if self.spilled else 1
         while True:
             draws, orders = [], []
             for _ in range(ahead):
-                counts = zip(self.samplers, random.multinomial(size, shares), strict=True)
-                draws.append([sampler.draw(0, own, random) for sampler, own in counts])
+                sizes = zip(self.samplers, random.multinomial(size, shares), strict=True)
+                draws.append([sampler.draw(0, rows, random) for sampler, rows in sizes])
                 orders.append(random.permutation(size) if len(shares) > 1 else None)
             branches = [
                 self._chunks(sampler.root, [draw[i] for draw in draws])
@@ -68,40 +71,41 @@ class Population:
                 yield chunks, order
 
     def numbers(self) -> Iterator[tuple[int, Floats]]:
-        """Yield each stored column of numbers with its slot, perhaps in several pieces."""
+        """Yield the index and stored values of each column of numbers, perhaps in several parts."""
         for root in (sampler.root for sampler in self.samplers):
             for factor in chain(self._windows(root), list(root.walk())[1:]):
                 yield from self._columns(factor)
 
     @cached_property
-    def moments(self) -> tuple[Floats, Floats]:
-        """Return each slot's mean over the join, and its standard deviation once that fills NULL.
+    def means_and_scales(self) -> tuple[Floats, Floats]:
+        """Each column's mean over the join, and its standard deviation with NULL as that mean.
 
         A constant column is given a deviation of 1, so that its rounding is not magnified.
         """
-        pieces = defaultdict(list)
+        parts = defaultdict(list)
         for factor, repeats in self._repeats():
-            for slot, column in self._columns(factor):
-                if (used := (repeats > 0) & ~np.isnan(column)).any():
+            for column, data in self._columns(factor):
+                used = (repeats > 0) & ~np.isnan(data)
+                if used.any():
                     shares = repeats[used] / self.rows
-                    pieces[slot].append((*_moments(column[used], shares), shares.sum()))
+                    parts[column].append((*_mean_and_deviation(data[used], shares), shares.sum()))
         means, deviations, present = np.zeros((3, len(self.features.numbers)))
-        for slot, own in pieces.items():
-            # The variance is that of the pieces' means, plus the mean of their variances.
-            piece_means, piece_deviations, shares = np.transpose(own)
-            means[slot], between = _moments(piece_means, shares)
-            deviations[slot] = hypot(between, *_moments(piece_deviations, shares))
-            present[slot] = shares.sum()
+        for column, statistics in parts.items():
+            # The variance is that of the parts' means, plus the mean of their variances.
+            part_means, part_deviations, shares = np.transpose(statistics)
+            means[column], between = _mean_and_deviation(part_means, shares)
+            deviations[column] = hypot(between, *_mean_and_deviation(part_deviations, shares))
+            present[column] = shares.sum()
         constant = is_constant(self.features.numbers, means, deviations)
         return means, np.where(constant, 1, deviations * np.sqrt(present))
 
-    def _chunks(self, root: Factor, draws: list[Choices]) -> list[Chunk]:
-        if self.sweeper:
-            root, draws = self.sweeper.gather(root, draws)
-        return [chunk_of(root, draw, 0, True, np.asarray) for draw in draws]
+    def _chunks(self, root: Factor, draws: list[RowChoices]) -> list[Chunk]:
+        if self.spilled:
+            root, draws = self.spilled.gather(root, draws)
+        return [make_chunk(root, draw, fold=0, link_root=True) for draw in draws]
 
     def _windows(self, root: Factor) -> Iterable[Factor]:
-        return self.sweeper.windows(root) if self.sweeper else [root]
+        return self.spilled.windows(root) if self.spilled else [root]
 
     def _columns(self, factor: Factor) -> Iterator[tuple[int, Floats]]:
         yield from zip(factor.rows.number_columns, factor.rows.numbers.T, strict=True)
@@ -115,11 +119,11 @@ class Population:
             for window in self._windows(sampler.root):
                 repeats = window.marginals(lambda factor: np.ones(factor.rows.size))
                 yield window, repeats.pop(window)
-                below = {factor: own + below.get(factor, 0) for factor, own in repeats.items()}
+                below = {factor: times + below.get(factor, 0) for factor, times in repeats.items()}
             yield from below.items()
 
 
-def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
+def _mean_and_deviation(numbers: Floats, shares: Floats) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of numbers of any size."""
     # Scaled by a power of two, no square overflows. Shifted, a constant has no deviation at all.
     exponent = np.frexp(abs(numbers).max())[1]
@@ -131,19 +135,20 @@ def _moments(numbers: Floats, shares: Floats) -> tuple[float, float]:
 
 
 def read_population(job: Job) -> Population:
-    found = _read(job, {})
-    numbers = found.features.numbers
-    rounded = {
-        numbers[slot].column
-        for slot, column in found.numbers()
-        if found.columns[numbers[slot].column].type_name == "int8" and (abs(column) >= _EXACT).any()
-    }
+    """Read the job's query. It is read again, with exact copies, if a bigint was rounded."""
+    population = _read(job, {})
+    numbers = population.features.numbers
+    rounded = set()
+    for column, data in population.numbers():
+        name = numbers[column].column
+        if population.columns[name].type_name == "int8" and (abs(data) >= _EXACT_IN_FLOAT8).any():
+            rounded.add(name)
     if not rounded:
-        return found
-    free = (name for i in count() if (name := f"exact{i}") not in found.columns)
-    copies = dict(zip(free, sorted(rounded), strict=False))
+        return population
+    unused_names = (f"exact{i}" for i in count() if f"exact{i}" not in population.columns)
+    copies = dict(zip(unused_names, sorted(rounded), strict=False))
     added = ", ".join(f"{identifier(name)} AS {copy}" for copy, name in copies.items())
-    found.samplers.clear()  # not to hold the join twice
+    population.samplers.clear()  # so as not to hold the join twice
     return _read(replace(job, query=f"SELECT *, {added} FROM ({job.query}) q"), copies)
 
 
@@ -152,40 +157,47 @@ def _read(job: Job, copies: dict[str, str]) -> Population:
 
     def choose(columns: Sequence[Column], catalog: Catalog) -> tuple[Features, Split]:
         described.update({column.name: column for column in columns if column.name not in copies})
-        other = (c.name for c in columns if values.kind_of(c) == "text")
-        options = job.options | {"categorical": [*job.options["categorical"], *copies, *other]}
+        texts = [column.name for column in columns if values.kind_of(column) == "text"]
+        options = job.options | {"categorical": [*job.options["categorical"], *copies, *texts]}
         target: LabelKind | None = "none" if options["label"] is None else None
         return features_from_options(job.query, options, columns, catalog, target), Split()
 
-    factored = read_factors(job, choose)
-    for notice in factored.features.key_notices():
+    join = read_factors(job, choose)
+    for notice in join.features.key_notices():
         job.notice(notice)
     try:
         with job.memory.active():
-            samplers = _samplers(factored)
+            samplers = _samplers(join)
     finally:
-        factored.store.close()
+        join.store.close()
     rows = total_rows(sampler.root.joined_rows for sampler in samplers)
     return Population(
         described,
-        factored.features,
-        list(map(list, factored.levels)),
-        factored.classes,
+        join.features,
+        list(map(list, join.levels)),
+        join.classes,
         samplers,
         rows,
         copies,
-        _sweeper([sampler.root for sampler in samplers], factored.store, job.memory.enforced_limit),
+        _spilled_reader(
+            [sampler.root for sampler in samplers], join.store, job.memory.enforced_limit
+        ),
     )
 
 
-def _sweeper(roots: list[Factor], store: ArrayStore, memory_limit: int) -> Sweeper | None:
+def _spilled_reader(
+    roots: list[Factor], store: ArrayStore, memory_limit: int
+) -> SpilledRootReader | None:
+    """Return a reader that works a window at a time, if the roots do not fit in memory."""
     if sum(root.rows.size * row_bytes(root) for root in roots) <= memory_limit // 2:
         return None
-    return Sweeper(store, max(memory_limit // 16 // max(map(row_bytes, roots)), 1))
+    return SpilledRootReader(
+        store, max(memory_limit // _WINDOWS_IN_MEMORY_LIMIT // max(map(row_bytes, roots)), 1)
+    )
 
 
-def _samplers(factored: FactorisedJoin) -> list[JoinSampler]:
-    if not factored.trees:
-        which = "labelled rows" if factored.unlabelled else "rows"
+def _samplers(join: FactorisedJoin) -> list[JoinSampler]:
+    if not join.trees:
+        which = "labelled rows" if join.unlabelled else "rows"
         raise DataError(f"there is nothing to sample: the query returns no {which}")
-    return [JoinSampler(whole(pieces, factored.store)) for pieces in factored.trees]
+    return [JoinSampler(concatenate_roots(parts, join.store)) for parts in join.trees]

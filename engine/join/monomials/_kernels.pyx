@@ -1,6 +1,7 @@
-"""The loops over rows. Every index has been checked by whoever made it.
+"""The inner loops of the monomial sink. They do not check their indices.
 
-Monomial c of a row is its monomial `parents[c]` times its value `factors[c]`.
+Monomial c of a row is its monomial `parents[c]` times its value in column `factors[c]`. Monomial 0
+is the row's weight, which is 1 if `weights` is None. See `Powers` in `basis.py`.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ def list_powers(
     const int32_t[::1] parents,
     const int32_t[::1] factors,
 ):
-    """The monomials of some rows, each times its row's weight. Weights of None are 1."""
+    """Return the weighted monomials of some rows, as a (len(rows), len(parents)) array."""
     cdef Py_ssize_t i, c, width = parents.shape[0]
     cdef double[:, ::1] out = np.empty((rows.shape[0], width))
     cdef bint weighted = weights is not None
@@ -45,7 +46,7 @@ def add_powers(
     const int32_t[::1] parents,
     const int32_t[::1] factors,
 ):
-    """out[target[r]] += the weighted monomials of row r, for each of `rows`. None is all."""
+    """Add the weighted monomials of each row r in `rows` to out[target[r]]. None is all rows."""
     cdef Py_ssize_t i, r, c, width = out.shape[1]
     cdef bint weighted = weights is not None, listed = rows is not None
     cdef Py_ssize_t count = rows.shape[0] if listed else target.shape[0]
@@ -73,9 +74,10 @@ def add_products(
     const int64_t[::1] right_rows,
     const int64_t[:, ::1] tiles,
 ):
-    """out[target[i]] += the outer products of two rows that `tiles` lists, end to end.
+    """For each i, add tiles of left[left_rows[i]] ⊗ right[right_rows[i]] to out[target[i]].
 
-    A tile is the start and stop of its left columns and of its right. The longer runs fastest.
+    A tile is the start and stop of its left columns and of its right. The tiles are written end to
+    end, each with its longer side running fastest.
     """
     cdef Py_ssize_t i, t, a, b, slow_size, fast_size
     cdef double scale
@@ -98,7 +100,7 @@ def add_products(
 
 
 def sort_by(const int64_t[::1] groups, Py_ssize_t count):
-    """The rows in the order of their groups; and where each group starts, and the last ends."""
+    """Return the order that sorts rows by group, and the count + 1 bounds of the groups in it."""
     cdef int64_t[::1] starts = np.empty(count + 2, np.int64)
     cdef int64_t[::1] order = np.empty(groups.shape[0], np.int64)
     with nogil:
@@ -113,13 +115,13 @@ def add_symmetric(
     const double[::1] values,
     const double[::1] vector,
 ):
-    """out += (H + Hᵀ) vector, in one pass over the compressed rows of H."""
+    """Add (H + Hᵀ) @ vector to `out`, in one pass over H, which is given in CSR form."""
     cdef Py_ssize_t i, k
-    cdef double total, own
+    cdef double total, element
     with nogil:
         for i in range(starts.shape[0] - 1):
-            total, own = 0, vector[i]
+            total, element = 0, vector[i]
             for k in range(starts[i], starts[i + 1]):
                 total += values[k] * vector[columns[k]]
-                out[columns[k]] += values[k] * own
+                out[columns[k]] += values[k] * element
             out[i] += total

@@ -1,8 +1,13 @@
-"""Summing the monomials of rows, and the products of two tables: in BLAS where groups are large."""
+"""The two operations of the elimination: summing rows' monomials, and summing their products.
+
+Each has a Cython loop over the rows, and a route through BLAS for when groups are large and
+monomials are many.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import ceil
 
 import numpy as np
 
@@ -10,114 +15,140 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.join._kernels import compact, scatter_rows
 from joinfit.engine.join.monomials._kernels import add_powers, add_products, list_powers, sort_by
 from joinfit.engine.join.monomials.basis import Powers
-from joinfit.engine.join.monomials.pieces import Grouping
+from joinfit.engine.join.monomials.keyed_sums import RowGroups
 from joinfit.engine.join.monomials.space import MonomialSpace
 
 WIDE = 200  # monomials: with fewer, a loop is as quick as BLAS
 _LARGE_GROUP, _LARGE_WORK = 16, 50_000  # rows, and rows times monomials
-_CHUNK = 1 << 21  # values that are listed at a time
+_CHUNK = 1 << 21  # values that are computed at a time
 _WASTE = 6  # BLAS may multiply so many zeros for each value
+# The rows of one call to BLAS are few enough to stay in the cache, but enough to repay adding up
+# their products.
+_CHUNKS_IN_CACHE, _MIN_GRAM_ROWS, _AMPLE_GRAM_ROWS = 16, 256, 512
+
+
+@dataclass(frozen=True)
+class LazyRows:
+    """A (size, width) matrix whose rows are computed only when they are asked for."""
+
+    size: int
+    width: int
+    take: Callable[[Ints], Floats]
 
 
 def sum_powers(
-    ring: MonomialSpace,
+    space: MonomialSpace,
     powers: Powers,
     degree: int,
     data: Floats,
     weights: Floats | None,
-    groups: Grouping,
+    groups: RowGroups,
 ) -> Floats:
-    """For each group of rows, the weighted sums of their monomials up to a degree."""
+    """Return each group's weighted sums of the monomials of its rows, up to a degree.
+
+    `data` has shape (rows, variables), and the result (groups, monomials).
+    """
     width = powers.ends[degree]
-    ring.check(groups.count * width)
-    out, rest = np.zeros((groups.count, width)), None
+    space.check(groups.count * width)
+    out = np.zeros((groups.count, width))
+    looped_rows = None  # all of them
     if width >= WIDE and degree > 1:
         order, starts = sort_by(groups.numbers, groups.count)
         sizes = np.diff(starts)
         large = sizes >= max(_LARGE_GROUP, _LARGE_WORK // width)
-        rest = order[np.repeat(~large, sizes)]
-        roots = None if weights is None else np.sqrt(weights)
+        looped_rows = order[np.repeat(~large, sizes)]
+        root_weights = None if weights is None else np.sqrt(weights)
         for group in np.flatnonzero(large).tolist():
             rows = order[starts[group] : starts[group + 1]]
-            out[group] = _by_halves(ring, powers, degree, data, roots, rows)
-    add_powers(out, groups.numbers, data, rest, weights, *powers.steps(degree))
+            out[group] = _sum_powers_in_blas(space, powers, degree, data, root_weights, rows)
+    add_powers(out, groups.numbers, data, looped_rows, weights, *powers.steps(degree))
     return out
 
 
-def _by_halves(
-    ring: MonomialSpace, powers: Powers, degree: int, data: Floats, roots: Floats | None, rows: Ints
+def _sum_powers_in_blas(
+    space: MonomialSpace,
+    powers: Powers,
+    degree: int,
+    data: Floats,
+    root_weights: Floats | None,
+    rows: Ints,
 ) -> Floats:
-    halves = ring.halves(powers, degree)
-    first, second = halves.left, halves.right
-    # Few enough to stay in the cache, but enough to repay adding up their products.
-    step = max(_CHUNK // 16 // len(first.codes), 256, min(len(second.codes), 512))
+    """Sum the monomials of some rows as products of two halves, each weighted by √w."""
+    halves = space.half_degree_products(powers, degree)
+    in_cache = _CHUNK // _CHUNKS_IN_CACHE // len(halves.left.codes)
+    step = max(in_cache, _MIN_GRAM_ROWS, min(len(halves.right.codes), _AMPLE_GRAM_ROWS))
     sums = np.zeros(halves.size)
     for start in range(0, len(rows), step):
-        ring.check_cancelled()
-        own = rows[start : start + step]
-        left = right = list_powers(data, own, roots, first.parents, first.factors)
+        space.check_cancelled()
+        some = rows[start : start + step]
+        left = right = list_powers(
+            data, some, root_weights, halves.left.parents, halves.left.factors
+        )
         if degree % 2:
-            right = list_powers(data, own, roots, second.parents, second.factors)
+            right = list_powers(
+                data, some, root_weights, halves.right.parents, halves.right.factors
+            )
         halves.add(sums, left, right)
-    return sums.take(halves.picks)
-
-
-@dataclass(frozen=True)
-class Operand:
-    """Rows of monomials, which are listed only when they are asked for."""
-
-    size: int
-    width: int
-    listed: Callable[[Ints], Floats]
+    return sums.take(halves.product_of_monomial)
 
 
 def sum_products(
-    ring: MonomialSpace,
+    space: MonomialSpace,
     tiles: Ints,
     left: Floats,
-    right: Operand,
+    right: LazyRows,
     pairs: tuple[Ints, Ints],
-    groups: Grouping,
+    groups: RowGroups,
 ) -> Floats:
-    """For each group of pairs of rows, the sums of their products as `tiles` lays them out."""
-    widths = (tiles[:, 1] - tiles[:, 0]) * (tiles[:, 3] - tiles[:, 2])
-    ring.check(groups.count * int(widths.sum()))
-    out = np.zeros((groups.count, widths.sum()))
+    """Return each group's sum of left[i] ⊗ right[j], over the pairs (i, j) in the group.
+
+    Only the products in `tiles` are made (see `ProductBasis`). The result has shape (groups,
+    products).
+    """
+    left_starts, left_stops, right_starts, right_stops = tiles.T
+    width = int(((left_stops - left_starts) * (right_stops - right_starts)).sum())
+    space.check(groups.count * width)
+    out = np.zeros((groups.count, width))
     right_rows, used = compact(pairs[1], right.size)
-    left_width = int(tiles[:, 1].max())
-    dense = out.shape[1] >= WIDE and out.shape[1] >= _WASTE * left_width
-    dense = dense and groups.count * len(used) <= _WASTE * len(right_rows)
-    step = max(_CHUNK // max(right.width, dense * groups.count * left_width), 1)
-    for start, own in _chunks(right_rows, len(used), step):
-        ring.check_cancelled()
-        listed = right.listed(used[start : start + step])
-        target, first, second = groups.numbers[own], pairs[0][own], right_rows[own] - start
-        if dense:
-            spread = np.zeros((len(listed) * groups.count, left_width))
-            scatter_rows(spread, second * groups.count + target, None, left, first)
-            _contract(out, spread.reshape(len(listed), groups.count, -1), listed, tiles)
+    left_width = int(left_stops.max())
+    # BLAS needs a row of `left` for every group and every row of `right`, even if it is all zeros.
+    use_blas = width >= max(WIDE, _WASTE * left_width) and groups.count * len(used) <= _WASTE * len(
+        right_rows
+    )
+    values_per_row = max(right.width, groups.count * left_width) if use_blas else right.width
+    step = max(_CHUNK // values_per_row, 1)
+    for start, some in _pairs_by_chunk(right_rows, len(used), step):
+        space.check_cancelled()
+        chunk = right.take(used[start : start + step])
+        target, in_left, in_chunk = groups.numbers[some], pairs[0][some], right_rows[some] - start
+        if use_blas:
+            dense = np.zeros((len(chunk) * groups.count, left_width))
+            scatter_rows(dense, in_chunk * groups.count + target, None, left, in_left)
+            _add_products_in_blas(out, dense.reshape(len(chunk), groups.count, -1), chunk, tiles)
         else:
-            add_products(out, target, left, first, listed, second, tiles)
+            add_products(out, target, left, in_left, chunk, in_chunk, tiles)
     return out
 
 
-def _chunks(rows: Ints, count: int, step: int) -> Iterator[tuple[int, Ints | slice]]:
-    """The places of `rows`, for each range of `step` of their values."""
+def _pairs_by_chunk(right_rows: Ints, count: int, step: int) -> Iterator[tuple[int, Ints | slice]]:
+    """Yield the start of each chunk of `step` right rows, with the pairs that use those rows."""
     if step >= count:
         yield 0, slice(None)
         return
-    order, starts = sort_by(rows // step, -(-count // step))
+    order, starts = sort_by(right_rows // step, ceil(count / step))
     for chunk, (start, stop) in enumerate(pairwise(starts.tolist())):
         yield chunk * step, order[start:stop]
 
 
-def _contract(out: Floats, left: Floats, right: Floats, tiles: Ints) -> None:
-    """`left` has a row of monomials for each row of `right` and each group."""
-    at = 0
-    for a, b, c, d in tiles.tolist():
-        tile = np.tensordot(left[:, :, a:b], right[:, c:d], (0, 0))
-        width = (b - a) * (d - c)
-        out[:, at : at + width] += (tile.swapaxes(1, 2) if b - a > d - c else tile).reshape(
-            -1, width
-        )
-        at += width
+def _add_products_in_blas(out: Floats, left: Floats, right: Floats, tiles: Ints) -> None:
+    """Add Σⱼ left[j, g] ⊗ right[j] to out[g], for `left` of shape (len(right), groups, width)."""
+    offset = 0
+    for left_start, left_stop, right_start, right_stop in tiles.tolist():
+        left_tile, right_tile = left[:, :, left_start:left_stop], right[:, right_start:right_stop]
+        tile = np.tensordot(left_tile, right_tile, (0, 0))
+        _, left_width, right_width = tile.shape
+        if left_width > right_width:
+            tile = tile.swapaxes(1, 2)  # the longer side runs fastest
+        width = left_width * right_width
+        out[:, offset : offset + width] += tile.reshape(-1, width)
+        offset += width

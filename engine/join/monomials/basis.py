@@ -1,7 +1,7 @@
-"""Lists of monomials in numbers, lowest degree first, so that a prefix is a truncation.
+"""List the monomials in some variables, lowest degree first, so that a prefix is a truncation.
 
-A monomial is known by its code, the sum of a 64-bit hash of each factor. So the code of a product
-is the sum of the codes, however its factors were ordered.
+A monomial is identified by its *code*, the sum of a 64-bit hash of each factor. So the code of a
+product is the sum of the codes, whatever the order of its factors.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,39 +15,45 @@ from numpy.typing import ArrayLike, NDArray
 from joinfit.engine.arrays import Ints
 from joinfit.sql._numbering import Numbering
 
-Codes = NDArray[np.uint64]
+MonomialCodes = NDArray[np.uint64]
 
 
-def code_of(variables: ArrayLike) -> Codes:
-    """SplitMix64's output function. It takes variable 0, the constant, to 0."""
+def code_of(variables: ArrayLike) -> MonomialCodes:
+    """Return the code of each variable. That of variable 0, the constant, is 0.
+
+    The hash is SplitMix64's output function.
+    """
     code = np.array(variables, np.int64, ndmin=1).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         code = (code ^ code >> np.uint64(shift)) * np.uint64(factor)
     return code
 
 
-def count_monomials(degrees: Iterable[int], most: int) -> list[int]:
-    """How many monomials there are up to each degree, in variables that count for `degrees`."""
-    counts = [1] + [0] * most
+def count_monomials(degrees: Iterable[int], max_degree: int) -> list[int]:
+    """Return how many monomials there are up to each degree, given each variable's own degree."""
+    counts = [1] + [0] * max_degree
     for step in degrees:
-        for degree in range(step, most + 1):
+        for degree in range(step, max_degree + 1):
             counts[degree] += counts[degree - step]
     return list(accumulate(counts))
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """An ordered list of monomials, which names the columns of some sums."""
+
     variables: tuple[int, ...]
-    codes: Codes
-    ends: list[int]  # how many monomials have each degree or less
+    codes: MonomialCodes
+    ends: list[int]  # by degree: how many monomials have that degree or less
 
     def span(self, degree: int) -> tuple[int, int]:
+        """Return where the monomials of exactly this degree start and stop."""
         return self.ends[degree - 1] if degree else 0, self.ends[degree]
 
-    def find(self, codes: Codes) -> NDArray[np.int32]:
-        """The places of some monomials, or -1 for one that is not here."""
-        places = self._index.number_integers(codes.ravel().view(np.int64), add=False)
-        return places.reshape(codes.shape)
+    def find(self, codes: MonomialCodes) -> NDArray[np.int32]:
+        """Return the indices of some monomials, with -1 for one that is not in the basis."""
+        indices = self._index.number_integers(codes.ravel().view(np.int64), add=False)
+        return indices.reshape(codes.shape)
 
     @cached_property
     def _index(self) -> Numbering:
@@ -59,59 +65,75 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Powers(Basis):
-    """All monomials in some variables. Each is an earlier one, its parent, times one variable."""
+    """All the monomials in some variables, with a way to compute each in one multiplication.
+
+    Monomial i is monomial `parents[i]`, which comes earlier, times `variables[factors[i]]`. For x
+    and y up to degree 2 they are 1, x, y, x², xy, y², with parents 0, 0, 0, 1, 1, 2.
+    """
 
     parents: NDArray[np.int32]
-    factors: NDArray[np.int32]  # places in `variables`
+    factors: NDArray[np.int32]
 
     @classmethod
-    def of(cls, degrees: Mapping[int, int], most: int) -> "Powers":
-        """`degrees` says what each variable counts for."""
-        ends = count_monomials(degrees.values(), most)
-        codes, own = np.zeros(ends[-1], np.uint64), code_of(list(degrees))
+    def of(cls, degrees: Mapping[int, int], max_degree: int) -> "Powers":
+        """List the monomials up to `max_degree`, given the degree that each variable counts for."""
+        ends = count_monomials(degrees.values(), max_degree)
+        starts = [0, *ends]
+        codes, variable_codes = np.zeros(ends[-1], np.uint64), code_of(list(degrees))
         parents, factors = np.zeros((2, ends[-1]), np.int32)
-        at = 1
-        for degree in range(1, most + 1):
-            for place, step in enumerate(degrees.values()):
-                if step <= degree:
-                    # Within a degree they are ordered by their last factor.
-                    start, stop = ends[degree - step - 1] * (degree > step), ends[degree - step]
-                    size = int(np.searchsorted(factors[start:stop], place, "right"))
-                    parents[at : at + size] = np.arange(start, start + size)
-                    factors[at : at + size] = place
-                    codes[at : at + size] = codes[start : start + size] + own[place]
-                    at += size
+        filled = 1  # the constant
+        for degree in range(1, max_degree + 1):
+            for factor, step in enumerate(degrees.values()):
+                if step > degree:
+                    continue
+                # Within a degree the monomials are ordered by their last factor. So the parents
+                # that have no later factor than this one are a prefix of their degree.
+                start, stop = starts[degree - step], ends[degree - step]
+                count = int(np.searchsorted(factors[start:stop], factor, "right"))
+                new = slice(filled, filled + count)
+                parents[new] = np.arange(start, start + count)
+                factors[new] = factor
+                codes[new] = codes[start : start + count] + variable_codes[factor]
+                filled += count
         return cls(tuple(degrees), codes, ends, parents, factors)
 
     def steps(self, degree: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """`parents` and `factors` up to a degree."""
+        """Return `parents` and `factors` for the monomials up to a degree."""
         return self.parents[: self.ends[degree]], self.factors[: self.ends[degree]]
 
     @cached_property
     def monomials(self) -> list[tuple[int, ...]]:
-        """Each as its variables."""
-        listed: list[tuple[int, ...]] = [()]
-        for parent, place in zip(self.parents[1:].tolist(), self.factors[1:].tolist(), strict=True):
-            listed.append((*listed[parent], self.variables[place]))
-        return listed
+        """Each monomial, as the variables that are multiplied."""
+        monomials: list[tuple[int, ...]] = [()]
+        for parent, factor in zip(
+            self.parents[1:].tolist(), self.factors[1:].tolist(), strict=True
+        ):
+            monomials.append((*monomials[parent], self.variables[factor]))
+        return monomials
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Basis):
-    """The products of two bases that share no variable, laid out as `add_products` writes them."""
+class ProductBasis(Basis):
+    """The products of two bases that share no variable, in the order that `add_products` uses.
 
-    tiles: list[Ints]  # those up to each degree
+    They come in *tiles*. A tile is the outer product of the left monomials of one degree with the
+    right monomials of one degree, flattened with its longer side running fastest.
+    """
+
+    # By degree: the tiles up to it, as rows of (left start, left stop, right start, right stop).
+    tiles: list[Ints]
 
     @classmethod
-    def of(cls, left: Basis, right: Basis) -> "Product":
-        codes, ends, tiles, listed = [], [], [], []
+    def of(cls, left: Basis, right: Basis) -> "ProductBasis":
+        """List the products up to the highest degree of the two bases."""
+        codes, ends, tiles, bounds = [], [], [], []
         for degree in range(len(left.ends)):
-            for own in range(degree + 1):
-                (a, b), (c, d) = left.span(own), right.span(degree - own)
-                if a < b and c < d:
-                    tile = left.codes[a:b, None] + right.codes[c:d]
-                    codes.append((tile.T if b - a > d - c else tile).ravel())
-                    listed.append((a, b, c, d))
+            for left_degree in range(degree + 1):
+                left_span, right_span = left.span(left_degree), right.span(degree - left_degree)
+                tile = left.codes[slice(*left_span), None] + right.codes[slice(*right_span)]
+                if tile.size:
+                    codes.append((tile.T if tile.shape[0] > tile.shape[1] else tile).ravel())
+                    bounds.append((*left_span, *right_span))
             ends.append(sum(map(len, codes)))
-            tiles.append(np.array(listed))
+            tiles.append(np.array(bounds))
         return cls(left.variables + right.variables, np.concatenate(codes), ends, tiles)

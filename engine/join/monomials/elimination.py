@@ -1,73 +1,119 @@
-"""Summing a node's rows: their own monomials first, then times each child's, one at a time.
+"""Sum the monomials over a node's join with its subtree, by variable elimination.
 
-After each step the rows are grouped again by the keys that remain, so the widest child, which
-comes last, meets the fewest rows.
+Let m(r) be the vector of all monomials in the variables of a row r. The monomials of a joined row
+are the products of those of its parts, m(r) ⊗ m(s), cut off at the highest degree. Products
+distribute over sums, so for a node with children 1 and 2, whose keys are k₁ and k₂,
+
+    Σ m(r) ⊗ m(s₁) ⊗ m(s₂)  =  Σ over k₂ of ( Σ over k₁ of T[k₁, k₂] ⊗ M₁[k₁] ) ⊗ M₂[k₂]
+
+Here T[k₁, k₂] is the sum of m(r) over the node's rows with those keys, of shape (groups,
+monomials). Mᵢ[k] is the sum over child i's subtree for key k, of shape (entries, its monomials).
+Each step multiplies in one child, and then groups by the keys that remain. So the rows get fewer as
+they get wider, and the widest child, which comes last, meets the fewest.
+
+All this is done for each subset of the categories, with those categories as extra keys. Each takes
+one from the degree that is left for the numbers.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.join.monomials._kernels import list_powers, sort_by
-from joinfit.engine.join.monomials.arithmetic import Operand, sum_powers, sum_products
+from joinfit.engine.join.monomials.arithmetic import LazyRows, sum_powers, sum_products
 from joinfit.engine.join.monomials.basis import Basis
-from joinfit.engine.join.monomials.listing import Listing
-from joinfit.engine.join.monomials.pieces import OUT, Grouping, Key, KeyedSums, Total, spans
+from joinfit.engine.join.monomials.flat_rows import FlatRows
+from joinfit.engine.join.monomials.keyed_sums import (
+    OUT,
+    KeyedSums,
+    KeyName,
+    RowGroups,
+    RunningTotal,
+    SumsBySubset,
+    expand_runs,
+)
 from joinfit.engine.join.monomials.space import MonomialSpace, Subset
 from joinfit.planner.tree.node import Node
 
-Table = dict[Subset, KeyedSums]
-
-_SLICE = 1 << 23  # sums that one step may leave for the next
-_SHRINKING = 2  # rows are first grouped by all their categories, if that leaves this few of them
-_VAST, _VAST_SHRINKING = 100_000, 1000  # with so many monomials, BLAS needs larger groups
+_SLICE_VALUES = 1 << 23  # sums that one step may leave for the next
+_SLICES_IN_MEMORY_LIMIT = 256  # nor may they be more than memory_limit over this many
+# Rows are first grouped by all their categories, if that makes them so many times fewer. With a
+# vast number of monomials, BLAS needs much larger groups than that.
+_SHRINKING = 2
+_VAST, _VAST_SHRINKING = 100_000, 1000
+_FINEST_COPIES = 4  # of those finest sums that there must be room for
+_CHECK_EVERY = 64  # subsets, once there are so many that checking the size after each is slow
 
 
 @dataclass(frozen=True, eq=False)
-class Branch:
-    """A child's subtree: for each entry of its message, one row of features or else their sums."""
+class ChildSummary:
+    """What a child's subtree contributes for each entry of its message.
+
+    If each entry is one row of the subtree's join, `content` is those rows, and their monomials
+    are computed when they are needed. Otherwise it is their sums, with the entry as the key OUT.
+    """
 
     node: Node
     entries: int
-    content: Listing | Table
+    content: FlatRows | SumsBySubset
 
     @cached_property
     def variables(self) -> tuple[int, ...]:
-        if isinstance(self.content, Listing):
+        """The variables of the subtree."""
+        if isinstance(self.content, FlatRows):
             return self.content.variables
         return self.content[()].basis.variables if self.content else ()
 
     @cached_property
     def levels(self) -> dict[int, float]:
-        """How many each of its categories and groups has."""
-        own = [self.content] if isinstance(self.content, Listing) else self.content.values()
-        keys = {c: codes for each in own for c, codes in each.keys.items() if isinstance(c, int)}
-        return {c: float(np.count_nonzero(np.bincount(codes))) for c, codes in keys.items()}
+        """How many levels each of the subtree's categories and groups has."""
+        parts = [self.content] if isinstance(self.content, FlatRows) else self.content.values()
+        codes = {c: keys for part in parts for c, keys in part.keys.items() if isinstance(c, int)}
+        return {c: float(np.count_nonzero(np.bincount(keys))) for c, keys in codes.items()}
+
+
+class _ChildPart(NamedTuple):
+    """The part of a child's summary for one subset of its categories."""
+
+    subset: Subset
+    keys: dict[KeyName, Ints]  # of its categories and groups
+    basis: Basis
+    content: FlatRows | Floats  # rows, or their sums
+    # The rows sorted by entry, and where each entry starts. None if row e is entry e.
+    by_entry: tuple[Ints, Ints] | None
 
 
 @np.errstate(over="ignore", invalid="ignore")  # sums that overflow are refused at the end
-def eliminate(ring: MonomialSpace, rows: Listing, branches: Sequence[Branch], total: Total) -> None:
-    """Add to `total` the sums of the rows' join with the branches, whose entries they hold."""
-    for own in _slices(ring, rows, branches):
-        table = _own_table(ring, own)
-        for branch in branches:
-            table = _times(ring, table, branch)
+def eliminate(
+    space: MonomialSpace, rows: FlatRows, children: Sequence[ChildSummary], total: RunningTotal
+) -> None:
+    """Add to `total` the sums over the rows' join with some children, whose entries are keys."""
+    for some_rows in _slices(space, rows, children):
+        table = _sum_rows(space, some_rows)
+        for child in children:
+            table = _multiply(space, table, child)
         total.add(table)
 
 
-def _slices(ring: MonomialSpace, rows: Listing, branches: Sequence[Branch]) -> Iterator[Listing]:
-    """Runs of keys that are few enough for the steps before the last."""
-    summed = () if rows.sums is None else rows.sums[0].variables
-    early = [v for branch in branches[:-1] for v in branch.variables]
-    width = ring.widths([*rows.variables, *summed, *early])[-1]
-    most = min(_SLICE, ring.memory_limit // 256)
-    if branches and rows.size * width > most:
-        groups = Grouping({b.node: rows.keys[b.node] for b in reversed(branches)}, rows.size)
-        if (count := min(ceil(groups.count * width / most), groups.count)) > 1:
+def _slices(
+    space: MonomialSpace, rows: FlatRows, children: Sequence[ChildSummary]
+) -> Iterator[FlatRows]:
+    """Divide the rows by their keys, so that the input of the last step fits in memory."""
+    variables = list(rows.variables)
+    if rows.sums is not None:
+        variables += rows.sums[0].variables
+    variables += [variable for child in children[:-1] for variable in child.variables]
+    width = space.widths(variables)[-1]
+    limit = min(_SLICE_VALUES, space.memory_limit // _SLICES_IN_MEMORY_LIMIT)
+    if children and rows.size * width > limit:
+        groups = RowGroups({c.node: rows.keys[c.node] for c in reversed(children)}, rows.size)
+        count = min(ceil(groups.count * width / limit), groups.count)
+        if count > 1:
             order, starts = sort_by(groups.numbers * count // groups.count, count)
             yield from map(rows.take, np.split(order, starts[1:-1]))
             return
@@ -75,98 +121,105 @@ def _slices(ring: MonomialSpace, rows: Listing, branches: Sequence[Branch]) -> I
         yield rows
 
 
-def _own_table(ring: MonomialSpace, rows: Listing) -> Table:
-    powers, subsets = ring.powers(rows.variables), list(ring.subsets(rows.coded))
-    always = [name for name in rows.keys if not isinstance(name, int) or name in ring.groups]
-    finest = _finest(ring, rows, forced=len(subsets) == 1)
+def _sum_rows(space: MonomialSpace, rows: FlatRows) -> SumsBySubset:
+    """Return T, the sums of the rows' own monomials."""
+    powers, subsets = space.powers(rows.variables), list(space.subsets(rows.coded))
+    common_keys = [name for name in rows.keys if not isinstance(name, int) or name in space.groups]
+    finest = _sum_by_all_keys(space, rows, required=len(subsets) == 1)
     if finest is not None and len(subsets) == 1:
         return {(): finest}
-    table: Table = {}
+    table: SumsBySubset = {}
     for subset in subsets:
-        names, degree = [*always, *subset], ring.degree - len(subset)
+        names, degree = [*common_keys, *subset], space.degree - len(subset)
         if finest is None:
-            groups = Grouping({name: rows.keys[name] for name in names}, rows.size)
-            sums = sum_powers(ring, powers, degree, rows.data, rows.weights, groups)
-            _put(ring, table, subset, KeyedSums(groups.keys, powers, sums))
+            groups = RowGroups({name: rows.keys[name] for name in names}, rows.size)
+            values = sum_powers(space, powers, degree, rows.data, rows.weights, groups)
+            table[subset] = KeyedSums(groups.keys, powers, values)
         else:
-            _put(ring, table, subset, finest.by(names, finest.basis.ends[degree]))
+            table[subset] = finest.by(names, finest.basis.ends[degree])
+        _check_size(space, table)
     return table
 
 
-def _finest(ring: MonomialSpace, rows: Listing, forced: bool) -> KeyedSums | None:
-    """The sums by all the categories at once, if it pays to add up each subset's from them."""
-    powers, groups = ring.powers(rows.variables), Grouping(rows.keys, rows.size)
+def _sum_by_all_keys(space: MonomialSpace, rows: FlatRows, required: bool) -> KeyedSums | None:
+    """Return the sums by all the categories at once, if it pays to roll subsets up from them."""
+    powers, groups = space.powers(rows.variables), RowGroups(rows.keys, rows.size)
     if rows.sums is not None:
-        product, each = ring.product(rows.sums[0], powers), np.arange(rows.size)
-        flags = _listed(ring, rows, ring.degree)
-        sums = sum_products(ring, product.tiles[-1], rows.sums[1], flags, (each, each), groups)
-        return KeyedSums(groups.keys, product, sums)
-    few = groups.count * (_SHRINKING if powers.ends[-1] < _VAST else _VAST_SHRINKING) <= rows.size
-    if forced or (few and ring.has_room(4 * groups.count * powers.ends[-1])):
-        sums = sum_powers(ring, powers, ring.degree, rows.data, rows.weights, groups)
-        return KeyedSums(groups.keys, powers, sums)
+        summed_basis, sums = rows.sums
+        basis, identity = space.product(summed_basis, powers), np.arange(rows.size)
+        flags = _monomials_of_rows(space, rows, space.degree)
+        values = sum_products(space, basis.tiles[-1], sums, flags, (identity, identity), groups)
+        return KeyedSums(groups.keys, basis, values)
+    width = powers.ends[-1]
+    shrinks = groups.count * (_SHRINKING if width < _VAST else _VAST_SHRINKING) <= rows.size
+    if required or (shrinks and space.has_room(_FINEST_COPIES * groups.count * width)):
+        values = sum_powers(space, powers, space.degree, rows.data, rows.weights, groups)
+        return KeyedSums(groups.keys, powers, values)
     return None
 
 
-def _times(ring: MonomialSpace, table: Table, branch: Branch) -> Table:
-    result: Table = {}
-    for others, keys, basis, sums in _pieces(ring, branch):
-        matching = None if sums is None else sort_by(keys.pop(OUT), branch.entries)
-        for own, piece in table.items():
-            if len(own) + len(others) > ring.widest:
+def _multiply(space: MonomialSpace, table: SumsBySubset, child: ChildSummary) -> SumsBySubset:
+    """Return the sums of table ⊗ child, grouped by every key but the child's."""
+    result: SumsBySubset = {}
+    for part in _parts(space, child):
+        for subset, left in table.items():
+            categories = tuple(sorted(subset + part.subset))
+            if len(categories) > space.max_categories:
                 continue
-            degree = ring.degree - len(own) - len(others)
-            if isinstance(branch.content, Listing):
-                right = _listed(ring, branch.content, degree)
+            degree = space.degree - len(categories)
+            if isinstance(part.content, FlatRows):
+                right = _monomials_of_rows(space, part.content, degree)
             else:
-                assert sums is not None
-                right = _cut(sums, basis.ends[degree])
-            pairs = _pairs(ring, piece.keys[branch.node], matching, len(piece.keys) + len(keys))
-            joined = {n: c.take(pairs[0]) for n, c in piece.keys.items() if n is not branch.node}
-            joined |= {name: column.take(pairs[1]) for name, column in keys.items()}
-            groups = Grouping(joined, len(pairs[0]))
-            product = ring.product(piece.basis, basis)
-            values = sum_products(ring, product.tiles[degree], piece.values, right, pairs, groups)
-            _put(ring, result, tuple(sorted(own + others)), KeyedSums(groups.keys, product, values))
+                right = _first_monomials(part.content, part.basis.ends[degree])
+            pairs = left_rows, right_rows = _matching_rows(space, left, child.node, part)
+            keys = {n: key.take(left_rows) for n, key in left.keys.items() if n is not child.node}
+            keys |= {name: key.take(right_rows) for name, key in part.keys.items()}
+            groups = RowGroups(keys, len(left_rows))
+            basis = space.product(left.basis, part.basis)
+            values = sum_products(space, basis.tiles[degree], left.values, right, pairs, groups)
+            result[categories] = KeyedSums(groups.keys, basis, values)
+            _check_size(space, result)
     return result
 
 
-def _pieces(
-    ring: MonomialSpace, branch: Branch
-) -> Iterator[tuple[Subset, dict[Key, Ints], Basis, Floats | None]]:
-    """For each subset of a branch's categories: keys, and sums unless it lists its rows."""
-    content = branch.content
+def _parts(space: MonomialSpace, child: ChildSummary) -> Iterator[_ChildPart]:
+    content = child.content
     if isinstance(content, Mapping):
-        for subset, piece in content.items():
-            yield subset, dict(piece.keys), piece.basis, piece.values
+        for subset, sums in content.items():
+            keys = dict(sums.keys)
+            by_entry = sort_by(keys.pop(OUT), child.entries)
+            yield _ChildPart(subset, keys, sums.basis, sums.values, by_entry)
         return
-    for subset in ring.subsets(content.coded):
-        keys = {c: codes for c, codes in content.keys.items() if c in subset or c in ring.groups}
-        yield subset, keys, ring.powers(content.variables), None
+    for subset in space.subsets(content.coded):
+        keys = {c: codes for c, codes in content.keys.items() if c in subset or c in space.groups}
+        yield _ChildPart(subset, keys, space.powers(content.variables), content, None)
 
 
-def _pairs(
-    ring: MonomialSpace, entries: Ints, matching: tuple[Ints, Ints] | None, keys: int
+def _matching_rows(
+    space: MonomialSpace, left: KeyedSums, child: Node, part: _ChildPart
 ) -> tuple[Ints, Ints]:
-    """Each row with each row of its entry. With no `matching`, an entry is a row."""
-    if matching is None:
+    """Return the indices of each pair of a row of `left` and a row of its entry in the child."""
+    entries = left.keys[child]
+    if part.by_entry is None:
         return np.arange(len(entries)), entries
-    order, starts = matching
-    ring.check(int(np.diff(starts).take(entries).sum()) * (keys + 2) / 3)
-    left, right = spans(starts, entries)
-    return left, order.take(right)
+    order, starts = part.by_entry
+    pairs = int(np.diff(starts).take(entries).sum())
+    space.check_array(pairs * (len(left.keys) + len(part.keys) + 2))
+    left_rows, sorted_rows = expand_runs(starts, entries)
+    return left_rows, order.take(sorted_rows)
 
 
-def _listed(ring: MonomialSpace, rows: Listing, degree: int) -> Operand:
-    steps = ring.powers(rows.variables).steps(degree)
-    return Operand(rows.size, len(steps[0]), lambda own: list_powers(rows.data, own, None, *steps))
+def _monomials_of_rows(space: MonomialSpace, rows: FlatRows, degree: int) -> LazyRows:
+    parents, factors = space.powers(rows.variables).steps(degree)
+    return LazyRows(
+        rows.size, len(parents), lambda some: list_powers(rows.data, some, None, parents, factors)
+    )
 
 
-def _cut(sums: Floats, width: int) -> Operand:
-    return Operand(len(sums), width, lambda own: np.ascontiguousarray(sums[own, :width]))
+def _first_monomials(sums: Floats, width: int) -> LazyRows:
+    return LazyRows(len(sums), width, lambda some: np.ascontiguousarray(sums[some, :width]))
 
 
-def _put(ring: MonomialSpace, table: Table, subset: Subset, piece: KeyedSums) -> None:
-    table[subset] = piece
-    if len(table) < 64 or len(table) % 64 == 0:
-        ring.check(sum(each.values.size + each.size * len(each.keys) for each in table.values()))
+def _check_size(space: MonomialSpace, table: SumsBySubset) -> None:
+    if len(table) < _CHECK_EVERY or len(table) % _CHECK_EVERY == 0:
+        space.check(sum(sums.values.size + sums.size * len(sums.keys) for sums in table.values()))

@@ -1,4 +1,8 @@
-"""The second moments of each group of a join's rows, all from the same passes."""
+"""Read the second moments of each group of a join's rows, for a linear model of each group.
+
+These are the monomials up to degree 2, with the group's columns as extra keys. So one scan serves
+all the groups. This module rearranges those sums into the `Moments` that a linear model takes.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -9,147 +13,158 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from joinfit.engine.arrays import Flags, Floats, Ints
 from joinfit.engine.blas import one_blas_thread
 from joinfit.engine.job import Job
-from joinfit.engine.join.covariance.moments import MISSING, VALUES, Moments
+from joinfit.engine.join.covariance.moments import MISSING, VALUES, Moments, identity_expansion
 from joinfit.engine.join.covariance.sigma import Sigma
-from joinfit.engine.join.monomials import sums as monomial_sums
 from joinfit.engine.join.monomials._kernels import sort_by
 from joinfit.engine.join.monomials.basis import code_of
-from joinfit.engine.join.monomials.centring import blurred, centred, rows_of
-from joinfit.engine.join.monomials.gathering import MonomialSums
-from joinfit.engine.join.monomials.pieces import OUT, DistinctRows, KeyedSums, spans
-from joinfit.engine.join.monomials.space import MonomialSpace
+from joinfit.engine.join.monomials.group_shifts import columns_with_cancellation, sum_by_group
+from joinfit.engine.join.monomials.keyed_sums import OUT, DistinctRows, KeyedSums, expand_runs
+from joinfit.engine.join.monomials.read import explain_monomials, read_monomials
+from joinfit.engine.join.monomials.space import MonomialRequest, MonomialSpace
+from joinfit.engine.join.monomials.sums import MonomialSums
 from joinfit.engine.join.planning import FeatureChooser
+from joinfit.engine.join.rows.read import read_rows
 from joinfit.planner.holdout.split import HELD_OUT
 
-_BATCH = 1 << 20  # entries of Σ
-_REQUEST = monomial_sums.MonomialRequest(1)
-
-
-def grouped_sums(job: Job, choose: FeatureChooser) -> tuple["GroupedMoments", str]:
-    sums, plan = monomial_sums.sums(job, choose, _REQUEST)
-    if not (slots := blurred(sums)):
-        return GroupedMoments(sums), plan
-    names = ", ".join(f'"{sums.features.numbers[slot].name}"' for slot in slots)
-    with rows_of(job, choose) as blocks, job.stage("aggregate again"):
-        if not blocks.chunks:
-            return GroupedMoments(sums), plan
-        ring = MonomialSpace(_REQUEST, blocks.features, job.memory_limit, partial(job.advance, 0))
-        again = f"Summed again from the rows, about each group's own values, for {names}"
-        with one_blas_thread():
-            return GroupedMoments(*centred(sums, slots, ring, blocks)), f"{plan}\n\n{again}"
+_BATCH = 1 << 20  # entries of Σ that are moved to other shifts at a time
+_REQUEST = MonomialRequest(1)
 
 
 def read_grouped_moments(job: Job, choose: FeatureChooser) -> "GroupedMoments":
-    """Return the moments of each group of the query's rows."""
-    grouped, plan = grouped_sums(job, choose)
-    grouped.plan = plan
-    return grouped
+    """Return the moments of each group. If those lost too many digits, the rows are read too."""
+    sums = read_monomials(job, choose, _REQUEST)
+    columns = columns_with_cancellation(sums)
+    if not columns:
+        return GroupedMoments(sums)
+    names = ", ".join(f'"{sums.features.numbers[column].name}"' for column in columns)
+    note = f"Summed again from the rows, about each group's own values, for {names}"
+    with read_rows(job, choose, ignore_execution=True) as rows, job.stage("summing the join again"):
+        if not rows.chunks:
+            return GroupedMoments(sums)
+        space = MonomialSpace(_REQUEST, rows.features, job.memory_limit, partial(job.advance, 0))
+        with one_blas_thread():
+            sums, shifts = sum_by_group(sums, columns, space, rows)
+            return GroupedMoments(replace(sums, plan=f"{sums.plan}\n\n{note}"), shifts)
 
 
 def explain_grouped_moments(job: Job, choose: FeatureChooser) -> str:
     """Return the plan that `read_grouped_moments` would follow."""
-    return explain(job, choose)
-
-
-def explain(job: Job, choose: FeatureChooser) -> str:
-    return monomial_sums.estimate(job, choose, _REQUEST).plan
+    return explain_monomials(job, choose, _REQUEST)
 
 
 class GroupedMoments:
-    """The groups in the order of their levels. Each one's moments are made when it is asked for."""
+    """A sequence of pairs of a group's levels and its `Moments`, in the order of those levels.
+
+    A group's moments are made only when they are asked for, and have only the levels of each
+    category that its own rows have.
+    """
 
     def __init__(self, sums: MonomialSums, shifts: Floats | None = None) -> None:
-        """`shifts` are those of each group, if the sums are not all about theirs."""
-        self.features, self.counts, self.unlabelled = sums.features, sums.counts, sums.unlabelled
+        """Wrap the sums. If each group has its own `shifts`, their shape is (groups, columns)."""
+        self.features = sums.features
+        self.counts = sums.counts
+        self.unlabelled = sums.unlabelled
         self.plan = sums.plan
-        self._fold_count = max([HELD_OUT, *sums.counts]) + 1
         self._sums = sums
+        self._fold_numbers = max([HELD_OUT, *sums.counts]) + 1
         self._categories = range(len(sums.features.categories))
-        self._columns = range(len(self._categories), len(sums.levels))
-        self.group_levels = [sums.levels[column] for column in self._columns]
-        # Of h, as `Moments` lays it out. A flag that was not summed is 0 throughout.
+        self._group_columns = range(len(self._categories), len(sums.levels))
+        self.group_levels = [sums.levels[column] for column in self._group_columns]
+        # The monomial code of each number in h. A flag that was not summed is 0 throughout.
         self._codes = np.zeros(1 + 2 * len(sums.shifts), np.uint64)
         self._codes[VALUES], self._codes[MISSING] = sums.value_codes, code_of(sums.flags)
-        self._held = np.append(True, self._codes[1:] != 0)
+        self._summed = np.append(True, self._codes[1:] != 0)
         self.shifts = np.tile(sums.shifts, (len(self), 1)) if shifts is None else shifts
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return len(self.group_codes)
 
     def __iter__(self) -> Iterator[tuple[tuple[str | None, ...], Moments]]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, group: int) -> tuple[tuple[str | None, ...], Moments]:
-        piece, size = self._sums.table[()], int(self.level_counts[group])
-        rows = {p: row for p in sorted(self.counts) for row in self._whole.of(group, p)[0].tolist()}
-        folds, counts = {}, {fold: float(self._sums.tallies[row]) for fold, row in rows.items()}
-        for fold, row in rows.items():
-            levels, sums = self._cross.of(group, fold)
+        size = int(self.level_counts[group])
+        folds, counts = {}, {}
+        for fold in self.counts:
+            [rows] = self._numbers_rows.of_group(group, fold)
+            if not len(rows):
+                continue
+            levels, sums = self._cross_entries.of_group(group, fold)
             cross = np.zeros((size, len(self._codes)))
             cross[levels] = sums
-            first, second, both = self._half.of(group, fold)
-            half = csr_array((both, (first, second)), shape=(size, size))
-            folds[fold] = Sigma(self._numbers(piece.values[row]), csr_array(cross), half)
+            first, second, values = self._half_entries.of_group(group, fold)
+            half = csr_array((values, (first, second)), shape=(size, size))
+            numbers = self._as_matrix(self._sums.table[()].values[rows[0]])
+            folds[fold] = Sigma(numbers, csr_array(cross), half)
+            counts[fold] = float(self._sums.tallies[rows[0]])
         moments = self._moments(self.shifts[group], self.levels_of(group), folds, counts)
         return self.names(group), moments
 
+    @property
+    def group_codes(self) -> Ints:
+        """The (groups, group columns) indices of each group's levels in `group_levels`."""
+        if not self.counts:
+            return np.empty((0, len(self._group_columns)), np.int64)
+        return self._groups.rows
+
     def names(self, group: int) -> tuple[str | None, ...]:
-        return tuple(map(getitem, self.group_levels, self.cells[group].tolist()))
+        """Return a group's level in each of the columns that the rows are grouped by."""
+        return tuple(map(getitem, self.group_levels, self.group_codes[group].tolist()))
 
     def levels_of(self, group: int) -> Sequence[Sequence[str | None]]:
-        """Of each category, those that a group's rows have."""
+        """Return the levels of each category that a group's rows have."""
         return [
-            [known[place] for place in cells.rows[starts[group] : starts[group + 1], 1].tolist()]
-            for known, (cells, starts) in zip(self._sums.levels, self._levels, strict=False)
+            [labels[code] for code in pairs.rows[starts[group] : starts[group + 1], 1].tolist()]
+            for labels, (pairs, starts) in zip(self._sums.levels, self._levels, strict=False)
         ]
 
     @cached_property
     def level_counts(self) -> Ints:
+        """How many levels each group has, in all the categories together."""
         return sum((np.diff(starts) for _, starts in self._levels), np.zeros(len(self), np.int64))
 
     def has_rows(self, folds: Collection[int]) -> Flags:
-        piece = self._sums.table[()]
-        return np.bincount(self._group(piece), np.isin(piece.keys[OUT], list(folds))) > 0
+        """Return whether each group has a row in any of these folds."""
+        sums = self._sums.table[()]
+        return np.bincount(self._group_of_row(sums), np.isin(sums.keys[OUT], list(folds))) > 0
 
     def stacked(self, groups: Ints) -> Floats:
-        """Σ in full, by part and group, with zeros after a group's levels."""
+        """Return some groups' dense Σ, of shape (fold numbers, groups, size, size).
+
+        `size` is that of the group with the most levels, and the others are padded with zeros.
+        """
         head = len(self._codes)
         size = head + int(self.level_counts[groups].max())
-        sums = np.zeros((self._fold_count, len(groups), size, size))
-        fold, group, rows = self._whole.of_many(groups)
-        sums[fold, group, :head, :head] = self._numbers(self._sums.table[()].values[rows])
-        fold, group, levels, cross = self._cross.of_many(groups)
+        sums = np.zeros((self._fold_numbers, len(groups), size, size))
+        fold, group, rows = self._numbers_rows.of_groups(groups)
+        sums[fold, group, :head, :head] = self._as_matrix(self._sums.table[()].values[rows])
+        fold, group, levels, cross = self._cross_entries.of_groups(groups)
         sums[fold, group, head + levels, :head] = sums[fold, group, :head, head + levels] = cross
-        fold, group, first, second, half = self._half.of_many(groups)
+        fold, group, first, second, half = self._half_entries.of_groups(groups)
         sums[fold, group, head + first, head + second] = half
         sums[fold, group, head + second, head + first] += half
         return sums
 
-    @property
-    def cells(self) -> Ints:
-        """For each group, its places among `group_levels`."""
-        return self._groups.rows if self.counts else np.empty((0, len(self._columns)), np.int64)
-
     @cached_property
     def pooled(self) -> Moments:
-        """Of all the groups together, in the numbers alone."""
-        piece, head = self._sums.table[()], len(self._codes)
-        moves = (self.shifts - self._sums.shifts)[self._group(piece)]
+        """The moments of all the groups together, with no categories."""
+        sums, head = self._sums.table[()], len(self._codes)
+        moves = (self.shifts - self._sums.shifts)[self._group_of_row(sums)]
         folds = {}
         for fold in self.counts:
-            rows = np.flatnonzero(piece.keys[OUT] == fold)
+            rows = np.flatnonzero(sums.keys[OUT] == fold)
             if moves.any():
-                runs = np.array_split(rows, len(rows) * head**2 // _BATCH + 1)
                 numbers = np.zeros((head, head))
-                for run in runs:
-                    numbers += _moved(self._numbers(piece.values[run]), moves[run]).sum(axis=0)
+                for batch in np.array_split(rows, len(rows) * head**2 // _BATCH + 1):
+                    moved = _add_to_values(self._as_matrix(sums.values[batch]), moves[batch])
+                    numbers += moved.sum(axis=0)
             else:
-                numbers = self._numbers(piece.values[rows].sum(axis=0))
+                numbers = self._as_matrix(sums.values[rows].sum(axis=0))
             folds[fold] = Sigma(numbers, csr_array((0, head)), csr_array((0, 0)))
         moments = self._moments(self._sums.shifts, [], folds, self.counts)
         return replace(moments, features=replace(moments.features, categories=()))
@@ -161,100 +176,122 @@ class GroupedMoments:
         folds: dict[int, Sigma],
         counts: dict[int, float],
     ) -> Moments:
-        identity = csr_array(eye_array(sum(map(len, levels)), format="csr"))
-        features = replace(self.features, groups=())
-        mean = self._sums.mean_weight
-        return Moments(features, shifts, levels, folds, counts, 0, identity, 0, mean_weight=mean)
+        return Moments(
+            replace(self.features, groups=()),
+            shifts,
+            levels,
+            folds,
+            counts,
+            unlabelled=0,
+            expansion=identity_expansion(sum(map(len, levels))),
+            lost_digits=0,
+            mean_weight=self._sums.mean_weight,
+        )
 
-    def _numbers(self, values: Floats) -> Floats:
-        return np.where(self._products >= 0, values.take(self._products, axis=-1), 0)
+    def _as_matrix(self, values: Floats) -> Floats:
+        """Rearrange sums of monomials, on the last axis, into the numbers' block of Σ."""
+        monomials = self._monomial_of_entry
+        return np.where(monomials >= 0, values.take(monomials, axis=-1), 0)
 
     @cached_property
-    def _products(self) -> Ints:
-        """Where each entry of h hᵀ is among the monomials, or -1."""
-        places = self._sums.table[()].basis.find(self._codes[:, None] + self._codes)
-        return np.where(self._held[:, None] & self._held, places, -1)
+    def _monomial_of_entry(self) -> Ints:
+        """Where each entry of the numbers' block of Σ is among the monomials, or -1."""
+        indices = self._sums.table[()].basis.find(self._codes[:, None] + self._codes)
+        return np.where(self._summed[:, None] & self._summed, indices, -1)
 
     @cached_property
     def _groups(self) -> DistinctRows:
-        return DistinctRows([self._sums.table[()].keys[column] for column in self._columns])
+        return DistinctRows([self._sums.table[()].keys[column] for column in self._group_columns])
 
-    def _group(self, piece: KeyedSums) -> Ints:
-        return self._groups.find([piece.keys[column] for column in self._columns])
+    def _group_of_row(self, sums: KeyedSums) -> Ints:
+        return self._groups.find([sums.keys[column] for column in self._group_columns])
 
     @cached_property
     def _levels(self) -> list[tuple[DistinctRows, Ints]]:
-        """For each category: its pairs of group and level, and where each group's start."""
-        pieces = (self._sums.table[c,] for c in self._categories)
-        pairs = [
-            DistinctRows([self._group(piece), piece.keys[c]]) for c, piece in enumerate(pieces)
-        ]
-        return [(own, np.searchsorted(own.rows[:, 0], np.arange(len(self) + 1))) for own in pairs]
+        """For each category: its sorted pairs of group and level, and where each group's start."""
+        levels = []
+        for category in self._categories:
+            sums = self._sums.table[category,]
+            pairs = DistinctRows([self._group_of_row(sums), sums.keys[category]])
+            levels.append((pairs, np.searchsorted(pairs.rows[:, 0], np.arange(len(self) + 1))))
+        return levels
 
-    def _places(self, piece: KeyedSums, category: int) -> Ints:
-        """Of each row's level, among all the levels of its group."""
-        group, (cells, starts) = self._group(piece), self._levels[category]
-        before = sum(np.diff(own).take(group) for _, own in self._levels[:category])
-        return cells.find([group, piece.keys[category]]) - starts.take(group) + before
-
-    def _runs(self, listed: Sequence[tuple[KeyedSums, tuple[Ints | Floats, ...]]]) -> "_Runs":
-        runs = [self._group(piece) * self._fold_count + piece.keys[OUT] for piece, _ in listed]
-        return _Runs(runs, [columns for _, columns in listed], len(self), self._fold_count)
+    def _level_of_row(self, sums: KeyedSums, category: int) -> Ints:
+        """Return the index of each row's level among all the levels that its group has."""
+        group, (pairs, starts) = self._group_of_row(sums), self._levels[category]
+        before = sum(np.diff(earlier).take(group) for _, earlier in self._levels[:category])
+        return pairs.find([group, sums.keys[category]]) - starts.take(group) + before
 
     @cached_property
-    def _whole(self) -> "_Runs":
-        piece = self._sums.table[()]
-        return self._runs([(piece, (np.arange(piece.size),))])
+    def _numbers_rows(self) -> "_ByGroupAndFold":
+        """The row of `table[()]` that holds each Σ's numbers."""
+        sums = self._sums.table[()]
+        return self._sorted([(sums, (np.arange(sums.size),))])
 
     @cached_property
-    def _cross(self) -> "_Runs":
-        listed = [(self._none, (np.empty(0, np.int64), np.empty((0, len(self._codes)))))]
-        for c in self._categories:
-            piece = self._sums.table[c,]
-            listed.append(
-                (piece, (self._places(piece, c), piece.columns(self._codes) * self._held))
-            )
-        return self._runs(listed)
+    def _cross_entries(self) -> "_ByGroupAndFold":
+        """The rows of each Σ's `cross`, as a level and its sums with the numbers."""
+        parts = [(self._no_rows, (np.empty(0, np.int64), np.empty((0, len(self._codes)))))]
+        for category in self._categories:
+            sums = self._sums.table[category,]
+            values = sums.columns(self._codes) * self._summed
+            parts.append((sums, (self._level_of_row(sums, category), values)))
+        return self._sorted(parts)
 
     @cached_property
-    def _half(self) -> "_Runs":
-        listed = [(self._none, (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)))]
-        for size in (1, 2):
+    def _half_entries(self) -> "_ByGroupAndFold":
+        """The entries of each Σ's `half`, as two levels and a value."""
+        parts = [(self._no_rows, (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)))]
+        for size, share in ((1, 0.5), (2, 1.0)):  # half + halfᵀ doubles the diagonal
             for subset in combinations(self._categories, size):
-                piece = self._sums.table[subset]
-                first, second = self._places(piece, subset[0]), self._places(piece, subset[-1])
-                listed.append((piece, (first, second, piece.values[:, 0] * size / 2)))
-        return self._runs(listed)
+                sums = self._sums.table[subset]
+                first = self._level_of_row(sums, subset[0])
+                second = self._level_of_row(sums, subset[-1])
+                parts.append((sums, (first, second, sums.values[:, 0] * share)))
+        return self._sorted(parts)
 
     @property
-    def _none(self) -> KeyedSums:
+    def _no_rows(self) -> KeyedSums:
         return self._sums.table[()].take(np.empty(0, np.int64))
 
+    def _sorted(
+        self, parts: Sequence[tuple[KeyedSums, tuple[Ints | Floats, ...]]]
+    ) -> "_ByGroupAndFold":
+        """Concatenate some columns, each beside the sums whose keys say where its rows belong."""
+        groups = np.concatenate([self._group_of_row(sums) for sums, _ in parts])
+        folds = np.concatenate([sums.keys[OUT] for sums, _ in parts])
+        by_column = zip(*(columns for _, columns in parts), strict=True)
+        shape = len(self), self._fold_numbers
+        return _ByGroupAndFold(groups, folds, map(np.concatenate, by_column), shape)
 
-def _moved(sums: Floats, moves: Floats) -> Floats:
-    """A stack of sums of h hᵀ, with each one's `moves` added to the numbers that are present."""
+
+def _add_to_values(sums: Floats, moves: Floats) -> Floats:
+    """Shift a (k, n, n) stack of Σ, adding moves[i, j] to column j's values that are not NULL."""
     for _ in ("rows", "columns"):
         sums[:, VALUES] += moves[:, :, None] * (sums[:, :1] - sums[:, MISSING])
         sums = sums.mT
     return sums
 
 
-class _Runs:
-    """Columns whose rows are sorted by group and part."""
+class _ByGroupAndFold:
+    """Some columns, with their rows sorted so that those of one group and fold are a slice."""
 
     def __init__(
-        self, runs: list[Ints], columns: list[tuple[Ints | Floats, ...]], groups: int, folds: int
+        self, groups: Ints, folds: Ints, columns: Iterator[NDArray[Any]], shape: tuple[int, int]
     ) -> None:
-        self._folds = folds
-        order, self._starts = sort_by(np.concatenate(runs), groups * self._folds)
-        self._columns = [np.concatenate(own)[order] for own in zip(*columns, strict=True)]
+        group_count, self._fold_numbers = shape
+        runs = groups * self._fold_numbers + folds
+        order, self._starts = sort_by(runs, group_count * self._fold_numbers)
+        self._columns = [column[order] for column in columns]
 
-    def of(self, group: int, fold: int) -> list[NDArray[Any]]:
-        start, stop = self._starts[group * self._folds + fold :][:2]
-        return [column[start:stop] for column in self._columns]
+    def of_group(self, group: int, fold: int) -> list[NDArray[Any]]:
+        """Return the columns for one group and fold."""
+        run = group * self._fold_numbers + fold
+        rows = slice(self._starts[run], self._starts[run + 1])
+        return [column[rows] for column in self._columns]
 
-    def of_many(self, groups: Ints) -> list[NDArray[Any]]:
-        """After two more columns: each row's part, and its group's place among these."""
-        runs = (groups * self._folds + np.arange(self._folds)[:, None]).ravel()
-        run, rows = spans(self._starts, runs)
-        return [*np.divmod(run, len(groups)), *(column[rows] for column in self._columns)]
+    def of_groups(self, groups: Ints) -> list[NDArray[Any]]:
+        """Return the columns for some groups, after each row's fold and its index in `groups`."""
+        runs = (groups * self._fold_numbers + np.arange(self._fold_numbers)[:, None]).ravel()
+        sources, rows = expand_runs(self._starts, runs)
+        return [*np.divmod(sources, len(groups)), *(column[rows] for column in self._columns)]

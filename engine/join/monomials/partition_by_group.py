@@ -1,6 +1,8 @@
-"""A join that is too large to list, factorised again so that a row is of just one group.
+"""Rewrite a factorised join, so that a row of a relation belongs to just one group.
 
-A number can then be shifted by its group's own value before the relations are multiplied.
+A number can be shifted by its group's own value only if its row is of one group. In a join that is
+too large to list, a row may be joined to rows of many. These functions repeat such rows, once for
+each group, and leave the join itself unchanged. `group_shifts.py` uses them.
 """
 
 from collections.abc import Collection
@@ -9,78 +11,88 @@ from dataclasses import replace
 import numpy as np
 
 from joinfit.engine.arrays import Ints
-from joinfit.engine.join.monomials.pieces import DistinctRows, spans
+from joinfit.engine.join.monomials.keyed_sums import DistinctRows, expand_runs
 from joinfit.engine.join.monomials.space import MonomialSpace
 from joinfit.engine.join.rows.factor import Factor
 from joinfit.engine.join.rows.feature_table import Codes
 
 
-def by_group(factor: Factor, ring: MonomialSpace) -> Factor:
-    """The same join, in which a row is repeated for each group that the rows below it make."""
+def one_group_per_row(factor: Factor, space: MonomialSpace) -> Factor:
+    """Return the same join, with each row repeated for each group that the rows below it make."""
     for i in range(len(factor.children)):
-        child = factor.children[i][0]
-        if child.single or not any(
-            c in ring.groups for f in child.walk() for c in f.rows.categories
-        ):
+        child, entries = factor.children[i]
+        categories = {category for below in child.walk() for category in below.rows.categories}
+        if child.single or categories.isdisjoint(space.groups):
             continue
-        child = by_group(child, ring)
-        keys = [child.entry, *group_codes(child, ring).values()]
-        cells = DistinctRows(keys)
-        entry = cells.find(keys)
+        # Split each of the child's entries into one for each group.
+        child = one_group_per_row(child, space)
+        keys = [child.entry, *group_codes(child, space).values()]
+        new_entries = DistinctRows(keys)
+        entry = new_entries.find(keys)
         order = np.argsort(entry, kind="stable")
-        starts = np.searchsorted(cells.rows[:, 0], np.arange(child.entries + 1))
-        child = replace(child.take(order), entry=entry.take(order), entries=len(cells))
-        rows, entries = _repeated(factor, starts, factor.children[i][1], ring)
-        factor = _with_child(factor.take(rows), i, child, entries)
+        starts = np.searchsorted(new_entries.rows[:, 0], np.arange(child.entries + 1))
+        child = replace(child.take(order), entry=entry.take(order), entries=len(new_entries))
+        rows, matched = _expand_checked(factor, starts, entries, space)
+        factor = _with_child(factor.take(rows), i, child, matched)
     return factor
 
 
-def group_codes(factor: Factor, ring: MonomialSpace) -> dict[int, Ints]:
-    """Of each row that `by_group` gives, in the group columns of its subtree."""
-    own = zip(factor.rows.categories, factor.rows.codes.T, strict=True)
-    codes = {category: each.astype(np.int64) for category, each in own if category in ring.groups}
+def group_codes(factor: Factor, space: MonomialSpace) -> dict[int, Ints]:
+    """Return each row's codes in the group columns of its subtree, after `one_group_per_row`."""
+    codes = {
+        category: column.astype(np.int64)
+        for category, column in zip(factor.rows.categories, factor.rows.codes.T, strict=True)
+        if category in space.groups
+    }
     for child, entries in factor.children:
-        below = group_codes(child, ring)
-        codes |= {c: each.take(child.starts.take(entries)) for c, each in below.items()}
+        for category, column in group_codes(child, space).items():
+            codes[category] = column.take(child.starts.take(entries))
     return codes
 
 
-def parted(
+def copy_for_partitions(
     factor: Factor,
-    cells: Ints,
-    slots: Collection[int],
-    ring: MonomialSpace,
-    found: dict[Factor, Ints],
+    partition: Ints,
+    columns: Collection[int],
+    space: MonomialSpace,
+    partitions: dict[Factor, Ints],
 ) -> Factor:
-    """The same join, in which the rows that hold these slots are copied for each cell above them.
+    """Return the same join, with the rows that hold `columns` copied for each partition above them.
 
-    `cells` are those of the factor's rows. `found` is given those of each new factor's.
+    `partition` is that of each of the factor's rows. Those of every new factor's rows are added to
+    `partitions`.
     """
     for i, (child, entries) in enumerate(factor.children):
-        if child.single or not any(slot in slots for f in child.walk() for slot in slots_of(f)):
+        held = {column for below in child.walk() for column in flat_columns(below)}
+        if child.single or held.isdisjoint(columns):
             continue
-        keys = [entries.astype(np.int64), cells]
-        pairs = DistinctRows(keys)
-        entry, rows = _repeated(child, child.starts, pairs.rows[:, 0], ring)
-        child = replace(child.take(rows), entry=entry, entries=len(pairs))
-        child = parted(child, pairs.rows[entry, 1], slots, ring, found)
-        factor = _with_child(factor, i, child, pairs.find(keys))
-    found[factor] = cells
+        keys = [entries.astype(np.int64), partition]
+        new_entries = DistinctRows(keys)
+        entry, rows = _expand_checked(child, child.starts, new_entries.rows[:, 0], space)
+        copied = replace(child.take(rows), entry=entry, entries=len(new_entries))
+        copied = copy_for_partitions(copied, new_entries.rows[entry, 1], columns, space, partitions)
+        factor = _with_child(factor, i, copied, new_entries.find(keys))
+    partitions[factor] = partition
     return factor
 
 
-def slots_of(factor: Factor) -> list[int]:
-    """Its own and its single children's, the label's among them."""
-    below = (slot for child, _ in factor.children if child.single for slot in slots_of(child))
-    return [*[0] * (factor.label is not None), *factor.rows.number_columns, *below]
+def flat_columns(factor: Factor) -> list[int]:
+    """Return the columns of a factor and of its single children, the label's among them."""
+    columns = [] if factor.label is None else [0]
+    columns += factor.rows.number_columns
+    for child, _ in factor.children:
+        if child.single:
+            columns += flat_columns(child)
+    return columns
 
 
-def _repeated(
-    factor: Factor, starts: Ints, runs: Ints | Codes, ring: MonomialSpace
+def _expand_checked(
+    factor: Factor, starts: Ints, runs: Ints | Codes, space: MonomialSpace
 ) -> tuple[Ints, Ints]:
+    """Call `expand_runs`, if there is room for that many copies of the factor's rows."""
     width = len(factor.rows.number_columns) + len(factor.rows.categories) + len(factor.children) + 2
-    ring.check(float(np.diff(starts).take(runs).sum()) * width / 3)
-    return spans(starts, runs.astype(np.int64))
+    space.check_array(float(np.diff(starts).take(runs).sum()) * width)
+    return expand_runs(starts, runs.astype(np.int64))
 
 
 def _with_child(factor: Factor, i: int, child: Factor, entries: Ints) -> Factor:

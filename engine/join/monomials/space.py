@@ -1,4 +1,4 @@
-"""Which monomials are summed, and how much room they may take."""
+"""Decide which monomials are summed, count them, and keep them within memory_limit."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from itertools import combinations
 from math import comb, prod
 
 from joinfit.engine.join.feature_blocks import missing_position, value_position
-from joinfit.engine.join.monomials.basis import Powers, Product, count_monomials
-from joinfit.engine.join.monomials.halves import Halves
+from joinfit.engine.join.monomials.basis import Powers, ProductBasis, count_monomials
+from joinfit.engine.join.monomials.half_degree import HalfDegreeProducts
 from joinfit.errors import LimitError
 from joinfit.planner.features.roles import Features
 
@@ -16,26 +16,31 @@ Subset = tuple[int, ...]  # of the categories, in order
 
 LABEL = value_position(0)
 MAX_SUBSETS = 20_000
-_BYTES_PER_VALUE = 24  # itself, what it is made from, and a copy when it is merged
+_COPIES = 3  # of a sum: itself, what it is made from, and a copy when it is merged
+_BYTES_PER_SUM = 8 * _COPIES
 
 
-def invalid_variable(slot: int) -> int:
-    """1 where a number is NaN or infinite. Other variables are named by their positions."""
-    return -1 - slot
+def not_finite_variable(column: int) -> int:
+    """Return the variable that is 1 where a number is NaN or infinite. It has no position in h."""
+    return -1 - column
 
 
 @dataclass(frozen=True)
 class MonomialRequest:
-    """The products of any two terms, which are the label and the monomials up to `degree`."""
+    """Asks for the products of any two terms, which are the label and the monomials to `degree`."""
 
     degree: int
     interactions: bool = True  # without them, no product has two categories in it
 
 
 class MonomialSpace:
-    """Polynomials in the features, cut off at twice the degree of a request.
+    """The monomials in a query's features, up to twice the degree of a request.
 
-    A category counts for one degree, and a group for none. The label counts for half of the most.
+    A number or a category counts for one degree, and a group for none. The label counts for the
+    request's whole degree, because it is only ever multiplied by one term or by itself.
+
+    `powers`, `product` and `half_degree_products` make the bases, and are cached, so that equal
+    bases are the same object.
     """
 
     def __init__(
@@ -50,27 +55,29 @@ class MonomialSpace:
         self.memory_limit = memory_limit
         self.check_cancelled = check_cancelled
         self.groups = range(len(features.categories), len(features.coded))
-        self.widest = self.degree if request.interactions else 1
+        self.max_categories = self.degree if request.interactions else 1  # in one monomial
         self.powers = cache(self._powers)
-        self.product = cache(Product.of)
-        self.halves = cache(self._halves)
+        self.product = cache(ProductBasis.of)
+        self.half_degree_products = cache(self._half_degree_products)
         weight = len(features.numbers)
-        self._tallies = (value_position(weight), missing_position(weight))
+        self._weight_variables = (value_position(weight), missing_position(weight))
 
     def degree_of(self, variable: int) -> int:
-        """What only counts rows takes the whole degree, so that it multiplies nothing."""
-        if variable < 0 or variable in self._tallies:
-            return self.degree
+        """Return the degree that a variable counts for."""
+        if variable < 0 or variable in self._weight_variables:
+            return self.degree  # it only counts rows, so it is never multiplied by anything
         return self.degree // 2 if variable == LABEL else 1
 
     def widths(self, variables: Iterable[int]) -> list[int]:
-        """How many monomials there are up to each degree."""
+        """Return how many monomials in these variables there are, up to each degree."""
         return count_monomials(map(self.degree_of, variables), self.degree)
 
     def subsets(self, coded: Collection[int]) -> Iterator[Subset]:
+        """Yield the subsets of these categories that a monomial may hold. Groups are left out."""
         categories = sorted(c for c in coded if c not in self.groups)
-        sizes = range(min(self.widest, len(categories)) + 1)
-        if (count := sum(comb(len(categories), size) for size in sizes)) > MAX_SUBSETS:
+        sizes = range(min(self.max_categories, len(categories)) + 1)
+        count = sum(comb(len(categories), size) for size in sizes)
+        if count > MAX_SUBSETS:
             raise LimitError(
                 f"{len(categories)} categories have {count:,} combinations to sum, and the limit"
                 f" is {MAX_SUBSETS:,}: leave some of them out, or lower the degree"
@@ -78,34 +85,43 @@ class MonomialSpace:
         for size in sizes:
             yield from combinations(categories, size)
 
-    def expected(
-        self, variables: Iterable[int], levels: Mapping[int, float], groups: float, rows: float
+    def expected_sums(
+        self, variables: Iterable[int], levels: Mapping[int, float], keys: float, rows: float
     ) -> float:
-        """The most sums that `rows` can make, in `groups`, of categories with so many `levels`."""
+        """Return the most sums that so many `rows` can make, if they have so many distinct `keys`.
+
+        `levels` says how many levels each of their categories and groups has.
+        """
         widths = self.widths(variables)
-        groups *= prod(levels[c] for c in self.groups if c in levels)
+        keys *= prod(levels[group] for group in self.groups if group in levels)
         return sum(
-            min(rows, groups * prod(levels[c] for c in subset)) * widths[self.degree - len(subset)]
+            min(rows, keys * prod(levels[c] for c in subset)) * widths[self.degree - len(subset)]
             for subset in self.subsets(levels)
         )
 
-    def has_room(self, values: float) -> bool:
-        return values * _BYTES_PER_VALUE <= self.memory_limit
+    def has_room(self, sums: float) -> bool:
+        """Return whether so many sums fit in memory_limit."""
+        return sums * _BYTES_PER_SUM <= self.memory_limit
 
-    def check(self, values: float) -> None:
-        """Called before anything large is made."""
+    def check(self, sums: float) -> None:
+        """Raise if so many sums do not fit, or the job is cancelled. Call it before making them."""
         self.check_cancelled()
-        if not self.has_room(values):
+        if not self.has_room(sums):
+            remedies = "raise it, or leave out numbers or categories with many levels"
+            if self.degree > 2:
+                remedies += ", or lower the degree"
             raise LimitError(
-                f"the aggregates need {values * _BYTES_PER_VALUE / 2**20:,.2f} MB or more, which is"
-                " over memory_limit: raise it, or leave out numbers or categories with many levels"
-                + ", or lower the degree"
-                * (self.degree > 2)
+                f"the aggregates need {sums * _BYTES_PER_SUM / 2**20:,.2f} MB or more, which is"
+                f" over memory_limit: {remedies}"
             )
+
+    def check_array(self, values: float) -> None:
+        """Do as `check` does, for values that are never copied."""
+        self.check(values / _COPIES)
 
     def _powers(self, variables: tuple[int, ...]) -> Powers:
         self.check(self.widths(variables)[-1])
         return Powers.of({v: self.degree_of(v) for v in variables}, self.degree)
 
-    def _halves(self, powers: Powers, degree: int) -> Halves:
-        return Halves(powers, degree, self.degree_of)
+    def _half_degree_products(self, powers: Powers, degree: int) -> HalfDegreeProducts:
+        return HalfDegreeProducts(powers, degree, self.degree_of)

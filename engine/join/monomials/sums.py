@@ -1,155 +1,85 @@
-"""The sums of higher and grouped monomials over a query's rows, from one snapshot."""
+"""Hold the sums of monomials over a query's rows, which polynomial models are fitted to."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from functools import cached_property
 
 import numpy as np
 
-from joinfit.engine.blas import one_blas_thread
-from joinfit.engine.job import Job
-from joinfit.engine.join.column_stats import LOST_DIGITS
+from joinfit.engine.arrays import Floats, Ints
+from joinfit.engine.join.column_stats import ColumnStats
 from joinfit.engine.join.feature_blocks import value_position
-from joinfit.engine.join.monomials.evaluation import Evaluation
-from joinfit.engine.join.monomials.gathering import MonomialSums, gather
-from joinfit.engine.join.monomials.pieces import Total
-from joinfit.engine.join.monomials.space import MonomialRequest, MonomialSpace
-from joinfit.engine.join.planning import FeatureChooser, PlanAttempt, planned, shared_centres
-from joinfit.engine.join.reading import ScanContext
-from joinfit.planner.emit.explain import explain_tree, explain_union
+from joinfit.engine.join.monomials.basis import MonomialCodes, code_of
+from joinfit.engine.join.monomials.keyed_sums import OUT, KeyedSums, SumsBySubset
+from joinfit.planner.features.roles import Features
 from joinfit.planner.tree.join_tree import JoinTree
-from joinfit.planner.tree.node import BYTES_PER_VALUE
-
-__all__ = ["MonomialRequest", "MonomialSums", "Size", "estimate", "sized", "sums", "sums_unless"]
 
 
 @dataclass(frozen=True)
-class Size:
-    entries: float  # the sums that are expected
-    table_values: float  # in the relations, for comparison
-    plan: str
+class MonomialSums:
+    """The weighted sums of monomials over the labelled rows of a join.
 
+    `table[subset]` has a row for each combination of fold, group and levels of the subset's
+    categories that occurs. Its columns are the monomials in the numbers, up to degree
+    2 × `degree` - len(subset). A number is taken less its shift, and as 0 where it is NULL. Sample
+    weights are scaled so that their mean is 1.
+    """
 
-T = TypeVar("T")
-Instead = Callable[[Size, list[JoinTree], ScanContext], T | None]
+    features: Features
+    degree: int  # of the request
+    shifts: Floats  # by column
+    flags: Ints  # by column: the variable that is 1 where it is NULL, or 0 if none is summed
+    levels: Sequence[Sequence[str | None]]  # of each category and group, in order
+    table: SumsBySubset  # empty if there are no labelled rows
+    # For a category that is in no subset: the one that determines it, and its code for each of
+    # that one's.
+    determined: dict[int, tuple[int, Ints]]
+    fixed: frozenset[int]  # the columns that are known to be constant within each group
+    tallies: Floats  # the count of rows, whatever their weights, for each row of `table[()]`
+    mean_weight: float  # of the sample weights as given: every sum is divided by it
+    unlabelled: float  # rows
+    check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
+    plan: str = ""  # as text
+    trees: Sequence[JoinTree] = ()  # that were scanned
 
+    @cached_property
+    def counts(self) -> dict[int, float]:
+        """The rows of each fold, whatever their weights."""
+        if not self.table:
+            return {}
+        totals = np.bincount(self.table[()].keys[OUT], self.tallies)
+        return {fold: float(totals[fold]) for fold in np.flatnonzero(totals).tolist()}
 
-def sums(job: Job, choose: FeatureChooser, request: MonomialRequest) -> tuple[MonomialSums, str]:
-    """The sums that a request asks for, and the plan that gave them."""
-    found: tuple[MonomialSums, str] = sums_unless(job, choose, request, None)
-    return found
+    @property
+    def size(self) -> int:
+        """How many sums are held."""
+        return sum(sums.values.size for sums in self.table.values())
 
+    @cached_property
+    def value_codes(self) -> MonomialCodes:
+        """The code of the monomial that is just the value, for each column."""
+        return code_of([value_position(column) for column in range(len(self.shifts))])
 
-def sums_unless(
-    job: Job, choose: FeatureChooser, request: MonomialRequest, instead: Instead[T] | None
-) -> tuple[MonomialSums, str] | T:
-    """The same, or what `instead` makes of the plan once it has seen how large they would be."""
-    means: dict[int, float] = {}
+    def count(self, folds: Collection[int]) -> float:
+        """Return how many rows some folds have, whatever their weights."""
+        return sum(self.counts[fold] for fold in folds)
 
-    def work(trees: list[JoinTree], setting: ScanContext) -> tuple[MonomialSums, str] | T:
-        ring, shifts = _ring(job, request, setting), _shifts(trees, means)
-        begun: Iterable[Evaluation] = _begun(job, trees, setting, ring, shifts)
-        if instead is not None:
-            alone = len(trees) == 1  # else each is to be begun after the last has run
-            sized = list(_begun(job, trees, setting, ring, shifts if alone else dict(shifts)))
-            if (other := instead(_size(sized, trees, ring), trees, setting)) is not None:
-                return other
-            begun = sized if alone else begun
-        for tree in trees:
-            _check_size(ring, tree)
-        total, evaluations = Total(ring), []
-        for evaluation in begun:
-            with job.stage("aggregate", evaluation.statements), one_blas_thread(ring.degree > 2):
-                evaluation.run(total, job.advance)
-            evaluations.append(evaluation)
-        found = gather(ring, total.table(), evaluations, shifts, setting.levels)
-        return found, _explained(evaluations, ring)
+    def marginals(self, sums: KeyedSums) -> tuple[Floats, Floats, Floats]:
+        """Return each column's weight where it is not NULL, its sum, and its sum of squares.
 
-    result, attempt = planned(job, choose, work, _first_attempt(job))
-    if isinstance(result, tuple):
-        spread = result[0].spread(result[0].counts)
-        if request.degree * spread.lost_digits > LOST_DIGITS:
-            means.update(enumerate(spread.means.tolist()))
-            result, _ = planned(job, choose, work, attempt)
-    return result
+        Each has shape (sums.size, columns).
+        """
+        missing = sums.columns(code_of(self.flags)) * (self.flags != 0)
+        values = self.value_codes
+        return sums.values[:, :1] - missing, sums.columns(values), sums.columns(values + values)
 
-
-def estimate(job: Job, choose: FeatureChooser, request: MonomialRequest) -> Size:
-    """How large the sums would be, and their plan. This reads all but the root of each tree."""
-    return sized(job, choose, request, lambda size, trees, setting: size)
-
-
-def sized(
-    job: Job,
-    choose: FeatureChooser,
-    request: MonomialRequest,
-    use: Callable[[Size, list[JoinTree], ScanContext], T],
-) -> T:
-    """What `use` makes of that estimate and the trees, in their snapshot."""
-
-    def work(trees: list[JoinTree], setting: ScanContext) -> T:
-        ring = _ring(job, request, setting)
-        begun = list(_begun(job, trees, setting, ring, _shifts(trees, {})))
-        return use(_size(begun, trees, ring), trees, setting)
-
-    return planned(job, choose, work, _first_attempt(job))[0]
-
-
-def _size(
-    evaluations: Sequence[Evaluation], trees: Sequence[JoinTree], ring: MonomialSpace
-) -> Size:
-    values = sum(node.bytes for tree in trees for node in tree.root.walk()) / BYTES_PER_VALUE
-    return Size(sum(each.expected for each in evaluations), values, _explained(evaluations, ring))
-
-
-def _first_attempt(job: Job) -> PlanAttempt:
-    return PlanAttempt(job.options["execution"], grouping=True)
-
-
-def _ring(job: Job, request: MonomialRequest, setting: ScanContext) -> MonomialSpace:
-    return MonomialSpace(request, setting.features, job.memory_limit, partial(job.advance, 0))
-
-
-def _shifts(trees: Sequence[JoinTree], given: dict[int, float]) -> dict[int, float]:
-    """The branches of a union share them, as a change of shifts would lose many digits."""
-    weights = {n.weight: 0.0 for tree in trees for n in tree.root.walk() if n.weight is not None}
-    return shared_centres(trees) | given | weights
-
-
-def _begun(
-    job: Job,
-    trees: list[JoinTree],
-    setting: ScanContext,
-    ring: MonomialSpace,
-    shifts: dict[int, float],
-) -> Iterator[Evaluation]:
-    """One at a time, as each may add to the shifts when it runs."""
-    for tree in trees:
-        with job.stage("read dimensions"):
-            evaluation = Evaluation(tree, setting, ring, shifts, alone=len(trees) == 1)
-        yield evaluation
-
-
-def _check_size(ring: MonomialSpace, tree: JoinTree) -> None:
-    """Refuse at once what the samples show to be past the limit. Running into it stops it too."""
-    variables = [value_position(slot) for node in tree.root.walk() for slot in node.numbers]
-    measured = tree.profiles[tree.root].distinct
-    levels = {c: measured.get(value.text, 1) for c, value in tree.root.categories.items()}
-    # Some categories have no fewer combinations than the largest of them has levels.
-    widths, groups = ring.widths(variables), [levels.get(group, 1) for group in ring.groups]
-    ring.check(
-        sum(
-            np.max([1, *groups, *(levels[c] for c in subset)]) * widths[ring.degree - len(subset)]
-            for subset in ring.subsets(levels)
-        )
-    )
-
-
-def _explained(evaluations: Sequence[Evaluation], ring: MonomialSpace) -> str:
-    texts = []
-    for each in evaluations:
-        implied = [(d.determinant, d.determined) for d in each.dependencies]
-        tree = explain_tree(each.tree, ring.features, each.passes, implied)
-        texts.append(f"{tree}\n\nMonomials\n" + "\n".join(f"  {line}" for line in each.described()))
-    return explain_union(texts)
+    def column_stats(self, folds: Collection[int]) -> ColumnStats:
+        """Return the statistics of the numbers in some folds, over all the groups."""
+        if folds:
+            by_group = self.table[()].within(folds)
+            rows = float(by_group.values[:, 0].sum())
+            present, sums, squares = (marginal.sum(axis=0) for marginal in self.marginals(by_group))
+        else:
+            rows = 1.0
+            present, sums, squares = np.zeros((3, len(self.shifts)))
+        return ColumnStats.of(self.features, rows, self.shifts, present, sums, squares)

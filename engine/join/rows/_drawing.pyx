@@ -1,4 +1,8 @@
-"""Drawing a row of an entry in constant expected time, by Chen and Asau's guide table."""
+"""Draw a weighted row of an entry in constant expected time, with Chen and Asau's guide table.
+
+This is inversion sampling: a uniform u picks the first row whose cumulative share is over u. For an
+entry of n rows, the guide says where to start looking for a u in each n-th of the unit interval.
+"""
 
 import numpy as np
 
@@ -6,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t
 
 
 def guide_table(const int64_t[::1] starts, const double[::1] weights):
-    """Each row's cumulative share of its entry, and where to start looking for each quantile."""
+    """Return each row's cumulative share of its entry's weight, and the guide."""
     cdef double[::1] shares = np.empty(weights.shape[0])
     cdef int32_t[::1] guide = np.empty(weights.shape[0], np.int32)
     cdef Py_ssize_t entry, i, row, start, stop
@@ -34,7 +38,7 @@ def draw_rows(
     const double[::1] shares,
     const int32_t[::1] guide,
 ):
-    """A row of each entry. With no table, its rows weigh the same."""
+    """Return a row of each of `entries`. If the tables are None, its rows are equally likely."""
     cdef int32_t[::1] rows = np.empty(entries.shape[0], np.int32)
     cdef Py_ssize_t i, row, start
     with nogil:

@@ -1,4 +1,9 @@
-"""Rows of a join in normalised form: each relation's features, and row numbers between them."""
+"""Hold rows of a join in normalised form: each relation's features, and links between them.
+
+For sales joined to stores, a chunk's table has the sales' own features, and a link with the row
+number of each sale's store. The stores' features are in a table of their own, which all the chunks
+share. So a model can do a store's part of the work once, and look the result up for each sale.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,34 +15,39 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats
 
 Codes = NDArray[np.int32]
-Keep = Callable[[NDArray[Any]], NDArray[Any]]  # gives an array a home
+Keep = Callable[
+    [NDArray[Any]], NDArray[Any]
+]  # returns the array, or a copy that is stored elsewhere
 
 
 class Link(NamedTuple):
+    """A many-to-one reference from the rows of one table to those of another."""
+
     relation: "FeatureTable"
     rows: Codes  # for each row of the relation that has the link, its row in this one
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
-    """A row's features are its own, and those of the row that each link gives it.
+    """The features of one relation. A row also has those of the row that each link gives it.
 
     Every feature is in just one of the relations below a chunk. All arrays are C-contiguous.
     """
 
     size: int
-    number_columns: tuple[int, ...]  # its numbers' places in `Features.numbers`; never the label's
-    numbers: Floats  # a column for each slot, in its own units; NULL is NaN
-    categories: tuple[int, ...]  # their places in `Features.coded`
-    codes: Codes  # a column for each category: places among its levels
+    number_columns: tuple[int, ...]  # indices in `Features.numbers`; never the label's
+    numbers: Floats  # (size, number_columns), not shifted or scaled; NULL is NaN
+    categories: tuple[int, ...]  # indices in `Features.coded`
+    codes: Codes  # (size, categories): indices among each category's levels
     links: tuple[Link, ...] = ()
 
     @property
     def has_features(self) -> bool:
+        """Whether it has any feature, of its own or through a link."""
         return bool(self.number_columns or self.categories or self.links)
 
     def take(self, rows: NDArray[np.integer], keep: Keep = np.asarray) -> "FeatureTable":
-        """Some of its rows, linked to the same relations."""
+        """Return the rows with these indices, linked to the same relations."""
         return replace(
             self,
             size=len(rows),
@@ -47,19 +57,22 @@ class FeatureTable:
         )
 
     def walk(self) -> Iterator["FeatureTable"]:
-        """The relations below it, children first, and then itself."""
+        """Yield the relations below it, children first, and then itself."""
         for link in self.links:
             yield from link.relation.walk()
         yield self
 
     def reach(self, rows: Codes | None = None) -> Iterator[tuple["FeatureTable", Codes | None]]:
-        """Itself and each relation below it, with the rows there of its `rows`. None is all."""
+        """Yield itself and each relation below it, with the row there for each of its `rows`.
+
+        None stands for all of its own rows, in order.
+        """
         yield self, rows
         for relation, linked in self.links:
             yield from relation.reach(linked if rows is None else linked.take(rows))
 
     def gather(self, rows: Codes, numbers: Floats, codes: Codes | None = None) -> None:
-        """Write these rows of the join out flat: `numbers` by slot, and `codes` by category."""
+        """Write these rows into flat arrays, of shapes (rows, numbers) and (rows, categories)."""
         for relation, reached in self.reach(rows):
             assert reached is not None
             numbers[:, relation.number_columns] = relation.numbers.take(reached, axis=0)
@@ -69,20 +82,21 @@ class FeatureTable:
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Some labelled rows of the join, all of one part."""
+    """Some labelled rows of the join, all of one fold."""
 
     rows: FeatureTable
-    fold: int  # a fold, or HELD_OUT
-    label: Floats  # of a class, its place in `Blocks.classes`
+    fold: int  # which may be HELD_OUT
+    label: Floats  # for a class, its index in `JoinRows.classes`
     weights: Floats | None  # None is 1 throughout
 
     def weights_or_ones(self) -> Floats:
+        """Return the sample weights, as an array even if they are all 1."""
         return np.ones(self.rows.size) if self.weights is None else self.weights
 
     def take(self, rows: slice | NDArray[np.integer]) -> "Chunk":
-        """Some of its rows. A slice copies nothing."""
-        whole, label = self.rows, self.label[rows]
-        links = tuple(Link(relation, linked[rows]) for relation, linked in whole.links)
-        numbers, codes = whole.numbers[rows], whole.codes[rows]
-        some = replace(whole, size=len(label), numbers=numbers, codes=codes, links=links)
+        """Return some of its rows. A slice copies nothing."""
+        table, label = self.rows, self.label[rows]
+        links = tuple(Link(relation, linked[rows]) for relation, linked in table.links)
+        numbers, codes = table.numbers[rows], table.codes[rows]
+        some = replace(table, size=len(label), numbers=numbers, codes=codes, links=links)
         return Chunk(some, self.fold, label, None if self.weights is None else self.weights[rows])

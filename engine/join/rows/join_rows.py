@@ -1,4 +1,4 @@
-"""A whole join as chunks of normalised rows: what iterative models are fitted to."""
+"""Hold a whole join as chunks of normalised rows, which iterative models make passes over."""
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,25 +14,23 @@ from joinfit.planner.features.roles import Features
 
 T = TypeVar("T")
 
-FEW_ROWS = 20_000  # are done before another thread has woken
+FEW_ROWS = 20_000  # a pass over no more than these ends before another thread could wake
 
 
 @dataclass(frozen=True)
 class JoinRows:
-    """The snapshot that these came from has ended. A `with` block frees them."""
+    """The labelled rows of a query. They need no connection, and a `with` block frees them."""
 
     features: Features
-    levels: Sequence[
-        Sequence[str | None]
-    ]  # of each category, in order: those that labelled rows have
+    levels: Sequence[Sequence[str | None]]  # of each category: those that labelled rows have
     classes: list[str]  # likewise, of a label that is a class
     chunks: list[Chunk]  # in an order that timing does not change
-    counts: dict[int, float]  # the rows of the join in each part, sampled or not
+    counts: dict[int, float]  # the rows of the join in each fold, sampled or not
     unlabelled: float
-    # The chunks of a join that is too large to list hold a uniform sample of each part, weighted
+    # The chunks of a join that is too large to list hold a uniform sample of each fold, weighted
     # to stand for all of it. The join itself is then here, a tree for each branch of a union.
     factorised: list[Factor]
-    plan: str
+    plan: str  # as text
     store: ArrayStore  # also for a model's own values of each row
     pool: ThreadPoolExecutor
     threads: int
@@ -47,6 +45,7 @@ class JoinRows:
 
     @property
     def sampled(self) -> bool:
+        """Whether the chunks hold only a sample of the join."""
         return bool(self.factorised)
 
     @cached_property
@@ -56,15 +55,17 @@ class JoinRows:
         return list(dict.fromkeys(below))
 
     def rows(self, folds: Collection[int]) -> float:
+        """Return how many rows the join has in some folds, whether or not they are sampled."""
         return sum(self.counts[fold] for fold in folds)
 
-    def of(self, folds: Collection[int]) -> list[Chunk]:
+    def chunks_in(self, folds: Collection[int]) -> list[Chunk]:
+        """Return the chunks of some folds."""
         return [chunk for chunk in self.chunks if chunk.fold in folds]
 
-    chunks_in = of
+    of = chunks_in
 
     def map(self, work: Callable[[Chunk], T], chunks: Sequence[Chunk]) -> list[T]:
-        """One pass: `work` on each chunk, on all threads."""
+        """Call `work` on each chunk, on all threads, and return the results in order."""
         runs: list[list[T]] = self.reduce(
             lambda done, chunk: done.append(work(chunk)), list, chunks
         )
@@ -73,11 +74,15 @@ class JoinRows:
     def reduce(
         self, work: Callable[[T, Chunk], object], start: Callable[[], T], chunks: Sequence[Chunk]
     ) -> list[T]:
-        """One pass that adds up: each thread takes a fixed run of chunks into its own `start()`."""
+        """Call `work(state, chunk)` on each chunk, and return the state of each thread.
 
-        def run(own: Sequence[Chunk]) -> T:
+        Each thread makes its own state with `start()`, and takes a fixed run of the chunks. So the
+        results do not depend on timing.
+        """
+
+        def run(some: Sequence[Chunk]) -> T:
             state = start()
-            for chunk in own:
+            for chunk in some:
                 work(state, chunk)
                 self.store.release()
             return state
@@ -87,7 +92,7 @@ class JoinRows:
 
 
 def _runs(chunks: Sequence[Chunk], count: int) -> list[list[Chunk]]:
-    """At most `count` runs of about equal rows."""
+    """Divide chunks into at most `count` runs of about equal rows, by the middle row of each."""
     total, done = sum(chunk.rows.size for chunk in chunks), 0
     runs: list[list[Chunk]] = [[] for _ in range(count if total > FEW_ROWS else 1)]
     for chunk in chunks:

@@ -1,111 +1,142 @@
-"""A query's rows as blocks: as they are, listed from its factors, or sampled."""
+"""Read a query's rows into memory, or into a temporary file, all from one snapshot."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from math import ceil
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from joinfit.cores import available_cores
 from joinfit.engine.job import Job
-from joinfit.engine.join.planning import FeatureChooser
-from joinfit.engine.join.rows.factor import Factor, total_rows
-from joinfit.engine.join.rows.factoring import FactorisedJoin, Pieces, explain, read_factors
-from joinfit.engine.join.rows.feature_table import Chunk
+from joinfit.engine.join.context import ScanContext
+from joinfit.engine.join.planning import FeatureChooser, PlanAttempt, plan_and_read
+from joinfit.engine.join.rows.assemble import FactorisedJoin, assemble_factors
+from joinfit.engine.join.rows.chunking import FEW_REPEATS, list_chunks, sample_chunks
+from joinfit.engine.join.rows.factor import Factor, concatenate_roots, total_rows
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.join.rows.listing import CHUNK_ROWS, chunk_of, listed, whole
-from joinfit.engine.join.rows.sampler import JoinSampler
+from joinfit.engine.join.rows.sink import RowSink
 from joinfit.engine.join.rows.store import ArrayStore
+from joinfit.engine.join.scan import TreeScan, explain_scans
+from joinfit.errors import OptionError
+from joinfit.planner.tree.join_tree import JoinTree
 
-__all__ = ["MAX_LISTED_ROWS", "blocks", "blocks_of", "explain", "explain_rows", "read_rows"]
-
-MAX_LISTED_ROWS = 50_000_000
+MAX_LISTED_ROWS = 50_000_000  # the default of the option max_listed_rows
 _SAMPLED_ROWS = 5_000_000
-_FEW_REPEATS = 4  # a root whose rows the join repeats no more than this is copied
+_FIRST_ATTEMPT = PlanAttempt("client", sums=False)
 
 
 def read_rows(job: Job, choose: FeatureChooser, *, ignore_execution: bool = False) -> JoinRows:
-    """Return the labelled rows of the job's query, all from one snapshot."""
+    """Return the labelled rows of the job's query. Use the result in a `with` block.
+
+    The execution 'database' is refused, as it asks that no rows be sent to the client. A model
+    whose sums proved not to be enough can override that with `ignore_execution`.
+    """
     if ignore_execution:
         job = replace(job, options=job.options | {"execution": "client"})
-    return blocks(job, choose)
+    return prepare_rows(job, read_factors(job, choose))
 
 
 def explain_rows(job: Job, choose: FeatureChooser) -> str:
-    """Return the plan that `read_rows` would follow."""
-    return explain(job, choose)
+    """Return the plan that `read_rows` would follow. This reads no relation."""
+    _check_execution(job)
+    plan, _ = plan_and_read(job, choose, explain_factors, _FIRST_ATTEMPT)
+    return plan
 
 
-def blocks(job: Job, choose: FeatureChooser) -> JoinRows:
-    """The labelled rows of the job's query, all from one snapshot."""
-    return blocks_of(job, read_factors(job, choose))
+def read_factors(job: Job, choose: FeatureChooser) -> FactorisedJoin:
+    """Return the job's query in factorised form. The caller must close its store."""
+    _check_execution(job)
+    join, _ = plan_and_read(job, choose, partial(scan_factors, job), _FIRST_ATTEMPT)
+    return join
 
 
-def blocks_of(job: Job, factored: FactorisedJoin) -> JoinRows:
+def scan_factors(job: Job, trees: list[JoinTree], context: ScanContext) -> FactorisedJoin:
+    """Do the work of `read_factors`, for a query that is already planned."""
+    # The other half is for the blocks that are being read, and then for the fit.
+    store = ArrayStore(job.memory_limit // 2)
     try:
-        with job.stage("list"):
-            return _blocks(job, factored)
+        scans = _scans(trees, context, store)
+        with job.stage("reading rows", sum(scan.root_statements for scan in scans)):
+            for scan in scans:
+                before = job.memory.used
+                scan.prepare()
+                store.reduce_room(max(job.memory.used - before, 0))  # for the smaller tables
+                scan.run(job.advance)
+            sinks = [scan.sink for scan in scans]
+            return assemble_factors(sinks, context, store, explain_scans(scans))
     except BaseException:
-        factored.store.close()
+        store.close()
         raise
 
 
-def _blocks(job: Job, factored: FactorisedJoin) -> JoinRows:
-    store, folds = factored.store, defaultdict[int, float](float)
-    for piece in (piece for pieces in factored.trees for piece in pieces):
-        folds[int(piece.entry[0])] += piece.joined_rows
-        store.release()
-    total = total_rows(folds.values())
-    roots = sum(piece.rows.size for pieces in factored.trees for piece in pieces)
-    most = job.options.get("max_listed_rows", MAX_LISTED_ROWS)
-    factorised: list[Factor] = []
-    if total > max(most, _FEW_REPEATS * roots):
-        factorised = [whole(pieces, store) for pieces in factored.trees]
-        random, share = np.random.default_rng(job.options["seed"]), min(most, _SAMPLED_ROWS) / total
-        made = (chunk for root in factorised for chunk in _sampled(root, share, random, store))
+def explain_factors(trees: list[JoinTree], context: ScanContext) -> str:
+    """Return the plan that `scan_factors` would follow."""
+    return explain_scans(_scans(trees, context, ArrayStore(0)))
+
+
+def prepare_rows(job: Job, join: FactorisedJoin) -> JoinRows:
+    """Cut a factorised join into chunks. The result takes over its store."""
+    try:
+        with job.stage("preparing rows"):
+            return _join_rows(job, join)
+    except BaseException:
+        join.store.close()
+        raise
+
+
+def _check_execution(job: Job) -> None:
+    if job.options.get("execution") == "database":
+        raise OptionError(
+            "execution = 'database' is for models that need one round of aggregates, and this one"
+            " goes over the rows many times: choose 'auto' or 'client'"
+        )
+
+
+def _scans(
+    trees: list[JoinTree], context: ScanContext, store: ArrayStore
+) -> list[TreeScan[RowSink]]:
+    context = replace(context, execution="client")
+    return [TreeScan(tree, context, RowSink(context, store)) for tree in trees]
+
+
+def _join_rows(job: Job, join: FactorisedJoin) -> JoinRows:
+    """List the join's rows, or sample them if they are many and far more than the root's."""
+    store = join.store
+    counts: dict[int, float] = defaultdict(float)
+    root_rows = 0
+    for parts in join.trees:
+        for part in parts:
+            counts[int(part.entry[0])] += part.joined_rows
+            root_rows += part.rows.size
+            store.release()
+    total = total_rows(counts.values())
+    max_listed = job.options.get("max_listed_rows", MAX_LISTED_ROWS)
+    roots: list[Factor] = []
+    if total > max(max_listed, FEW_REPEATS * root_rows):
+        roots = [concatenate_roots(parts, store) for parts in join.trees]
+        share = min(max_listed, _SAMPLED_ROWS) / total
+        random = np.random.default_rng(job.options["seed"])
+        by_tree = [sample_chunks(root, share, random, store) for root in roots]
     else:
-        made = (chunk for pieces in factored.trees for chunk in _listed(pieces, store))
+        by_tree = [list_chunks(parts, store) for parts in join.trees]
     chunks = []
-    for chunk in made:
+    for chunk in chain.from_iterable(by_tree):
         chunks.append(chunk)
         store.release()
         job.advance(0)
     threads = available_cores()
     return JoinRows(
-        factored.features,
-        factored.levels,
-        factored.classes,
-        chunks,
-        dict(sorted(folds.items())),
-        factored.unlabelled,
-        factorised,
-        factored.plan,
-        store,
-        ThreadPoolExecutor(threads, "joinfit-pass"),
-        threads,
+        features=join.features,
+        levels=join.levels,
+        classes=join.classes,
+        chunks=chunks,
+        counts=dict(sorted(counts.items())),
+        unlabelled=join.unlabelled,
+        factorised=roots,
+        plan=join.plan,
+        store=store,
+        pool=ThreadPoolExecutor(threads, "joinfit-pass"),
+        threads=threads,
     )
-
-
-def _listed(pieces: Pieces, store: ArrayStore) -> Iterator[Chunk]:
-    if pieces[0].star:
-        yield from (chunk_of(p, None, int(p.entry[0]), False, store.keep) for p in pieces)
-        return
-    shared = sum(p.joined_rows for p in pieces) > _FEW_REPEATS * sum(p.rows.size for p in pieces)
-    for root in [whole(pieces, store)] if shared else pieces:
-        for fold in np.flatnonzero(np.diff(root.starts)).tolist():
-            for choices in listed(root, np.arange(*root.starts[fold : fold + 2], dtype=np.int32)):
-                yield chunk_of(root, choices, fold, shared, store.keep)
-
-
-def _sampled(
-    root: Factor, share: float, random: np.random.Generator, store: ArrayStore
-) -> Iterator[Chunk]:
-    sampler = JoinSampler(root)
-    for fold, rows in enumerate(root.by_entry(root.counts).tolist()):
-        count = ceil(rows * share)
-        for start in range(0, count, CHUNK_ROWS):
-            choices = sampler.draw(fold, min(CHUNK_ROWS, count - start), random)
-            chunk = chunk_of(root, choices, fold, True, store.keep)
-            yield replace(chunk, weights=store.keep(chunk.weights_or_ones() * (rows / count)))

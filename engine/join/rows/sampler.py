@@ -1,41 +1,45 @@
-"""Uniform rows of a join, at a cost for each that does not depend on the size of the join."""
+"""Draw uniform rows of a factorised join, at a cost for each that does not depend on its size.
+
+A draw goes down the tree. Within the entry that its parent's row joins, each row is chosen in
+proportion to the size of its own join with its subtree. Every joined row is then equally likely.
+"""
 
 import numpy as np
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows._drawing import draw_rows, guide_table
+from joinfit.engine.join.rows.enumeration import RowChoices
 from joinfit.engine.join.rows.factor import Factor
 from joinfit.engine.join.rows.feature_table import Codes
-from joinfit.engine.join.rows.listing import Choices
 from joinfit.memory import current_budget
 
 _BYTES_PER_ROW = 24  # of a guide table, and the counts that it is made from
 
 
 class JoinSampler:
-    """Going down the tree, each row is drawn in proportion to its rows in the join below it."""
+    """Draws rows, with replacement, from the join of one tree."""
 
     def __init__(self, root: Factor) -> None:
         self.root = root
-        rows = sum(factor.rows.size for factor in root.walk() if not factor.star)
+        # The rows of a star are all equally likely, so it needs no table.
+        weighted = [factor for factor in root.walk() if not factor.star]
+        rows = sum(factor.rows.size for factor in weighted)
         what = f"sampling a many-to-many join of relations with {rows:,} rows"
         current_budget().require(_BYTES_PER_ROW * rows, what, "select fewer rows")
         self._tables: dict[Factor, tuple[Floats, Codes]] = {
-            factor: guide_table(factor.starts, factor.counts)
-            for factor in root.walk()
-            if not factor.star
+            factor: guide_table(factor.starts, factor.counts) for factor in weighted
         }
 
-    def draw(self, fold: int, count: int, random: np.random.Generator) -> Choices:
-        """Independent rows of a part, which must have some."""
-        choices: Choices = {}
+    def draw(self, fold: int, count: int, random: np.random.Generator) -> RowChoices:
+        """Return `count` independent rows of a fold, which must have some."""
+        choices: RowChoices = {}
 
         def descend(factor: Factor, entries: Codes) -> None:
-            table = self._tables.get(factor, (None, None))
-            rows = choices[factor] = draw_rows(entries, random.random(count), factor.starts, *table)
-            for child, linked in factor.children:
+            shares, guide = self._tables.get(factor, (None, None))
+            choices[factor] = draw_rows(entries, random.random(count), factor.starts, shares, guide)
+            for child, entry_of_row in factor.children:
                 if not child.single:
-                    descend(child, linked.take(rows))
+                    descend(child, entry_of_row.take(choices[factor]))
 
         descend(self.root, np.full(count, fold, np.int32))
         return choices

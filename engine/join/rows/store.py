@@ -1,4 +1,8 @@
-"""Arrays that stay in memory up to a limit, and are streamed from a temporary file past it."""
+"""Keep arrays in memory up to a limit, and in a memory-mapped temporary file past it.
+
+An array in the file is used like any other. Code that goes over such arrays calls `release` as it
+goes, so that the pages it has touched stop counting as the process's memory.
+"""
 
 import mmap
 import tempfile
@@ -12,10 +16,11 @@ from numpy.typing import DTypeLike, NDArray
 from joinfit.errors import LimitError
 
 _SEGMENT = 256 << 20  # bytes that are mapped at a time
+_ALIGNMENT = 64  # bytes
 
 
 class ArrayStore:
-    """The file has no name, so nothing outlives the process. Any thread may use this."""
+    """Allocates arrays, for any thread. Its files have no name, so none outlives the process."""
 
     def __init__(self, memory_limit: int) -> None:
         self.capacity = memory_limit
@@ -31,6 +36,7 @@ class ArrayStore:
 
     @property
     def streamed(self) -> bool:
+        """Whether any array is in a file."""
         return bool(self._maps)
 
     @property
@@ -38,12 +44,13 @@ class ArrayStore:
         """The bytes that may still be kept in memory."""
         return self._room
 
-    def give_up(self, size: int) -> None:
+    def reduce_room(self, size: int) -> None:
         """Keep so many bytes fewer in memory, because something else has taken them."""
         with self._lock:
             self._room = max(self._room - size, 0)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Return a new array of zeros: in memory if there is room, and otherwise in the file."""
         sizes = (shape,) if isinstance(shape, int) else shape
         size = prod(sizes) * np.dtype(dtype).itemsize
         with self._lock:
@@ -53,7 +60,7 @@ class ArrayStore:
             return np.ndarray(shape, dtype, *self._reserve(size))
 
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
-        """`array` itself if there is room for it, else a copy in the file."""
+        """Return `array` itself if there is room for it, and otherwise a copy in the file."""
         with self._lock:
             if array.nbytes <= self._room or not array.nbytes:
                 self._room -= array.nbytes
@@ -64,8 +71,8 @@ class ArrayStore:
 
     def release(self) -> None:
         """Give back the pages of the file that have been touched. Their contents stay."""
-        for each in self._maps:
-            each.madvise(mmap.MADV_DONTNEED)
+        for mapping in self._maps:
+            mapping.madvise(mmap.MADV_DONTNEED)
 
     def close(self) -> None:
         """Close the files. Each stays mapped until the store and its arrays are gone."""
@@ -79,7 +86,7 @@ class ArrayStore:
                 self._files.append(file)
                 file.truncate(max(size, _SEGMENT))
                 self._maps, self._used = [*self._maps, mmap.mmap(file.fileno(), 0)], 0
-            start, self._used = self._used, self._used + size + -size % 64
+            start, self._used = self._used, self._used + size + -size % _ALIGNMENT
             # A full disk must be met here: a write through the map would die of SIGBUS.
             self._files[-1].seek(start)
             self._files[-1].write(bytes(size))

@@ -49,7 +49,7 @@ class GroupedFit(LinearFit):
     def predictor(self) -> Predictor:
         """The pooled model, plus terms that hold the difference of each group's own from it."""
         pooled, *lines = self.lines
-        group_codes = self.moments.cells[list(self.line_by_group)].astype(np.int32)
+        group_codes = self.moments.group_codes[list(self.line_by_group)].astype(np.int32)
         features, base, form = lines[0].features, pooled.formula, pooled.form()
         centres, categories = base.means, len(features.categories)
         group_columns = tuple(range(categories, categories + group_codes.shape[1]))

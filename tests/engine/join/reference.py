@@ -7,7 +7,7 @@ import numpy as np
 from psycopg.sql import Identifier
 
 from joinfit.engine.job import Job
-from joinfit.engine.join.covariance.sums import sums
+from joinfit.engine.join.covariance.read import read_moments
 from joinfit.engine.trainer import TrainingRequest
 from joinfit.engine.training.data_options import feature_chooser
 
@@ -109,7 +109,9 @@ def moments_of(session, query, **options):
     """joinfit's moments of a query whose label is y, and the text of its plan."""
     training = TrainingRequest.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     job = Job(session, training.query, training.options, load_record=None)
-    return sums(job, feature_chooser(job, "number", cut_into_folds=job.options["l2_reg"] is None))
+    choose = feature_chooser(job, "number", cut_into_folds=job.options["l2_reg"] is None)
+    moments = read_moments(job, choose)
+    return moments, moments.plan
 
 
 def dense(moments, parts=None):

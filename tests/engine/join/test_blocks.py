@@ -10,7 +10,7 @@ import pytest
 from scipy.stats import chisquare
 
 from joinfit.engine.job import Job
-from joinfit.engine.join.rows import factoring, listing, read
+from joinfit.engine.join.rows import enumeration, read
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.trainer import TrainingRequest
 from joinfit.engine.training.data_options import feature_chooser
@@ -45,18 +45,20 @@ def blocks_of(session, query, target="number", max_listed_rows=10**9, **options)
     training = TrainingRequest.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     options = training.options | {"max_listed_rows": max_listed_rows}
     job = Job(session, training.query, options, load_record=None)
-    return read.blocks(job, feature_chooser(job, target, cut_into_folds=options["l2_reg"] is None))
+    return read.read_rows(
+        job, feature_chooser(job, target, cut_into_folds=options["l2_reg"] is None)
+    )
 
 
 def rows_of(blocks, parts=None):
     """As a count of tuples: the label, the numbers, the levels."""
     found = Counter()
-    for chunk in blocks.of(blocks.counts if parts is None else parts):
+    for chunk in blocks.chunks_in(blocks.counts if parts is None else parts):
         numbers, levels = {0: chunk.label}, {}
         for relation, rows in chunk.rows.reach():
             own = relation if rows is None else relation.take(rows)
-            assert not numbers.keys() & own.slots
-            numbers |= zip(own.slots, own.numbers.T, strict=True)
+            assert not numbers.keys() & own.number_columns
+            numbers |= zip(own.number_columns, own.numbers.T, strict=True)
             for category, codes in zip(own.categories, own.codes.T, strict=True):
                 levels[category] = np.array(blocks.levels[category], object)[codes]
         found += counted([numbers[s] for s in sorted(numbers)], [levels[c] for c in sorted(levels)])
@@ -88,8 +90,8 @@ def test_rows_equal_those_of_the_materialised_join(pg, session, monkeypatch, num
             continue
         options |= random_split(rng, join)
         room = rng.choice([0, 500, 10**9])
-        monkeypatch.setattr(factoring, "ArrayStore", lambda _, room=room: ArrayStore(room))
-        monkeypatch.setattr(listing, "CHUNK_ROWS", rng.choice([7, 10**5]))
+        monkeypatch.setattr(read, "ArrayStore", lambda _, room=room: ArrayStore(room))
+        monkeypatch.setattr(enumeration, "CHUNK_ROWS", rng.choice([7, 10**5]))
         with random_thresholds(rng), blocks_of(session, case.query, **options) as blocks:
             assert "SQL failed" not in blocks.plan
             assert rows_of(blocks) == expected_rows(join), case.query

@@ -14,10 +14,10 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from joinfit.engine.join import broadcast, dependencies, messages
-from joinfit.engine.join.covariance import crossing, totals
+from joinfit.engine.join.covariance import block_products, sparse_sums
 from joinfit.errors import QueryError
 from joinfit.planner.emit import projection
-from joinfit.planner.holdout.split import HELD_OUT
+from joinfit.planner.holdout.split import HELD_OUT, Split
 from joinfit.planner.physical import choose_views, cost, reduce, sampling, scans
 from joinfit.sql import packing
 from tests.engine.join.random_queries import random_case
@@ -46,11 +46,11 @@ THRESHOLDS = {
     (sampling, "SAMPLE_PAGES"): [2],
     (projection, "MAX_SUMMED_TOGETHER"): [2, 3],
     (choose_views, "_EFFORT"): [choose_views._EFFORT * 30],
-    (crossing, "_SPARSE_WORK"): [0, 10**6],
+    (block_products, "_SPARSE_ROW_COST"): [0, 10**6],
     (dependencies, "_FIRST_LOOK"): [2],
     (messages, "_DENSE_LEVELS"): [0, 100],
     (broadcast, "_SUMMED_LEVELS"): [0, 100],
-    (totals, "_PENDING"): [4],
+    (sparse_sums, "_PENDING"): [4],
 }
 COSTS = [
     name
@@ -108,7 +108,7 @@ def check_case(pg, session, schema, rng, sharded=False):
                 assert (sharded and case.fallible) or "SQL failed" not in plan, plan
                 assert case.fallible or "an expression failed" not in plan, plan
                 assert_moments(moments, join)
-                check_parts(moments, join, options)
+                check_folds(moments, join, options)
                 results.append(moments)
             assert_same_parts(*results)
         except BaseException as error:
@@ -146,7 +146,8 @@ def random_thresholds(rng):
 
 
 def random_split(rng, join):
-    penalty = {"l2_reg": rng.choice([None, 0.1])}  # with none given, the rows are cut into folds
+    # With no penalty given, the rows are cut into folds.
+    penalty = {"l2_reg": rng.choice([None, None, 0.1]), "folds": rng.choice([2, 3, 4, 9, 20])}
     kind = rng.choice(["none", "none", "hashed", "hashed", "grouped", "ordered"])
     if kind == "none":
         return {"l2_reg": 0.1, "eval_fraction": 0}
@@ -158,7 +159,9 @@ def random_split(rng, join):
     return penalty | {"eval_fraction": rng.choice([0, 0.3]), "seed": rng.randrange(9)}
 
 
-def check_parts(moments, join, options):
+def check_folds(moments, join, options):
+    allowed = Split(folds=options.get("folds", 0)).training_folds
+    assert moments.folds.keys() <= {*allowed, HELD_OUT}
     if "split_column" in options:
         later = join.where(join.numbers[options["split_column"]] >= options["eval_from"])
         held_out = dense(moments, {HELD_OUT} & moments.folds.keys())
@@ -167,8 +170,8 @@ def check_parts(moments, join, options):
         place = [feature.column for feature in moments.features.categories]
         place = place.index(*options["split_by"])
         levels = level_spans(moments)[place]
-        parts_of_level = sum(dense(moments, [p]).diagonal()[levels] > 0.5 for p in moments.folds)
-        assert (parts_of_level == 1).all(), "a group is in several parts"
+        folds_of_level = sum(dense(moments, [p]).diagonal()[levels] > 0.5 for p in moments.folds)
+        assert (folds_of_level == 1).all(), "a group is in several folds"
 
 
 def assert_same_parts(first, second):

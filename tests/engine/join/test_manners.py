@@ -32,7 +32,7 @@ def stalling(pg, page_ranges):
             RETURN x;
         END $$
     """)
-    return At("aggregate", lambda: pg.execute("SELECT pg_advisory_lock(77)"))
+    return At("summing the join", lambda: pg.execute("SELECT pg_advisory_lock(77)"))
 
 
 @pytest.mark.usefixtures("page_ranges")
@@ -80,13 +80,13 @@ def test_a_timeout_stops_the_servers_queries(pg, dsn, stalling, execution):
         train(db, STAR)
 
 
-@pytest.mark.parametrize("stage", ["plan", "aggregate"])
+@pytest.mark.parametrize("stage", ["planning the query", "summing the join"])
 def test_ctrl_c_stops_the_servers_queries(pg, dsn, stalling, stage):
     def interrupt():
         wait_for(pg, f"{ASLEEP} = {1 if stage == 'plan' else 2}")
         os.kill(os.getpid(), signal.SIGINT)
 
-    if stage == "plan":
+    if stage == "planning the query":
         pg.execute("SELECT pg_advisory_lock(77)")
     with joinfit.connect(dsn, progress=stalling) as db:
         interrupter = threading.Thread(target=interrupt)
@@ -143,7 +143,7 @@ def chain(relations):
     ids=["relations", "features", "aggregates"],
 )
 def test_a_query_past_a_limit_is_refused_before_it_is_read(dsn, query, options, way_out):
-    reading = At("aggregate", lambda: pytest.fail("the expensive work began"))
+    reading = At("summing the join", lambda: pytest.fail("the expensive work began"))
     with joinfit.connect(dsn, progress=reading) as db, pytest.raises(LimitError, match=way_out):
         train(db, query, **options)
 

@@ -169,7 +169,7 @@ def test_a_worker_that_fails_fails_the_job(pg, dsn, execution):
             SELECT count(pg_terminate_backend(pid, 5000)) FROM pg_stat_activity
             WHERE state = 'idle in transaction' AND query LIKE '%sales%'$$)
     """
-    with joinfit.connect(dsn, progress=At("aggregate", lambda: pg.execute(kill))) as db:
+    with joinfit.connect(dsn, progress=At("summing the join", lambda: pg.execute(kill))) as db:
         with pytest.raises(joinfit.Error):
             train(db, STAR, "m", execution=execution)
         assert db.models() == []

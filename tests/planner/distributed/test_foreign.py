@@ -247,7 +247,7 @@ def test_a_shard_that_fails_fails_the_job(cluster, pg, dsn, fault, execution):
     elif fault == "failing":
         shard.execute("UPDATE sales_1 SET qty = -1 WHERE id < 50")
         query = STAR.replace("s.qty", "1 / (s.qty + 1) AS x")
-    progress = At("aggregate", lambda: shard.execute(kill), times=fault == "killed")
+    progress = At("summing the join", lambda: shard.execute(kill), times=fault == "killed")
     with joinfit.connect(dsn, progress=progress) as db:
         with pytest.raises(joinfit.Error, match="shard" if fault in ("down", "killed") else None):
             train(db, query, "m", execution=execution)

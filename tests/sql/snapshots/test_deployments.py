@@ -110,7 +110,7 @@ def test_a_standby_that_ends_the_transaction_is_tried_again(replicated, conflict
         [(position,)] = primary.execute("SELECT pg_current_wal_lsn()::text")
         wait_for(standby, f"pg_last_wal_replay_lsn() >= '{position}'")
 
-    progress = At("aggregate", replay_a_conflict)
+    progress = At("summing the join", replay_a_conflict)
     with primary, standby, joinfit.connect(replicated[1], progress=progress) as db:
         assert_weights(train(db, STAR), Join.of(primary, STAR).ridge(0.1))
 

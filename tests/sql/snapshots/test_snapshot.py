@@ -29,7 +29,7 @@ WAITING = "EXISTS (SELECT FROM pg_locks WHERE NOT granted)"
 @EXECUTIONS
 def test_a_writers_commit_is_seen_by_no_connection(pg, dsn, helped, execution):
     expected = Join.of(pg, STAR).ridge(0.1)
-    write = At("aggregate", lambda: pg.execute("UPDATE sales SET y = -y; DELETE FROM items"))
+    write = At("summing the join", lambda: pg.execute("UPDATE sales SET y = -y; DELETE FROM items"))
     with joinfit.connect(dsn, progress=write) as db:
         assert_weights(train(db, STAR, execution=execution), expected)
     assert not write.left
@@ -74,7 +74,7 @@ def test_a_lock_queued_behind_the_leader_does_not_hang_the_run(pg, dsn):
             truncating.start()
             wait_for(pg, WAITING)
 
-        with joinfit.connect(dsn, progress=At("aggregate", queue_the_lock)) as db:
+        with joinfit.connect(dsn, progress=At("summing the join", queue_the_lock)) as db:
             assert_weights(train(db, STAR, timeout=20), expected)
             truncating.join()
 

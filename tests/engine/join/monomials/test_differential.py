@@ -11,9 +11,10 @@ import psycopg
 import pytest
 
 from joinfit.engine.design.polynomial import PolynomialDesign
-from joinfit.engine.join.monomials import arithmetic, elimination, evaluation, placement
-from joinfit.engine.join.monomials import sums as monomial_sums
-from joinfit.engine.join.monomials.grouped import grouped_sums
+from joinfit.engine.join.monomials import arithmetic, elimination, placement, sink
+from joinfit.engine.join.monomials.grouped import read_grouped_moments
+from joinfit.engine.join.monomials.read import read_monomials
+from joinfit.engine.join.monomials.space import MonomialRequest
 from joinfit.errors import QueryError
 from joinfit.planner.holdout.split import HELD_OUT
 from tests.engine.join.monomials.reference import Expansion, job_of, terms_of, weighted
@@ -36,9 +37,9 @@ THRESHOLDS = {
     (arithmetic, "_LARGE_WORK"): [0],
     (arithmetic, "_CHUNK"): [300],
     (arithmetic, "_WASTE"): [1],
-    (elimination, "_SLICE"): [3000],
+    (elimination, "_SLICE_VALUES"): [3000],
     (elimination, "_SHRINKING"): [0, 10**6],
-    (evaluation, "_ROUND"): [1],
+    (sink, "_BATCH_VALUES"): [1],
     (placement, "_PRODUCT"): [0, 10**6],
 }
 
@@ -67,9 +68,7 @@ def check_case(pg, session, case, rng):
         join = Join.of(pg, case.query, **options)
     except psycopg.DataError:
         with pytest.raises(QueryError, match="zero"):
-            monomial_sums.sums(
-                *job_of(session, case.query, **options), monomial_sums.MonomialRequest(2)
-            )
+            read_monomials(*job_of(session, case.query, **options), MonomialRequest(2))
         return
     options |= random_split(rng, join)
     usable = [
@@ -83,7 +82,8 @@ def check_case(pg, session, case, rng):
     degree = rng.choice([1, 2, 2, 2, 3]) if len(join.numbers) + len(join.categories) < 7 else 2
     for execution in ("database", "client"):
         job, choose = job_of(session, case.query, execution=execution, **options)
-        sums, plan = monomial_sums.sums(job, choose, monomial_sums.MonomialRequest(degree))
+        sums = read_monomials(job, choose, MonomialRequest(degree))
+        plan = sums.plan
         assert (case.fallible and "sample_weight" in options) or "SQL failed" not in plan, plan
         assert case.fallible or "an expression failed" not in plan, plan
         assert sums.count(sums.counts) == len(join.label)
@@ -95,7 +95,7 @@ def check_case(pg, session, case, rng):
         execution = rng.choice(["database", "client"])
         job, choose = job_of(session, case.query, execution=execution, **options)
         job.options["group_by"] = by
-        check_groups(grouped_sums(job, choose)[0], join, by)
+        check_groups(read_grouped_moments(job, choose), join, by)
 
 
 def check_equations(sums, join, weights, options):

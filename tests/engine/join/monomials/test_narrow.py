@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from joinfit.engine.join.monomials import centring
+from joinfit.engine.join.monomials import group_shifts
 from joinfit.engine.join.rows import read
 
 AGAIN = "Summed again"
@@ -119,7 +119,7 @@ def test_a_join_too_large_to_list_gives_what_its_rows_do(
     query += f" UNION ALL {query} WHERE id < 300" * (options is HELD)
     listed = db.train(None, query, l2_reg=0.01, **FIT | options)
     monkeypatch.setattr(read, "MAX_LISTED_ROWS", 100)
-    monkeypatch.setattr(centring, "_add_chunks", None)
+    monkeypatch.setattr(group_shifts, "_add_chunks", None)
     model = db.train(None, query, l2_reg=0.01, **FIT | options)
     assert AGAIN in model.record.plan
     assert (model.notices, model.record.counts) == (listed.notices, listed.record.counts)

@@ -1,4 +1,4 @@
-"""Reading a root relation that is in a temporary file, without making all of it resident.
+"""Read a root relation that is in a temporary file, without making all of it resident.
 
 A random row of a mapped file brings its neighbours into memory too, so drawing rows one batch at
 a time would soon map the whole file. Instead many batches are drawn ahead, and their rows are
@@ -11,22 +11,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joinfit.engine.join.rows.factor import Factor
-from joinfit.engine.join.rows.listing import Choices, whole
+from joinfit.engine.join.rows.enumeration import RowChoices
+from joinfit.engine.join.rows.factor import Factor, concatenate_roots
 from joinfit.engine.join.rows.store import ArrayStore
 
 
 def row_bytes(root: Factor) -> int:
-    """Return the most that one row takes, with its label, weight, entry and links."""
-    return (
-        8 * len(root.rows.number_columns)
-        + 4 * (len(root.rows.categories) + len(root.children))
-        + 24
-    )
+    """Return the most bytes that one row takes, with its label, weight, entry and links."""
+    eight_byte_values = len(root.rows.number_columns) + 3
+    return 8 * eight_byte_values + 4 * (len(root.rows.categories) + len(root.children))
 
 
 @dataclass(frozen=True)
-class Sweeper:
+class SpilledRootReader:
+    """Copies rows out of roots whose arrays are in a store's file."""
+
     store: ArrayStore
     window_rows: int  # that may be in memory at once
 
@@ -37,20 +36,21 @@ class Sweeper:
             self.store.release()
             yield window
 
-    def gather(self, root: Factor, draws: list[Choices]) -> tuple[Factor, list[Choices]]:
+    def gather(self, root: Factor, draws: list[RowChoices]) -> tuple[Factor, list[RowChoices]]:
         """Return a root of just the drawn rows, and the same draws from that root."""
         rows = np.concatenate([draw[root] for draw in draws])
         order = np.argsort(rows)
         cuts = np.flatnonzero(np.diff(rows[order] // self.window_rows)) + 1
-        pieces = []
+        parts = []
         for within in np.split(rows[order].astype(np.int64), cuts):
-            pieces.append(root.take(within))
+            parts.append(root.take(within))
             self.store.release()
-        drawn = whole(pieces, ArrayStore(sys.maxsize)) if len(pieces) > 1 else pieces[0]
-        places = np.empty(len(rows), np.int32)
-        places[order] = np.arange(len(rows))
+        drawn = concatenate_roots(parts, ArrayStore(sys.maxsize)) if len(parts) > 1 else parts[0]
+        new_rows = np.empty(len(rows), np.int32)
+        new_rows[order] = np.arange(len(rows))
         ends = np.cumsum([len(draw[root]) for draw in draws])
         return drawn, [
-            {drawn: own} | {factor: picks for factor, picks in draw.items() if factor is not root}
-            for draw, own in zip(draws, np.split(places, ends[:-1]), strict=True)
+            {drawn: root_rows}
+            | {factor: picks for factor, picks in draw.items() if factor is not root}
+            for draw, root_rows in zip(draws, np.split(new_rows, ends[:-1]), strict=True)
         ]

@@ -1,0 +1,106 @@
+"""Enumerate the rows of a factorised join, and make chunks of them.
+
+A joined row is identified by which row it takes from each factor, so no feature is copied to list
+it. Single factors need no choice, because their parent's row implies theirs.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from joinfit.engine.arrays import Floats
+from joinfit.engine.join.rows.factor import Factor
+from joinfit.engine.join.rows.feature_table import Chunk, Codes, FeatureTable, Keep, Link
+from joinfit.memory import current_budget
+
+CHUNK_ROWS = 1 << 18
+# A pass over a chunk makes about 200 bytes of arrays for each row, on each thread. So a chunk has
+# at most one row for so many bytes of memory_limit.
+_MEMORY_PER_CHUNK_ROW = 2048
+
+# Some joined rows, as their row numbers in the root and in each factor that is not single.
+RowChoices = dict[Factor, Codes]
+
+
+def enumerate_rows(root: Factor, rows: Codes) -> Iterator[RowChoices]:
+    """Yield every joined row that contains one of these rows of the root, a chunk at a time."""
+    size = min(CHUNK_ROWS, current_budget().enforced_limit // _MEMORY_PER_CHUNK_ROW)
+    edges = [
+        (parent, child, entries)
+        for parent in root.walk()
+        for child, entries in parent.children
+        if not child.single
+    ]
+
+    def expand(choices: RowChoices, edge: int) -> Iterator[RowChoices]:
+        """Extend partial rows along the edges from this one on, depth first."""
+        if edge == len(edges):
+            yield choices
+            return
+        parent, child, entries = edges[edge]
+        entries = entries.take(choices[parent])
+        firsts = child.starts.take(entries)
+        lengths = child.starts.take(entries + 1) - firsts
+        ends = np.cumsum(lengths)
+        # Cut the partial rows into runs that each expand to about a chunk.
+        cuts = np.searchsorted(ends, np.arange(0, ends[-1], size), "right")
+        for start, stop in pairwise([*np.unique(cuts).tolist(), len(ends)]):
+            run = slice(start, stop)
+            longer = {f: np.repeat(chosen[run], lengths[run]) for f, chosen in choices.items()}
+            offsets = np.repeat(firsts[run] - ends[run] + lengths[run], lengths[run])
+            expanded = np.arange(ends[start] - lengths[start], ends[stop - 1])
+            longer[child] = (offsets + expanded).astype(np.int32)
+            yield from expand(longer, edge + 1)
+
+    for start in range(0, len(rows), size):
+        yield from expand({root: rows[start : start + size]}, 0)
+
+
+def make_chunk(
+    root: Factor, choices: RowChoices | None, fold: int, link_root: bool, keep: Keep = np.asarray
+) -> Chunk:
+    """Return some joined rows as a chunk. With no `choices`, they are all the rows of a star.
+
+    The root's features are copied into the chunk, unless `link_root` asks for a link to them as
+    for any other factor. Every new array is passed through `keep`.
+    """
+    table = root.linked if choices is None else _chosen_table(root, choices, link_root, keep)
+    rows: Mapping[Factor, Codes | None] = choices or {root: None}
+
+    def gather(name: Literal["label", "weights"]) -> Floats | None:
+        for factor, chosen in rows.items():
+            values = _gather(factor, chosen, name)
+            if values is not None:
+                return values if values is getattr(root, name) else keep(values)
+        return None
+
+    label = gather("label")
+    return Chunk(table, fold, np.zeros(table.size) if label is None else label, gather("weights"))
+
+
+def _chosen_table(root: Factor, choices: RowChoices, link_root: bool, keep: Keep) -> FeatureTable:
+    if link_root:
+        size = len(choices[root])
+        table = FeatureTable(size, (), np.empty((size, 0)), (), np.empty((size, 0), np.int32))
+    else:
+        table = root.linked.take(choices[root], keep)
+    links = [
+        Link(factor.linked, keep(chosen))
+        for factor, chosen in choices.items()
+        if (link_root or factor is not root) and factor.linked.has_features
+    ]
+    return replace(table, links=(*table.links, *links))
+
+
+def _gather(factor: Factor, rows: Codes | None, name: str) -> Floats | None:
+    """Return the label or weights of some rows, if the factor or a single one below has them."""
+    values: Floats | None = getattr(factor, name)
+    if values is not None:
+        return values if rows is None else values.take(rows)
+    for child, entries in factor.children:
+        if child.single and any(getattr(below, name) is not None for below in child.walk()):
+            return _gather(child, entries if rows is None else entries.take(rows), name)
+    return None
