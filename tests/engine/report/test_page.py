@@ -66,7 +66,7 @@ def vectors_model(vectors, split=0):
 @pytest.mark.parametrize("model_type", TABLE_TYPES)
 def test_every_table_model_has_a_page_on_which_names_stay_text(db, model_type):
     label = "g || (y > 5)" if model_type == "naive_bayes" else "y > 5"
-    options = {} if model_type == "pca" else {"label": "y"}
+    options = {} if model_type in ("pca", "kmeans") else {"label": "y"}
     options |= {"trees": 3} if model_type in ("random_forest", "boosted_trees", "adaboost") else {}
     rows = query(label if model_type in CLASSIFIERS else "y")
     db.train(ODD, rows, model_type=model_type, replace=True, **options)
