@@ -1,7 +1,6 @@
 """The tour that `joinfit demo` gives: load real tables, train on them, and show the results."""
 
 from importlib.resources import files
-from math import sqrt
 from typing import Any
 
 from joinfit.engine.demo import flights
@@ -80,7 +79,7 @@ def _comparison(trainer: ModelTrainer) -> str:
     """Set the two delay models against each other, and against predicting the mean."""
     without = trainer.load("demo_delay").metrics
     with_vectors = trainer.load(_WITH_VECTORS).metrics
-    mean_only = without | {"rmse": without["rmse"] / sqrt(1 - without["r2"]), "r2": 0}
+    mean_only = without | without["baseline"]
     compared = {"always the mean": mean_only, "demo_delay": without, _WITH_VECTORS: with_vectors}
     rows = [
         (name, f"{metrics['rows']:,}", f"{metrics['rmse']:.3f}", f"{metrics['r2']:.4f}")

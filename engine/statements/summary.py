@@ -10,7 +10,6 @@ Listings show the metrics of models that other roles stored, so any value may be
 """
 
 from collections.abc import Iterator, Mapping
-from math import sqrt
 from typing import Any
 
 from joinfit.engine.record import Record
@@ -34,21 +33,32 @@ _COUNT_NAMES = {
 # The metric that stands for a model in a listing is the first of these that it has.
 _HEADLINE_METRICS = ("r2", "roc_auc", "auc", "accuracy", "micro_f1")
 _BY_DEGREE = "popular_"  # the prefix of a link metric's value for a ranking by degree
-_LEAST_UNEXPLAINED = 1e-10  # below this, 1 − R² is mostly rounding error
+# What the baseline is, by a metric that only its kind of model has.
+_BASELINE_NAMES = {
+    "rmse": "always predicting the mean",
+    "f1": "always predicting the commonest class",
+    "macro_f1": "giving every vertex the commonest labels",
+    "inertia": "putting every row in one cluster",
+    "auc": "ranking vertices by their number of edges",
+}
+_FIGURES_PER_LINE = 3
 
 
 def record_text(record: Record) -> str:
     """Return what `CREATE MODEL` prints: the rows that were used, and the metrics."""
     lines = [f"CREATE MODEL {record.name}: {record.model_type}, version {record.version}"]
     lines += _count_lines(record.counts)
-    baseline_name, baselines = _baselines(record.metrics)
+    baselines = _baselines(record.metrics)
     figures = [
         _figure(name, value, baselines.get(name)) for name, value in _scores(record.metrics).items()
     ]
     if figures:
-        lines.append(f"on {record.metrics.get('on', 'its rows')}: {', '.join(figures)}")
-    if baselines:
-        lines.append(f"baseline: {baseline_name}")
+        wrapped = ",\n    ".join(
+            ", ".join(figures[start : start + _FIGURES_PER_LINE])
+            for start in range(0, len(figures), _FIGURES_PER_LINE)
+        )
+        lines.append(f"on {record.metrics.get('on', 'its rows')}: {wrapped}")
+    lines += [f"baseline: {words}" for name, words in _BASELINE_NAMES.items() if name in baselines]
     return "\n  ".join(lines)
 
 
@@ -57,8 +67,7 @@ def headline_text(metrics: Mapping[str, Any]) -> str:
     scores = _scores(metrics)
     for name in (*_HEADLINE_METRICS, *scores):
         if name in scores:
-            _, baselines = _baselines(metrics)
-            figure = _figure(name, scores[name], baselines.get(name))
+            figure = _figure(name, scores[name], _baselines(metrics).get(name))
             return f"{figure} on {metrics['on']}" if "on" in metrics else figure
     return ""
 
@@ -85,38 +94,15 @@ def _scores(metrics: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def _baselines(metrics: Mapping[str, Any]) -> tuple[str, dict[str, float]]:
-    """Describe the trivial model to compare with, and return its value of some of the metrics."""
-    numbers = _numbers(metrics)
+def _baselines(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Return the metrics of the trivial model that this one is compared with, if there is one."""
     if isinstance(metrics.get("baseline"), dict):
-        return "always predicting the commonest label", _numbers(metrics["baseline"])
-    if "r2" in numbers:
-        baselines = {"r2": 0.0}
-        unexplained = 1 - numbers["r2"]  # the squared error, over that of the mean
-        if "rmse" in numbers and unexplained > _LEAST_UNEXPLAINED:
-            baselines["rmse"] = numbers["rmse"] / sqrt(unexplained)
-        return "always predicting the mean", baselines
-    if "accuracy" in numbers:
-        baselines = {"roc_auc": 0.5} if "roc_auc" in numbers else {}
-        share = _commonest_class_share(metrics.get("confusion"))
-        if share is not None:
-            baselines["accuracy"] = share
-        return "always predicting the commonest class", baselines
-    by_degree = {
+        return _numbers(metrics["baseline"])
+    return {
         name.removeprefix(_BY_DEGREE): value
-        for name, value in numbers.items()
+        for name, value in _numbers(metrics).items()
         if name.startswith(_BY_DEGREE)
     }
-    return "ranking vertices by their number of edges", by_degree
-
-
-def _commonest_class_share(confusion: Any) -> float | None:
-    """Return the largest row's share of a confusion matrix, or None if it is not one."""
-    try:
-        class_sizes = [sum(row) for row in confusion]
-        return float(max(class_sizes) / sum(class_sizes))
-    except (TypeError, ValueError, ZeroDivisionError):
-        return None
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:

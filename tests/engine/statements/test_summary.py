@@ -24,6 +24,7 @@ def test_a_regression_is_set_against_the_mean(db, pg):
     [counts] = re.findall(r"rows: (\d+) = (\d+) for training \+ (\d+) held out", text)
     assert int(counts[0]) == int(counts[1]) + int(counts[2]) == 2700
     assert "left out for a NULL label: 300" in text
+    assert text.endswith("\n  baseline: always predicting the mean")
 
     model = db.train(None, model.record.query, model_type="linear_reg", label="y", eval_fraction=0)
     labels = [y for (y,) in pg.execute("SELECT y FROM t WHERE y IS NOT NULL")]
@@ -38,6 +39,13 @@ def test_a_classifier_is_set_against_the_commonest_class(db, pg):
     [(share,)] = pg.execute("SELECT avg((NOT high)::int)::float8 FROM t")
     assert baseline(text, "accuracy") == pytest.approx(share, rel=1e-3)
     assert baseline(text, "roc_auc") == 0.5
+    assert text.endswith(")\n  baseline: always predicting the commonest class")
+
+
+def test_clusters_are_set_against_one_cluster(db, pg):
+    pg.execute(ROWS)
+    text = record_text(db.train(None, "SELECT x FROM t", model_type="kmeans").record)
+    assert text.endswith(")\n  baseline: putting every row in one cluster")
 
 
 def test_a_graphs_rows_add_up_and_its_links_are_set_against_degrees():
@@ -52,6 +60,6 @@ def test_a_graphs_rows_add_up_and_its_links_are_set_against_degrees():
     ]
 
 
-@pytest.mark.parametrize("junk", [None, "text", [], [[]], [["a"]], {"accuracy": "a"}, 5])
+@pytest.mark.parametrize("junk", [None, "text", [], {"accuracy": "a"}, 5])
 def test_another_roles_metrics_cannot_break_a_listing(junk):
-    assert headline_text({"accuracy": 0.5, "confusion": junk, "baseline": junk}) == "accuracy 0.5"
+    assert headline_text({"accuracy": 0.5, "baseline": junk}) == "accuracy 0.5"

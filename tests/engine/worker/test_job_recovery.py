@@ -109,7 +109,7 @@ def test_retries_are_bounded(db, new_worker):
 
 
 def test_a_job_that_the_kernel_kills_for_memory_is_not_retried(monkeypatch):
-    monkeypatch.setattr(process, "_kills_for_memory", iter([3, 4]).__next__)
+    monkeypatch.setattr(process, "_oom_kills", iter([3, 4]).__next__)
     killed = process.JobProcess(lambda _: os.kill(os.getpid(), signal.SIGKILL), [])
     ending = until(killed.poll)
     killed.close()
