@@ -112,6 +112,8 @@ def _split(options):
 
 def _scans(tree, execution, server, messages):
     shifts = {c: centre for p in tree.profiles.values() for c, centre in p.centres.items()}
+    shifts |= {column: 0.0 for product in tree.products for column in product.presence}
+    shifts |= {node.weight: 0.0 for node in tree.root.walk() if node.weight is not None}
     root, *others = (Projection(node, tree.profiles[node]) for node in tree.root.walk())
     # To multiply out a sum of products, the engine holds the root as it does any other node.
     held = [root, *others] if tree.products else others

@@ -49,13 +49,13 @@ def test_select_is_the_only_privilege_needed(pg, role, check_as_role):
         GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role};
         REVOKE TEMP ON DATABASE {pg.info.dbname} FROM public;
     """)
-    assert check_as_role(STAR) == "nothing"
+    assert check_as_role(STAR) == "none"
 
 
 def test_select_on_some_columns_is_enough(pg, role, check_as_role):
     pg.execute(f"GRANT SELECT (y, qty, item) ON sales TO {role}")
     pg.execute(f"GRANT SELECT (item, price) ON items TO {role}")
-    assert check_as_role(PRICED) == "nothing"
+    assert check_as_role(PRICED) == "none"
     with pytest.raises(QueryError, match="permission denied"):
         check_as_role("SELECT y, kind FROM sales JOIN items USING (item)")
 
@@ -69,7 +69,7 @@ def test_row_level_security_with_a_custom_setting(pg, role, check_as_role):
             USING (store % 2 = coalesce(nullif(current_setting('app.tenant', true), ''), '0')::int);
         CREATE POLICY stocked ON items USING (stock > 0 AND current_user LIKE 'reader%');
     """)
-    assert check_as_role(PRICED, "SET app.tenant = 1") == "nothing"
+    assert check_as_role(PRICED, "SET app.tenant = 1") == "none"
 
 
 def test_the_role_is_the_same_on_every_connection(pg, role, check_as_role):
@@ -116,7 +116,7 @@ def test_a_view_may_read_a_schema_that_the_role_cannot(pg, role, check_as_role):
 
 def test_partitions_are_read_through_their_parent(pg, role, check_as_role):
     pg.execute(f"{PARTITIONED} GRANT SELECT ON sales, items TO {role}")
-    assert check_as_role(PRICED) == "nothing"
+    assert check_as_role(PRICED) == "none"
 
 
 def test_pruned_partitions_are_not_read(pg, dsn, db):
