@@ -24,7 +24,7 @@ import joinfit
 from joinfit.planner.bind.definitions import described
 from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.emit.projection import Projection
-from joinfit.planner.features.roles import Roles, choose_features
+from joinfit.planner.features.choose import Roles, choose_features
 from joinfit.planner.holdout.split import DEFAULT_FOLDS, Split
 from joinfit.planner.physical import placement, scans
 from joinfit.planner.physical.views import ChildStats, ViewBlock
