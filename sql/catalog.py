@@ -163,10 +163,6 @@ class Catalog:
         """Run queries that give few rows in one round trip, and return the rows of each."""
         return self._snapshot.results(queries)
 
-    def measure(self, queries: Sequence[str]) -> list[Row]:
-        """Run queries that give one row each in one round trip, and return those rows."""
-        return [rows[0] for rows in self.results(queries)]
-
     def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
         citus = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
         return {name: replace(table, **citus.get(table.oid, {})) for name, table in tables.items()}

@@ -27,7 +27,7 @@ def describe_split(state: PlanState) -> None:
         tree.ordered = tree.window_order is not None or split.column is not None
         if split.hashes_rows:
             tree.hashed = branch.label_keys
-        if branch.copies_probe:
+        if branch.label_sample:
             tree.copies = [column.name for column in verdict.copies]
 
 

@@ -35,20 +35,20 @@ def keep_copies_together(state: PlanState) -> PlannerPass | None:
 
 def _judge_samples(state: PlanState) -> SampleVerdict:
     """Judge the samples of all the branches together, as a copy may be in another branch."""
-    probes = [branch.copies_probe for branch in state.branches if branch.copies_probe]
-    samples = [branch.copies_sample for branch in state.branches if branch.copies_probe]
-    if not probes:
+    label_samples = [branch.label_sample for branch in state.branches if branch.label_sample]
+    packed = [branch.packed_sample for branch in state.branches if branch.label_sample]
+    if not label_samples:
         return SampleVerdict()
-    return check_for_copies(probes, samples, state.request.label, state.server)
+    return check_for_copies(label_samples, packed, state.request.label, state.server)
 
 
 def _split_by(columns: Sequence[CopyKey], state: PlanState) -> PlannerPass | None:
     """Replace the key of the label's row by these columns, which are at the same node."""
     split = state.request.split
     for branch in state.branches:
-        if branch.copies_probe is None:
+        if branch.label_sample is None:
             continue
-        branch.label_keys = branch.copies_probe.keys_by(columns)
+        branch.label_keys = branch.label_sample.keys_by(columns)
         if not split.hashes_rows:
             continue
         new_bits = split_bits(split, state.outputs(branch.query), branch.label_keys, branch.types)

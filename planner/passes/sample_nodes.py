@@ -17,14 +17,14 @@ def sample_nodes(state: PlanState) -> None:
     look_for_copies = state.verdict is None and _may_have_copies(state)
     for branch in state.branches:
         other_queries = []
-        if look_for_copies and (probe := _copies_probe(branch, state)):
-            branch.copies_probe = probe
-            other_queries.append(probe.query())
+        if look_for_copies and (sample := _label_sample(branch, state)):
+            branch.label_sample = sample
+            other_queries.append(sample.query())
         branch.tree.profiles, answers = profile_nodes(
             branch.tree.root, state.server, state.request.sums, other_queries
         )
         if other_queries:
-            [(branch.copies_sample,)] = answers
+            [(branch.packed_sample,)] = answers
 
 
 def _may_have_copies(state: PlanState) -> bool:
@@ -39,11 +39,11 @@ def _may_have_copies(state: PlanState) -> bool:
     return not is_own_total(query, state.label(query), state.server)
 
 
-def _copies_probe(branch: UnionBranch, state: PlanState) -> LabelSample | None:
+def _label_sample(branch: UnionBranch, state: PlanState) -> LabelSample | None:
     node = branch.label_node()
     if node is None:
         return None
-    probe = LabelSample(
+    sample = LabelSample(
         node,
         branch.label_keys,
         branch.has_primary_key,
@@ -52,6 +52,6 @@ def _copies_probe(branch: UnionBranch, state: PlanState) -> LabelSample | None:
         state.request.features,
         branch.types,
     )
-    if not probe.candidates and any(source.gathered for source in node.sources):
+    if not sample.candidates and any(source.gathered for source in node.sources):
         return None  # no column can give the label away, so spare the shard a fetch of its rows
-    return probe
+    return sample

@@ -34,8 +34,8 @@ class UnionBranch:
     tree: JoinTree = field(init=False)  # factorise_join
 
     # sample_nodes
-    copies_probe: LabelSample | None = None
-    copies_sample: bytes | None = None
+    label_sample: LabelSample | None = None
+    packed_sample: bytes | None = None  # the rows that its query gave
 
     def label_node(self) -> Node | None:
         """Return the node that computes the key of the label's row, if a single node does."""
