@@ -11,7 +11,15 @@ from joinfit.sql.connection import Connection
 from joinfit.sql.pipeline import Command, Row, cancel, pipelined
 from joinfit.sql.quoting import literal
 
-__all__ = ["ALL_DIGITS", "BEGIN", "Binary", "BinaryStatement", "Reader", "Row", "binary_cursor"]
+__all__ = [
+    "ALL_DIGITS",
+    "BEGIN",
+    "BinaryStatement",
+    "BinaryValue",
+    "Reader",
+    "Row",
+    "binary_cursor",
+]
 
 # A float that is a category level or an id is known by its text, which must not be rounded.
 ALL_DIGITS = "SET LOCAL extra_float_digits = 1"
@@ -26,21 +34,21 @@ _RAISE_TRIM_THRESHOLD = "SELECT octet_length(repeat(repeat(' ', 4096), 4000))"
 _CLIENT_BLOCK_BYTES = 30 << 20
 
 
-class Binary(bytes):
+class BinaryValue(bytes):
     """A parameter in PostgreSQL's binary form. A cast in the statement gives its type."""
 
 
 class _BinaryDumper(Dumper):
     format = pq.Format.BINARY
 
-    def dump(self, value: Binary) -> bytes:
+    def dump(self, value: BinaryValue) -> bytes:
         return value
 
 
 def binary_cursor(connection: Connection) -> RawCursor[Row]:
-    """Return a cursor whose parameters are written $1, $2, ... and may be `Binary`."""
+    """Return a cursor whose parameters are written $1, $2, ... and may be `BinaryValue`."""
     cursor = RawCursor(connection)
-    cursor.adapters.register_dumper(Binary, _BinaryDumper)
+    cursor.adapters.register_dumper(BinaryValue, _BinaryDumper)
     return cursor
 
 
@@ -49,7 +57,7 @@ class BinaryStatement:
     """A query whose parameters and results are in binary, ready for `Reader.stream`."""
 
     sql: str
-    parameters: Sequence[Binary] = ()  # $1, $2, ...
+    parameters: Sequence[BinaryValue] = ()  # $1, $2, ...
     settings: Mapping[str, str] = field(default_factory=dict)  # for this statement alone
     portable: bool = False  # it gives the same rows on any connection that shares the snapshot
     slices: Sequence[str] = ()  # further queries, whose rows follow those of `sql`

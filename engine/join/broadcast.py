@@ -29,7 +29,7 @@ from joinfit.planner.holdout.split import MASK_COUNT
 from joinfit.planner.physical.views import ChildStats, ViewBlock
 from joinfit.sql._numbering import Numbering
 from joinfit.sql.arrays import json_value, number_array, text_array
-from joinfit.sql.statement import Binary
+from joinfit.sql.statement import BinaryValue
 
 _MAX_PAGED_ELEMENTS = 1 << 19
 _MANY_CLASSES = 1 << 20  # more possible classes than this are numbered by hashing
@@ -80,7 +80,7 @@ class BroadcastMessage:
         )
         self.view_blocks = [self._view_block(block) for _, block in self._blocks.values()]
 
-    def array(self, parameter: Parameter) -> Binary:
+    def array(self, parameter: Parameter) -> BinaryValue:
         """Return the value of one of a view's parameters."""
         message, stride = self.message, parameter.layout.stride
         match parameter.holds:

@@ -12,7 +12,7 @@ from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.tree.node import BYTES_PER_VALUE, Node
 from joinfit.sql.packing import Values, concatenate, end_to_end
 from joinfit.sql.parallel import ReadTask
-from joinfit.sql.statement import Binary, BinaryStatement, Row
+from joinfit.sql.statement import BinaryStatement, BinaryValue, Row
 
 
 class FetchedBlock(NamedTuple):
@@ -28,7 +28,7 @@ def read_task(
     queries: Sequence[str],
     on_block: Callable[[FetchedBlock], None],
     shifts: dict[int, float],
-    parameters: Sequence[Binary] = (),
+    parameters: Sequence[BinaryValue] = (),
     advance: Callable[[], None] = lambda: None,
 ) -> ReadTask:
     """Return a task that runs one of a node scan's statements, and calls `on_block` for each block.

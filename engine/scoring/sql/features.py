@@ -23,7 +23,7 @@ from joinfit.planner.features.values import FLOATS, Element, as_array, as_level
 from joinfit.planner.parse.text import SqlText
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
-from joinfit.sql.statement import Binary
+from joinfit.sql.statement import BinaryValue
 
 _ALWAYS_FINITE = ("int2", "int4", "int8", "bool", "money", "time", "timetz")
 _BOOLEAN_LEVELS = {"false": "0", "true": "1"}  # SQL reads a boolean category as an integer
@@ -42,7 +42,7 @@ class FeatureSql:
         features: Features,
         levels: Sequence[Texts],
         columns: Sequence[Column],
-        parameters: list[Binary] | None = None,
+        parameters: list[BinaryValue] | None = None,
     ) -> None:
         self.features = features
         self._levels = levels

@@ -17,7 +17,7 @@ from joinfit.engine.texts import Texts
 from joinfit.sql.arrays import number_array
 from joinfit.sql.packing import NULL_TEXT, Carrier
 from joinfit.sql.quoting import literal
-from joinfit.sql.statement import Binary
+from joinfit.sql.statement import BinaryValue
 
 _MAX_CASE_LEVELS = 8
 _MAX_LITERAL_LEVELS = (
@@ -34,7 +34,7 @@ def look_up(
     levels: Texts,
     results: NDArray[Any],
     unseen: float,
-    parameters: list[Binary] | None = None,
+    parameters: list[BinaryValue] | None = None,
 ) -> str:
     """Return SQL that gives `results[i]` where `value` is `levels[i]`, and otherwise `unseen`.
 
@@ -81,7 +81,7 @@ def _by_subscript(
     keys: Texts,
     results: NDArray[Any],
     unseen: float,
-    parameters: list[Binary] | None,
+    parameters: list[BinaryValue] | None,
 ) -> str | None:
     """Return None if the integer keys lie too far apart for an array."""
     integers = [int(str(key)) for key in keys]
@@ -96,7 +96,7 @@ def _by_subscript(
 
 
 def _by_jsonb(
-    value: str, keys: Texts, results: NDArray[Any], parameters: list[Binary] | None
+    value: str, keys: Texts, results: NDArray[Any], parameters: list[BinaryValue] | None
 ) -> str:
     """The object holds integer results themselves, and for floats a subscript into an array."""
     # A jsonb keeps the shortest keys first, and is quicker to parse if they come in that order.
@@ -108,7 +108,9 @@ def _by_jsonb(
     if parameters is None:
         document = f"{literal(text.decode())}::jsonb"
     else:
-        document = _add_parameter(parameters, Binary(b"\x01" + text), "jsonb")  # format version 1
+        document = _add_parameter(
+            parameters, BinaryValue(b"\x01" + text), "jsonb"
+        )  # format version 1
     entry = f"({document} -> {value}::text)::int4"
     return entry if holds_results else f"{_array_value(results, 1, parameters)}[{entry}]"
 
@@ -120,13 +122,13 @@ def _json_object(keys: Texts, numbers: Iterable[int]) -> bytes:
     return b'{"%s}' % members.removesuffix(b',"')
 
 
-def _array_value(values: NDArray[Any], low: int, parameters: list[Binary] | None) -> str:
+def _array_value(values: NDArray[Any], low: int, parameters: list[BinaryValue] | None) -> str:
     if parameters is None:
         return array(values, low)
     kind = element_type(values)
     return _add_parameter(parameters, number_array(values, kind, [low]), f"{kind}[]")
 
 
-def _add_parameter(parameters: list[Binary], value: Binary, kind: str) -> str:
+def _add_parameter(parameters: list[BinaryValue], value: BinaryValue, kind: str) -> str:
     parameters.append(value)
     return f"(${len(parameters)}::{kind})"

@@ -12,7 +12,7 @@ from joinfit.planner.features.roles import Features
 from joinfit.planner.features.values import INTEGERS, NUMBERS, TIMES
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier, literal
-from joinfit.sql.statement import Binary
+from joinfit.sql.statement import BinaryValue
 
 # A form up to this `sql_size` is unrolled, which runs ten times as fast as a loop. But JIT, which
 # one SELECT cannot turn off, takes about 2 ms for each unit, and the planner takes some memory.
@@ -38,7 +38,7 @@ class ScoringSelect:
     columns: list[str]
     float_columns: list[str]  # those that hold predicted numbers or probabilities
     is_worth_jit: bool
-    parameters: Sequence[Binary]
+    parameters: Sequence[BinaryValue]
 
 
 def scoring_select(
@@ -58,7 +58,7 @@ def scoring_select(
     are named by `outputs`. A classifier's are `prediction` and a probability for each class.
     `jit` says whether the server may compile it.
     """
-    parameters: list[Binary] = []
+    parameters: list[BinaryValue] = []
     features = FeatureSql(
         predictor.features, predictor.packed_levels, columns, parameters if parameterised else None
     )
