@@ -114,8 +114,10 @@ def test_a_level_is_its_value_whatever_its_type_or_the_sessions_settings(db):
     model = train(db, query.format("int"), categorical=["k", "day", "at"])
     expected = model.predict(query.format("int"))
     db.execute("SET DateStyle = 'German'; SET TimeZone = 'Asia/Tokyo'")
-    for other in ("int8", "numeric(5, 2)", "float8", "text"):
+    for other in ("int8", "numeric(5, 2)", "float8"):
         np.testing.assert_array_equal(model.predict(query.format(other)), expected)
+    with pytest.raises(QueryError, match='"k"'):
+        model.predict(query.format("text"))
 
 
 def test_evaluate_gives_the_metrics_of_the_predictions(pg, db):

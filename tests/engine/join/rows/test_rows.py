@@ -41,7 +41,7 @@ INSERT INTO items VALUES ('patty', 6), ('onion', 2), ('onion', 3), ('onion', 3),
 MEALS = "FROM orders LEFT JOIN dish USING (dish) LEFT JOIN items USING (item)"
 
 
-def blocks_of(session, query, target="number", max_listed_rows=10**9, **options):
+def join_rows_of(session, query, target="number", max_listed_rows=10**9, **options):
     training = TrainingRequest.check(query, {"model_type": "linear_reg", "label": "y"} | options)
     options = training.options | {"max_listed_rows": max_listed_rows}
     job = Job(session, training.query, options, load_record=None)
@@ -50,17 +50,17 @@ def blocks_of(session, query, target="number", max_listed_rows=10**9, **options)
     )
 
 
-def rows_of(blocks, parts=None):
+def rows_of(join_rows, folds=None):
     """As a count of tuples: the label, the numbers, the levels."""
     found = Counter()
-    for chunk in blocks.chunks_in(blocks.counts if parts is None else parts):
+    for chunk in join_rows.chunks_in(join_rows.counts if folds is None else folds):
         numbers, levels = {0: chunk.label}, {}
         for relation, rows in chunk.rows.reach():
             own = relation if rows is None else relation.take(rows)
             assert not numbers.keys() & own.number_columns
             numbers |= zip(own.number_columns, own.numbers.T, strict=True)
             for category, codes in zip(own.categories, own.codes.T, strict=True):
-                levels[category] = np.array(blocks.levels[category], object)[codes]
+                levels[category] = np.array(join_rows.levels[category], object)[codes]
         found += counted([numbers[s] for s in sorted(numbers)], [levels[c] for c in sorted(levels)])
     return found
 
@@ -86,39 +86,45 @@ def test_rows_equal_those_of_the_materialised_join(pg, session, monkeypatch, num
             join = Join.of(pg, case.query, **options)
         except psycopg.DataError:
             with pytest.raises(QueryError, match="zero"):
-                blocks_of(session, case.query, **options)
+                join_rows_of(session, case.query, **options)
             continue
         options |= random_split(rng, join)
         room = rng.choice([0, 500, 10**9])
         monkeypatch.setattr(read, "ArrayStore", lambda _, room=room: ArrayStore(room))
         monkeypatch.setattr(enumeration, "CHUNK_ROWS", rng.choice([7, 10**5]))
-        with random_thresholds(rng), blocks_of(session, case.query, **options) as blocks:
-            assert "SQL failed" not in blocks.plan
-            assert rows_of(blocks) == expected_rows(join), case.query
-            assert blocks.unlabelled == join.unlabelled
-            assert [set(own) for own in blocks.levels] == list(map(set, join.categories.values()))
-            assert blocks.counts == {p: rows_of(blocks, [p]).total() for p in blocks.counts}
+        with random_thresholds(rng), join_rows_of(session, case.query, **options) as join_rows:
+            assert "SQL failed" not in join_rows.plan
+            assert rows_of(join_rows) == expected_rows(join), case.query
+            assert join_rows.unlabelled == join.unlabelled
+            assert [set(own) for own in join_rows.levels] == list(
+                map(set, join.categories.values())
+            )
+            assert join_rows.counts == {
+                p: rows_of(join_rows, [p]).total() for p in join_rows.counts
+            }
             if "eval_from" in options:
                 later = join.where(join.numbers[options["split_column"]] >= options["eval_from"])
-                assert rows_of(blocks, [HELD_OUT]) == expected_rows(later)
+                assert rows_of(join_rows, [HELD_OUT]) == expected_rows(later)
 
 
 def test_a_join_past_the_limit_is_sampled_uniformly_and_stays_exact_as_factors(pg, session):
     pg.execute(ORDERS)
     query = f"SELECT y, price, customer, item {MEALS}, generate_series(1, 2000) repeats"
     expected = expected_rows(Join.of(pg, query))
-    with blocks_of(session, query, max_listed_rows=30_000, l2_reg=1, eval_fraction=0) as blocks:
-        found = rows_of(blocks)
-        assert blocks.sampled
+    with join_rows_of(
+        session, query, max_listed_rows=30_000, l2_reg=1, eval_fraction=0
+    ) as join_rows:
+        found = rows_of(join_rows)
+        assert join_rows.sampled
         assert found.keys() == expected.keys()
-        assert blocks.counts == {0: expected.total()}
-        assert sum(c.weights.sum() for c in blocks.chunks) == pytest.approx(expected.total())
+        assert join_rows.counts == {0: expected.total()}
+        assert sum(c.weights.sum() for c in join_rows.chunks) == pytest.approx(expected.total())
         scale = found.total() / expected.total()
         assert (
             chisquare([found[k] for k in expected], [n * scale for n in expected.values()])[1]
             > 0.01
         )
-        [root] = blocks.factorised
+        [root] = join_rows.factorised
         marginals = root.marginals(lambda factor: np.ones(factor.rows.size))
         [labels] = (m @ f.label for f, m in marginals.items() if f.label is not None)
         assert labels == sum(row[0] * n for row, n in expected.items())
@@ -127,10 +133,10 @@ def test_a_join_past_the_limit_is_sampled_uniformly_and_stays_exact_as_factors(p
 def test_a_class_label_is_numbered_among_those_of_the_join(pg, session):
     pg.execute(ORDERS)
     query = f"SELECT item AS y, customer {MEALS}"
-    with blocks_of(session, query, "class", l2_reg=1, eval_fraction=0) as blocks:
-        assert blocks.classes == ["bun", "onion", "patty", "sausage"]
-        assert blocks.unlabelled == 1
-        found = {(blocks.classes[int(y)], c): n for (y, c), n in rows_of(blocks).items()}
+    with join_rows_of(session, query, "class", l2_reg=1, eval_fraction=0) as join_rows:
+        assert join_rows.classes == ["bun", "onion", "patty", "sausage"]
+        assert join_rows.unlabelled == 1
+        found = {(join_rows.classes[int(y)], c): n for (y, c), n in rows_of(join_rows).items()}
         assert found == Counter(row for row in pg.execute(query) if row[0])
 
 
@@ -147,8 +153,10 @@ def test_a_sample_weight_is_as_many_copies_of_the_row(pg, session, weight, execu
     assert "SQL failed" not in plan
     assert (moments.counts, moments.unlabelled) == ({0: len(kept.label)}, kept.unlabelled)
     assert_same_sums(dense(moments), copies.sigma(moments) * len(kept.label) / len(copies.label))
-    with blocks_of(session, query, sample_weight="weight", l2_reg=1, eval_fraction=0) as blocks:
-        assert sum(c.weights @ c.label for c in blocks.chunks) == pytest.approx(
+    with join_rows_of(
+        session, query, sample_weight="weight", l2_reg=1, eval_fraction=0
+    ) as join_rows:
+        assert sum(c.weights @ c.label for c in join_rows.chunks) == pytest.approx(
             copies.label.sum() / 2
         )
 
@@ -171,7 +179,7 @@ def test_a_weight_that_cannot_serve_is_refused_by_name(pg, session, bad):
     pg.execute(ORDERS + f"UPDATE orders SET w = {bad} WHERE customer = 'Steve'")
     query = f"SELECT y, price, w {MEALS}"
     with pytest.raises(DataError, match='weight "w"'):
-        blocks_of(session, query, sample_weight="w")
+        join_rows_of(session, query, sample_weight="w")
     for execution in ("database", "client"):
         with pytest.raises(DataError, match='weight "w"'):
             moments_of(session, query, sample_weight="w", execution=execution)
@@ -180,9 +188,9 @@ def test_a_weight_that_cannot_serve_is_refused_by_name(pg, session, bad):
 def test_nan_is_refused_only_if_the_join_holds_it(pg, session):
     pg.execute(ORDERS + "INSERT INTO orders VALUES ('Cy', 'pie', 1, 1)")
     with pytest.raises(DataError, match='"price" holds NaN'):
-        blocks_of(session, f"SELECT y, price {MEALS}")
+        join_rows_of(session, f"SELECT y, price {MEALS}")
     with pytest.raises(OptionError, match="many times"):
-        blocks_of(session, f"SELECT y, price {MEALS}", execution="database")
+        join_rows_of(session, f"SELECT y, price {MEALS}", execution="database")
 
 
 def test_rows_with_no_folder_to_go_to_are_refused_with_advice(monkeypatch, tmp_path):

@@ -18,7 +18,7 @@ from examples.torch_over_a_join import fit
 from joinfit.engine.demo import flights
 from joinfit.engine.join.levels import Levels
 from joinfit.errors import DataError, LimitError, OptionError, QueryError
-from tests.engine.join.test_blocks import MEALS, ORDERS
+from tests.engine.join.rows.test_rows import MEALS, ORDERS
 
 COLUMNS = "SELECT y, price, customer, item"
 
