@@ -1,5 +1,5 @@
 # `docker compose up` starts PostgreSQL and a worker, and trains the demo's models through SQL.
-# See docs/docker.md.
+# See docs/reference/administration.md.
 name: joinfit
 
 x-joinfit: &joinfit
@@ -83,7 +83,7 @@ services:
           devices:
             - { driver: nvidia, count: 1, capabilities: [gpu] }
 
-  # A Citus cluster to try sharded tables on. See docs/scaling.md.
+  # A Citus cluster to try sharded tables on. See docs/reference/planning.md.
   citus-worker-1: *citus
   citus-worker-2: *citus
 
