@@ -6,7 +6,6 @@ from enum import IntEnum
 
 from joinfit.planner.features.roles import Features
 from joinfit.planner.holdout.split import Split
-from joinfit.planner.parse.names import Names
 from joinfit.sql.describe import Column
 
 
@@ -29,7 +28,6 @@ class PlanRequest:
 
     query: str
     columns: Sequence[Column]
-    names: Names | None  # the query's names, if they have been looked up already
     features: Features
     split: Split
     memory_limit: int

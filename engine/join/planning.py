@@ -16,7 +16,7 @@ from joinfit.engine.job import Job
 from joinfit.engine.join.context import ScanContext
 from joinfit.engine.join.levels import MAX_LEVELS, Levels, TextBudget, too_many_levels
 from joinfit.errors import LimitError, QueryError
-from joinfit.planner.bind.definitions import described
+from joinfit.planner.bind.definitions import describe_query
 from joinfit.planner.bind.embeddings import fingerprints
 from joinfit.planner.emit.outline import outline_order
 from joinfit.planner.features.arrays import shapes_named
@@ -120,11 +120,9 @@ def _try_once(
 ) -> T:
     job.memory.start()
     catalog = Catalog(snapshot)
-    columns, names = described(job.query, catalog)
+    columns = describe_query(job.query, catalog)
     features, split = choose(columns, catalog)
-    request = PlanRequest(
-        job.query, columns, names, features, split, job.memory_limit, **asdict(attempt)
-    )
+    request = PlanRequest(job.query, columns, features, split, job.memory_limit, **asdict(attempt))
     budget = TextBudget(job.memory_limit)
     levels = [Levels(f.column, f.kind == "boolean", budget) for f in features.coded]
     context = ScanContext(snapshot, features, levels, attempt.execution, job.memory_limit)

@@ -30,25 +30,23 @@ _LONG_QUERY = 100_000  # characters, from which parsing takes far longer than a 
 _MAX_EXPANSIONS = 5000
 
 
-def described(sql: str, server: ServerProbes) -> tuple[list[Column], Names | None]:
+def describe_query(sql: str, server: ServerProbes) -> list[Column]:
     """Return a query's columns. If it can be parsed, look its names up in the same round trip."""
     if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
-        return server.describe(sql), None
+        return server.describe(sql)
     try:
-        names = parse(sql, server)
-        wanted = names.wanted
+        tables, functions = parse(sql, server).wanted
     except Exception:  # it may be no SQL at all, which is for PostgreSQL to say
-        return server.describe(sql), None
-    return server.describe_and_look_up(sql, *wanted), names
+        return server.describe(sql)
+    return server.describe_and_look_up(sql, tables, functions)
 
 
 class Definitions:
     """A query, with the views and WITH queries that it reads. Making this looks them all up."""
 
-    def __init__(self, sql: str, server: ServerProbes, known: Names | None = None) -> None:
-        """`known` are the query's own names, if `described` has looked them up."""
+    def __init__(self, sql: str, server: ServerProbes) -> None:
         self.server = server
-        self.top = known or parse(sql, server)
+        self.top = parse(sql, server)
         self.views = Views(self.top, server)
         self._unrepeatable_uses: set[tuple[Names, int]] = set()
         self._expansions = count(1)

@@ -14,19 +14,18 @@ from joinfit.planner.bind.pullup import why_summarised
 from joinfit.planner.bind.query import Query, Subselect, Summary, one_relation
 from joinfit.planner.parse.clauses import cut_select, cut_union_all
 from joinfit.planner.parse.joins import count_relations
-from joinfit.planner.parse.names import Names
 from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.planner.probes import ServerProbes
 
 MAX_RELATIONS = 100
 
 
-def resolve(sql: str, width: int, server: ServerProbes, known: Names | None = None) -> list[Query]:
+def resolve(sql: str, width: int, server: ServerProbes) -> list[Query]:
     """Return a flat query for each branch of a UNION ALL, or raise `Unsupported`.
 
-    PostgreSQL has accepted `sql`, and found `width` columns in it. `known` is from `described`.
+    PostgreSQL has accepted `sql`, and found `width` columns in it.
     """
-    definitions = Definitions(sql, server, known)
+    definitions = Definitions(sql, server)
 
     def branches(text: SqlText, context: Context) -> list[Query]:
         context, body = context.enter(text)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from joinfit.errors import DataError, LimitError, QueryError
@@ -34,6 +34,13 @@ class Feature:
     def name(self) -> str:
         """The name to show to the user, such as `price` or `embedding[3]`."""
         return f"{self.column}[{self.element}]" if self.element else self.column
+
+    def stored(self) -> dict[str, Any]:
+        """Return its fields as plain data, leaving out `settings` if there are none."""
+        fields = vars(self).copy()
+        if settings := fields.pop("settings"):
+            fields["settings"] = dict(settings)
+        return fields
 
 
 @dataclass(frozen=True)
@@ -68,11 +75,15 @@ class Features:
 
     def stored(self) -> dict[str, Any]:
         """Return the features as plain data that JSON can hold."""
-
-        def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {k: list(v) if isinstance(v, tuple) else v for k, v in items if v != {}}
-
-        return asdict(self, dict_factory=plain)
+        return {
+            "numbers": [feature.stored() for feature in self.numbers],
+            "categories": [feature.stored() for feature in self.categories],
+            "target": self.target,
+            "groups": [feature.stored() for feature in self.groups],
+            "weight": self.weight.stored() if self.weight else None,
+            "foreign_keys": list(self.foreign_keys),
+            "row_keys": list(self.row_keys),
+        }
 
     @property
     def read(self) -> tuple[Feature, ...]:

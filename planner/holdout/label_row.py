@@ -45,6 +45,7 @@ class LabelRow:
         self, query: Query, label: SqlText, server: ServerProbes, numbered: bool = False
     ) -> None:
         self._query, self._server, self._numbered = query, server, numbered
+        self._found: dict[Relation, tuple[list[RowKey], bool]] = {}
         self.relation = most_repeated(query, label, server)
         self.keys, self.is_primary = self._keys_of(self.relation, label)
         if self.relation.nullable and not label.column:
@@ -52,6 +53,11 @@ class LabelRow:
 
     def _keys_of(self, relation: Relation, label: SqlText) -> tuple[list[RowKey], bool]:
         """Return a relation's keys, and whether the first is a primary key."""
+        if relation not in self._found:  # finding them may rewrite it, which can be done only once
+            self._found[relation] = self._find_keys(relation, label)
+        return self._found[relation]
+
+    def _find_keys(self, relation: Relation, label: SqlText) -> tuple[list[RowKey], bool]:
         query = self._query
         if relation.table and relation.table.primary_key:
             return [[relation.column(name) for name in relation.table.primary_key]], True

@@ -46,7 +46,9 @@ class SqlText:
             run = list(lex_generated(part) if isinstance(part, str) else part._pieces)
             if run and pieces:
                 tight = pieces[-1].key == "(" or run[0].key in (")", ",", "::")
-                run[0] = run[0]._replace(space="" if tight else " ")
+                space = "" if tight else " "
+                if run[0].space != space:
+                    run[0] = run[0]._replace(space=space)
             pieces += run
         return cls(pieces)
 
@@ -97,7 +99,7 @@ class SqlText:
         """Where it starts in the user's query or view, or -1 if the planner wrote its start."""
         return self._pieces[0].start
 
-    @property
+    @cached_property
     def stability(self) -> Stability:
         """The level of its least stable part."""
         return max((piece.stability for piece in self._pieces), default=Stability.PORTABLE)

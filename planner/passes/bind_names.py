@@ -32,7 +32,7 @@ def bind_names(state: PlanState) -> None:
         state.queries = [_as_written(request, server, reason)]
         return
     try:
-        state.queries = resolve(request.query, len(request.columns), server, request.names)
+        state.queries = resolve(request.query, len(request.columns), server)
         _cast_to_result_types(state.queries, request, server)
     except Unsupported as obstacle:
         state.queries = [_as_written(request, server, str(obstacle))]
@@ -56,7 +56,7 @@ def _as_written(request: PlanRequest, server: ServerProbes, reason: str) -> Quer
     """Return the whole query as one relation."""
     # Its views are still looked up, because the embeddings that they read must be recorded.
     with suppress(Unsupported):
-        Definitions(request.query, server, request.names)
+        Definitions(request.query, server)
     sql = request.query
     if request.features.weight:
         # OFFSET 0 keeps the filter on zero weights from reaching rows that the join drops.

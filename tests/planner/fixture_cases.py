@@ -21,7 +21,7 @@ from unittest.mock import patch
 import psycopg
 
 import joinfit
-from joinfit.planner.bind.definitions import described
+from joinfit.planner.bind.definitions import describe_query
 from joinfit.planner.emit.explain import explain_tree, explain_union
 from joinfit.planner.emit.projection import Projection
 from joinfit.planner.features.choose import Roles, choose_features
@@ -79,13 +79,12 @@ def explain_case(name, server, messages=None):
     """Run the whole planner on a case, as the engine does for a linear model."""
     query, options = read_case(name)
     with patch.dict(describe._built_in, BUILT_IN_TYPES, clear=True):
-        columns, names = described(query, server)
+        columns = describe_query(query, server)
         roles = Roles("y", "number", weight=options["sample_weight"])
         features = choose_features(query, columns, roles, server)
         request = PlanRequest(
             query,
             columns,
-            names,
             features,
             _split(options),
             MEMORY_LIMIT,

@@ -61,6 +61,14 @@ def test_a_query_keeps_reading_the_embeddings_that_were_trained_on(db, pg, train
             use(joining())
 
 
+def test_the_arguments_of_a_pinned_call_may_be_in_either_order(db, pg, trained):
+    [(pin,)] = pg.execute("SELECT joinfit._fingerprint(joinfit._graph_version('it''s'))")
+    before = train(db, joining()).predict(joining())
+    embed(db)
+    query = joining(f"joinfit.embeddings(fingerprint => '{pin}', model => 'it''s')")
+    assert train(db, query).predict(joining()) == pytest.approx(before)
+
+
 def test_other_embeddings_are_refused_where_rows_bring_them(db, pg, trained):
     model, rows = train(db, "TABLE new_rows", "m"), "TABLE new_rows"
     written = [model.to_sql(), model.to_sql(rows)]

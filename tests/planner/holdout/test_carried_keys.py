@@ -95,3 +95,13 @@ def test_the_model_is_that_of_the_querys_rows(db, pg, number):
             if not (isinstance(error, Error) and "eval_fraction" in str(error)):
                 error.add_note(query)
                 raise
+
+
+def test_a_subselect_whose_key_is_needed_twice_is_rewritten_once(db, pg):
+    """Its key tells apart both the rows of the LATERAL item and those that are padded."""
+    pg.execute(TABLES)
+    query = """SELECT coalesce(q.b, 0) y, p.d FROM (SELECT * FROM u ORDER BY 1, 2, 3, 4 LIMIT 250) p
+        LEFT JOIN LATERAL (SELECT z.b FROM k z WHERE z.a = p.a) q ON true"""
+    model = db.train(None, query, model_type="linear_reg", label="y", l2_reg=0.1)
+    assert model.record.counts["rows"] == 250
+    assert_weights(model, Join.of(pg, query).ridge(0.1))
