@@ -1,4 +1,7 @@
-"""The loops that turn numbers into bins."""
+"""The loops of `binning`: choosing where to cut sorted values, and finding each number's bin.
+
+A cut is given as the position of the last value before it. Equal values are never cut apart.
+"""
 
 import numpy as np
 
@@ -6,13 +9,14 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint16_t
 
 cdef enum:
-    BLOCK = 128  # rows that are searched side by side, so that none waits for its last load
-    JUMP = 4  # times as many rows as the next value has
-    FEWEST_NEIGHBOURS = 8  # values, by whose range a gap is judged
+    BLOCK = 128  # this many binary searches run side by side, which hides the latency of memory
+    JUMP_RATIO = 4  # at a jump, a value is at least this many times as common as its neighbour
+    FEWEST_NEIGHBOURS = 8  # a gap is compared with the range of at least this many distinct values
+    CAPPING_ROUNDS = 20
 
 
 def widen_ranges(const double[:, ::1] numbers, double[::1] lowest, double[::1] highest):
-    """Stretch each column's range over its numbers, NaN aside."""
+    """Widen each column's range so that it covers the column's numbers. NaN is ignored."""
     cdef Py_ssize_t i, j
     with nogil:
         for i in range(numbers.shape[0]):
@@ -23,60 +27,69 @@ def widen_ranges(const double[:, ::1] numbers, double[::1] lowest, double[::1] h
                     highest[j] = numbers[i, j]
 
 
-def last_of_each_bin(const double[::1] values, int most):
-    """Cut sorted values into about `most` equal shares. Gives where each ends, but the last."""
-    cdef int64_t[::1] ends = _run_ends(values)
-    cdef Py_ssize_t i, runs = ends.shape[0] - 1, cuts = 0, share, before = 0
-    cdef double mass, total = values.shape[0], heaviest = 0, reached = 0
-    with nogil:
-        for i in range(runs):
-            heaviest = max(heaviest, ends[i + 1] - ends[i])
-        # A value that fills a bin by itself counts as one bin, which leaves more for the rest.
-        for _ in range(20 if runs > most else 0):
-            if heaviest <= 1.01 * (total / most):
-                break
-            heaviest, total = total / most, 0
-            for i in range(runs):
-                total += min(ends[i + 1] - ends[i], heaviest)
-        for i in range(runs):
-            mass = min(ends[i + 1] - ends[i], heaviest)
-            reached += mass
-            share = <Py_ssize_t>((reached - mass / 2) * (most / total)) if runs > most else i
-            if i and share != before:
-                ends[cuts] = ends[i]
-                cuts += 1
-            before = share
-    return np.asarray(ends[:cuts])
+def quantile_cuts(const double[::1] values, int max_bins):
+    """Return the cuts that divide sorted values into at most `max_bins` bins of about equal size.
 
-
-def breaks(const double[::1] values, int most):
-    """Where sorted values change abruptly, as they do around a code such as -99999.
-
-    Gives the last place before each break, and its strength, for two kinds. At a gap, the next
-    value is further off than a bin on one side is wide. At a jump, one of the two values is
-    several times as common as the other.
+    If there are no more distinct values than that, each gets a bin of its own.
     """
     cdef int64_t[::1] ends = _run_ends(values)
-    cdef Py_ssize_t i, runs = ends.shape[0] - 1, reach = max(runs // most, FEWEST_NEIGHBOURS)
-    cdef double here, after, gap, width
+    cdef Py_ssize_t i, distinct = ends.shape[0] - 1, cut_count = 0, current_bin, previous_bin = 0
+    cdef double mass, total = values.shape[0], cap = 0, cumulative = 0
+    with nogil:
+        for i in range(distinct):
+            cap = max(cap, ends[i + 1] - ends[i])
+        # A very common value can fill only one bin. So its mass is capped at that of one bin,
+        # which leaves more bins for the rest. That lowers the mass of a bin, so it is repeated.
+        if distinct > max_bins:
+            for _ in range(CAPPING_ROUNDS):
+                if cap <= 1.01 * (total / max_bins):
+                    break
+                cap, total = total / max_bins, 0
+                for i in range(distinct):
+                    total += min(ends[i + 1] - ends[i], cap)
+        for i in range(distinct):
+            mass = min(ends[i + 1] - ends[i], cap)
+            cumulative += mass
+            if distinct > max_bins:
+                current_bin = <Py_ssize_t>((cumulative - mass / 2) * (max_bins / total))
+            else:
+                current_bin = i
+            if i and current_bin != previous_bin:
+                ends[cut_count] = ends[i]  # this overwrites only ends that have been read
+                cut_count += 1
+            previous_bin = current_bin
+    return np.asarray(ends[:cut_count])
+
+
+def find_breaks(const double[::1] values, int max_bins):
+    """Find where sorted values change abruptly, as they do around a code such as -99999.
+
+    Return the gaps and the jumps, each as a list of (cut, strength). At a gap, the next value is
+    further away than a bin on one side is wide. At a jump, one of the two values is several times
+    as common as the other, and the strength is the chi-squared statistic of their counts.
+    """
+    cdef int64_t[::1] ends = _run_ends(values)
+    cdef Py_ssize_t i, distinct = ends.shape[0] - 1
+    cdef Py_ssize_t neighbours = max(distinct // max_bins, FEWEST_NEIGHBOURS)
+    cdef double before, after, gap, width
     gaps, jumps = [], []
-    for i in range(1, runs):
-        here, after = ends[i] - ends[i - 1], ends[i + 1] - ends[i]
-        if max(here, after) >= JUMP * min(here, after):
-            jumps.append((ends[i], (here - after) * (here - after) / (here + after)))
-        # Halves cannot overflow.
+    for i in range(1, distinct):
+        before, after = ends[i] - ends[i - 1], ends[i + 1] - ends[i]
+        if max(before, after) >= JUMP_RATIO * min(before, after):
+            jumps.append((ends[i], (before - after) * (before - after) / (before + after)))
+        # The values are halved so that their differences cannot overflow.
         gap, width = values[ends[i + 1]] / 2 - values[ends[i]] / 2, INFINITY
-        if i > reach:
-            width = values[ends[i]] / 2 - values[ends[i - reach]] / 2
-        if i + reach < runs:
-            width = min(width, values[ends[i + 1 + reach]] / 2 - values[ends[i + 1]] / 2)
-        if gap > 1.001 * width:  # on a grid of values, rounding must not decide
+        if i > neighbours:
+            width = values[ends[i]] / 2 - values[ends[i - neighbours]] / 2
+        if i + neighbours < distinct:
+            width = min(width, values[ends[i + 1 + neighbours]] / 2 - values[ends[i + 1]] / 2)
+        if gap > 1.001 * width:  # on a regular grid of values, rounding must not decide
             gaps.append((ends[i], gap / width))
     return gaps, jumps
 
 
 cdef int64_t[::1] _run_ends(const double[::1] values):
-    """-1, and then the last place of each run of equal values."""
+    """Return -1, followed by the last position of each run of equal values."""
     cdef int64_t[::1] ends = np.empty(values.shape[0] + 1, np.int64)
     cdef Py_ssize_t i, runs = 0
     with nogil:
@@ -89,24 +102,28 @@ cdef int64_t[::1] _run_ends(const double[::1] values):
 
 def bin_numbers(const double[:, ::1] numbers, const double[::1] edges, const int32_t[::1] starts,
                 const int32_t[::1] counts, uint16_t[:, ::1] out):
-    """Count the edges below each number, among its column's. NaN is above them all."""
+    """Write the bin of each of `numbers`, of shape (rows, columns), to the first columns of `out`.
+
+    Column j has the edges `edges[starts[j] : starts[j] + counts[j]]`. A number's bin is how many
+    of them are below it, and the bin of NaN is `counts[j]`.
+    """
     cdef double x[BLOCK]
-    cdef int32_t found[BLOCK]
+    cdef int32_t bins[BLOCK]
     cdef Py_ssize_t i, j, size, first = 0
-    cdef int32_t left, half
-    cdef const double* own
+    cdef int32_t remaining, half
+    cdef const double* column_edges
     with nogil:
         while first < numbers.shape[0]:
             size = min(numbers.shape[0] - first, BLOCK)
             for j in range(numbers.shape[1]):
-                own, left = &edges[starts[j]], counts[j]
+                column_edges, remaining = &edges[starts[j]], counts[j]
                 for i in range(size):
-                    x[i], found[i] = numbers[first + i, j], 0
-                while left > 1:
-                    half = left // 2
-                    for i in range(size):
-                        found[i] += half & -<int32_t>(own[found[i] + half - 1] < x[i])
-                    left -= half
+                    x[i], bins[i] = numbers[first + i, j], 0
+                while remaining > 1:
+                    half = remaining // 2
+                    for i in range(size):  # adds `half` if the edge is below x, with no branch
+                        bins[i] += half & -<int32_t>(column_edges[bins[i] + half - 1] < x[i])
+                    remaining -= half
                 for i in range(size):
-                    out[first + i, j] = found[i] if x[i] == x[i] else counts[j]
+                    out[first + i, j] = bins[i] if x[i] == x[i] else counts[j]
             first += size

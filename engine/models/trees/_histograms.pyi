@@ -1,5 +1,5 @@
 from joinfit.engine.arrays import Ints
-from joinfit.engine.models.trees._rows import Binned, Rows
+from joinfit.engine.models.trees._partition import BinnedRelation, RowPartition
 from joinfit.engine.models.trees._tree import Tree
 
 class Histograms:
@@ -8,13 +8,13 @@ class Histograms:
     def __init__(
         self,
         tree: Tree,
-        dimensions: list[Binned],
-        runs: Ints,
+        dimensions: list[BinnedRelation],
+        key_runs: Ints,
         narrow: bool,
         threads: int,
-        key_bytes: int,
+        message_bytes: int,
         with_products: bool,
     ) -> None: ...
-    def scale(self, gradients: float, hessians: float, rows: int) -> None: ...
-    def plan(self) -> None: ...
-    def add(self, thread: int, rows: Rows) -> None: ...
+    def choose_units(self, largest_gradient: float, largest_hessian: float, rows: int) -> None: ...
+    def plan_messages(self) -> None: ...
+    def add_chunk(self, thread: int, partition: RowPartition) -> None: ...

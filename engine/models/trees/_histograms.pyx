@@ -1,12 +1,27 @@
 """Gradient histograms of a join, summed relation by relation.
 
-Rows that reach the same row of a dimension are added up before its features are read: as
-neighbours, or else in a cell for each of its keys. All sums are fixed-point integers. They are
-exact, so threads may share the rows in any way, and a sibling comes by subtraction.
+A node's histogram has an entry for each bin b of each feature f. The entry holds the statistics
+s(r) = (rows, Hessian, gradients), summed over the node's rows r that fall in that bin.
 
-To judge a category of many levels, a node also needs the spread of its rows. Its `products` have
-the lanes Σ gradient², Σ hessian², and then Σ gradient * hessian for each output. With narrow
-cells only the first is summed, since the node's own sums give the others.
+The sum is factorised. If f belongs to a dimension that row r joins by the key k(r), then
+
+    histogram[f, b] = Σ message[k] over the dimension's rows k with bin(f, k) = b,
+    message[k]      = Σ s(r) over the node's rows r with k(r) = k.
+
+So a row costs one addition for each join, instead of one for each feature. A dimension passes its
+message on to the dimensions below it in the same way. If a dimension has few keys, its message is
+a dense array. Otherwise only neighbouring rows with equal keys are merged.
+
+All sums are fixed-point integers. Their addition is exact, so the result does not depend on how
+threads share the rows, and subtracting a child's histogram from its parent's gives the sibling's.
+
+If there is one output and every Hessian is 1, an entry is narrow: (rows, gradient). Otherwise it
+is wide, and holds four statistics. A histogram with more statistics has several planes, each of
+which holds the next four for every bin.
+
+To judge a category of many levels, `Shrinkage` also needs the variance of a node's rows. For that
+each node sums the products gradient², Hessian², and gradient * Hessian for each output. With
+narrow entries only the first is summed, because the node's statistics give the others.
 """
 
 import numpy as np
@@ -15,293 +30,352 @@ from libc.math cimport frexp, ldexp
 from libc.stdint cimport int32_t, uint16_t
 from libc.string cimport memcpy, memset
 
-from joinfit.engine.models.trees._rows cimport (
-    BLOCK, Binned, Link, Rows, Table, __builtin_prefetch, prefetch_next,
+from joinfit.engine.models.trees._partition cimport (
+    BLOCK, IN_BAG, START, STOP, BinnedRelation, LinkView, RelationView, RowPartition,
+    __builtin_prefetch, prefetch_next_block,
 )
+from joinfit.engine.models.trees._tree cimport GRADIENT
 
+# Two 64-bit integers that are added by one vector instruction.
 cdef extern from *:
     """
-    typedef int64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
-    #define pair_of(a, b) ((pair){a, b})
-    #define first_of(p) ((p)[0])
-    #define second_of(p) ((p)[1])
+    typedef int64_t int64x2 __attribute__((vector_size(16), aligned(8), may_alias));
+    #define pack(a, b) ((int64x2){a, b})
+    #define first_of(v) ((v)[0])
+    #define second_of(v) ((v)[1])
     """
-    ctypedef long long pair
-    pair pair_of(int64_t, int64_t) nogil
-    int64_t first_of(pair) nogil
-    int64_t second_of(pair) nogil
+    ctypedef long long int64x2
+    int64x2 pack(int64_t, int64_t) nogil
+    int64_t first_of(int64x2) nogil
+    int64_t second_of(int64x2) nogil
 
 cdef enum:
-    AHEAD = 16  # rows whose bins are on their way from memory
-    COLUMNS = 8  # at a time, so that their histograms stay in the first cache
+    PREFETCH_ROWS = 16  # how far ahead the bins of a row are prefetched
+    COLUMNS = 8  # columns are taken this many at a time, so that their histograms stay in L1 cache
+    SUM_BITS = 61  # no sum exceeds 2**SUM_BITS, which leaves room for differences of sums
+    LEAST_EXPONENT = -1000  # of a unit, so that its reciprocal is finite
 
-ctypedef struct Narrow:  # rows and one gradient, where every hessian is 1
-    pair a
+ctypedef struct NarrowEntry:
+    int64x2 low
 
-ctypedef struct Wide:
-    pair a, b
+ctypedef struct WideEntry:
+    int64x2 low, high
 
-ctypedef fused Cell:
-    Narrow
-    Wide
+ctypedef fused Entry:
+    NarrowEntry
+    WideEntry
 
 
 cdef class Histograms:
-    """`dimensions` come children first. `runs` counts the root's runs of equal keys into each."""
+    """The histograms of a tree's open nodes.
 
-    def __init__(self, Tree tree, list dimensions, runs, bint narrow, int threads,
-                 Py_ssize_t key_bytes, bint with_products):
-        cdef Binned each
-        self.tree, self.dimensions, self.runs = tree, dimensions, runs
-        self.cell = 2 if narrow else 4
-        self.planes = 1 if narrow else (tree.lanes + 3) // 4
-        self.bins = max(tree.offsets[tree.offsets.shape[0] - 1], 1)
-        self.tables = np.array([<size_t>&each.table for each in dimensions], np.uintp)
-        self.keyed = np.full(len(dimensions), -1, np.int64)
-        words = self.cell * self.planes
-        keys = sum([each.table.size for each in dimensions])
-        self.key_room = min(key_bytes // (8 * words), keys * tree.batch)
-        cells = tree.batch * self.bins + self.key_room
-        self.partial = np.zeros((threads, cells * words), np.int64)
-        self.kept = np.zeros((tree.slots, self.bins * words), np.int64)
+    A pass calls `plan_messages`, then `add_chunk` for each chunk on any thread, and then
+    `finish_pair` for each pair of siblings. In `dimensions`, children come before their parents.
+    `key_runs` estimates, for each dimension, the runs of equal keys among the root's rows.
+    """
+
+    def __init__(self, Tree tree, list dimensions, key_runs, bint narrow, int threads,
+                 Py_ssize_t message_bytes, bint with_products):
+        cdef BinnedRelation dimension
+        self.tree, self.dimensions, self.key_runs = tree, dimensions, key_runs
+        self.entry_width = NARROW if narrow else WIDE
+        self.plane_count = 1 if narrow else (tree.stat_count + WIDE - 1) // WIDE
+        self.bin_count = max(tree.offsets[tree.offsets.shape[0] - 1], 1)
+        self.views = np.array([<size_t>&dimension.view for dimension in dimensions], np.uintp)
+        self.message_starts = np.full(len(dimensions), -1, np.int64)
+
+        integers_per_bin = self.entry_width * self.plane_count
+        keys = sum([dimension.view.size for dimension in dimensions])
+        self.message_capacity = min(
+            message_bytes // (sizeof(int64_t) * integers_per_bin), keys * tree.batch_size
+        )
+        entries = tree.batch_size * self.bin_count + self.message_capacity
+        self.thread_sums = np.zeros((threads, entries * integers_per_bin), np.int64)
+        self.node_sums = np.zeros(
+            (tree.workspace_count, self.bin_count * integers_per_bin), np.int64
+        )
         self.with_products = with_products
-        self.partial_products = np.zeros((threads, tree.batch, tree.lanes), np.int64)
-        self.products = np.zeros((tree.slots, tree.lanes), np.int64)
+        self.thread_products = np.zeros((threads, tree.batch_size, tree.stat_count), np.int64)
+        self.node_products = np.zeros((tree.workspace_count, tree.stat_count), np.int64)
 
-    def scale(self, double gradients, double hessians, double rows):
-        """Choose the units, from bounds on the absolute values of so many rows."""
-        self.gradient_unit = _unit(gradients * rows)
-        self.hessian_unit = 1 if self.cell == 2 else _unit(hessians * rows)
-        self.product_unit = ldexp(1, 61) / rows  # as no row's integers are greater
+    def choose_units(self, double largest_gradient, double largest_hessian, double rows):
+        """Choose the finest fixed-point units in which no sum over the rows can overflow."""
+        self.gradient_unit = _unit(largest_gradient * rows)
+        self.hessian_unit = 1 if self.entry_width == NARROW else _unit(largest_hessian * rows)
+        # In those units a row's values are at most 2**SUM_BITS / rows, and so are their products
+        # once they are divided by this.
+        self.product_unit = ldexp(1, SUM_BITS) / rows
 
-    def plan(self):
-        """Give cells to the keys of each dimension that has far fewer of them than visits."""
-        cdef Py_ssize_t d, size, nodes = self.tree.small_count
-        self.span = self.bins
-        for d in range(self.tables.shape[0]):
-            size, self.keyed[d] = (<Table*>self.tables[d]).size, -1
-            if 2 * size * nodes < min(self.tree.small_rows, self.runs[d]):
-                if (self.span - self.bins + size) * nodes <= self.key_room:
-                    self.keyed[d] = self.span
-                    self.span += size
+    def plan_messages(self):
+        """Give a dense message to each dimension whose keys the next pass will meet repeatedly."""
+        cdef Py_ssize_t d, keys, nodes = self.tree.pair_count
+        self.plane_size = self.bin_count
+        for d in range(self.views.shape[0]):
+            keys = (<RelationView*>self.views[d]).size
+            self.message_starts[d] = -1
+            if 2 * keys * nodes < min(self.tree.rows_to_sum, self.key_runs[d]):
+                if (self.plane_size - self.bin_count + keys) * nodes <= self.message_capacity:
+                    self.message_starts[d] = self.plane_size
+                    self.plane_size += keys
 
-    def add(self, int thread, Rows rows):
-        """Add a chunk's rows in each of the tree's small nodes."""
-        cdef int i, plane, slot
-        cdef int64_t* into
+    def add_chunk(self, int thread, RowPartition partition):
+        """Add a chunk's rows to this thread's sums, for the smaller node of each pair."""
+        cdef int pair, plane, workspace
+        cdef Py_ssize_t plane_length = self.plane_size * self.entry_width
+        cdef int64_t* sums
         cdef int64_t* products
         with nogil:
-            for i in range(self.tree.small_count):
-                slot = self.tree.nodes[self.tree.small[i, 0]].slot
-                for plane in range(self.planes):
-                    into = &self.partial[thread, (i * self.planes + plane) * self.span * self.cell]
+            for pair in range(self.tree.pair_count):
+                workspace = self.tree.nodes[self.tree.pairs[pair, 0]].workspace
+                for plane in range(self.plane_count):
+                    sums = &self.thread_sums[
+                        thread, (pair * self.plane_count + plane) * plane_length
+                    ]
                     products = NULL
                     if self.with_products and plane == 0:
-                        products = &self.partial_products[thread, i, 0]
-                    if self.cell == 2:
-                        _add_run(self, rows, slot, plane, <Narrow*>into, products)
+                        products = &self.thread_products[thread, pair, 0]
+                    if self.entry_width == NARROW:
+                        _add_node(self, partition, workspace, plane, <NarrowEntry*>sums, products)
                     else:
-                        _add_run(self, rows, slot, plane, <Wide*>into, products)
+                        _add_node(self, partition, workspace, plane, <WideEntry*>sums, products)
 
-    cdef void collect(self, int small, int threads) noexcept nogil:
-        """Finish the histograms of a small node and its sibling."""
-        cdef int node = self.tree.small[small, 0], sibling = self.tree.small[small, 1]
-        cdef Py_ssize_t i, plane, thread, span = self.span * self.cell
-        cdef Py_ssize_t words = self.bins * self.cell
+    cdef void finish_pair(self, int pair, int threads) noexcept nogil:
+        """Complete the histograms of two siblings, and clear the threads' sums for the next pass.
+
+        The smaller node's histogram is the total of the threads' sums. The larger node's workspace
+        holds the parent's histogram, from which that total is subtracted.
+        """
+        cdef int smaller = self.tree.pairs[pair, 0], larger = self.tree.pairs[pair, 1]
+        cdef Py_ssize_t i, plane, thread, plane_length = self.plane_size * self.entry_width
+        cdef Py_ssize_t length = self.bin_count * self.entry_width  # without the messages
         cdef int64_t* total
         cdef int64_t* other
-        for plane in range(self.planes):
-            total = &self.partial[0, (small * self.planes + plane) * span]
+        for plane in range(self.plane_count):
+            total = &self.thread_sums[0, (pair * self.plane_count + plane) * plane_length]
             for thread in range(1, threads):
-                other = total + thread * self.partial.shape[1]
-                for i in range(span):
+                other = total + thread * self.thread_sums.shape[1]
+                for i in range(plane_length):
                     total[i] += other[i]
                     other[i] = 0
-            if self.cell == 2:
-                _empty_keys(self, <Narrow*>total)
+            if self.entry_width == NARROW:
+                _deliver_messages(self, <NarrowEntry*>total)
             else:
-                _empty_keys(self, <Wide*>total)
-            memcpy(&self.kept[self.tree.nodes[node].slot, plane * words], total, 8 * words)
-            if sibling >= 0:
-                other = &self.kept[self.tree.nodes[sibling].slot, plane * words]
-                for i in range(words):
+                _deliver_messages(self, <WideEntry*>total)
+            other = &self.node_sums[self.tree.nodes[smaller].workspace, plane * length]
+            memcpy(other, total, sizeof(int64_t) * length)
+            if larger >= 0:
+                other = &self.node_sums[self.tree.nodes[larger].workspace, plane * length]
+                for i in range(length):
                     other[i] -= total[i]
-            memset(total, 0, 8 * span)
+            memset(total, 0, sizeof(int64_t) * plane_length)
         if self.with_products:
-            self.collect_products(small, threads)
+            self.finish_products(pair, threads)
 
-    cdef void collect_products(self, int small, int threads) noexcept nogil:
-        cdef int lane, thread, node = self.tree.small[small, 0], sibling = self.tree.small[small, 1]
+    cdef void finish_products(self, int pair, int threads) noexcept nogil:
+        cdef int i, thread, smaller = self.tree.pairs[pair, 0], larger = self.tree.pairs[pair, 1]
         cdef int64_t total
-        for lane in range(self.tree.lanes):
+        for i in range(self.tree.stat_count):
             total = 0
             for thread in range(threads):
-                total += self.partial_products[thread, small, lane]
-                self.partial_products[thread, small, lane] = 0
-            self.products[self.tree.nodes[node].slot, lane] = total
-            if sibling >= 0:
-                self.products[self.tree.nodes[sibling].slot, lane] -= total
+                total += self.thread_products[thread, pair, i]
+                self.thread_products[thread, pair, i] = 0
+            self.node_products[self.tree.nodes[smaller].workspace, i] = total
+            if larger >= 0:
+                self.node_products[self.tree.nodes[larger].workspace, i] -= total
 
 
-cdef double _unit(double bound) noexcept:
+cdef double _unit(double largest_sum) noexcept:
+    """Return the smallest power of two in which `largest_sum` takes at most SUM_BITS bits."""
     cdef int exponent
-    frexp(bound, &exponent)
-    return ldexp(1, max(exponent - 61, -1000))
+    frexp(largest_sum, &exponent)
+    return ldexp(1, max(exponent - SUM_BITS, LEAST_EXPONENT))
 
 
-cdef inline void _add(Cell* into, Cell cell) noexcept nogil:
-    into.a += cell.a
-    if Cell is Wide:
-        into.b += cell.b
+cdef inline void _add(Entry* total, Entry entry) noexcept nogil:
+    total.low += entry.low
+    if Entry is WideEntry:
+        total.high += entry.high
 
 
-cdef void _add_run(Histograms self, Rows rows, int slot, int plane, Cell* into,
-                   int64_t* products) noexcept nogil:
-    cdef Cell cells[BLOCK]
-    cdef Py_ssize_t i, count, lane, start = rows.runs[slot, 0, 0], stop = rows.runs[slot, 0, 1]
-    cdef double per_gradient = 1 / self.gradient_unit, per_hessian = 1 / self.hessian_unit
-    cdef const double* gradients = &rows.gradients[0]
-    cdef const double* hessians = NULL if rows.hessians is None else <double*>&rows.hessians[0]
-    cdef const double* classes = NULL if rows.classes is None else <double*>&rows.classes[0]
-    cdef const int32_t* counts = NULL if rows.counts is None else <int32_t*>&rows.counts[0]
-    cdef const int32_t* drawn = NULL if rows.drawn is None else <int32_t*>&rows.drawn[0]
-    cdef const int32_t* own
-    cdef int64_t g, h, n = 1, first = plane == 0
-    cdef double gradient, hessian, share, per_product = 1 / self.product_unit
-    cdef const Table* table = &rows.binned.table
-    cdef Py_ssize_t begun = min(table.width, COLUMNS) if Cell is Narrow else 0
+cdef void _add_node(Histograms self, RowPartition partition, int workspace, int plane, Entry* sums,
+                    int64_t* products) noexcept nogil:
+    """Add a node's rows in one chunk to one plane, and to `products` unless that is NULL."""
+    cdef Entry entries[BLOCK]
+    cdef Py_ssize_t start = partition.ranges[workspace, IN_BAG, START]
+    cdef Py_ssize_t stop = partition.ranges[workspace, IN_BAG, STOP]
+    cdef Py_ssize_t i, count, stat
+    cdef double gradient_scale = 1 / self.gradient_unit, hessian_scale = 1 / self.hessian_unit
+    cdef double product_scale = 1 / self.product_unit
+    cdef const double* gradients = &partition.gradients[0]
+    cdef const double* hessians = NULL
+    cdef const double* classes = NULL
+    cdef const int32_t* counts = NULL
+    cdef const int32_t* bag_counts = NULL
+    cdef const int32_t* rows
+    cdef int64_t g, h, n = 1, is_first = plane == 0
+    cdef double gradient, hessian, bag_share, scale
+    cdef const RelationView* root = &partition.root.view
+    # Narrow entries are made in the same loop that adds them to the first columns.
+    cdef Py_ssize_t columns_done = min(root.width, COLUMNS) if Entry is NarrowEntry else 0
+    if partition.hessians is not None:
+        hessians = &partition.hessians[0]
+    if partition.classes is not None:
+        classes = &partition.classes[0]
+    if partition.counts is not None:
+        counts = &partition.counts[0]
+    if partition.bag_counts is not None:
+        bag_counts = &partition.bag_counts[0]
+
     while start < stop:
-        own, count = &rows.order[start], min(stop - start, BLOCK)
-        prefetch_next(gradients, 8, own, stop - start)
-        if table.width <= 2 * COLUMNS:  # a wider row takes long enough to send for the next ones
-            prefetch_next(table.by_row, 2 * table.width, own, stop - start)
+        rows, count = &partition.order[start], min(stop - start, BLOCK)
+        prefetch_next_block(gradients, sizeof(double), rows, stop - start)
+        if root.width <= 2 * COLUMNS:  # for wider rows, the prefetch in _add_columns is enough
+            prefetch_next_block(root.by_row, sizeof(uint16_t) * root.width, rows, stop - start)
         if hessians:
-            prefetch_next(hessians, 8, own, stop - start)
-        for i in range(table.link_count):
-            prefetch_next(table.links[i].rows, 4, own, stop - start)
-        if Cell is Narrow:
-            _add_columns(table, 0, begun, own, cells, count, into, gradients, per_gradient)
+            prefetch_next_block(hessians, sizeof(double), rows, stop - start)
+        for i in range(root.link_count):
+            prefetch_next_block(root.links[i].rows, sizeof(int32_t), rows, stop - start)
+
+        if Entry is NarrowEntry:
+            _add_columns(
+                root, 0, columns_done, rows, entries, count, sums, gradients, gradient_scale
+            )
             if products:
-                products[0] += <int64_t>(_squared_gradients(cells, count) * per_product)
+                products[GRADIENT_SQUARED] += <int64_t>(
+                    _squared_gradients(entries, count) * product_scale
+                )
         else:
             for i in range(count):
-                gradient = gradients[own[i]] * per_gradient
-                hessian = (hessians[own[i]] if hessians else 1) * per_hessian
-                if drawn:
-                    n = drawn[own[i]]
-                    share = <double>n / counts[own[i]]
-                    gradient, hessian = gradient * share, hessian * share
+                gradient = gradients[rows[i]] * gradient_scale
+                hessian = (hessians[rows[i]] if hessians else 1) * hessian_scale
+                if bag_counts:
+                    n = bag_counts[rows[i]]
+                    bag_share = <double>n / counts[rows[i]]
+                    gradient, hessian = gradient * bag_share, hessian * bag_share
                 elif counts:
-                    n = counts[own[i]]
+                    n = counts[rows[i]]
                 g, h = <int64_t>gradient, <int64_t>hessian
-                if products:  # those of n equal rows, whose sums are g and h
-                    share = per_product / n if counts else per_product
-                    lane = 2 + <Py_ssize_t>classes[own[i]] if classes else 2
-                    products[0] += <int64_t>(gradient * gradient * share)
-                    products[1] += <int64_t>(hessian * hessian * share)
-                    products[lane] += <int64_t>(gradient * hessian * share)
+                if products:
+                    # The row stands for n equal rows, each with gradient g / n and Hessian h / n.
+                    scale = product_scale / n if counts else product_scale
+                    stat = GRADIENT + (<Py_ssize_t>classes[rows[i]] if classes else 0)
+                    products[GRADIENT_SQUARED] += <int64_t>(gradient * gradient * scale)
+                    products[HESSIAN_SQUARED] += <int64_t>(hessian * hessian * scale)
+                    products[stat] += <int64_t>(gradient * hessian * scale)
                 if classes:
-                    lane = 2 + <Py_ssize_t>classes[own[i]] - 4 * plane
-                    cells[i].a = pair_of(first * n + g * (lane == 0), first * h + g * (lane == 1))
-                    cells[i].b = pair_of(g * (lane == 2), g * (lane == 3))
+                    # The gradient goes to its class's output, if that is in this plane, and the
+                    # count and Hessian go to the first plane. Masks avoid unpredictable branches.
+                    stat = GRADIENT + <Py_ssize_t>classes[rows[i]] - WIDE * plane
+                    entries[i].low = pack(
+                        is_first * n + g * (stat == 0), is_first * h + g * (stat == 1)
+                    )
+                    entries[i].high = pack(g * (stat == 2), g * (stat == 3))
                 else:
-                    cells[i].a, cells[i].b = pair_of(n, h), pair_of(g, 0)
-        _spread(table, own, cells, count, into, &self.keyed[0], begun)
+                    entries[i].low, entries[i].high = pack(n, h), pack(g, 0)
+        _add_to_subtree(root, rows, entries, count, sums, &self.message_starts[0], columns_done)
         start += count
 
 
-cdef inline double _squared_gradients(Narrow* cells, Py_ssize_t count) noexcept nogil:
+cdef inline double _squared_gradients(NarrowEntry* entries, Py_ssize_t count) noexcept nogil:
     cdef double gradient, total = 0
     cdef Py_ssize_t i
     for i in range(count):
-        gradient = second_of(cells[i].a)
+        gradient = second_of(entries[i].low)
         total += gradient * gradient
     return total
 
 
-cdef void _empty_keys(Histograms self, Cell* into) noexcept nogil:
-    """Pass what each key has gathered to its row's features, and on down its links."""
-    cdef Cell cells[BLOCK]
+cdef void _deliver_messages(Histograms self, Entry* sums) noexcept nogil:
+    """Add each dense message to its dimension's bins, and pass it on to the dimensions below."""
+    cdef Entry entries[BLOCK]
     cdef int32_t rows[BLOCK]
     cdef Py_ssize_t d, key, count
-    cdef const Table* table
-    cdef pair held
-    for d in reversed(range(self.tables.shape[0])):
-        if self.keyed[d] < 0:
+    cdef const RelationView* dimension
+    cdef int64x2 bits
+    for d in reversed(range(self.views.shape[0])):  # parents before their children
+        if self.message_starts[d] < 0:
             continue
-        table, count = <Table*>self.tables[d], 0
-        for key in range(table.size):
-            rows[count], cells[count] = key, into[self.keyed[d] + key]
-            held = cells[count].a
-            if Cell is Wide:
-                held |= cells[count].b
-            count += (first_of(held) | second_of(held)) != 0
-            if count == BLOCK or (count and key == table.size - 1):
-                _spread(table, rows, cells, count, into, &self.keyed[0], 0)
+        dimension, count = <RelationView*>self.views[d], 0
+        for key in range(dimension.size):
+            rows[count], entries[count] = key, sums[self.message_starts[d] + key]
+            bits = entries[count].low
+            if Entry is WideEntry:
+                bits |= entries[count].high
+            count += (first_of(bits) | second_of(bits)) != 0  # an empty entry is overwritten
+            if count == BLOCK or (count and key == dimension.size - 1):
+                _add_to_subtree(dimension, rows, entries, count, sums, &self.message_starts[0], 0)
                 count = 0
 
 
-cdef void _spread(const Table* table, const int32_t* rows, Cell* cells, Py_ssize_t count,
-                  Cell* into, const int64_t* keyed, Py_ssize_t first) noexcept nogil:
-    """Add each cell to the bins of its row, from column `first` on, and in the relations below."""
-    cdef Cell merged[BLOCK]
+cdef void _add_to_subtree(const RelationView* relation, const int32_t* rows, Entry* entries,
+                          Py_ssize_t count, Entry* sums, const int64_t* message_starts,
+                          Py_ssize_t column) noexcept nogil:
+    """Add each entry to its row's bins from `column` on, and send it to the relations below."""
+    cdef Entry merged[BLOCK]
     cdef int32_t keys[BLOCK]
-    cdef Py_ssize_t i, j, width = table.width
-    cdef Cell* by_key
-    cdef Link link
-    while first + COLUMNS <= width:
-        _add_columns(table, first, COLUMNS, rows, cells, count, into, NULL, 0)
-        first += COLUMNS
-    if first < width:
-        _add_columns(table, first, width - first, rows, cells, count, into, NULL, 0)
-    for j in range(table.link_count):
-        link = table.links[j]
-        if link.table.number >= 0 and keyed[link.table.number] >= 0:
-            by_key = into + keyed[link.table.number]
+    cdef Py_ssize_t i, j, run_count, width = relation.width
+    cdef Entry* message
+    cdef LinkView link
+    while column + COLUMNS <= width:
+        _add_columns(relation, column, COLUMNS, rows, entries, count, sums, NULL, 0)
+        column += COLUMNS
+    if column < width:
+        _add_columns(relation, column, width - column, rows, entries, count, sums, NULL, 0)
+    for j in range(relation.link_count):
+        link = relation.links[j]
+        if link.relation.dimension >= 0 and message_starts[link.relation.dimension] >= 0:
+            message = sums + message_starts[link.relation.dimension]
             for i in range(count):
-                _add(by_key + link.rows[rows[i]], cells[i])
+                _add(message + link.rows[rows[i]], entries[i])
         else:
-            i = _merge(link.rows, rows, cells, count, keys, merged)
-            _spread(link.table, keys, &merged[0], i, into, keyed, 0)
+            run_count = _merge_runs(link.rows, rows, entries, count, keys, merged)
+            _add_to_subtree(link.relation, keys, &merged[0], run_count, sums, message_starts, 0)
 
 
-cdef inline void _add_columns(const Table* table, Py_ssize_t first, Py_ssize_t columns,
-                              const int32_t* rows, Cell* cells, Py_ssize_t count, Cell* into,
-                              const double* gradients, double per_gradient) noexcept nogil:
-    """With `gradients` it also makes the narrow cells, in time that the additions spend waiting."""
-    cdef Cell* histograms[COLUMNS]
-    cdef Py_ssize_t i, j, width = table.width
-    cdef const uint16_t* by_row = table.by_row + first
+cdef inline void _add_columns(const RelationView* relation, Py_ssize_t first, Py_ssize_t columns,
+                              const int32_t* rows, Entry* entries, Py_ssize_t count, Entry* sums,
+                              const double* gradients, double gradient_scale) noexcept nogil:
+    """Add each entry to its row's bins in up to COLUMNS columns, starting at column `first`.
+
+    Given `gradients`, it first makes the narrow entries from them. That costs nothing here,
+    because the loop spends its time waiting for memory.
+    """
+    cdef Entry* histograms[COLUMNS]
+    cdef Py_ssize_t i, j, width = relation.width
+    cdef const uint16_t* by_row = relation.by_row + first
     cdef const uint16_t* bins
-    cdef Cell cell
-    cdef Py_ssize_t ahead = count - AHEAD if columns else 0
+    cdef Entry entry
+    cdef Py_ssize_t prefetch_stop = count - PREFETCH_ROWS if columns else 0
     for j in range(COLUMNS):
-        histograms[j] = into + (table.offsets[first + j] if j < columns else 0)
+        histograms[j] = sums + (relation.offsets[first + j] if j < columns else 0)
     for i in range(count):
-        if i < ahead:
-            __builtin_prefetch(by_row + rows[i + AHEAD] * width + columns - 1)
-        if Cell is Narrow and gradients:
-            cells[i].a = pair_of(1, <int64_t>(gradients[rows[i]] * per_gradient))
-        bins, cell = by_row + rows[i] * width, cells[i]
-        for j in range(COLUMNS):  # with a fixed bound, the compiler unrolls it
+        if i < prefetch_stop:
+            __builtin_prefetch(by_row + rows[i + PREFETCH_ROWS] * width + columns - 1)
+        if Entry is NarrowEntry and gradients:
+            entries[i].low = pack(1, <int64_t>(gradients[rows[i]] * gradient_scale))
+        bins, entry = by_row + rows[i] * width, entries[i]
+        for j in range(COLUMNS):  # a constant bound lets the compiler unroll the loop
             if j < columns:
-                _add(histograms[j] + bins[j], cell)
+                _add(histograms[j] + bins[j], entry)
 
 
-cdef inline Py_ssize_t _merge(const int32_t* link, const int32_t* rows, Cell* cells,
-                              Py_ssize_t count, int32_t* keys, Cell* merged) noexcept nogil:
-    """Add up neighbours with one key, as differences of a running total: it needs no branch."""
-    cdef Py_ssize_t i, last = 0
-    cdef int32_t key, before = link[rows[0]]
-    cdef Cell total = cells[0]
-    keys[0], merged[0] = before, total
+cdef inline Py_ssize_t _merge_runs(const int32_t* link, const int32_t* rows, Entry* entries,
+                                   Py_ssize_t count, int32_t* keys, Entry* merged) noexcept nogil:
+    """Sum each run of rows with equal keys into `keys` and `merged`, and return how many there are.
+
+    The sums are taken as differences of a running total, which needs no branch.
+    """
+    cdef Py_ssize_t i, run = 0
+    cdef int32_t key, previous_key = link[rows[0]]
+    cdef Entry total = entries[0]
+    keys[0], merged[0] = previous_key, total
     for i in range(1, count):
         key = link[rows[i]]
-        last += key != before
-        _add(&total, cells[i])
-        keys[last], merged[last], before = key, total, key
-    for i in range(last, 0, -1):
-        merged[i].a -= merged[i - 1].a
-        if Cell is Wide:
-            merged[i].b -= merged[i - 1].b
-    return last + 1
+        run += key != previous_key
+        _add(&total, entries[i])
+        keys[run], merged[run], previous_key = key, total, key
+    for i in range(run, 0, -1):
+        merged[i].low -= merged[i - 1].low
+        if Entry is WideEntry:
+            merged[i].high -= merged[i - 1].high
+    return run + 1

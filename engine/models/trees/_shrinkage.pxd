@@ -2,12 +2,15 @@ from libc.stdint cimport int64_t
 
 
 cdef class Shrinkage:
-    cdef int lanes
-    cdef double step, correlation, variance, threshold
-    cdef double[::1] means  # by lane: the node's gradient for each unit of hessian
-    cdef double[::1] squares  # by level: its squared residual sum for each row
-    cdef double[::1] trust, credit  # by level
+    cdef int stat_count
+    cdef double step_size
+    cdef double variance  # of the node's residuals
+    cdef double correlation  # ρ, the share of that variance that lies between levels
+    cdef double outlier_threshold  # about the largest of `level_squares` that chance gives
+    cdef double[::1] means  # (statistics,): for each output, the node's Σ gradient / Σ Hessian
+    cdef double[::1] level_squares  # (levels,): (Σ residual)² / rows, summed over the outputs
+    cdef double[::1] reliabilities, residual_scales  # (levels,): the results of `estimate`
 
-    cdef bint estimate(self, const int64_t* cells, int count, const int64_t* total,
+    cdef bint estimate(self, const int64_t* level_sums, int level_count, const int64_t* total,
                        const double* products) noexcept nogil
-    cdef double reliability(self, double rows, double squares) noexcept nogil
+    cdef double reliability(self, double rows, double square) noexcept nogil

@@ -1,89 +1,111 @@
-"""How much of the differences between a category's levels will hold for new rows.
+"""Estimating how much of the differences between a category's levels will hold for new rows.
 
 The best of all subsets of K levels gains about 0.64 K noise variances by chance alone, where the
-best threshold of a number gains a few. So the levels in a node are taken as random effects. A
-one-way analysis of variance of the rows' residuals (gradient - node mean * hessian) estimates ρ,
-the share of their variance that lies between levels. Of the observed effect of a level with n
-rows, the share b = nρ / (1 + (n - 1)ρ) is then expected to be real.
+best threshold of a number gains a few. So the levels in a node are treated as random effects. A
+one-way analysis of variance of the rows' residuals (gradient - node mean * Hessian) estimates the
+intraclass correlation ρ, which is the share of their variance that lies between levels. A level
+with n rows then has the reliability
 
-If a leaf moves the prediction by `step` times the observed effect, new rows gain the share
-(2b - step) / (2 - step) of what the training rows gain. That is the gain that a split is given.
+    b = nρ / (1 + (n - 1)ρ),
+
+which is the share of its observed effect that is expected to be real.
+
+If a leaf moves the prediction by s times the observed effect, where s is the step size, then new
+rows gain the share (2b - s) / (2 - s) of what the training rows gain. A split on the category
+competes with other splits by that reduced gain.
 """
 
 import numpy as np
 
 from libc.math cimport exp, log, sqrt
 
-cdef double STANDARD_ERRORS = 2  # by which the variance between levels must exceed chance
+from joinfit.engine.models.trees._histograms cimport GRADIENT_SQUARED, HESSIAN_SQUARED
+from joinfit.engine.models.trees._tree cimport GRADIENT, HESSIAN, ROWS
+
+# The variance between levels counts only so far as it exceeds chance by this many standard errors.
+cdef double STANDARD_ERRORS = 2
 
 
 cdef class Shrinkage:
-    def __init__(self, int levels, int lanes, double step):
-        self.lanes, self.step = lanes, step
-        self.means = np.empty(lanes)
-        self.squares, self.trust, self.credit = np.empty((3, levels))
+    """The random-effects estimate for one category in one node. Its arrays are reused."""
 
-    cdef bint estimate(self, const int64_t* cells, int count, const int64_t* total,
+    def __init__(self, int most_levels, int stat_count, double step_size):
+        self.stat_count, self.step_size = stat_count, step_size
+        self.means = np.empty(stat_count)
+        self.level_squares, self.reliabilities, self.residual_scales = np.empty((3, most_levels))
+
+    cdef bint estimate(self, const int64_t* level_sums, int level_count, const int64_t* total,
                        const double* products) noexcept nogil:
-        """Fill `trust` and `credit` for `cells` (count, lanes), and say if any level has credit.
+        """Fill `reliabilities` and `residual_scales`, and return whether any level is of use.
 
-        A level's trust is b, or 0 if using it would do harm. Its credit is the factor on its
-        residual sum that turns the training gain into the gain for new rows. `total` has the
-        node's sums, and `products` its sums of products, as `Histograms` describes them.
+        `level_sums` has the shape (level_count, statistics). `total` holds the node's statistics,
+        and `products` its sums of products, as `Histograms` describes them.
+
+        A level's reliability is b, or 0 if using the level would do harm. Its residual scale is
+        the factor on its residuals that turns the training gain into the gain for new rows.
         """
-        cdef int i, lane, repeated = 0
-        cdef const int64_t* cell
-        cdef double residual, squares, rows, held, margin, within
-        cdef double spread = products[0], between = 0, repeated_between = 0, repeated_rows = 0
+        cdef int i, stat, repeated_levels = 0
+        cdef const int64_t* level
+        cdef double residual, square, rows, mean, margin, within_variance, excess, left_out
+        cdef double total_squares = products[GRADIENT_SQUARED], between_squares = 0
+        cdef double repeated_squares = 0, repeated_rows = 0
         cdef bint useful = False
-        for lane in range(2, self.lanes):
-            self.means[lane] = <double>total[lane] / total[1]
-            spread += self.means[lane] * (self.means[lane] * products[1] - 2 * products[lane])
-        for i in range(count):
-            cell, squares = cells + i * self.lanes, 0
-            for lane in range(2, self.lanes):
-                residual = cell[lane] - self.means[lane] * cell[1]
-                squares += residual * residual
-            self.squares[i] = squares / cell[0]
-            between += self.squares[i]
-            if cell[0] > 1:  # a single row cannot tell its level's effect from its own noise
-                repeated += 1
-                repeated_rows += cell[0]
-                repeated_between += self.squares[i]
-        if not (repeated and between):
+
+        # Σ (g - mean h)² = Σ g² + mean (mean Σ h² - 2 Σ g h)
+        for stat in range(GRADIENT, self.stat_count):
+            mean = <double>total[stat] / total[HESSIAN]
+            self.means[stat] = mean
+            total_squares += mean * (mean * products[HESSIAN_SQUARED] - 2 * products[stat])
+        for i in range(level_count):
+            level, square = level_sums + i * self.stat_count, 0
+            for stat in range(GRADIENT, self.stat_count):
+                residual = level[stat] - self.means[stat] * level[HESSIAN]
+                square += residual * residual
+            self.level_squares[i] = square / level[ROWS]
+            between_squares += self.level_squares[i]
+            if level[ROWS] > 1:  # a single row cannot tell its level's effect from its noise
+                repeated_levels += 1
+                repeated_rows += level[ROWS]
+                repeated_squares += self.level_squares[i]
+        if not (repeated_levels and between_squares):
             return False
 
-        spread = max(spread, between)
-        self.variance = spread / (total[0] - 1)
-        within = (spread - between) / (total[0] - count)
-        # The logarithm of the ratio of the two mean squares is about normal.
-        margin = exp(STANDARD_ERRORS * sqrt(2.0 / repeated + 2.0 / (total[0] - count)))
-        self.correlation = min(
-            max(repeated_between - repeated * within * margin, 0) / repeated_rows / self.variance, 1
+        total_squares = max(total_squares, between_squares)
+        self.variance = total_squares / (total[ROWS] - 1)
+        within_variance = (total_squares - between_squares) / (total[ROWS] - level_count)
+        # The logarithm of the F ratio is about normal, with the variance 2 / df₁ + 2 / df₂.
+        margin = exp(
+            STANDARD_ERRORS * sqrt(2.0 / repeated_levels + 2.0 / (total[ROWS] - level_count))
         )
-        self.threshold = 2 * log(count) * self.variance
+        excess = max(repeated_squares - repeated_levels * within_variance * margin, 0)
+        self.correlation = min(excess / repeated_rows / self.variance, 1)
+        # The largest of K squared normal deviates is about 2 log K.
+        self.outlier_threshold = 2 * log(level_count) * self.variance
 
-        for i in range(count):
-            rows = cells[i * self.lanes]
-            self.trust[i] = self.reliability(rows, self.squares[i] * (rows - 1) / rows)
-            self.credit[i] = 0
-            if 2 * self.trust[i] <= self.step:
-                self.trust[i] = 0
+        for i in range(level_count):
+            rows = level_sums[i * self.stat_count + ROWS]
+            square = self.level_squares[i] * (rows - 1) / rows
+            self.reliabilities[i] = self.reliability(rows, square)
+            self.residual_scales[i] = 0
+            if 2 * self.reliabilities[i] <= self.step_size:
+                self.reliabilities[i] = 0
                 continue
             # Each row is judged by the others of its level, as a new row would be. So a node that
             # has met few of the levels, once each, does not count on them.
-            held = self.reliability(rows - 1, self.squares[i] * (rows - 1) / rows)
-            if 2 * held > self.step:
-                self.credit[i] = sqrt((2 * held - self.step) / (2 - self.step))
+            left_out = self.reliability(rows - 1, square)
+            if 2 * left_out > self.step_size:
+                self.residual_scales[i] = sqrt(
+                    (2 * left_out - self.step_size) / (2 - self.step_size)
+                )
                 useful = True
         return useful
 
-    cdef double reliability(self, double rows, double squares) noexcept nogil:
-        """The share b. A level that stands out from all that chance gives speaks for itself."""
+    cdef double reliability(self, double rows, double square) noexcept nogil:
+        """Return b for one level. A level beyond all that chance gives is believed on its own."""
         cdef double pooled
         if not rows:
             return 0
         pooled = rows * self.correlation / (1 + (rows - 1) * self.correlation)
-        if squares > self.threshold:
-            return max(pooled, 1 - self.threshold / squares)
+        if square > self.outlier_threshold:
+            return max(pooled, 1 - self.outlier_threshold / square)
         return pooled

@@ -4,10 +4,10 @@ class Splitter:
     def __init__(
         self,
         histograms: Histograms,
-        tried: int,
-        l2: float,
+        tried_features: int,
+        l2_reg: float,
         min_hessian: float,
         few_levels: int,
-        step: float,
+        step_size: float,
     ) -> None: ...
-    def search(self, first: int, step: int, threads: int) -> None: ...
+    def search(self, first: int, stride: int, threads: int) -> None: ...

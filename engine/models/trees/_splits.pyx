@@ -1,7 +1,15 @@
-"""The best split of a node, from its histogram.
+"""Finding the best split of a node from its histogram.
 
-One criterion serves every model: the sum over outputs of G² / (H + l2). It is Newton's gain for
-boosting, the fall in squared error for a label, and the fall in Gini impurity for one-hot classes.
+One criterion serves every model. A set of rows with the summed Hessian H, and the summed gradient
+Gₖ for output k, has the score Σₖ Gₖ² / (H + λ), where λ is `l2_reg`. A split's gain is
+
+    score(left) + score(right) - score(node).
+
+That is Newton's gain for boosting, the fall in squared error for a numeric label, and the fall in
+Gini impurity for one-hot classes.
+
+The bins of a number are cut in their own order. The levels of a category are first sorted by their
+mean gradient, because for one output the best subset is a prefix of that order.
 """
 
 import numpy as np
@@ -10,273 +18,327 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from joinfit.engine.models.trees._histograms cimport Histograms
+from joinfit.engine.models.trees._histograms cimport GRADIENT_SQUARED, NARROW, WIDE, Histograms
 from joinfit.engine.models.trees._shrinkage cimport Shrinkage
-from joinfit.engine.models.trees._tree cimport Node, Tree
+from joinfit.engine.models.trees._tree cimport GRADIENT, HESSIAN, ROWS, Tree, TreeNode
 from joinfit.graph.random cimport below
 
-cdef double ROUNDING = 1e-18  # a gain below this share of the node's own score is noise
-cdef int MOST_ORDERS = 8  # of a category's levels: one for each of the node's commonest classes
+cdef double LEAST_GAIN = 1e-18  # as a share of the node's score; anything less is rounding
+cdef double TIE_MARGIN = 1e-12  # a split must be better by this share, so the first of equals wins
+cdef int MOST_ORDERS = 8  # a category is sorted once for each of this many of the commonest classes
 
 
-cdef struct Ranked:
+cdef struct RankedLevel:
     double score
-    int64_t cell
+    int64_t index  # among the loaded bins
 
 
-cdef int _by_score(const void* a, const void* b) noexcept nogil:
-    cdef Ranked x = (<Ranked*>a)[0], y = (<Ranked*>b)[0]
+cdef int _compare_levels(const void* a, const void* b) noexcept nogil:
+    cdef RankedLevel x = (<RankedLevel*>a)[0], y = (<RankedLevel*>b)[0]
     if x.score != y.score:
         return 1 if x.score > y.score else -1
     # Ties are mirrored about 0, so that the label's sign does not change which are cut apart.
-    return 1 if (x.cell > y.cell) == (x.score > 0) else -1
+    return 1 if (x.index > y.index) == (x.score > 0) else -1
 
 
 cdef class Splitter:
-    """One thread's search. Its work is in the histograms' integer units."""
+    """One thread's search for splits. It works in the histograms' fixed-point units.
+
+    A category with more than `few_levels` levels is judged with `Shrinkage`.
+    """
 
     cdef Tree tree
     cdef Histograms histograms
     cdef Shrinkage shrinkage
-    cdef int lanes, tried, few_levels
-    cdef double l2, min_hessian, best
-    cdef int64_t* total
-    cdef int32_t[::1] features, bins, order
-    cdef int64_t[:, ::1] cells  # of the feature in hand: those that have rows
-    cdef int64_t[:, ::1] shrunk
-    cdef int64_t[::1] left
+    cdef int stat_count, tried_features, few_levels
+    cdef double l2_reg, min_hessian
+
+    # The node that is being searched.
+    cdef int64_t* total  # its statistics
+    cdef double best_gain
+    cdef int32_t[::1] features  # shuffled as they are drawn
     cdef double[::1] products
-    cdef Ranked[::1] ranked
 
-    def __init__(self, Histograms histograms, int tried, double l2, double min_hessian,
-                 int few_levels, double step):
-        self.histograms, self.tree, self.lanes = histograms, histograms.tree, histograms.tree.lanes
-        self.tried, self.l2, self.min_hessian = tried, l2, min_hessian
-        most = self.tree.goes_left.shape[1]
-        self.few_levels, self.shrinkage = few_levels, Shrinkage(most, self.lanes, step)
+    # The feature that is being searched. Only the bins that have rows in the node are loaded.
+    cdef int32_t[::1] bins
+    cdef int64_t[:, ::1] bin_sums, shrunk_sums  # (loaded bins, statistics)
+    cdef RankedLevel[::1] ranked
+    cdef int32_t[::1] order  # indices of the loaded bins, in the order in which they move left
+    cdef int64_t[::1] left_sums
+
+    def __init__(self, Histograms histograms, int tried_features, double l2_reg, double min_hessian,
+                 int few_levels, double step_size):
+        self.histograms, self.tree = histograms, histograms.tree
+        self.stat_count = self.tree.stat_count
+        self.tried_features, self.few_levels = tried_features, few_levels
+        self.l2_reg, self.min_hessian = l2_reg, min_hessian
+        most_bins = self.tree.goes_left.shape[1]
+        self.shrinkage = Shrinkage(most_bins, self.stat_count, step_size)
         self.features = np.empty(self.tree.categorical.shape[0], np.int32)
-        self.bins, self.order = np.empty((2, most), np.int32)
-        self.cells, self.shrunk = np.empty((2, most + 1, self.lanes), np.int64)
-        self.products = np.empty(self.lanes)
-        self.left = np.empty(self.lanes, np.int64)
-        self.ranked = np.empty(most, "f8, i8")
+        self.bins, self.order = np.empty((2, most_bins), np.int32)
+        self.bin_sums, self.shrunk_sums = np.empty((2, most_bins + 1, self.stat_count), np.int64)
+        self.products = np.empty(self.stat_count)
+        self.left_sums = np.empty(self.stat_count, np.int64)
+        self.ranked = np.empty(most_bins, "f8, i8")
 
-    def search(self, int first, int step, int threads):
-        """Find the splits of every `step`th small node, and of its sibling."""
-        cdef int node, side, small = first
+    def search(self, int first, int stride, int threads):
+        """Find the splits of the pairs of siblings numbered `first`, `first + stride`, and so on.
+
+        `threads` is how many threads summed the histograms in the last pass.
+        """
+        cdef int node, side, pair = first
         with nogil:
-            while small < self.tree.small_count:
-                self.histograms.collect(small, threads)
+            while pair < self.tree.pair_count:
+                self.histograms.finish_pair(pair, threads)
                 for side in range(2):
-                    node = self.tree.small[small, side]
+                    node = self.tree.pairs[pair, side]
                     if node == 0:
                         self.sum_root()
                     if node >= 0 and self.tree.may_split(node):
-                        self.split(node)
-                small += step
+                        self.search_node(node)
+                pair += stride
 
     cdef void sum_root(self) noexcept nogil:
-        cdef int i, lane
-        memset(&self.tree.sums[0, 0], 0, 8 * self.lanes)
-        for i in range(self.load(0, 0) if self.features.shape[0] else 0):
-            for lane in range(self.lanes):
-                self.tree.sums[0, lane] += self.cells[i, lane]
+        """Take the root's statistics from the bins of the first feature, which hold every row."""
+        cdef int i, stat
+        memset(&self.tree.sums[0, 0], 0, sizeof(int64_t) * self.stat_count)
+        if not self.features.shape[0]:
+            return
+        for i in range(self.load_bins(0, 0)):
+            for stat in range(self.stat_count):
+                self.tree.sums[0, stat] += self.bin_sums[i, stat]
 
-    cdef int load(self, int slot, int feature) noexcept nogil:
-        """Bring a feature's bins that have rows into `cells`, and count them."""
-        cdef Py_ssize_t b, lane, count = 0, lanes = self.lanes, cell = self.histograms.cell
-        cdef Py_ssize_t start = self.tree.offsets[feature], plane = self.histograms.bins * cell
-        cdef const int64_t* sums = &self.histograms.kept[slot, start * cell]
-        cdef int64_t* into = &self.cells[0, 0]
+    cdef int load_bins(self, int workspace, int feature) noexcept nogil:
+        """Copy a feature's non-empty bins to `bins` and `bin_sums`, and return their number."""
+        cdef Py_ssize_t b, stat, count = 0, stat_count = self.stat_count
+        cdef Py_ssize_t width = self.histograms.entry_width, start = self.tree.offsets[feature]
+        cdef Py_ssize_t plane_length = self.histograms.bin_count * width
+        cdef const int64_t* histogram = &self.histograms.node_sums[workspace, start * width]
+        cdef int64_t* sums = &self.bin_sums[0, 0]
         cdef int32_t* bins = &self.bins[0]
         for b in range(self.tree.offsets[feature + 1] - start):
             bins[count] = b
-            count += sums[b * cell] != 0
+            count += histogram[b * width] != 0
         for b in range(count):
-            if cell == 2:
-                into[0] = into[1] = sums[2 * bins[b]]
-                into[2] = sums[2 * bins[b] + 1]
+            if width == NARROW:
+                sums[ROWS] = sums[HESSIAN] = histogram[NARROW * bins[b]]
+                sums[GRADIENT] = histogram[NARROW * bins[b] + 1]
             else:
-                for lane in range(lanes):
-                    into[lane] = sums[(lane >> 2) * plane + 4 * bins[b] + (lane & 3)]
-            into += lanes
+                for stat in range(stat_count):  # it is in plane stat // WIDE, at stat % WIDE
+                    sums[stat] = histogram[(stat >> 2) * plane_length + WIDE * bins[b] + (stat & 3)]
+            sums += stat_count
         return count
 
-    cdef void split(self, int number) noexcept nogil:
-        cdef Node* node = &self.tree.nodes[number]
-        cdef int i, j, feature, count, features = self.features.shape[0]
-        cdef uint64_t state = node.key
-        self.total = &self.tree.sums[number, 0]
-        if self.total[1] <= 0:
+    cdef void search_node(self, int index) noexcept nogil:
+        """Try a random subset of the features, and more of them if none of those gives a split."""
+        cdef TreeNode* node = &self.tree.nodes[index]
+        cdef int i, j, feature, count, feature_count = self.features.shape[0]
+        cdef uint64_t state = node.seed
+        self.total = &self.tree.sums[index, 0]
+        if self.total[HESSIAN] <= 0:
             return
-        self.best = ROUNDING * self.squares(self.total) / self.total[1]
-        for i in range(features):
+        self.best_gain = LEAST_GAIN * self.squared_gradient(self.total) / self.total[HESSIAN]
+        for i in range(feature_count):
             self.features[i] = i
-        for i in range(features):
-            if i >= self.tried and node.feature >= 0:  # the draw goes on until a split is found
+        for i in range(feature_count):
+            if i >= self.tried_features and node.feature >= 0:
                 break
-            j = i + below(&state, features - i) if self.tried < features else i
+            j = i
+            if self.tried_features < feature_count:  # one step of a Fisher-Yates shuffle
+                j += below(&state, feature_count - i)
             feature, self.features[j] = self.features[j], self.features[i]
-            count = self.load(node.slot, feature)
-            if count > 1 and self.tree.categorical[feature]:
-                self.split_levels(node, feature, count)
-            elif count > 1:
-                self.split_number(node, feature, count)
+            count = self.load_bins(node.workspace, feature)
+            if count < 2:
+                continue
+            if self.tree.categorical[feature]:
+                self.search_category(node, feature, count)
+            else:
+                self.search_number(node, feature, count)
         if node.feature >= 0:
-            node.gain = self.best / self.histograms.hessian_unit * self.histograms.gradient_unit**2
+            node.gain = (
+                self.best_gain / self.histograms.hessian_unit * self.histograms.gradient_unit**2
+            )
 
-    cdef double squares(self, const int64_t* sums) noexcept nogil:
+    cdef double squared_gradient(self, const int64_t* sums) noexcept nogil:
+        """Return Σₖ Gₖ²."""
         cdef double total = 0
-        cdef int lane
-        for lane in range(2, self.lanes):
-            total += <double>sums[lane] * sums[lane]
+        cdef int stat
+        for stat in range(GRADIENT, self.stat_count):
+            total += <double>sums[stat] * sums[stat]
         return total
 
-    cdef void split_number(self, Node* node, int feature, int count) noexcept nogil:
-        cdef int null = self.tree.offsets[feature + 1] - self.tree.offsets[feature] - 1
-        cdef bint has_null = self.bins[count - 1] == null
-        cdef int i, taken, last, null_left
-        cdef uint8_t* goes_left = &self.tree.goes_left[node.slot, 0]
-        for null_left in range(1 + has_null):
-            self.order[0] = count - 1
+    cdef void search_number(self, TreeNode* node, int feature, int count) noexcept nogil:
+        """Try every threshold with NULL on the right, and then with NULL on the left."""
+        cdef int null_bin = self.tree.offsets[feature + 1] - self.tree.offsets[feature] - 1
+        cdef bint has_null = self.bins[count - 1] == null_bin
+        cdef int i, left_count, last, null_left
+        cdef uint8_t* goes_left = &self.tree.goes_left[node.workspace, 0]
+        for null_left in range(2 if has_null else 1):
+            if null_left:
+                self.order[0] = count - 1
             for i in range(count - null_left):
                 self.order[i + null_left] = i
-            taken = self.scan(&self.cells[0, 0], self.total, count - 1, null_left)
-            if not taken:
+            left_count = self.best_prefix(&self.bin_sums[0, 0], self.total, count - 1, null_left)
+            if not left_count:
                 continue
-            self.accept(node, feature, taken)
-            last = self.order[taken - 1]
-            if self.bins[last + 1] == null:
-                node.threshold = null - 1
-            else:  # midway across the bins that have no rows here
+            self.record_split(node, feature, left_count)
+            last = self.order[left_count - 1]
+            if self.bins[last + 1] == null_bin:
+                node.threshold = null_bin - 1
+            else:  # midway across the bins that have no rows in this node
                 node.threshold = (self.bins[last] + self.bins[last + 1] - 1) // 2
             node.null_left = null_left if has_null else self.left_is_larger(node)
             memset(goes_left, 1, node.threshold + 1)
-            goes_left[null] = node.null_left
+            goes_left[null_bin] = node.null_left
 
-    cdef void split_levels(self, Node* node, int feature, int count) noexcept nogil:
-        """Rank the levels by their mean gradient. Those not ranked go right, as unseen ones do."""
-        cdef int rare = self.tree.offsets[feature + 1] - self.tree.offsets[feature] - 1
-        cdef bint shrink = rare > self.few_levels
-        cdef const int64_t* cells = &self.cells[0, 0]
-        cdef const int64_t* total = self.total
-        cdef int i, lane, end, taken, ranked
-        if shrink:
-            if not self.shrink_levels(node.slot, count):
-                return
-            cells, total = &self.shrunk[0, 0], &self.shrunk[count, 0]
-        for lane in range(2, self.lanes):
-            if not self.is_common(lane):
-                continue
-            ranked = self.rank_levels(lane, count - (self.bins[count - 1] == rare), shrink)
-            for end in range(1 + (ranked < count)):
-                for i in range(ranked):
-                    self.order[i] = self.ranked[ranked - 1 - i if end else i].cell
-                taken = self.scan(cells, total, min(ranked, count - 1), 0)
-                if not taken:
-                    continue
-                self.accept(node, feature, taken)
-                if ranked == count and self.left_is_larger(node):
-                    for i in range(count - taken):
-                        self.order[i] = self.order[taken + i]
-                    self.accept(node, feature, count - taken)
+    cdef void search_category(self, TreeNode* node, int feature, int count) noexcept nogil:
+        """Sort the levels by their mean gradient, and try every cut of that order.
 
-    cdef bint shrink_levels(self, int slot, int count) noexcept nogil:
-        """Fill `shrunk` with the cells as new rows are expected to be, and then with their total.
-
-        Gives False if the levels differ no more than chance explains.
+        Rare and unreliable levels are not ranked. They go right, as levels that training never
+        saw do, so the ranked ones are tried from both ends. If all levels are ranked, the larger
+        side is made the right one, so that unseen levels go with most rows.
         """
-        cdef int i, lane
-        cdef double expected
-        cdef int64_t* total = &self.shrunk[count, 0]
-        for lane in range(self.lanes):
-            self.products[lane] = self.histograms.products[slot, lane]
-            self.products[lane] *= self.histograms.product_unit
-            if lane and self.histograms.cell == 2:  # every hessian is 1
-                self.products[lane] = self.total[lane]
-        if not self.shrinkage.estimate(&self.cells[0, 0], count, self.total, &self.products[0]):
+        cdef int rare_bin = self.tree.offsets[feature + 1] - self.tree.offsets[feature] - 1
+        cdef int common_count = count - 1 if self.bins[count - 1] == rare_bin else count
+        cdef bint shrink = rare_bin > self.few_levels
+        cdef const int64_t* sums = &self.bin_sums[0, 0]
+        cdef const int64_t* total = self.total
+        cdef int i, stat, descending, left_count, ranked_count
+        if shrink:
+            if not self.shrink_levels(node.workspace, count):
+                return
+            sums, total = &self.shrunk_sums[0, 0], &self.shrunk_sums[count, 0]
+        for stat in range(GRADIENT, self.stat_count):
+            if not self.is_common_output(stat):
+                continue
+            ranked_count = self.rank_levels(stat, common_count, shrink)
+            for descending in range(2 if ranked_count < count else 1):
+                for i in range(ranked_count):
+                    self.order[i] = self.ranked[ranked_count - 1 - i if descending else i].index
+                left_count = self.best_prefix(sums, total, min(ranked_count, count - 1), 0)
+                if not left_count:
+                    continue
+                self.record_split(node, feature, left_count)
+                if ranked_count == count and self.left_is_larger(node):
+                    for i in range(count - left_count):
+                        self.order[i] = self.order[left_count + i]
+                    self.record_split(node, feature, count - left_count)
+
+    cdef bint shrink_levels(self, int workspace, int count) noexcept nogil:
+        """Fill `shrunk_sums` with each level's sums as new rows can expect them, then their total.
+
+        Return False if the levels differ by no more than chance explains.
+        """
+        cdef int i, stat
+        cdef double expected, residual
+        cdef int64_t* total = &self.shrunk_sums[count, 0]
+        for stat in range(self.stat_count):
+            if stat != GRADIENT_SQUARED and self.histograms.entry_width == NARROW:
+                self.products[stat] = self.total[stat]  # as every Hessian is 1
+            else:
+                self.products[stat] = self.histograms.node_products[workspace, stat]
+                self.products[stat] *= self.histograms.product_unit
+        if not self.shrinkage.estimate(&self.bin_sums[0, 0], count, self.total, &self.products[0]):
             return False
-        memset(total, 0, 8 * self.lanes)
-        total[0], total[1] = self.total[0], self.total[1]
+        memset(total, 0, sizeof(int64_t) * self.stat_count)
+        total[ROWS], total[HESSIAN] = self.total[ROWS], self.total[HESSIAN]
         for i in range(count):
-            self.shrunk[i, 0], self.shrunk[i, 1] = self.cells[i, 0], self.cells[i, 1]
-            for lane in range(2, self.lanes):
-                expected = self.shrinkage.means[lane] * self.cells[i, 1]
-                self.shrunk[i, lane] = <int64_t>(
-                    expected + self.shrinkage.credit[i] * (self.cells[i, lane] - expected)
+            self.shrunk_sums[i, ROWS] = self.bin_sums[i, ROWS]
+            self.shrunk_sums[i, HESSIAN] = self.bin_sums[i, HESSIAN]
+            for stat in range(GRADIENT, self.stat_count):
+                expected = self.shrinkage.means[stat] * self.bin_sums[i, HESSIAN]
+                residual = self.bin_sums[i, stat] - expected
+                self.shrunk_sums[i, stat] = <int64_t>(
+                    expected + self.shrinkage.residual_scales[i] * residual
                 )
-                total[lane] += self.shrunk[i, lane]
+                total[stat] += self.shrunk_sums[i, stat]
         return True
 
-    cdef int rank_levels(self, int lane, int count, bint shrink) noexcept nogil:
-        """Sort the first `count` cells into `ranked`, less those not trusted, and count them."""
-        cdef int i, ranked = 0
-        cdef double score, mean = <double>self.total[lane] / self.total[1]
+    cdef int rank_levels(self, int stat, int count, bint shrink) noexcept nogil:
+        """Sort the reliable ones of the first `count` levels into `ranked`. Return their number."""
+        cdef int i, ranked_count = 0
+        cdef double score, mean = <double>self.total[stat] / self.total[HESSIAN]
         for i in range(count):
-            if shrink and not self.shrinkage.trust[i]:
+            if shrink and not self.shrinkage.reliabilities[i]:
                 continue
-            score = self.cells[i, lane] / (self.cells[i, 1] + 1e-9) - mean
+            # The small term keeps a Hessian of 0 from dividing by 0.
+            score = self.bin_sums[i, stat] / (self.bin_sums[i, HESSIAN] + 1e-9) - mean
             if shrink:
-                score *= self.shrinkage.trust[i]
-            self.ranked[ranked] = Ranked(<float>score, i)  # so that rounding breaks no ties
-            ranked += 1
-        qsort(&self.ranked[0], ranked, sizeof(Ranked), _by_score)
-        return ranked
+                score *= self.shrinkage.reliabilities[i]
+            # Scores are compared in single precision, so that rounding breaks no ties.
+            self.ranked[ranked_count] = RankedLevel(<float>score, i)
+            ranked_count += 1
+        qsort(&self.ranked[0], ranked_count, sizeof(RankedLevel), _compare_levels)
+        return ranked_count
 
-    cdef bint is_common(self, int lane) noexcept nogil:
-        cdef int other, ahead = 0
-        for other in range(2, self.lanes):
-            ahead += self.total[other] + (other < lane) > self.total[lane]
-            if ahead == MOST_ORDERS:
+    cdef bint is_common_output(self, int stat) noexcept nogil:
+        """Return whether an output is among the node's MOST_ORDERS largest. Ties go by position."""
+        cdef int other, larger_outputs = 0
+        for other in range(GRADIENT, self.stat_count):
+            larger_outputs += self.total[other] + (other < stat) > self.total[stat]
+            if larger_outputs == MOST_ORDERS:
                 return False
         return True
 
-    cdef int scan(self, const int64_t* cells, const int64_t* total, int count,
-                  int skipped) noexcept nogil:
-        """How many of the cells in `order` should go left to beat the best gain: 0 if none."""
-        cdef int i, lane, taken = 0, lanes = self.lanes
-        cdef int64_t rows = 0, hessian = 0, gradient = 0, fewest = self.tree.min_rows
-        cdef int64_t* left = &self.left[0]
-        cdef const int64_t* cell
-        cdef double a, b, gap, spread, scale, whole = total[1]
-        cdef double least = max(self.min_hessian / self.histograms.hessian_unit, 1)
-        cdef double l2 = self.l2 / self.histograms.hessian_unit
-        # The gain is written as a squared gap between means, which loses no digits, less this.
-        cdef double cost = self.squares(total) * l2 / ((whole + 2 * l2) * (whole + l2))
-        cdef double best = self.best + cost
-        memset(left, 0, 8 * lanes)
-        for i in range(count):
-            cell = cells + self.order[i] * lanes
-            rows, hessian, gradient = rows + cell[0], hessian + cell[1], gradient + cell[2]
-            for lane in range(3, lanes):
-                left[lane] += cell[lane]
-            if total[0] - rows < fewest or total[1] - hessian < least:
+    cdef int best_prefix(self, const int64_t* sums, const int64_t* total, int longest,
+                         int skipped) noexcept nogil:
+        """Return how many bins of `order` should go left, or 0 if no prefix beats `best_gain`.
+
+        Prefixes of more than `skipped` and at most `longest` bins are tried. With a = H_left + λ
+        and b = H_right + λ, the gain is computed as
+
+            Σₖ (G_left b - G_right a)² / (a b (a + b))  -  Σₖ G² λ / ((H + 2λ) (H + λ)).
+
+        Unlike a difference of scores, this loses no digits when the node's own score is large.
+        The second term is the same for all splits.
+        """
+        cdef int i, stat, left_count = 0, stat_count = self.stat_count
+        cdef int64_t rows = 0, hessian = 0, gradient = 0, min_rows = self.tree.min_leaf_rows
+        cdef int64_t* left = &self.left_sums[0]  # for the outputs after the first
+        cdef const int64_t* entry
+        cdef double a, b, difference, numerator, denominator, total_hessian = total[HESSIAN]
+        cdef double min_hessian = max(self.min_hessian / self.histograms.hessian_unit, 1)
+        cdef double l2 = self.l2_reg / self.histograms.hessian_unit
+        cdef double penalty = (
+            self.squared_gradient(total) * l2 / ((total_hessian + 2 * l2) * (total_hessian + l2))
+        )
+        cdef double best = self.best_gain + penalty, tie_factor = 1 + TIE_MARGIN
+        memset(left, 0, sizeof(int64_t) * stat_count)
+        for i in range(longest):
+            entry = sums + self.order[i] * stat_count
+            rows += entry[ROWS]
+            hessian += entry[HESSIAN]
+            gradient += entry[GRADIENT]
+            for stat in range(GRADIENT + 1, stat_count):
+                left[stat] += entry[stat]
+            if total[ROWS] - rows < min_rows or total[HESSIAN] - hessian < min_hessian:
                 break
-            if rows < fewest or hessian < least or i < skipped:
+            if rows < min_rows or hessian < min_hessian or i < skipped:
                 continue
-            a, b = hessian + l2, total[1] - hessian + l2
-            gap = gradient * b - (total[2] - gradient) * a
-            spread, scale = gap * gap, a * b * (a + b)
-            for lane in range(3, lanes):
-                gap = left[lane] * b - (total[lane] - left[lane]) * a
-                spread += gap * gap
-            if spread > best * scale * (1 + 1e-12):  # the first of equals wins
-                best, taken = spread / scale, i + 1
-        if taken:
-            self.best = best - cost
-        return taken
+            a, b = hessian + l2, total[HESSIAN] - hessian + l2
+            difference = gradient * b - (total[GRADIENT] - gradient) * a
+            numerator, denominator = difference * difference, a * b * (a + b)
+            for stat in range(GRADIENT + 1, stat_count):
+                difference = left[stat] * b - (total[stat] - left[stat]) * a
+                numerator += difference * difference
+            if numerator > best * denominator * tie_factor:
+                best, left_count = numerator / denominator, i + 1
+        if left_count:
+            self.best_gain = best - penalty
+        return left_count
 
-    cdef void accept(self, Node* node, int feature, int taken) noexcept nogil:
-        cdef int64_t* sums = &self.tree.left_sums[node.slot, 0]
-        cdef uint8_t* goes_left = &self.tree.goes_left[node.slot, 0]
-        cdef int i, lane
+    cdef void record_split(self, TreeNode* node, int feature, int left_count) noexcept nogil:
+        """Make the node's split the one that sends the first `left_count` bins of `order` left."""
+        cdef int64_t* sums = &self.tree.left_sums[node.workspace, 0]
+        cdef uint8_t* goes_left = &self.tree.goes_left[node.workspace, 0]
+        cdef int i, stat
         node.feature, node.null_left = feature, False
-        memset(sums, 0, 8 * self.lanes)
+        memset(sums, 0, sizeof(int64_t) * self.stat_count)
         memset(goes_left, 0, self.tree.offsets[feature + 1] - self.tree.offsets[feature])
-        for i in range(taken):
+        for i in range(left_count):
             goes_left[self.bins[self.order[i]]] = 1
-            for lane in range(self.lanes):
-                sums[lane] += self.cells[self.order[i], lane]
+            for stat in range(self.stat_count):
+                sums[stat] += self.bin_sums[self.order[i], stat]
 
-    cdef bint left_is_larger(self, Node* node) noexcept nogil:
-        return 2 * self.tree.left_sums[node.slot, 0] > self.total[0]
+    cdef bint left_is_larger(self, TreeNode* node) noexcept nogil:
+        return 2 * self.tree.left_sums[node.workspace, ROWS] > self.total[ROWS]

@@ -1,4 +1,4 @@
-"""The loop that adds trees to an ensemble, and the forest that it leaves."""
+"""The loop that adds trees to an ensemble, and the conversion of the result to a stored forest."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,21 +9,24 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import Chunk, Codes
 from joinfit.engine.models.trees.binning import Bins
-from joinfit.engine.models.trees.grower import Grower, Grown
-from joinfit.engine.models.trees.methods import Method
+from joinfit.engine.models.trees.grower import Grower, GrownTree
+from joinfit.engine.models.trees.methods.base import EnsembleMethod
 from joinfit.engine.scoring.forms.forest.form import LEAF, Forest
 from joinfit.engine.training.context import FitContext
 from joinfit.errors import DataError
 
-# The peak bytes of making a forest, and of storing it.
+# The peak memory of building and storing a forest: for each node, each leaf value, and each level
+# that a split sends left.
 _NODE_BYTES, _VALUE_BYTES, _MEMBER_BYTES = 300, 32, 64
 
 
-class Structure(NamedTuple):
-    """A grown tree without its sums, which are as large as its values."""
+class EnsembleMember(NamedTuple):
+    """One tree of an ensemble. Its splits are as in `GrownTree`."""
 
     nodes: NDArray[Any]
     left_bins: Codes
+    values: Floats  # (nodes, outputs)
+    weight: float  # its weight in the ensemble, which `values` already includes
 
 
 class FittedTrees(NamedTuple):
@@ -38,46 +41,47 @@ class FittedTrees(NamedTuple):
 
 @dataclass
 class Ensemble:
-    """Trees, and one method's values for their leaves."""
+    """The trees so far, with the leaf values that one method gave them."""
 
-    method: Method
-    trees: list[Structure] = field(default_factory=list)
-    values: list[Floats] = field(default_factory=list)
-    says: list[float] = field(default_factory=list)
-    forest_bytes: int = 0  # that turning it into a stored model will take
+    method: EnsembleMethod
+    trees: list[EnsembleMember] = field(default_factory=list)
+    forest_bytes: int = 0  # the memory that turning it into a stored model will take
 
     @property
-    def per_round(self) -> int:
-        return len(self.method.base) // self.method.outputs
+    def trees_per_round(self) -> int:
+        """The number of trees that it takes to add to every output once."""
+        return len(self.method.base) // self.method.outputs_per_tree
 
     @property
-    def first(self) -> int:
-        """The first output of the next tree."""
-        return len(self.trees) % self.per_round
+    def next_output(self) -> int:
+        """The first output that the next tree adds to. It is 0 when a round is complete."""
+        return len(self.trees) % self.trees_per_round
 
-    def take(self, tree: Grown, grower: Grower) -> None:
-        self.values.append(self.method.values(tree.hessians, tree.gradients, grower.leaves))
-        self.trees.append(Structure(tree.nodes, tree.left_bins))
-        self.says.append(self.method.say)
-        self.forest_bytes += _NODE_BYTES * len(tree.nodes) + _VALUE_BYTES * self.values[-1].size
+    def append(self, tree: GrownTree, grower: Grower) -> None:
+        """Add a tree, or raise `LimitError` if the model would not fit in memory."""
+        values = self.method.leaf_values(tree.hessians, tree.gradients, grower.leaves)
+        weight = self.method.tree_weight
+        self.trees.append(EnsembleMember(tree.nodes, tree.left_bins, values, weight))
+        self.forest_bytes += _NODE_BYTES * len(tree.nodes) + _VALUE_BYTES * values.size
         self.forest_bytes += _MEMBER_BYTES * len(tree.left_bins)
-        self.method.setting.passes.memory.require(
+        self.method.inputs.passes.memory.require(
             self.forest_bytes, f"a model of {len(self.trees):,} trees", "lower trees or max_depth"
         )
 
-    def add_last(self, chunk: Chunk, grower: Grower) -> None:
-        first = (self.first - 1) % self.per_round
-        self.method.add(chunk, first, grower.leaves[chunk], self.values[-1])
+    def update_scores(self, chunk: Chunk, grower: Grower) -> None:
+        """Add the last tree to the scores of a chunk's rows."""
+        output = (self.next_output - 1) % self.trees_per_round
+        self.method.add_tree(chunk, output, grower.leaves[chunk], self.trees[-1].values)
 
     def scores(self, chunk: Chunk) -> Floats:
-        """As its forest would give them."""
+        """Return the scores that the forest would give a chunk, of shape (rows, outputs)."""
         return self.method.scores(chunk).T
 
     def summary(self, bins: Bins) -> FittedTrees:
         """Return the facts about the trees that a model's record keeps."""
         gains = np.zeros(len(bins.categorical) + 1)  # the first is for the leaves, which have none
-        for tree, say in zip(self.trees, self.says, strict=True):
-            gains += say * np.bincount(tree.nodes["feature"] + 1, tree.nodes["gain"], len(gains))
+        for nodes, _, _, weight in self.trees:
+            gains += weight * np.bincount(nodes["feature"] + 1, nodes["gain"], len(gains))
         return FittedTrees(
             size=len(self.trees),
             leaves=sum(len(tree.nodes) // 2 + 1 for tree in self.trees),
@@ -86,36 +90,42 @@ class Ensemble:
             unusable_categories=[i for i, levels in enumerate(bins.levels) if not len(levels)],
         )
 
-    def forest(self, bins: Bins) -> Forest:
+    def to_forest(self, bins: Bins) -> Forest:
+        """Put all trees' nodes in one array, and turn their bins back into values and levels."""
         sizes = [len(tree.nodes) for tree in self.trees]
         roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
         nodes = np.concatenate([tree.nodes for tree in self.trees])
-        split, numbers = nodes["feature"], len(bins.edges)
-        is_number, is_category = (split >= 0) & (split < numbers), split >= numbers
-        left = np.where(split >= 0, nodes["left"] + np.repeat(roots, sizes), 0)
+        feature, number_count = nodes["feature"], len(bins.edges)
+        is_split, is_category = feature >= 0, feature >= number_count
+        is_number = is_split & ~is_category
+        left = np.where(is_split, nodes["left"] + np.repeat(roots, sizes), 0)
 
         threshold = np.zeros(len(nodes))
-        last_left = bins.offsets[split[is_number]] + nodes["threshold"][is_number]
-        threshold[is_number] = bins.all_edges[last_left]
+        last_left_bin = bins.offsets[feature[is_number]] + nodes["threshold"][is_number]
+        threshold[is_number] = bins.all_edges[last_left_bin]
 
-        places, chosen = np.concatenate([tree.left_bins for tree in self.trees]).T
-        places = places + np.repeat(roots, [len(tree.left_bins) for tree in self.trees])
-        members = bins.all_levels[bins.offsets[split[places]] + chosen]
-        counts = np.bincount(places + 1, minlength=len(nodes) + 1)
-        values = np.concatenate(self.values)
-        values[split >= 0] = 0
+        # A split on a category lists its members, which are the levels that it sends left.
+        owners, left_bins = np.concatenate([tree.left_bins for tree in self.trees]).T
+        owners = owners + np.repeat(roots, [len(tree.left_bins) for tree in self.trees])
+        members = bins.all_levels[bins.offsets[feature[owners]] + left_bins]
+        member_starts = np.cumsum(np.bincount(owners + 1, minlength=len(nodes) + 1))
+
+        values = np.concatenate([tree.values for tree in self.trees])
+        values[is_split] = 0
         values /= self.method.divisor or 1
+        # A forest names a number by its column, where 0 is the label, and category i by ~i.
+        number_column, category = feature + 1, feature - number_count
         return Forest(
             base=self.method.base,
             roots=roots,
-            first=np.arange(len(roots), dtype=np.int32) % self.per_round,
-            feature=np.select([is_number, is_category], [split + 1, ~(split - numbers)], LEAF),
+            first=np.arange(len(roots), dtype=np.int32) % self.trees_per_round,
+            feature=np.select([is_number, is_category], [number_column, ~category], LEAF),
             threshold=threshold,
             left=left,
-            right=left + (split >= 0),
+            right=left + is_split,
             default_left=nodes["null_left"].astype(bool),
-            starts=np.cumsum(counts),
-            members=members[np.argsort(places, kind="stable")],
+            starts=member_starts,
+            members=members[np.argsort(owners, kind="stable")],
             values=values,
         )
 
@@ -125,45 +135,46 @@ def grow_ensemble(
 ) -> Floats:
     """Add trees to `ensemble`, and return its summed losses, of shape (rounds, chunks).
 
-    `refitted` gets the same trees, with leaves that are fitted to its own rows and scores.
+    `refitted` gets the same splits, with leaves that are fitted to its own rows and scores.
     """
     method = ensemble.method
-    passes, fitted = method.setting.passes, set(method.setting.chunks)
-    chunks, store = passes.blocks.chunks, passes.blocks.store
-    width = max(method.SPARE_ROWS, int(method.weighted))
-    spare = {chunk: store.zeros((width, chunk.rows.size), float) for chunk in chunks}
-    keys = np.random.default_rng(context.seed).bit_generator
+    passes, training_chunks = method.inputs.passes, set(method.inputs.training_chunks)
+    chunks, store = passes.data.chunks, passes.data.store
+    arrays = max(method.SCRATCH_ARRAYS, 1) if method.has_weights else method.SCRATCH_ARRAYS
+    scratch = {chunk: store.zeros((arrays, chunk.rows.size), float) for chunk in chunks}
+    seeds = np.random.default_rng(context.seed).bit_generator
 
-    def aim(chunk: Chunk) -> None:
-        if chunk in fitted:
-            grower.aim(chunk, method.targets(chunk, ensemble.first, spare[chunk]))
+    def set_targets(chunk: Chunk) -> None:
+        if chunk in training_chunks:
+            grower.set_targets(chunk, method.targets(chunk, ensemble.next_output, scratch[chunk]))
 
     def refitted_sums(chunk: Chunk) -> Floats:
         assert refitted is not None
-        targets = refitted.method.targets(chunk, refitted.first, spare[chunk])
+        targets = refitted.method.targets(chunk, refitted.next_output, scratch[chunk])
         return grower.leaf_sums(chunk, targets, len(ensemble.trees[-1].nodes))
 
-    def update(chunk: Chunk) -> float:
-        ensemble.add_last(chunk, grower)
+    def finish_tree(chunk: Chunk) -> float:
+        """Update the scores, the loss and the next targets while the chunk is in the cache."""
+        ensemble.update_scores(chunk, grower)
         if refitted:
-            refitted.add_last(chunk, grower)
+            refitted.update_scores(chunk, grower)
         with np.errstate(over="ignore"):
-            loss = 0.0 if ensemble.first else method.loss(chunk)
-        aim(chunk)
+            loss = method.loss(chunk) if ensemble.next_output == 0 else 0.0
+        set_targets(chunk)
         return loss
 
-    passes.map(aim, chunks)
+    passes.map(set_targets, chunks)
     losses: list[list[float]] = []
-    while len(losses) < rounds and not method.done:
-        tree = grower.grow(keys.random_raw() >> 1)
-        ensemble.take(tree, grower)
+    while len(losses) < rounds and not method.finished:
+        tree = grower.grow(seeds.random_raw() >> 1)  # 63 bits, so that adding to it cannot overflow
+        ensemble.append(tree, grower)
         if refitted:
             sums = np.sum(passes.map(refitted_sums, chunks), axis=0)
-            refitted.take(tree._replace(hessians=sums[:, :1], gradients=sums[:, 1:]), grower)
-        loss = passes.map(update, chunks)
-        if not np.isfinite(loss).all():
+            refitted.append(tree._replace(hessians=sums[:, :1], gradients=sums[:, 1:]), grower)
+        chunk_losses = passes.map(finish_tree, chunks)
+        if not np.isfinite(chunk_losses).all():
             raise DataError("the label is too large to be squared: scale it down in the query")
-        if not ensemble.first:
-            losses.append(loss)
+        if ensemble.next_output == 0:
+            losses.append(chunk_losses)
             context.advance(1)
     return np.array(losses)

@@ -5,9 +5,16 @@ from math import sqrt
 from typing import Any, ClassVar
 
 from joinfit.engine.join.rows.join_rows import JoinRows
-from joinfit.engine.models.trees import methods
 from joinfit.engine.models.trees.binning import MAX_BINS, MIN_LEVEL_ROWS
 from joinfit.engine.models.trees.ensemble import FittedTrees
+from joinfit.engine.models.trees.methods.adaboost import AdaBoostR2, Samme
+from joinfit.engine.models.trees.methods.averaging import AveragedClassification, AveragedRegression
+from joinfit.engine.models.trees.methods.base import EnsembleMethod
+from joinfit.engine.models.trees.methods.gradient_boosting import (
+    LogisticBoosting,
+    SoftmaxBoosting,
+    SquaredErrorBoosting,
+)
 from joinfit.engine.models.trees.preparation import with_binary_classes, with_short_chunks
 from joinfit.engine.models.trees.training import TreeFit, TreeSettings, TreeTrainer
 from joinfit.engine.record import Weight
@@ -46,10 +53,10 @@ class DecisionTree(Classifier[JoinRows, TreeFit]):
     FIT_STAGE = "binning features"
     UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ("standardize", "fit_intercept")
     # How trees are fitted and combined for a number, for two classes, and for more classes.
-    METHODS: ClassVar[tuple[type[methods.Method], ...]] = (
-        methods.MeanOfNumbers,
-        methods.MeanOfShares,
-        methods.MeanOfShares,
+    METHODS: ClassVar[tuple[type[EnsembleMethod], ...]] = (
+        AveragedRegression,
+        AveragedClassification,
+        AveragedClassification,
     )
     REFITS_LEAVES: ClassVar[bool] = False  # whether a refit of many rows may keep the splits
 
@@ -199,7 +206,7 @@ class RandomForest(DecisionTree):
 class BoostedTrees(DecisionTree):
     """Gradient boosting, in which each leaf takes a Newton step on the loss."""
 
-    METHODS = (methods.SquaredBoost, methods.LogisticBoost, methods.SoftmaxBoost)
+    METHODS = (SquaredErrorBoosting, LogisticBoosting, SoftmaxBoosting)
     REFITS_LEAVES = True
 
     max_depth: int = _depth(6)
@@ -214,7 +221,7 @@ class BoostedTrees(DecisionTree):
 class AdaBoost(DecisionTree):
     """Boosting that gives more weight to the rows that earlier trees got wrong."""
 
-    METHODS = (methods.DruckerBoost, methods.Samme, methods.Samme)
+    METHODS = (AdaBoostR2, Samme, Samme)
     UNUSED_OPTIONS = (*DecisionTree.UNUSED_OPTIONS, "l2_reg")
 
     max_depth: int = _depth(3)

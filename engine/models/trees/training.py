@@ -11,8 +11,9 @@ from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees.binning import choose_bins
 from joinfit.engine.models.trees.ensemble import Ensemble, FittedTrees, grow_ensemble
-from joinfit.engine.models.trees.grower import Grower, Shape
-from joinfit.engine.models.trees.methods import GradientBoost, Method, Setting
+from joinfit.engine.models.trees.grower import Grower, GrowthSettings
+from joinfit.engine.models.trees.methods.base import EnsembleMethod, MethodInputs
+from joinfit.engine.models.trees.methods.gradient_boosting import GradientBoosting
 from joinfit.engine.models.trees.passes import Passes
 from joinfit.engine.models.trees.preparation import count_rows
 from joinfit.engine.scoring.classes import Classes
@@ -29,7 +30,7 @@ _L2_REG, _MIN_HESSIAN = 1, 1e-3
 class TreeSettings:
     """An estimator's options, once the label has decided those that depend on it."""
 
-    method: type[Method]
+    method: type[EnsembleMethod]
     classes: Classes | None
     class_weights: Floats | None  # by class; None if all count alike
     rounds: int
@@ -71,23 +72,25 @@ class TreeTrainer:
         self._weights = dict(zip(data.chunks, weights, strict=True))
         self._chunk_weights = np.array(passes.map(self._total_weight, data.chunks))
         self._counts = count_rows(data, training)
-        self._bins = choose_bins(passes, data.of(training), self._counts.by_chunk, settings.bins)
+        self._bins = choose_bins(
+            passes, data.chunks_in(training), self._counts.by_chunk, settings.bins
+        )
 
         # Only Newton steps are penalised by default, and only their penalty shapes the splits.
-        takes_newton_steps = issubclass(settings.method, GradientBoost)
+        takes_newton_steps = issubclass(settings.method, GradientBoosting)
         row_weight = 0.0
         if takes_newton_steps:
-            rows = self._counts.mean * sum(chunk.rows.size for chunk in data.of(training))
+            rows = self._counts.mean * sum(chunk.rows.size for chunk in data.chunks_in(training))
             row_weight = self._chunk_weights[self._in_folds(training)].sum() / rows
         self._l2_reg = _L2_REG * row_weight if settings.l2_reg is None else settings.l2_reg
-        self._shape = Shape(
-            settings.max_depth,
-            settings.min_leaf_rows,
-            settings.row_fraction,
-            max(ceil(round(settings.tried_features, 6)), 1),
-            self._l2_reg if takes_newton_steps else 0,
-            _MIN_HESSIAN * row_weight,
-            settings.learning_rate * settings.row_fraction,
+        self._growth = GrowthSettings(
+            max_depth=settings.max_depth,
+            min_leaf_rows=settings.min_leaf_rows,
+            row_fraction=settings.row_fraction,
+            tried_features=max(ceil(round(settings.tried_features, 6)), 1),
+            l2_reg=self._l2_reg if takes_newton_steps else 0,
+            min_hessian=_MIN_HESSIAN * row_weight,
+            step_size=settings.learning_rate * settings.row_fraction,
         )
 
     def fit(self, held_out: list[int], refit_leaves: bool) -> TreeFit:
@@ -98,13 +101,13 @@ class TreeTrainer:
         ensemble = self._empty_ensemble(self._training)
         refitted = self._empty_ensemble(self._training + held_out) if refit_leaves else None
         method = ensemble.method
-        unit_hessians = method.UNIT_HESSIANS and not method.weighted
+        unit_hessians = method.UNIT_HESSIANS and not method.has_weights
         grower = Grower(
             self._passes,
             self._bins,
             self._counts.by_chunk,
-            self._shape,
-            method.outputs,
+            self._growth,
+            method.outputs_per_tree,
             unit_hessians,
         )
         losses = grow_ensemble(grower, self._settings.rounds, ensemble, refitted, self._context)
@@ -120,20 +123,20 @@ class TreeTrainer:
 
     def _empty_ensemble(self, folds: Collection[int]) -> Ensemble:
         settings, classes = self._settings, self._settings.classes
-        setting = Setting(
-            self._passes,
-            self._data.of(folds),
-            self._weights,
-            self._mean_label(folds) if classes is None else self._class_shares(folds),
-            0 if classes is None else classes.positive,
-            settings.learning_rate,
-            self._l2_reg,
-            self._shape.min_hessian,
+        inputs = MethodInputs(
+            passes=self._passes,
+            training_chunks=self._data.chunks_in(folds),
+            weights=self._weights,
+            prior=self._mean_label(folds) if classes is None else self._class_shares(folds),
+            positive_class=0 if classes is None else classes.positive,
+            learning_rate=settings.learning_rate,
+            l2_reg=self._l2_reg,
+            min_hessian=self._growth.min_hessian,
         )
-        return Ensemble(settings.method(setting))
+        return Ensemble(settings.method(inputs))
 
     def _finished(self, ensemble: Ensemble) -> TreeFit:
-        data, settings, forest = self._data, self._settings, ensemble.forest(self._bins)
+        data, settings, forest = self._data, self._settings, ensemble.to_forest(self._bins)
         link = settings.method.LINK
         predictor = Predictor(data.features, data.levels, forest, link, settings.classes)
         return TreeFit(predictor, ensemble.summary(self._bins))
@@ -167,7 +170,7 @@ class TreeTrainer:
         return np.asarray(totals / totals.sum())
 
     def _mean_label(self, folds: Collection[int]) -> Floats:
-        chunks = self._data.of(folds)
+        chunks = self._data.chunks_in(folds)
         shift = chunks[0].label[0]  # A constant label's mean is exact about one of its values.
         means = self._passes.map(lambda c: np.average(c.label - shift, weights=c.weights), chunks)
         weights = self._chunk_weights[self._in_folds(folds)]

@@ -6,7 +6,7 @@ import pytest
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from joinfit.engine.join.rows import factoring, listing, read
+from joinfit.engine.join.rows import enumeration, read
 from joinfit.engine.join.rows.store import ArrayStore
 from joinfit.engine.models.trees import grower, layout, passes
 from tests.engine.models.trees.reference import EXACT, FEATURES, SNOWFLAKE, cart, one_hot, query
@@ -113,7 +113,7 @@ def test_adaboost_for_numbers_is_druckers_with_a_weighted_mean(db, frame):
 @pytest.mark.parametrize("label", ["y", "five"])
 def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     select = query(label, *SOURCES["many to many"])
-    monkeypatch.setattr(listing, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(enumeration, "CHUNK_ROWS", 700)
 
     def trained(seed=1):
         options = {"trees": 3, "row_fraction": 0.6, "feature_fraction": 0.5, "max_depth": 5}
@@ -128,10 +128,10 @@ def test_only_the_seed_changes_a_model(db, monkeypatch, model_type, label):
     monkeypatch.setattr(grower, "_FEW_BINS", 0)
     assert np.array_equal(alone, trained())
     for every in (True, False):
-        monkeypatch.setattr(layout, "_to_dissolve", lambda b, _: {*b.dimensions * every})  # noqa: B023
+        monkeypatch.setattr(layout, "_dimensions_to_inline", lambda b, _: {*b.dimensions * every})  # noqa: B023
         assert np.array_equal(alone, trained())
-    # Nor does it matter that rows are streamed, nodes taken singly, and keys given no cells.
-    monkeypatch.setattr(factoring, "ArrayStore", lambda _: ArrayStore(0))
+    # Nor does it matter that rows are streamed, nodes taken singly, and no message is dense.
+    monkeypatch.setattr(read, "ArrayStore", lambda _: ArrayStore(0))
     monkeypatch.setattr(grower, "_BATCH_BYTES", 0)
-    monkeypatch.setattr(grower, "_KEY_BYTES", 0)
+    monkeypatch.setattr(grower, "_MESSAGE_BYTES", 0)
     assert trained() == pytest.approx(alone, abs=1e-12)
