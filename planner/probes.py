@@ -11,7 +11,7 @@ the data, each of which costs one round trip.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from joinfit.sql.catalog import Function, Table
+from joinfit.sql.catalog import Function, TableInfo
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import literal
 from joinfit.sql.shards import Member, Plan, steps
@@ -22,7 +22,7 @@ class ServerProbes(Protocol):
     """Everything that the planner can learn from the server."""
 
     @property
-    def tables(self) -> Mapping[str, Table]:
+    def tables(self) -> Mapping[str, TableInfo]:
         """The tables and views that have been looked up, by their names as a query writes them."""
 
     @property
@@ -60,7 +60,7 @@ class ServerProbes(Protocol):
     def scanned(self, query: str) -> set[tuple[str, str]]:
         """Return the schema and name of each table that a query reads after partition pruning."""
 
-    def members(self, table: Table) -> list[Member]:
+    def members(self, table: TableInfo) -> list[Member]:
         """List the tables that hold the rows of a partitioned or foreign table."""
 
     def count_rows(self, members: Sequence[Member]) -> int | None:

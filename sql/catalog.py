@@ -18,7 +18,7 @@ _LOOK_UP = files("joinfit.sql").joinpath("catalog.sql").read_text(encoding="utf-
 
 
 @dataclass(frozen=True)
-class Table:
+class TableInfo:
     """What the catalog says about a table or a view, as the current role sees it."""
 
     oid: int
@@ -69,7 +69,7 @@ class Catalog:
         self._snapshot = snapshot
         self.loose_collations = False  # whether the database has a nondeterministic collation
         self._plans: dict[str, shards.Plan] = {}
-        self.tables: dict[str, Table] = {}  # by the name as a query writes it
+        self.tables: dict[str, TableInfo] = {}  # by the name as a query writes it
         self.functions: dict[str, Function] = {}
         self._asked_tables: set[str] = set()
         self._asked_functions: set[str] = set()
@@ -151,7 +151,7 @@ class Catalog:
             (step["Schema"], step["Relation Name"]) for step in steps if "Relation Name" in step
         }
 
-    def members(self, table: Table) -> list[shards.Member]:
+    def members(self, table: TableInfo) -> list[shards.Member]:
         """Return the tables that store a table's rows: its partitions, or it and its children."""
         return shards.members(self._snapshot, table.oid)
 
@@ -163,7 +163,7 @@ class Catalog:
         """Run queries that give few rows in one round trip, and return the rows of each."""
         return self._snapshot.results(queries)
 
-    def _with_shards(self, tables: dict[str, Table]) -> dict[str, Table]:
+    def _with_shards(self, tables: dict[str, TableInfo]) -> dict[str, TableInfo]:
         citus = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
         return {name: replace(table, **citus.get(table.oid, {})) for name, table in tables.items()}
 
@@ -172,13 +172,13 @@ def _array(texts: Iterable[str]) -> str:
     return f"ARRAY[{', '.join(map(literal, sorted(texts)))}]"
 
 
-def _table(facts: dict[str, Any]) -> Table:
+def _table(facts: dict[str, Any]) -> TableInfo:
     keys = facts.pop("keys") or []
     primary = [key["columns"] for key in keys if key["primary"] and key["readable"]]
     if facts["stored_calls"]:
         # Looking into it would list the views below it, whose embeddings would count as read now.
         facts["windowed_definition"] = None
-    return Table(
+    return TableInfo(
         columns=facts.pop("columns") or {},
         not_null=frozenset(facts.pop("not_null")),
         foreign_keys=frozenset(facts.pop("foreign_keys")),

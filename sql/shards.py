@@ -63,7 +63,7 @@ class Member:
 
 
 def citus_tables(snapshot: Snapshot, oids: Collection[int]) -> dict[int, dict[str, Any]]:
-    """Return the extra `Table` fields of those tables that Citus manages, by OID.
+    """Return the extra `TableInfo` fields of those tables that Citus manages, by OID.
 
     A reference table is given a size of 0 pages.
     """

@@ -21,7 +21,7 @@ from joinfit.planner.parse.names import Names, parse
 from joinfit.planner.parse.references import TableReference, named_table
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
 from joinfit.planner.probes import ServerProbes
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 
@@ -51,7 +51,7 @@ class Definitions:
         self._unrepeatable_uses: set[tuple[Names, int]] = set()
         self._expansions = count(1)
 
-    def table(self, item: FromItem, context: Context) -> Table | None:
+    def table(self, item: FromItem, context: Context) -> TableInfo | None:
         """Return the table or view that a FROM item names, if it names one."""
         name = named_table(item, context.names)
         if name is None or name.common_table is not None:

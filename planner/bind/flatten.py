@@ -36,7 +36,7 @@ from joinfit.planner.parse.expressions import is_untyped
 from joinfit.planner.parse.joins import FromItem, Join, cut_joins
 from joinfit.planner.parse.references import Star, read_select_item
 from joinfit.planner.parse.text import SqlText, Stability, Unsupported
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 from joinfit.sql.quoting import identifier
 
 _MAX_IDENTIFIER_BYTES = 63
@@ -264,7 +264,7 @@ class _Flattener:
         return Source(text, (relation,), reason=reason, summary=summary), scope
 
     def _column_names(
-        self, text: SqlText, alias: str, table: Table | None, given: list[str]
+        self, text: SqlText, alias: str, table: TableInfo | None, given: list[str]
     ) -> tuple[str, ...]:
         """Name the columns of a FROM item. The server is asked unless it is a table or a view."""
         if table is not None:

@@ -27,7 +27,7 @@ from joinfit.planner.parse.joins import FromItem, Join, cut_joins
 from joinfit.planner.parse.ordering import read_tail
 from joinfit.planner.parse.references import Star, column_references, read_select_item
 from joinfit.planner.parse.text import SqlText, Unsupported
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 
 _MAX_TABLE_USES = 2000  # WITH queries that each use the last one twice double the work
 
@@ -142,7 +142,7 @@ class Tracer:
         table = self._definitions.table(item, context)
         return self._stored(table) if table else []
 
-    def _stored(self, table: Table) -> TracedColumns:
+    def _stored(self, table: TableInfo) -> TracedColumns:
         self._uses += 1
         if self._uses > _MAX_TABLE_USES:
             raise Unsupported("it reads too many tables")

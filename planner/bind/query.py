@@ -15,7 +15,7 @@ from joinfit.planner.bind.context import Definition
 from joinfit.planner.bind.definitions import Definitions
 from joinfit.planner.parse.conditions import is_disjunction
 from joinfit.planner.parse.text import SqlText, Stability
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 from joinfit.sql.describe import Column
 from joinfit.sql.quoting import identifier
 from joinfit.sql.shards import Member
@@ -53,7 +53,9 @@ class Relation:
 
     alias: str  # unique in the whole query
     columns: tuple[str, ...]
-    table: Table | None = None  # None for a sub-select or function, or if its columns are renamed
+    table: TableInfo | None = (
+        None  # None for a sub-select or function, or if its columns are renamed
+    )
     nullable: bool = False  # whether an outer join may pad it with NULLs
     text: SqlText = field(default_factory=SqlText)  # as it was first written in FROM
     subselect: Subselect | None = None
@@ -95,7 +97,7 @@ class Source:
         return frozenset(relation.alias for relation in self.relations)
 
     @property
-    def stored(self) -> Table | None:
+    def stored(self) -> TableInfo | None:
         """The local table whose pages hold its rows, if it is no more than that table."""
         table = self.relations[0].table
         if table is None or len(self.relations) > 1 or self.reason is not None:

@@ -9,7 +9,7 @@ from joinfit.planner.bind.context import Context, Definition
 from joinfit.planner.parse.names import Names, parse
 from joinfit.planner.parse.text import Stability, Unsupported
 from joinfit.planner.probes import ServerProbes
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 
 
 class Views:
@@ -23,25 +23,25 @@ class Views:
             tables, functions = zip(*(view.wanted for view in views), strict=True)
             server.look_up(set().union(*tables), set().union(*functions))
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> TableInfo:
         """Return the table or view that has this name, as a query writes it."""
         if name not in self._server.tables:
             raise Unsupported(f"{name} was taken for a table, and is none")
         return self._server.tables[name]
 
-    def definition(self, table: Table) -> Definition | None:
+    def definition(self, table: TableInfo) -> Definition | None:
         """Return the definition of a view, or None for a table or a view that cannot be parsed."""
         view = self._parsed[table.definition] if table.definition else None
         if view is None:
             return None
         return _definition(table, view, guarded=not self._is_transparent(table, view))
 
-    def filled_by(self, table: Table) -> Definition | None:
+    def filled_by(self, table: TableInfo) -> Definition | None:
         """Return the query behind a materialised view, if its labels may come from a window."""
         view = self._parsed[table.windowed_definition] if table.windowed_definition else None
         return _definition(table, view, guarded=True) if view else None
 
-    def stability(self, table: Table) -> Stability:
+    def stability(self, table: TableInfo) -> Stability:
         """Say how far a table or view can be trusted to give the same rows again."""
         if table.definition is not None:
             view = self._parsed[table.definition]
@@ -72,7 +72,7 @@ class Views:
                 views.append(view)
         return views
 
-    def _is_transparent(self, table: Table, view: Names) -> bool:
+    def _is_transparent(self, table: TableInfo, view: Names) -> bool:
         """Say whether this role sees the same rows in a view's definition as in the view."""
         if table.barrier or not table.readable or not self._can_name_tables(view):
             return False
@@ -86,7 +86,7 @@ class Views:
         return all(table and table.nameable for table in tables)
 
 
-def _definition(table: Table, view: Names, guarded: bool) -> Definition:
+def _definition(table: TableInfo, view: Names, guarded: bool) -> Definition:
     return Definition(table.name, list(table.columns), view.text, Context(view), guarded=guarded)
 
 

@@ -8,7 +8,7 @@ from joinfit.planner.bind.query import Partitions, Query, Source
 from joinfit.planner.parse.text import SqlText, Stability
 from joinfit.planner.probes import ServerProbes
 from joinfit.planner.tree.node import Node
-from joinfit.sql.catalog import Table
+from joinfit.sql.catalog import TableInfo
 
 ALL_PRUNED = "every partition is pruned"
 
@@ -23,7 +23,7 @@ def locate_foreign_sources(query: Query, server: ServerProbes) -> None:
 
 
 def _find_partitions(
-    source: Source, table: Table, query: Query, server: ServerProbes
+    source: Source, table: TableInfo, query: Query, server: ServerProbes
 ) -> str | None:
     """Set a source's `partitions`, or return the reason why they cannot be read one by one."""
     filters = [

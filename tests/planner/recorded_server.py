@@ -13,7 +13,7 @@ from textwrap import fill
 
 import numpy as np
 
-from joinfit.sql.catalog import Function, Table
+from joinfit.sql.catalog import Function, TableInfo
 from joinfit.sql.describe import Column
 from joinfit.sql.shards import Member
 
@@ -116,7 +116,7 @@ def _table(facts):
     restored = {name: frozenset(facts[name]) for name in ("not_null", "foreign_keys")}
     restored |= {name: tuple(facts[name]) for name in ("primary_key", "partitions", "stored_calls")}
     restored["unique_keys"] = tuple(map(frozenset, facts["unique_keys"]))
-    return Table(**facts | restored)
+    return TableInfo(**facts | restored)
 
 
 def _outline(plan):

@@ -108,9 +108,8 @@ def _by_jsonb(
     if parameters is None:
         document = f"{literal(text.decode())}::jsonb"
     else:
-        document = _add_parameter(
-            parameters, BinaryValue(b"\x01" + text), "jsonb"
-        )  # format version 1
+        encoded = BinaryValue(b"\x01" + text)  # jsonb's format version, and then the text
+        document = _add_parameter(parameters, encoded, "jsonb")
     entry = f"({document} -> {value}::text)::int4"
     return entry if holds_results else f"{_array_value(results, 1, parameters)}[{entry}]"
 

@@ -28,7 +28,7 @@ FROM json_populate_record(NULL::joinfit.model_scorer, $2::json)
 def write_scorer(cursor: RawCursor[Any], version_setting: str, record: Record) -> list[LookupTable]:
     """Write a version's scorer, if it is of a model that scores rows.
 
-    The version's id is in the setting named `version_setting`. The cursor must send `Binary`.
+    The version's id is in the setting named `version_setting`. The cursor must send `BinaryValue`.
     Return the tables that are too large for the scorer's row, for the caller to store.
     """
     if not storage.has_predictor(record):
