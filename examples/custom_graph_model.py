@@ -1,6 +1,6 @@
 """A graph model of your own: a vertex's vector is a free part plus a function of its features.
 
-Run it on the database that `make demo` leaves: python examples/custom_graph_model.py DSN
+Run it on a database with the demo's tables: python examples/custom_graph_model.py DSN
 """
 
 import sys
@@ -13,6 +13,8 @@ from joinfit.graph.table import Table
 
 
 class WithFeatures(nn.Module):
+    """Maps vertex numbers to vectors. `features` has shape (vertices, features)."""
+
     def __init__(self, graph, features):
         super().__init__()
         self.free = Table(graph.size, 32)
@@ -24,6 +26,7 @@ class WithFeatures(nn.Module):
 
 
 def penalised_loss(vectors, batch):
+    """Return the built-in loss of the batch's pairs, plus a penalty on long vectors."""
     return pair_loss(vectors, batch) + 0.01 * vectors.square().sum()
 
 

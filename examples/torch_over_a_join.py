@@ -1,6 +1,6 @@
 """A small network that learns from uniform rows of a join, which is never built.
 
-Run it on the database that `make demo` leaves: python examples/torch_over_a_join.py DSN
+Run it on a database with the demo's tables: python examples/torch_over_a_join.py DSN
 """
 
 import sys
@@ -20,6 +20,8 @@ LEFT JOIN weather w USING (origin, time_hour)
 
 
 class Network(nn.Module):
+    """One hidden layer, which adds an embedding of each category to a map of the numbers."""
+
     def __init__(self, encoding, width=64):
         super().__init__()
         self.numbers = nn.Linear(len(encoding.numbers), width)
@@ -33,7 +35,7 @@ class Network(nn.Module):
 
 
 def fit(db, steps=600):
-    """The errors on later days, in minutes: the network's, and that of predicting the mean."""
+    """Train on early days, and return the RMSE on later ones of the network and of the mean."""
     data = db.sample(f"{QUERY} WHERE f.day <= 24", label="arr_delay", batch_size=512).encoded()
     network = Network(data.encoding)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.01)

@@ -1,9 +1,9 @@
 """The manual's examples run on the demo's data, and print what the manual shows.
 
 A `text` block that directly follows a block of code is that code's output. Every Python and SQL
-block is run, and a shell block is run if it shows output. The words must match, and the numbers
-must be close. In a block marked `text varies`, numbers and codes such as `JFK` may be anything,
-because they depend on the processor or on the server's version.
+block is run, and a shell block is run if it is marked `sh run`. The words must match, and the
+numbers must be close. In a block marked `text varies`, numbers and codes such as `JFK` may be
+anything, because they depend on the processor or on the server's version.
 
 To rewrite the outputs, run `JOINFIT_UPDATE_DOCS=1 pytest tests/docs/test_examples.py`.
 """
@@ -26,7 +26,7 @@ from joinfit.engine.demo import flights
 from tests.docs.pages import PAGES
 
 EXAMPLE = re.compile(
-    r"^```(?P<language>python|sql|sh)\n(?P<code>(?:(?!```).*\n)*)```\n"
+    r"^```(?P<language>python|sql|sh run)\n(?P<code>(?:(?!```).*\n)*)```\n"
     r"(?:\n```text(?P<varies> varies)?\n(?P<output>(?:(?!```).*\n)*)```\n)?",
     re.M,
 )
@@ -55,9 +55,7 @@ def agrees(printed, shown, varies=False):
 
 def run(example, variables):
     """Run an example as a reader would, and return its standard output."""
-    if example["language"] == "sh":
-        if example["output"] is None:
-            return ""
+    if example["language"] == "sh run":
         command = ["sh", "-ec", example["code"]]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     with redirect_stdout(io.StringIO()) as output:
@@ -84,6 +82,7 @@ def variables(demo_dsn, monkeypatch, tmp_path):
     with psycopg.connect(demo_dsn) as connection:
         connection.execute("DROP SCHEMA IF EXISTS joinfit CASCADE")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JOINFIT_DSN", raising=False)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for name, value in conninfo_to_dict(demo_dsn).items():

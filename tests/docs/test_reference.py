@@ -21,12 +21,12 @@ def reference(name):
 def documented_options():
     """Yield the names and cells of each row of options, and the model types that it is about.
 
-    A section of the page names its types in a line that starts with "For". The one with no such
-    line is about every model.
+    A section of the page names its types in a paragraph that starts with "For". The one with no
+    such paragraph is about every model.
     """
     for section in re.split(r"^#+ ", reference("options"), flags=re.M):
-        line = re.search(r"^For (.*)", section, re.M)
-        types = re.findall(r"`([\w.]+)`", line[1]) if line else list(MODEL_TYPES)
+        heading = re.search(r"^For (.*?)\n\n", section, re.M | re.S)
+        types = re.findall(r"`([\w.]+)`", heading[1]) if heading else list(MODEL_TYPES)
         for row in table_rows(section, "Option"):
             yield names_in(row["Option"]), row, types
 
