@@ -1,6 +1,6 @@
 """The pass that measures each node of the join tree on a small sample."""
 
-from joinfit.planner.holdout.check import LabelSample
+from joinfit.planner.holdout.label_sample import LabelSample
 from joinfit.planner.holdout.totals import is_own_total
 from joinfit.planner.passes.state import PlanState, UnionBranch
 from joinfit.planner.physical.measure import profile_nodes

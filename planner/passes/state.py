@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from joinfit.planner.bind.query import Query
 from joinfit.planner.features.types import Types
-from joinfit.planner.holdout.check import LabelSample, SampleVerdict
+from joinfit.planner.holdout.check import SampleVerdict
+from joinfit.planner.holdout.label_sample import LabelSample
 from joinfit.planner.holdout.split import LABEL_ROW
 from joinfit.planner.holdout.windows import LabelWindow
 from joinfit.planner.parse.text import SqlText

@@ -3,7 +3,7 @@
 import pytest
 
 import joinfit
-from joinfit.planner.holdout.check import LabelSample
+from joinfit.planner.holdout.label_sample import LabelSample
 
 TABLES = """
 SELECT setseed(0.5);
