@@ -42,7 +42,7 @@ def role(pg, dsn):
 
 
 def test_a_connection_that_idles_out(pg, dsn):
-    idle = At("solve", lambda: wait_for(pg, f"{backends('true')} = 0"))
+    idle = At("fitting", lambda: wait_for(pg, f"{backends('true')} = 0"))
     with joinfit.connect(dsn, progress=idle) as db:
         db.migrate()
         db.execute("SET idle_session_timeout = '1s'")
@@ -52,7 +52,7 @@ def test_a_connection_that_idles_out(pg, dsn):
 @pytest.mark.parametrize("name", ["m", None])
 @pytest.mark.parametrize("switch", ["ROLE", "SESSION AUTHORIZATION"])
 def test_the_new_connection_has_the_role_and_settings(pg, dsn, role, switch, name):
-    with joinfit.connect(dsn, progress=At("solve", lambda: pg.execute(TERMINATE))) as db:
+    with joinfit.connect(dsn, progress=At("fitting", lambda: pg.execute(TERMINATE))) as db:
         db.execute(f"SET TimeZone = 'Asia/Tokyo'; SET app.tenant = 7; SET {switch} {role}")
         state = """SELECT current_user, session_user,
                    current_setting('app.tenant'), current_setting('TimeZone')"""
@@ -64,7 +64,7 @@ def test_the_new_connection_has_the_role_and_settings(pg, dsn, role, switch, nam
 
 
 def test_a_lost_temporary_table_is_not_taken_for_its_namesake(pg, dsn):
-    with joinfit.connect(dsn, progress=At("solve", lambda: pg.execute(TERMINATE))) as db:
+    with joinfit.connect(dsn, progress=At("fitting", lambda: pg.execute(TERMINATE))) as db:
         copy = "CREATE TEMP TABLE t AS SELECT * FROM public.t LIMIT 50"
         db.execute(copy)
         model = db.train("m", "TABLE t", **RIDGE)
@@ -80,7 +80,7 @@ def test_a_server_that_restarts():
         server = Server(Path(folder))
         with server.started({"fsync": "off"}):
             restart = At(
-                "solve", lambda: server.run("pg_ctl", "restart", "-m", "fast", "-l", os.devnull)
+                "fitting", lambda: server.run("pg_ctl", "restart", "-m", "fast", "-l", os.devnull)
             )
             with joinfit.connect(server.dsn, progress=restart) as db:
                 db.execute(TABLE)
@@ -118,7 +118,7 @@ def test_a_commit_whose_answer_is_lost_stores_one_version(db, monkeypatch, repla
 )
 def test_a_model_that_cannot_be_stored_comes_with_the_error(pg, dsn, db, role, mishap, error):
     db.close()
-    with joinfit.connect(dsn, progress=At("solve", lambda: pg.execute(sql))) as client:
+    with joinfit.connect(dsn, progress=At("fitting", lambda: pg.execute(sql))) as client:
         sql = mishap.format(role=role)
         client.execute(f"SET ROLE {role}")
         with pytest.raises(error) as caught:
@@ -130,7 +130,7 @@ def test_a_model_that_cannot_be_stored_comes_with_the_error(pg, dsn, db, role, m
 
 def test_a_new_connection_of_another_role_stores_nothing(pg, dsn, role):
     default = f"ALTER DATABASE {pg.info.dbname} SET role = {role}; {TERMINATE}"
-    with joinfit.connect(dsn, progress=At("solve", lambda: pg.execute(default))) as db:
+    with joinfit.connect(dsn, progress=At("fitting", lambda: pg.execute(default))) as db:
         with pytest.raises(ConnectionFailed, match=f"has the role {role}") as caught:
             db.train("m", "TABLE t", **RIDGE)
         assert caught.value.model is not None
@@ -145,7 +145,7 @@ def test_a_server_that_stays_away(pg, dsn, server, monkeypatch):
             admin.execute(f"ALTER DATABASE {pg.info.dbname} ALLOW_CONNECTIONS false")
         pg.execute(TERMINATE)
 
-    with joinfit.connect(dsn, progress=At("solve", shut)) as db:
+    with joinfit.connect(dsn, progress=At("fitting", shut)) as db:
         with pytest.raises(ConnectionFailed, match="could not be replaced") as caught:
             db.train("m", "TABLE t", **RIDGE)
         assert len(caught.value.model.weights()) == 3

@@ -80,7 +80,7 @@ def test_a_lock_queued_behind_the_leader_does_not_hang_the_run(pg, dsn):
 
 
 def test_the_snapshot_is_released_before_fitting(pg, dsn):
-    truncate = At("solve", lambda: pg.execute("SET lock_timeout = '5s'; TRUNCATE sales"))
+    truncate = At("fitting", lambda: pg.execute("SET lock_timeout = '5s'; TRUNCATE sales"))
     with joinfit.connect(dsn, progress=truncate) as db:
         train(db, STAR)
     assert not truncate.left
