@@ -83,7 +83,7 @@ def test_a_timeout_stops_the_servers_queries(pg, dsn, stalling, execution):
 @pytest.mark.parametrize("stage", ["planning the query", "summing the join"])
 def test_ctrl_c_stops_the_servers_queries(pg, dsn, stalling, stage):
     def interrupt():
-        wait_for(pg, f"{ASLEEP} = {1 if stage == 'plan' else 2}")
+        wait_for(pg, f"{ASLEEP} = {1 if stage == 'planning the query' else 2}")
         os.kill(os.getpid(), signal.SIGINT)
 
     if stage == "planning the query":
