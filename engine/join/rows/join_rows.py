@@ -62,8 +62,6 @@ class JoinRows:
         """Return the chunks of some folds."""
         return [chunk for chunk in self.chunks if chunk.fold in folds]
 
-    of = chunks_in
-
     def map(self, work: Callable[[Chunk], T], chunks: Sequence[Chunk]) -> list[T]:
         """Call `work` on each chunk, on all threads, and return the results in order."""
         runs: list[list[T]] = self.reduce(
