@@ -68,6 +68,11 @@ class Ensemble:
             self.forest_bytes, f"a model of {len(self.trees):,} trees", "lower trees or max_depth"
         )
 
+    def truncate(self, size: int) -> None:
+        """Keep only the first trees of a weighted mean. `scores` is not valid afterwards."""
+        del self.trees[size:]
+        self.method.divisor = sum(tree.weight for tree in self.trees)
+
     def update_scores(self, chunk: Chunk, grower: Grower) -> None:
         """Add the last tree to the scores of a chunk's rows."""
         output = (self.next_output - 1) % self.trees_per_round

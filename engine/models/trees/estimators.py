@@ -181,10 +181,7 @@ class DecisionTree(Classifier[JoinRows, TreeFit]):
                 f" ({self.min_leaf_rows}) on both sides"
             )
         elif trees.size < self.trees:
-            context.notice(
-                f"boosting ended with tree {trees.size}, which was either exact or no better"
-                " than chance"
-            )
+            context.notice(f"boosting ended with tree {trees.size}, as later trees would not help")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,9 +27,6 @@ _BATCH_BYTES = 8 << 20  # the most that the histograms of one pass take
 _MESSAGE_BYTES = 32 << 20  # the most that one thread's dense messages take
 _FEW_BINS = 20_000  # one thread searches this many bins before another has woken
 _FEWEST_BUDGETED_BINS = 1000  # a node is budgeted at least this many, which bounds a batch
-# The best subset of up to this many levels gains no more by chance than a number's best threshold,
-# so such a category is split without shrinkage.
-FEW_LEVELS = 12
 _TREE_COPIES = 5  # a tree's sums exist this many times before it has its leaf values
 _SMALL_TREE_BYTES = 1 << 20  # a smaller tree is not checked against the memory limit
 
@@ -44,6 +41,7 @@ class GrowthSettings:
     tried_features: int  # at each split
     l2_reg: float
     min_hessian: float
+    few_levels: int  # a category with more levels is judged with shrinkage
     step_size: float  # the share of a leaf's own noise that reaches the prediction
 
 
@@ -102,7 +100,7 @@ class Grower:
             narrow,
             data.threads,
             message_bytes,
-            with_products=any(len(levels) > FEW_LEVELS for levels in bins.levels),
+            with_products=any(len(levels) > settings.few_levels for levels in bins.levels),
         )
         self._splitters = [
             Splitter(
@@ -110,7 +108,7 @@ class Grower:
                 settings.tried_features,
                 settings.l2_reg,
                 settings.min_hessian,
-                FEW_LEVELS,
+                settings.few_levels,
                 settings.step_size,
             )
             for _ in range(data.threads)

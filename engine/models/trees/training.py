@@ -24,6 +24,10 @@ from joinfit.engine.training.context import FitContext
 # The default penalty of a Newton step and the least Hessian of a leaf, both in units of one row's
 # weight. The second is also LightGBM's.
 _L2_REG, _MIN_HESSIAN = 1, 1e-3
+# A category of up to this many levels is split on its best subset, without shrinkage. In one tree,
+# that subset gains about as much by chance as a number's best threshold. Gradient boosting adds up
+# such chance gains over all its rounds, so it allows fewer levels.
+_FEW_LEVELS, _FEW_LEVELS_IN_BOOSTING = 12, 4
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ class TreeTrainer:
             tried_features=max(ceil(round(settings.tried_features, 6)), 1),
             l2_reg=self._l2_reg if takes_newton_steps else 0,
             min_hessian=_MIN_HESSIAN * row_weight,
+            few_levels=_FEW_LEVELS_IN_BOOSTING if takes_newton_steps else _FEW_LEVELS,
             step_size=settings.learning_rate * settings.row_fraction,
         )
 
@@ -112,8 +117,15 @@ class TreeTrainer:
         )
         losses = grow_ensemble(grower, self._settings.rounds, ensemble, refitted, self._context)
 
+        scores: Callable[[Chunk], Floats] | None = ensemble.scores
+        if method.KEEPS_BEST_ROUND:
+            best_round = int(losses[:, self._in_folds(self._training)].sum(axis=1).argmin()) + 1
+            if best_round < len(losses):
+                ensemble.truncate(best_round)
+                losses, scores = losses[:best_round], None
+
         fit = self._finished(ensemble)
-        fit.scores = ensemble.scores
+        fit.scores = scores
         fit.loss_curves["loss_curve"] = self._loss_curve(losses, self._training)
         if held_out:
             fit.loss_curves["held_out_loss_curve"] = self._loss_curve(losses, held_out)

@@ -77,8 +77,13 @@ class AdaBoostR2(AveragedRegression):
     weighted mean of L, the tree has the weight t = learning_rate * log((1 - e) / e), and each row's
     boosting weight is multiplied by exp(t L). The prediction is the trees' weighted mean. Drucker
     takes their weighted median, which is not a sum of trees.
+
+    Nothing makes the squared error fall. On a noisy label the weight gathers on the outliers, and
+    later trees make the fit worse even on the training rows. So the ensemble ends at the round with
+    the least training loss.
     """
 
+    KEEPS_BEST_ROUND = True
     UNIT_HESSIANS = False
     SCRATCH_ARRAYS = 2
 

@@ -40,6 +40,7 @@ class EnsembleMethod(ABC):
 
     LINK: ClassVar[LinkName] = "identity"
     LOSS: ClassVar[str] = "mean squared error"
+    KEEPS_BEST_ROUND: ClassVar[bool] = False  # whether to end at the least training loss
     # These two describe `targets` for rows without weights.
     UNIT_HESSIANS: ClassVar[bool] = False  # whether every Hessian is 1
     SCRATCH_ARRAYS: ClassVar[int] = 2  # how many arrays of scratch space it needs

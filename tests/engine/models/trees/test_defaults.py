@@ -27,8 +27,8 @@ def train(db, query, model_type, **options):
     return db.train(None, query, model_type=model_type, **options)
 
 
-def score_on_new_rows(db, model_type, columns, rows):
-    model = train(db, series(columns, 1, rows), model_type)
+def score_on_new_rows(db, model_type, columns, rows, **options):
+    model = train(db, series(columns, 1, rows), model_type, **options)
     metrics = model.evaluate(series(columns, rows + 1, rows + 4000))
     return metrics["roc_auc" if model.classes else "r2"]
 
@@ -51,6 +51,35 @@ def test_a_category_with_eight_rows_a_level_is_used(db, model_type, label):
     y = label.format(f"8 * {uniform(1, 'i % 400')} + {uniform(2)}")
     columns = f"{y} AS y, {uniform(2)} AS a, 's' || i % 400 AS shop"
     assert score_on_new_rows(db, model_type, columns, 3200) > 0.85
+
+
+@pytest.mark.parametrize("levels", [6, 8, 12])
+def test_a_useless_category_of_few_levels_costs_boosting_next_to_nothing(db, levels):
+    a, b = uniform(1), uniform(2)
+    columns = f"3 * {a} + sin(6 * {b}) + 7 * ({uniform(3)} - 0.5) AS y, {a} AS a, {b} AS b"
+    shop = f"'s' || floor({uniform(4)} * {levels}) AS shop"
+    without = score_on_new_rows(db, "boosted_trees", columns, 2000, trees=100)
+    found = score_on_new_rows(db, "boosted_trees", f"{columns}, {shop}", 2000, trees=100)
+    assert found > without - 0.005
+
+
+def test_boosting_uses_a_weak_category_of_few_levels(db):
+    columns = f"i % 8 % 3 + 7 * {uniform(3)} AS y, {uniform(1)} AS a, 's' || i % 8 AS shop"
+    assert score_on_new_rows(db, "boosted_trees", columns, 2000) > 0.06  # of a possible 0.13
+
+
+def test_more_rounds_of_adaboost_do_not_spoil_the_fit_of_a_skewed_label(db):
+    columns = f"4 * {uniform(1)} + ln({uniform(2)} + 1e-6) ^ 2 / 3 AS y, {uniform(1)} AS a"
+    first_tree = score_on_new_rows(db, "adaboost", columns, 3000, trees=1)
+    assert score_on_new_rows(db, "adaboost", columns, 3000, trees=50) > first_tree - 0.01
+
+    query = series(columns, 1, 3000)
+    model = train(db, query, "adaboost", trees=50)
+    curve = model.loss_curve["training"]
+    assert len(curve) == model.record.counts["trees"] < 50
+    assert curve[-1] == min(curve)
+    assert model.metrics["rmse"] ** 2 == pytest.approx(curve[-1])
+    assert model.evaluate(query)["rmse"] ** 2 == pytest.approx(curve[-1])
 
 
 def test_one_level_that_stands_out_among_many_is_found(db):
