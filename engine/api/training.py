@@ -254,6 +254,18 @@ class TrainingMethods:
         If `name` is None, nothing is stored, so the right to SELECT is enough. If the name is
         taken, `replace=True` stores the model as its next version.
 
+        For a table model, every column is a feature unless one of these options says otherwise.
+        NULLs and text need no preparation. docs/reference/options.md lists all the options.
+
+            label: The column to predict. "kmeans" and "pca" take none.
+            id_columns: The columns that identify a row, and are not features.
+            categorical: The numeric columns that are codes, and so are one-hot encoded.
+            sample_weight: A column that says how many rows each row stands for.
+            eval_fraction: The share of the rows that is held out for the metrics. It is 0.1, or 0
+                under 500 rows. The model is then refitted to all the rows, unless `refit=False`.
+            split_column, eval_from: Hold out the rows from a date on, instead of random ones.
+            split_by: The columns whose rows are held out together, such as a customer's id.
+
         Example:
             >>> query = "SELECT arr_delay, origin, seats FROM flights JOIN planes USING (tailnum)"
             >>> model = db.train("delay", query, model_type="linear_reg", label="arr_delay")

@@ -25,5 +25,5 @@ class KMeansModel(TableModel):
 
     @property
     def inertia(self) -> float:
-        """The sum of those rows' squared distances from their centres."""
+        """The sum of the fitted rows' squared distances from their centres."""
         return float(self.record.parameters["inertia"])

@@ -31,9 +31,10 @@ class Model:
         def __getattr__(self, name):
             if name.startswith("_") or name == "record" or hasattr(type(self), name):
                 return object.__getattribute__(self, name)  # to raise its own error
-            added = set(dir(type(self))) - set(dir(Model))
-            listed = ", ".join(member for member in sorted(added) if member[0].islower())
-            raise NoSuchMethod(f"a {self.record.model_type} model has no {name}: it has {listed}")
+            members = [member for member in dir(type(self)) if member[0].islower()]
+            raise NoSuchMethod(
+                f"a {self.record.model_type} model has no {name}: it has {', '.join(members)}"
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
@@ -106,6 +107,6 @@ class Model:
 
 def _refuse_to_explain(*_: object, **__: object) -> NoReturn:
     raise NoSuchMethod(
-        "a trained model does not explain rows: a table model's weights() shows what it learnt,"
+        "a trained model does not explain rows: a table model's weights() shows what it learned,"
         " report() draws that, and db.explain(query, ...) shows the plan of a training"
     )

@@ -97,7 +97,9 @@ class TableModel(Model):
         """Return each row's probability of each of `classes`, with the shape (rows, classes)."""
         if self.predictor.classes is None or self.predictor.link == "margin":
             message = f"this {self.record.model_type} model gives no probabilities"
-            if self.predictor.classes is not None:
+            if self.record.model_type == "kmeans":
+                message += ": predict() gives each row's nearest cluster"
+            elif self.predictor.classes is not None:
                 message += ": scores() has its margins"
             elif "task" in self.record.options:
                 message += ", as its label was read as a number: train with task = 'classification'"
@@ -115,7 +117,10 @@ class TableModel(Model):
         """Return the metrics of `evaluate`, together with the curves that a report draws."""
         trained = self.predictor.features
         if trained.target == "none":
-            raise OptionError(f"a {self.record.model_type} model has no label to be evaluated on")
+            raise OptionError(
+                f"a {self.record.model_type} model has no label to be evaluated on:"
+                " its metrics from training are in model.metrics"
+            )
         if (frame := self._frame(query)) is not None:
             from joinfit.engine.scoring.metrics.from_frame import measure_frame
 

@@ -92,7 +92,7 @@ class _Space:
             matrix.check_cancelled()
             (score, members), sums = memberships(self.sample), DesignTable(np.zeros_like(centres))
             matrix.add_transposed(self.sample.rows, members, sums)
-        return Clustering(centres, sums.values, score)
+        return Clustering(centres, sums.values, float(score))
 
     def distances(self, rows: Chunk, table: DesignTable) -> Floats:
         """Return the squared distances of some rows from the point that `table_for` was given."""
@@ -127,6 +127,7 @@ class Clusters:
 
     @property
     def predictor(self) -> Predictor:
+        """A linear classifier whose highest score is that of the nearest centre."""
         columns, rows = self.space.matrix.columns, self.space.matrix.join_rows
         weights = self.space.score_weights(self.clustering.centres)
         form = linear(columns.means, columns.centres, *columns.unscale(weights))
@@ -175,7 +176,7 @@ class KMeans(Estimator[JoinRows, Clusters]):
         sums, squares = space.totals()
         found = space.assign(trained.centres) if folds.held_out else trained
         mean = trained.sums.sum(axis=1, keepdims=True) / trained.sums[0].sum()
-        inertia = max(squares - 2 * found.score, 0)
+        inertia = max(squares - 2 * found.score, 0.0)
         one_cluster = squares - 2 * float(np.vdot(space.score_weights(mean), sums))
         metrics = {
             "on": folds.evaluated_on,
@@ -214,7 +215,10 @@ class KMeans(Estimator[JoinRows, Clusters]):
     def _improve(
         self, space: _Space, centres: Floats, squares: float, tolerance: float
     ) -> Clustering:
-        """Run Lloyd's algorithm. A centre that loses all its rows stays where it is."""
+        """Run Lloyd's algorithm. A centre that loses all its rows stays where it is.
+
+        `squares` is the sum of Σ_j m_j x_j² over the rows, so the inertia is squares − 2 score.
+        """
         current = space.assign(centres)
         for _ in range(self.max_iterations):
             sizes = current.sums[0]
@@ -225,11 +229,12 @@ class KMeans(Estimator[JoinRows, Clusters]):
         return current
 
     def _finish(self, space: _Space, centres: Floats, squares: float) -> Clusters:
+        """Converge on all the rows, and number the clusters from the largest down."""
         tolerance = min(_TOLERANCE_PER_ROW * space.matrix.n_rows, _LOOSEST_TOLERANCE)
         centres, sums, score = self._improve(space, centres, squares, tolerance)
         order = np.argsort(-sums[0], kind="stable")
         clustering = Clustering(centres.take(order, axis=1), sums.take(order, axis=1), score)
-        return Clusters(space, clustering, max(squares - 2 * score, 0))
+        return Clusters(space, clustering, max(squares - 2 * score, 0.0))
 
 
 def _draw_sample(
@@ -281,15 +286,15 @@ def _choose_start(space: _Space, clusters: int, random: np.random.Generator) -> 
         space.matrix.check_cancelled()
         if not chances.any():
             raise DataError(
-                f"there are only {len(centres)} different rows, which is too few for {clusters}"
-                " clusters: lower clusters"
+                f"{clusters} clusters need as many different rows, and the training rows have only"
+                f" {len(centres)}: lower the option clusters"
             )
         tries = 2 + int(log(clusters)) if centres else 1
         rows = random.choice(len(weights), tries, p=chances / chances.sum())
         point, nearest = min(map(candidate, rows), key=lambda pair: (weights * pair[1]).sum())
         centres.append(point)
         # Rounding leaves a trace of a distance between equal rows.
-        chances = weights * nearest * (nearest > 1e-12 * space.metric.max())
+        chances = np.where(nearest > 1e-12 * space.metric.max(), weights * nearest, 0)
     return np.hstack(centres)
 
 

@@ -59,7 +59,7 @@ def _cluster_rankings(record: Record) -> list[Ranking]:
     parameters = record.parameters
     categories = {feature["column"] for feature in parameters["features"]["categories"]}
     sizes = parameters["cluster_sizes"]
-    note = "Figures are the cluster's means and shares. Bars show how they differ from all rows'."
+    note = "Figures are the cluster's means and shares. Bars show how far each is from the average."
     charts: list[Ranking] = []
     for i, traits in enumerate(parameters["cluster_traits"][:_MAX_CLUSTERS]):
         bars = [Bar(Weight(*trait), trait[0] in categories, gap) for *trait, gap in traits]

@@ -105,7 +105,10 @@ def _split_from_options(job: Job, features: Features, names: Sequence[str]) -> S
                 " it: should it be in id_columns?"
             )
     if (options["split_column"] is None) != (options["eval_from"] is None):
-        raise OptionError("options split_column and eval_from go together")
+        raise OptionError(
+            "give both split_column and eval_from: the rows whose split_column is eval_from or"
+            " later are held out"
+        )
     if options["split_column"] is None:
         fraction = EVAL_FRACTION if options["eval_fraction"] is None else options["eval_fraction"]
         return Split(fraction, seed=options["seed"], by=by)

@@ -87,18 +87,18 @@ class Features:
 
     @property
     def read(self) -> tuple[Feature, ...]:
-        """All that is read as numbers, in order. A weight comes last, as its `reciprocal`."""
+        """The columns that are read as numbers. A weight comes last, as its `reciprocal`."""
         return self.numbers if self.weight is None else (*self.numbers, self.weight)
 
     @property
     def coded(self) -> tuple[Feature, ...]:
-        """All that is read as levels: the categories, and then the groups."""
+        """The columns that are read as levels: the categories, and then the groups."""
         return self.categories + self.groups
 
     def key_notices(self) -> list[str]:
         """Say which columns got their role from a declared key, and how to undo that."""
         category = "a foreign key, so it is a category: cast it to float8 to make it a number"
-        id_ = "the key of its row, so it is an id: cast it to another type to make it a feature"
+        id_ = "the key of its row, so it is not a feature: cast it to another type to make it one"
         roles = dict.fromkeys(self.foreign_keys, category) | dict.fromkeys(self.row_keys, id_)
         return [f'column "{name}" is {role}' for name, role in roles.items()]
 

@@ -112,7 +112,7 @@ def test_a_seed_repeats_a_fit(db):
 @pytest.mark.parametrize("column", ["region", "shop % 4 * 1e9", "shop % 4 * 1e-9"])
 def test_more_clusters_than_different_rows(db, column):
     assert len(train(db, f"SELECT {column} AS x FROM shops", clusters=4).sizes) == 4
-    with pytest.raises(DataError, match="only 4 different rows"):
+    with pytest.raises(DataError, match="different rows, and the training rows have only 4"):
         train(db, f"SELECT {column} AS x FROM shops", clusters=5)
 
 
@@ -126,3 +126,7 @@ def test_the_report_describes_each_cluster(db):
     page = model.report()
     assert f"Cluster 6: {model.sizes[5] / 30000:.0%} of the rows" in page
     assert "variance explained" in page
+
+
+def test_metrics_print_as_plain_numbers(db):
+    assert "np." not in repr(train(db, clusters=2).metrics)

@@ -72,10 +72,10 @@ def test_every_table_model_has_a_page_on_which_names_stay_text(db, model_type):
     db.train(ODD, rows, model_type=model_type, replace=True, **options)
     page = Page(db.model(ODD).report())
     page.assert_inert()
-    for heading in ("Metrics", "Variable order", "The plan and its SQL"):
+    for heading in ("Metrics", "How the tables join", "The plan and its SQL"):
         assert heading in page.text
     drawn = "Confusion" if model_type == "naive_bayes" else "What it learned"
-    assert ODD in page.text.partition(drawn)[2].partition("Variable order")[0]
+    assert ODD in page.text.partition(drawn)[2].partition("How the tables join")[0]
     assert ("Confusion" in page.text) == (model_type in CLASSIFIERS)
 
 
