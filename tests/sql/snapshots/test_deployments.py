@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -36,6 +37,12 @@ server_round_robin = {round_robin}
 """
 
 
+def is_listening(path):
+    """The socket's file appears a moment before the pooler accepts connections on it."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @contextmanager
 def pooled(dsn, size, mode="transaction", round_robin=1):
     with TemporaryDirectory() as folder:
@@ -48,7 +55,7 @@ def pooled(dsn, size, mode="transaction", round_robin=1):
             shutil.chown(folder, user)
         with subprocess.Popen([PGBOUNCER, "-q", settings], user=user) as process:
             try:
-                while not Path(folder, ".s.PGSQL.6432").exists():
+                while not is_listening(Path(folder, ".s.PGSQL.6432")):
                     assert process.poll() is None
                     time.sleep(0.01)
                 yield make_conninfo(dsn, host=folder, port=6432)
