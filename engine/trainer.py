@@ -81,7 +81,7 @@ class ModelTrainer:
         with self._job(request) as job, self.session.resumable():
             if name is not None:
                 self.registry.check_can_store(check_name(name), overwrite=overwrite)
-            metrics_to_match = self._metrics_to_match(name, request)
+            current = self._version_to_match(name, request)
             with self.session.connection() as connection:  # `retrain` reads '01/06/24' by it
                 job.facts["date_style"] = connection.info.parameter_status("DateStyle")
             job.observer = partial(recording_inputs, job, request.queries)
@@ -97,7 +97,7 @@ class ModelTrainer:
                 notices=job.notices,
                 timings=job.timings,
             )
-            held_back = reason_to_hold_back(metrics_to_match, record.metrics)
+            held_back = None if current is None else reason_to_hold_back(current, record)
             if name is not None:
                 version = self._store_trained(job, name, record, overwrite, held_back)
                 record = replace(record, name=name, version=version)
@@ -141,11 +141,11 @@ class ModelTrainer:
             text += f", but not the temporary tables: {', '.join(self.session.lost_tables)}"
         self.progress.notice(text)
 
-    def _metrics_to_match(self, name: str | None, request: TrainingRequest) -> dict[str, Any]:
-        """Return the current version's metrics, if the new version must be compared with them."""
+    def _version_to_match(self, name: str | None, request: TrainingRequest) -> Record | None:
+        """Return the current version, if the new one must be compared with it."""
         if name is None or request.promote == "always":
-            return {}
-        return self.registry.load(name, with_parts=False).metrics
+            return None
+        return self.registry.load(name, with_parts=False)
 
     def store(self, name: str, record: Record, *, overwrite: bool) -> Model:
         """Store a model that was trained already, here or in another database."""

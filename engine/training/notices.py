@@ -3,6 +3,7 @@
 A `ColumnSummary` is made from whatever a model was fitted to, and the notices follow from it.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from joinfit.engine.design.polynomial import PolynomialDesign
 
 _PROBED_ROWS = 256  # nearly every column varies within so few, and is read no further
+_CONSTANT_NOTICE = re.compile(
+    r'column "(.*)" (?:is constant|is NULL in every row|has only one level)', re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ def column_notices(summary: ColumnSummary) -> Iterator[str]:
     if names := [f'"{feature.name}"' for feature in summary.collinear if feature not in paired]:
         listed = ", ".join(names)
         yield f"collinear with other features, so given the weights of least norm: {listed}"
+
+
+def constant_columns(notices: Sequence[str]) -> set[str]:
+    """Return the names of the features that a model's notices say have only one value."""
+    return {match[1] for notice in notices if (match := _CONSTANT_NOTICE.fullmatch(notice))}
 
 
 def summarise_covariance(

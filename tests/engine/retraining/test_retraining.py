@@ -5,6 +5,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import joinfit
+from joinfit.engine.record import Record
 from joinfit.engine.retraining.promotion import reason_to_hold_back
 from joinfit.errors import JobError, RegistryError
 
@@ -85,8 +86,48 @@ def test_rollback_passes_over_a_version_that_was_held_back(db, pg, new_worker):
     [(0.8, 0.41, False), (0.8, 0.39, True), (0.8, float("nan"), True), (0.001, -0.5, False)],
 )
 def test_half_of_a_real_gain_must_be_kept(before, after, is_held_back):
-    reason = reason_to_hold_back({"r2": before, "rows": 500}, {"r2": after, "rows": 500})
-    assert bool(reason) == is_held_back
+    current, new = (Record(metrics={"r2": r2, "rows": 500}) for r2 in (before, after))
+    assert bool(reason_to_hold_back(current, new)) == is_held_back
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "cause"),
+    [
+        ("sales", RIDGE, "r2 is 0.* only 12 rows in place of 2,000"),
+        ("sales", {"model_type": "kmeans", "clusters": 3}, "only 12 rows"),
+        ("edges", {"model_type": "node_embedding", **GRAPH, "eval_fraction": 0}, "only 12 edges"),
+    ],
+)
+def test_a_nearly_empty_feed_is_held_back(db, pg, new_worker, table, options, cause):
+    db.train("m", f"TABLE {table}", **options)
+    pg.execute(f"DELETE FROM {table} WHERE ctid > '(0,12)'")
+    new_worker()
+    with pytest.raises(JobError, match=f"not made current: .*{cause}"):
+        db.wait(db.retrain("m"))
+    assert db.model("m").version == 1
+
+
+def test_far_fewer_rows_will_do_if_held_out_rows_vouch_for_them(db, pg, new_worker):
+    db.train("m", "TABLE sales", eval_fraction=0.3, **RIDGE)
+    pg.execute("DELETE FROM sales WHERE ctid > '(1,0)'")
+    new_worker()
+    db.wait(db.retrain("m"))
+    assert db.model("m").version == 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"model_type": "pca", "components": 2}, {"model_type": "kmeans", "clusters": 4}]
+)
+def test_columns_that_became_constant_count_as_unexplained(db, pg, new_worker, options):
+    pg.execute("ALTER TABLE sales ADD flag int DEFAULT 0, ADD kind text")
+    pg.execute("UPDATE sales SET kind = (x > 0.5)::text")
+    db.train("m", "TABLE sales", **options)
+    new_worker()
+    db.wait(db.retrain("m"))
+    pg.execute("UPDATE sales SET x = NULL, y = 3, kind = 'unknown'")
+    with pytest.raises(JobError, match="3 of the 4 columns that varied are now constant or NULL"):
+        db.wait(db.retrain("m"))
+    assert db.model("m").version == 2
 
 
 def test_the_trained_columns_are_kept_however_often_the_table_grows(db, pg, new_worker):
