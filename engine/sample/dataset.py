@@ -42,6 +42,7 @@ OPTIONS = (
 # Several batches are drawn at once: enough rows to repay Python's overhead, but few enough values
 # to stay in the cache.
 _DRAWN_ROWS, _DRAWN_VALUES = 4096, 1 << 19
+_BYTES_PER_VALUE = 24  # in a batch: as it is drawn, as it is converted, and in the previous batch
 _WORKERS = 1024  # of a DataLoader, each of which has its own count of the streams it has begun
 
 
@@ -50,7 +51,11 @@ def sample(session: Session, progress: Progress, query: Any, given: Mapping[str,
     options = check_options(given, OPTIONS)
     try:
         job = Job(session, one_select(query), options, lambda _: Record(), progress)
-        return Sample(read_population(job), options["batch_size"], options["seed"])
+        population, batch_size = read_population(job), options["batch_size"]
+        columns = len(population.features.numbers) + len(population.features.coded)
+        needed = _BYTES_PER_VALUE * batch_size * columns
+        job.memory.require(needed, f"a batch of {batch_size:,} rows", "lower batch_size")
+        return Sample(population, batch_size, options["seed"])
     finally:
         progress.close()
 

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from joinfit import cgroups, cores, memory
 from joinfit.engine import blas
+from joinfit.engine.join.covariance.sparse_sums import SparseSums
 from joinfit.engine.sample import dataset, population
 from joinfit.errors import LimitError
 from joinfit.memory import MemoryBudget, available_memory
@@ -184,3 +185,23 @@ def test_levels_times_classes_are_refused_before_they_are_made(db, model_type):
     query = "SELECT (i % 500)::text AS y, (i % 9001)::text AS g FROM generate_series(1, 20000) i"
     with pytest.raises(LimitError, match=r"needs about [\d,]{3,} MB.* use fewer"):
         db.train(None, query, model_type=model_type, label="y", memory_limit="64MB")
+
+
+@pytest.mark.parametrize("options", [{"model_type": "pca"}, {"model_type": "linear_reg"}])
+def test_too_many_numbers_are_refused_before_any_is_summed(db, sales, monkeypatch, options):
+    monkeypatch.delattr(SparseSums, "add_product")
+    query = "SELECT y AS label, array_fill(x, ARRAY[900]) AS a FROM sale WHERE shop < 3"
+    with pytest.raises(LimitError, match=r"products of 90. numbers needs about .* select fewer"):
+        db.train(None, query, memory_limit="64MB", **options)
+
+
+def test_a_batch_that_cannot_fit_is_refused(db, sales):
+    with pytest.raises(LimitError, match=r"a batch of 5,000,000 rows needs .* lower batch_size"):
+        db.sample("TABLE sale", batch_size=5_000_000, memory_limit="64MB")
+
+
+def test_a_machines_factorisations_are_refused_before_they_are_made(db, sales):
+    query = "SELECT y AS label, array_fill(x, ARRAY[500]) AS a FROM sale WHERE shop < 2"
+    options = {"rank": 64, "l2_reg": 1, "train_on": "relations", "memory_limit": "64MB"}
+    with pytest.raises(LimitError, match=r"solver's matrices needs about .* lower rank"):
+        db.train(None, query, model_type="factorization_machine", **options)

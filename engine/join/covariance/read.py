@@ -12,6 +12,7 @@ from joinfit.engine.join.covariance.assemble import assemble_moments
 from joinfit.engine.join.covariance.moments import VALUES, Moments
 from joinfit.engine.join.covariance.sink import CovarianceSink
 from joinfit.engine.join.covariance.sparse_sums import BYTES_PER_ENTRY, too_large
+from joinfit.engine.join.feature_blocks import value_position
 from joinfit.engine.join.planning import (
     FeatureChooser,
     PlanAttempt,
@@ -20,8 +21,11 @@ from joinfit.engine.join.planning import (
     sampled_shifts,
 )
 from joinfit.engine.join.scan import TreeScan, explain_scans
+from joinfit.memory import SMALLEST_ENFORCED, check_memory
 from joinfit.planner.features.roles import Features
 from joinfit.planner.tree.join_tree import JoinTree
+
+_WORKING_COPIES = 4  # of the dense part of Σ that a fit makes, besides one for each fold
 
 
 def read_moments(job: Job, choose: FeatureChooser) -> Moments:
@@ -88,8 +92,13 @@ def _prepare_scans(
 
 def _check_size(tree: JoinTree, features: Features, memory_limit: int) -> None:
     """Refuse at once if the samples show that Σ cannot fit. It is checked again as it grows."""
+    numbers = len(features.numbers)
+    folds = max(node.fold_count for node in tree.root.walk())
+    dense_bytes = 8 * value_position(numbers) ** 2 * (folds + _WORKING_COPIES)
+    what = f"summing the products of {numbers - 1:,} numbers"
+    check_memory(dense_bytes, max(memory_limit, SMALLEST_ENFORCED), what, "select fewer")
     levels = root_levels(tree)
-    entries = sum(levels.values()) * (len(features.numbers) + 1)
+    entries = sum(levels.values()) * (numbers + 1)
     # Two categories have no fewer pairs of levels than the larger has levels.
     entries += sum(max(pair) for pair in combinations(levels.values(), 2))
     if entries * BYTES_PER_ENTRY > memory_limit:

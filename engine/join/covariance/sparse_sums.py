@@ -2,6 +2,7 @@
 
 The size of Σ is not known until the last level has been seen, and most pairs of levels never
 occur. So its entries are kept as lists of (row, column, value), which are merged as they grow.
+Only the products of two numbers, which all occur, are added up in a dense matrix.
 """
 
 import threading
@@ -46,21 +47,21 @@ class SparseSums:
         self._budget = current_budget()  # which the threads that add cannot look up
         # By fold, space of the rows, and space of the columns, which is never the greater.
         self._lists: dict[tuple[int, int, int], list[_Entries]] = defaultdict(list)
+        self._numbers: dict[int, Floats] = {}  # by fold, the part of H in the space NUMBERS
         self._size = self._size_after_merge = 0
         self._lock = threading.Lock()
 
     @property
     def folds(self) -> list[int]:
         """The folds that have labelled rows."""
-        return sorted({fold for fold, _, _ in self._lists} - {NO_LABEL})
+        return sorted(self._numbers.keys() - {NO_LABEL})
 
     def first_moment(self, fold: int, position: int) -> float:
         """Return the sum of one feature of the space NUMBERS."""
-        total = 0.0
-        for rows, columns, values in self._lists.get((fold, NUMBERS, NUMBERS), []):
-            total += values[(rows == CONSTANT) & (columns == position)].sum()
-            total += values[(columns == CONSTANT) & (rows == position)].sum()
-        return float(total)
+        half = self._numbers.get(fold)
+        if half is None or position >= len(half):
+            return 0.0
+        return float(half[CONSTANT, position] + half[position, CONSTANT])
 
     def codes_in_use(self, category: int) -> Iterator[_Indices]:
         """Yield the codes of the levels that labelled rows have, some of them many times."""
@@ -70,6 +71,10 @@ class SparseSums:
 
     def add_product(self, fold: int, u: FeatureBlock, v: FeatureBlock, product: Matrix) -> None:
         """Add Uᵀ diag(w) V, and with it its transpose."""
+        if u.space == v.space == NUMBERS:
+            block = product if isinstance(product, np.ndarray) else product.toarray()
+            self._add_numbers(fold, u.positions, v.positions, block / 2 if u is v else block)
+            return
         u_positions = np.ascontiguousarray(u.positions, np.int64)
         v_positions = np.ascontiguousarray(v.positions, np.int64)
         if isinstance(product, np.ndarray):
@@ -88,9 +93,8 @@ class SparseSums:
 
     def add_number(self, fold: int, row: int, column: int, value: float) -> None:
         """Add to one entry of Σ in the space NUMBERS, and to its mirror image."""
-        values = np.full(1, value / 2 if row == column else value, float)
-        entries = _Entries(np.array([row], np.int32), np.array([column], np.int32), values)
-        self._add((fold, NUMBERS, NUMBERS), entries)
+        values = np.full((1, 1), value / 2 if row == column else value, float)
+        self._add_numbers(fold, np.array([row]), np.array([column]), values)
 
     def pop_sigma(
         self, fold: int, numbers: int, level_indices: Sequence[Ints], levels: int
@@ -101,22 +105,24 @@ class SparseSums:
         """
         indices = dict(enumerate(by_code.astype(np.int32) for by_code in level_indices))
         indices[NUMBERS] = np.arange(numbers, dtype=np.int32)
-        of_numbers: list[_MappedEntries] = []
         of_cross: list[_MappedEntries] = []
         of_levels: list[_MappedEntries] = []
         for key in [key for key in self._lists if key[0] == fold]:
             _, row_space, column_space = key
-            if row_space == NUMBERS:
-                target = of_numbers
-            elif column_space == NUMBERS:
-                target = of_cross
-            else:
-                target = of_levels
+            target = of_cross if column_space == NUMBERS else of_levels
             row_indices, column_indices = indices[row_space], indices[column_space]
             target += [(row_indices, column_indices, entries) for entries in self._lists.pop(key)]
-        half = _to_matrix(of_numbers, (numbers, numbers)).toarray()
+        half = _enlarged(self._numbers.pop(fold), numbers)
         cross = _to_matrix(of_cross, (levels, numbers))
         return Sigma(half + half.T, cross, _to_matrix(of_levels, (levels, levels)))
+
+    def _add_numbers(self, fold: int, rows: Ints, columns: Ints, values: Floats) -> None:
+        """Add a block to the dense part. No position may be repeated in `rows` or `columns`."""
+        size = 1 + int(max(rows.max(), columns.max()))
+        # Sums that are not finite are refused later, by the name of their column.
+        with self._lock, np.errstate(over="ignore", invalid="ignore"):
+            half = self._numbers[fold] = _enlarged(self._numbers.get(fold, np.zeros((0, 0))), size)
+            half[rows[:, None], columns] += values
 
     def _add(self, key: tuple[int, int, int], entries: _Entries) -> None:
         with self._lock:
@@ -148,6 +154,15 @@ def too_large(entries: float, detail: str = "") -> LimitError:
         f"the aggregates need {entries * BYTES_PER_ENTRY / 2**20:,.2f} MB or more, which is over"
         f" memory_limit{detail}: raise it, or leave out categories with many levels"
     )
+
+
+def _enlarged(matrix: Floats, size: int) -> Floats:
+    """Return a square matrix, padded with zeros if it has fewer than `size` rows."""
+    if size <= len(matrix):
+        return matrix
+    larger = np.zeros((size, size))
+    larger[: len(matrix), : len(matrix)] = matrix
+    return larger
 
 
 def _concatenate(lists: list[_Entries]) -> _Entries:

@@ -15,6 +15,7 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.design.gram import Gram, GramLayout
 from joinfit.engine.models.factorization.squared_loss import SquaredLoss
 from joinfit.engine.optim.lbfgs import Minimum, Preconditioner, minimise, point_at
+from joinfit.memory import current_budget
 
 _TOLERANCE = 1e-6
 _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-5, 40
@@ -79,6 +80,12 @@ class MachineObjective:
         eigenvectors of VᵀGV, which is rank × rank, it falls apart into multiples of G.
         """
         scales, penalties = self.loss.columns.penalty_scales[:, 0], self._penalties
+        # Each column of the weights gets a factorisation, and making one takes a few copies.
+        current_budget().require(
+            8 * len(self.gram.layout.core) ** 2 * (self._last_weights.shape[1] + 3),
+            "factorising the solver's matrices",
+            "lower rank, or select fewer features",
+        )
         gram = self.gram.without_intercept
         eigenvalues, eigenvectors = np.linalg.eigh(gram.quadratic_form(self._last_weights[:, 1:]))
         floor = _RESIDUAL_CURVATURE * np.sqrt(2 * max(self._last_loss, 0))
