@@ -57,6 +57,7 @@ class DeviceChoice:
 
     @property
     def is_gpu(self) -> bool:
+        """Whether training runs on a GPU."""
         return self.device != CPU
 
     def make_room(self, needed_bytes: int) -> None:

@@ -43,9 +43,14 @@ _WARM_ACCUMULATOR = 50.0  # Adagrad's sum for a vector that a stored model has a
 class Reporter(Protocol):
     """Receives a job's stages, progress and notices. `advance` raises if the job must stop."""
 
-    def stage(self, name: str, total: int | None = None) -> AbstractContextManager[None]: ...
-    def advance(self, units: int = 1) -> None: ...
-    def notice(self, text: str) -> None: ...
+    def stage(self, name: str, total: int | None = None) -> AbstractContextManager[None]:
+        """Report a stage for as long as the context lasts. It has `total` units of work."""
+
+    def advance(self, units: int = 1) -> None:
+        """Report work done in the current stage."""
+
+    def notice(self, text: str) -> None:
+        """Tell the user something about the data or the fit."""
 
 
 @dataclass
@@ -141,6 +146,7 @@ class GraphFitter:
         return self._train(problem, sampler, checkpoint, stage)
 
     def discard_checkpoints(self) -> None:
+        """Delete the checkpoint files of this job's fits."""
         for path in self._checkpoints:
             path.unlink(missing_ok=True)
 
@@ -198,12 +204,11 @@ class GraphFitter:
         given = {name: self.settings[name] for name in self._sampler_fields & self.settings.keys()}
         with blaming("sampler"):
             sampler = self._sampler_class(graph, **given)
-        each = sampler.pairs_per_subgraph
         if "batch_size" not in given:
             # About a pair for each vertex, so that few gradients in a batch are stale.
             share = graph.size / self._ranks.count
             pairs = np.clip(share, _MIN_BATCH_PAIRS, _BATCH_PAIRS[self._device.type])
-            sampler.batch_size = math.ceil(pairs / each)
+            sampler.batch_size = math.ceil(pairs / sampler.pairs_per_subgraph)
         return sampler
 
     def _steps(self, sampler: Sampler) -> int:

@@ -16,7 +16,7 @@ from joinfit.graph.adjacency import Float32Array
 
 BoolArray = NDArray[np.bool_]
 
-_CHUNK_CELLS = 2**24
+_CHUNK_VALUES = 2**24  # the most vector elements or probabilities that are held at once
 
 
 class Head(NamedTuple):
@@ -58,16 +58,17 @@ def predicted(
     """
     weights, biases = arrays["head_weights"], arrays["head_biases"]
     head = Head(weights, biases, parameters["exclusive"], parameters["threshold"])
-    chunk, found = max(1, _CHUNK_CELLS // max(weights.shape)), []
-    for first in range(0, max(len(rows), 1), chunk):
-        part = rows[first : first + chunk]
-        probabilities = head.probabilities(vectors[part])
-        probabilities[part < 0] = arrays["label_rates"]
-        at, label = np.nonzero(head.decide(probabilities) | all_labels)
-        chances = probabilities[at, label]
-        order = np.lexsort((-chances, at))
-        found.append((first + at[order], label[order], chances[order]))
-    return list(map(np.concatenate, zip(*found, strict=True)))
+    chunk_size = max(1, _CHUNK_VALUES // max(weights.shape))
+    found = []
+    for first in range(0, max(len(rows), 1), chunk_size):
+        chunk = rows[first : first + chunk_size]
+        probabilities = head.probabilities(vectors[chunk])
+        probabilities[chunk < 0] = arrays["label_rates"]
+        positions, labels = np.nonzero(head.decide(probabilities) | all_labels)
+        chances = probabilities[positions, labels]
+        order = np.lexsort((-chances, positions))
+        found.append((first + positions[order], labels[order], chances[order]))
+    return [np.concatenate(pieces) for pieces in zip(*found, strict=True)]
 
 
 def is_exclusive(labels: "csr_array[np.bool_]") -> bool:
@@ -119,12 +120,16 @@ def label_metrics(head: Head, vectors: Float32Array, truth: BoolArray) -> dict[s
     likeliest labels, with k its true number of labels, as the literature does.
     """
     probabilities = head.probabilities(vectors)
-    chosen = head.decide(probabilities)
-    if head.exclusive:
-        return {"accuracy": f1(chosen, truth)[1], "macro_f1": f1(chosen, truth)[0]}
-    names = "macro_f1", "micro_f1", "macro_f1_top_k", "micro_f1_top_k"
-    scores = *f1(chosen, truth), *f1(top_labels(probabilities, truth.sum(axis=1)), truth)
-    return dict(zip(names, scores, strict=True))
+    macro, micro = f1(head.decide(probabilities), truth)
+    if head.exclusive:  # with one label for each vertex, the micro F1 is the accuracy
+        return {"accuracy": micro, "macro_f1": macro}
+    macro_top_k, micro_top_k = f1(top_labels(probabilities, truth.sum(axis=1)), truth)
+    return {
+        "macro_f1": macro,
+        "micro_f1": micro,
+        "macro_f1_top_k": macro_top_k,
+        "micro_f1_top_k": micro_top_k,
+    }
 
 
 def baseline_metrics(

@@ -119,13 +119,13 @@ def link_metrics(
 
     metrics = {}
     if len(others):
-        for name, each in scorers.items():
-            metrics[f"{name}auc"] = auc(each.of_pairs(edges), each.of_pairs(others))
+        for name, scorer in scorers.items():
+            metrics[f"{name}auc"] = auc(scorer.of_pairs(edges), scorer.of_pairs(others))
     if whole.split:
         wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
         vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
-        for name, each in scorers.items():
-            found = each.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
+        for name, scorer in scorers.items():
+            found = scorer.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
             recalls = [
                 np.isin(wanted.neighbours(vertex), best).mean()
                 for vertex, (best, _) in zip(vertices, found, strict=True)

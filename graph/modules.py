@@ -68,8 +68,8 @@ class LabelLoss(nn.Module):
     def forward(self, vectors: Tensor, batch: Batch, rows: Tensor, targets: Tensor) -> Tensor:
         logits = torch.addmm(self.bias, vectors.index_select(0, rows), self.weight)
         if self._exclusive:
-            each = functional.cross_entropy(logits, targets.float(), reduction="none")
+            losses = functional.cross_entropy(logits, targets.float(), reduction="none")
         else:
-            each = (functional.softplus(logits) - targets * logits).sum(1)
-        head = each @ batch.draws[rows].float() + self._penalty / 2 * self.weight.square().sum()
+            losses = (functional.softplus(logits) - targets * logits).sum(1)
+        head = losses @ batch.draws[rows].float() + self._penalty / 2 * self.weight.square().sum()
         return (1 - self._q) * pair_loss(vectors, batch) + self._q * head

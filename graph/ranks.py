@@ -127,15 +127,15 @@ class Ranks:
         """
         if self.count == 1:
             return touched
-        own = touched + [_sparse_rows(parameter.grad) for parameter in parameters]
-        sizes = [0 if each is None else len(each.rows) for each in own]
+        local = touched + [_sparse_rows(parameter.grad) for parameter in parameters]
+        sizes = [0 if gradients is None else len(gradients.rows) for gradients in local]
         for i, parameter in enumerate(parameters, len(tables)):
             if parameter.grad is not None and not parameter.grad.is_sparse:
                 sizes[i] = _DENSE
         with _communicating():
             counts = self._gather(torch.tensor([sizes]), [1] * self.count).T.tolist()
             weights = [table.weight for table in tables] + list(parameters)
-            sums = [self._sum_rows(*each) for each in zip(weights, own, counts, strict=True)]
+            sums = list(map(self._sum_rows, weights, local, counts))
             for i, parameter in enumerate(parameters, len(tables)):
                 if _DENSE in counts[i]:
                     given = (
@@ -153,21 +153,24 @@ class Ranks:
         return sums[: len(tables)]
 
     def _sum_rows(
-        self, weight: Tensor, own: RowGradients | None, counts: list[int]
+        self, weight: Tensor, local: RowGradients | None, counts: list[int]
     ) -> RowGradients | None:
         """Sum one weight's sparse gradients, of which each rank r has `counts[r]` rows."""
         if _DENSE in counts or not any(counts):
             return None
-        none = weight.new_empty(0, dtype=torch.int32), weight.new_empty(0, *weight.shape[1:])
-        return summed([RowGradients(*(self._gather(part, counts) for part in own or none))])
+        if local is None:
+            no_rows = weight.new_empty(0, dtype=torch.int32)
+            local = RowGradients(no_rows, weight.new_empty(0, *weight.shape[1:]))
+        rows, values = self._gather(local.rows, counts), self._gather(local.values, counts)
+        return summed([RowGradients(rows, values)])
 
-    def _gather(self, own: Tensor, counts: list[int]) -> Tensor:
+    def _gather(self, local: Tensor, counts: list[int]) -> Tensor:
         """Concatenate every rank's rows. Unlike `all_gather`, this needs no padding."""
-        whole = own.new_empty(sum(counts), *own.shape[1:])
+        whole = local.new_empty(sum(counts), *local.shape[1:])
         parts = torch.split(whole, counts)
-        parts[self.rank].copy_(own)
+        parts[self.rank].copy_(local)
         transfers = [
-            dist.broadcast(part, rank, self._groups[own.device.type], async_op=True)
+            dist.broadcast(part, rank, self._groups[local.device.type], async_op=True)
             for rank, part in enumerate(parts)
             if len(part)
         ]

@@ -15,6 +15,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def reseed(seed: int, device: torch.device) -> None:
+    """Seed every random stream that a module on `device` may draw from."""
     for generator in generators(device).values():
         generator.manual_seed(seed)
 

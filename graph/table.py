@@ -57,7 +57,11 @@ class Table(nn.Module):
         If the only use was of the tensor `distinct`, which must repeat no row, the work of summing
         repeats is skipped.
         """
-        used = [RowGradients(rows, each.grad) for rows, each in self._used if each.grad is not None]
+        used = [
+            RowGradients(rows, vectors.grad)
+            for rows, vectors in self._used
+            if vectors.grad is not None
+        ]
         self._used.clear()
         if len(used) == 1 and used[0].rows is distinct:
             return used[0]

@@ -212,9 +212,9 @@ class TwoStepGraph(Adjacency):
         offsets, members, spans = self.offsets, self.members, np.column_stack([starts, stops])
         if self.lower_sums is not self.upper_sums:
             is_lower, is_upper = np.diff(self.lower_sums) > 0, np.diff(self.upper_sums) > 0
-            lowers, uppers, own = _prefix_sums(is_lower), _prefix_sums(is_upper), self.entries
-            below = np.column_stack([lowers[starts], lowers[own]]) * is_upper[own, None]
-            above = np.column_stack([uppers[own + 1], uppers[stops]]) * is_lower[own, None]
+            lowers, uppers, entries = _prefix_sums(is_lower), _prefix_sums(is_upper), self.entries
+            below = np.column_stack([lowers[starts], lowers[entries]]) * is_upper[entries, None]
+            above = np.column_stack([uppers[entries + 1], uppers[stops]]) * is_lower[entries, None]
             offsets, members = 2 * offsets, np.append(members[is_lower], members[is_upper])
             spans = np.hstack([below, above + lowers[-1]]).reshape(-1, 2)
         return {"span_offsets": offsets, "spans": spans.astype(np.int32), "span_members": members}

@@ -117,7 +117,7 @@ class DesignMatrix:
         return sum(tile.rows.size for tile in self.tiles)
 
     def on_folds(self, folds: Sequence[int], one_in: int = 1) -> Self:
-        """Return the same columns over other folds, or over one in so many of their rows."""
+        """Return the same columns over other folds, or over an evenly thinned set of their rows."""
         other = copy(self)
         other.folds, other.tiles = folds, self._cut_into_tiles(folds, one_in)
         return other
@@ -296,7 +296,7 @@ class DesignMatrix:
         return total_weight, moments
 
     def _moments_of_factors(self) -> tuple[float, list[tuple[FeatureTable, Floats]]]:
-        """Do the same for a join that is not listed: over all its rows, and not just the sample."""
+        """Compute the moments of a sampled join from its factors, and so over all of its rows."""
         total_weight, moments = 0.0, []
         for root in self.join_rows.factorised:
             marginals = root.marginals(self.factor_weights(root).__getitem__)

@@ -185,6 +185,6 @@ class IndexedBlocks:
 
 
 def constant_feature(rows: int) -> IndexedBlocks:
-    """Return the feature that is 1 in each of so many rows."""
+    """Return the feature that is 1 in every row."""
     one = OneHotBlock("1", NUMBERS, np.array([CONSTANT]), np.zeros(1, np.int64))
     return IndexedBlocks([one], 1, np.zeros(rows, np.int64))

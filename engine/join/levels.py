@@ -70,7 +70,7 @@ class Levels:
 
     @property
     def count(self) -> int:
-        """How many codes there are, with that of NULL."""
+        """How many codes there are, including the code of NULL."""
         return self._texts.count + self._integers.count
 
     def codes(self, values: Values, rows: int) -> Ints:

@@ -112,7 +112,9 @@ class _Installed(NamedTuple):
         stamp = _STAMP.fullmatch(self.stamp or "")
         if self.revision != HEAD or not stamp:
             return False
-        return stamp["digest"] == digest() or _numbers(stamp["release"]) > _numbers(_release())
+        if stamp["digest"] == digest():
+            return True
+        return _release_numbers(stamp["release"]) > _release_numbers(_release())
 
 
 def _release() -> str:
@@ -121,7 +123,7 @@ def _release() -> str:
     return version("joinfit")
 
 
-def _numbers(release: str) -> list[int]:
+def _release_numbers(release: str) -> list[int]:
     """Return the major, minor and patch numbers of a release, in a form that sorts."""
     return [int(number) for number in re.findall(r"\d+", release)[:3]]
 

@@ -55,12 +55,12 @@ class Predictor:
 
     @property
     def has_additive_score(self) -> bool:
-        """Whether it has one score, which is a sum with a term for each feature."""
+        """Whether the model has one score, which is a sum with a term for each feature."""
         return self.form.width == 1 and self.form.as_additive() is not None
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is a linear regression: its prediction is its additive score."""
+        """Whether the model is a linear regression: its prediction is its additive score."""
         return self.link == "identity" and self.has_additive_score
 
     @property
@@ -70,7 +70,7 @@ class Predictor:
 
     @property
     def has_probabilities(self) -> bool:
-        """Whether it gives a probability for each class."""
+        """Whether the model gives a probability for each class."""
         return self.classes is not None and self.link != "margin"
 
     @cached_property

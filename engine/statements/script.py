@@ -121,7 +121,7 @@ def session_form(statement: Plain) -> str | None:
     head = [key for key in keys[:6] if key not in ("OR", "REPLACE", "LOCAL", "GLOBAL")]
     if head[:2] not in (["CREATE", "TEMP"], ["CREATE", "TEMPORARY"]):
         return None
-    depths = accumulate((key == "(") - (key == ")") for key in keys)
+    depths = accumulate({"(": 1, ")": -1}.get(key, 0) for key in keys)
     has_query = ("AS", 0) in zip(keys, depths, strict=True)
     if head[2:3] != ["TABLE"] or not has_query or keys[-3:] == ["WITH", "NO", "DATA"]:
         return statement.text

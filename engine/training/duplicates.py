@@ -52,7 +52,7 @@ def find(
 
 
 def among_rows(join_rows: JoinRows) -> dict[Feature, Feature]:
-    """Like `find`, from the rows. All of them are read only for columns that agree on a few."""
+    """Find duplicate columns from the rows. Only those that agree on a sample are read in full."""
     features, first = join_rows.features, join_rows.chunks[0].rows
     columns, categories = range(1, len(features.numbers)), range(len(features.categories))
     probe = np.arange(0, first.size, first.size // _PROBED_ROWS + 1, dtype=np.int32)
@@ -67,7 +67,7 @@ def among_rows(join_rows: JoinRows) -> dict[Feature, Feature]:
 
 
 def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
-    """Like `find`, from XᵀWX times a random vector: equal columns have equal rows there."""
+    """Find duplicate columns from XᵀWX times a random vector, where they have equal entries."""
     system, columns = design.system, design.used_columns
     # Each number is brought to unit variance, or to 0 if it is constant.
     factors = design.scales / np.where(design.stats.constant, np.inf, design.deviations)
@@ -82,7 +82,7 @@ def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
 
 
 def in_polynomial(design: "PolynomialDesign") -> dict[Feature, Feature]:
-    """Like `in_covariance`, from the terms of degree 1 of a polynomial."""
+    """Find duplicate columns as `in_covariance` does, from a polynomial's terms of degree 1."""
     sums, stats, starts = design.sums, design.stats, design.factor_starts
     linear_terms = np.flatnonzero(np.count_nonzero(design.factors, axis=1) == 1)
     columns = design.factors[linear_terms].max(axis=1)

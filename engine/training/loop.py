@@ -80,7 +80,7 @@ def explain(job: Job, estimator: AnyEstimator) -> str:
 def fit(job: Job, estimator: AnyEstimator, loaded: TrainingData) -> Record:
     """Fit an estimator to loaded data, and return the model's record.
 
-    No query is sent, but for the two cases in `rereading.py`.
+    This sends no query, except in the two cases that `rereading.py` describes.
     """
     job.facts = {**loaded.facts, **job.facts}
     for notice in loaded.notices:

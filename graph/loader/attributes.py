@@ -44,16 +44,22 @@ def read_tags(
         raise OptionError(f"the {option} query must have two columns, a vertex and its value")
     if source.columns[1].category == "A":
         source = _select(snapshot, source, ["unnest(c1)"])
-    owners, tags = IdCollector(source, 0), IdCollector(source, 1)
-    blocks = _read(snapshot, option, source, owners.fields + tags.fields, [], memory_limit)
-    (space, owner_places), (names, tag_places) = owners.finish(snapshot), tags.finish(snapshot)
+    ids, tags = IdCollector(source, 0), IdCollector(source, 1)
+    blocks = _read(snapshot, option, source, ids.fields + tags.fields, [], memory_limit)
+
+    # The blocks number ids as they were met. `finish` maps those numbers to sorted positions.
+    space, id_positions = ids.finish(snapshot)
+    names, tag_positions = tags.finish(snapshot)
     vertices, side = _locate(snapshot, option, source, space, named)
-    rows = np.concatenate([vertices[owner_places[block.ids[0]]] for block in blocks])
-    columns = np.concatenate([tag_places[block.ids[1]] for block in blocks])[rows >= 0]
+    rows = np.concatenate([vertices[id_positions[block.ids[0]]] for block in blocks])
+    columns = np.concatenate([tag_positions[block.ids[1]] for block in blocks])
+    in_graph = rows >= 0
+    rows, columns = rows[in_graph], columns[in_graph]
+
+    # Drop the tags that no vertex has, and number the rest without gaps.
     used = np.bincount(columns, minlength=len(names)) > 0
-    names = names.only(used)
-    cells = rows[rows >= 0], (np.cumsum(used, dtype=np.int32) - 1)[columns]
-    matrix = csr_array((np.ones(len(columns), bool), cells), (named.graph.size, len(names)))
+    names, columns = names.only(used), (np.cumsum(used, dtype=np.int32) - 1)[columns]
+    matrix = csr_array((np.ones(len(rows), bool), (rows, columns)), (named.graph.size, len(names)))
     strays = space.only(vertices < 0).texts()
     return Tags(matrix, names, side, strays, sum(block.null_rows for block in blocks))
 
@@ -63,7 +69,7 @@ def read_features(
 ) -> tuple[Float32Array, int]:
     """Read rows of (vertex, number or array, ...) into a matrix of shape (vertices, features).
 
-    A missing value takes its column's mean. Return the matrix, and the number of cells so filled.
+    A missing value takes its column's mean. Return the matrix, and how many values were missing.
     """
     source = DescribedQuery(query, describe(snapshot, query))
     columns = dict(enumerate(source.columns[1:], 1))
@@ -75,39 +81,44 @@ def read_features(
             "the features query must have a vertex, and then columns of numbers or number arrays"
         )
     source = _select(snapshot, source, [text or f"c{i}" for i, text in texts.items()])
-    owners, lists = IdCollector(source, 0), {i: IdCollector(source, i) for i in arrays}
+    ids = IdCollector(source, 0)
+    # An array is read as text and numbered like an id, so each distinct one is kept only once.
+    array_collectors = {i: IdCollector(source, i) for i in arrays}
     size = named.graph.size
     check_memory(16 * size * len(columns), memory_limit, "the features", "select fewer")
-    fields = [field for each in (owners, *lists.values()) for field in each.fields]
+    fields = [field for column in (ids, *array_collectors.values()) for field in column.fields]
     block_rows = _ARRAY_BLOCK_ROWS if arrays else BLOCK_ROWS
     blocks = _read(snapshot, "features", source, fields, numbers, memory_limit, block_rows)
-    space, places = owners.finish(snapshot)
+    space, id_positions = ids.finish(snapshot)
     vertices, _ = _locate(snapshot, "features", source, space, named)
-    rows = np.concatenate([vertices[places[block.ids[0]]] for block in blocks])
-    repeated = np.flatnonzero(np.bincount(rows[rows >= 0]) > 1)
+    rows = np.concatenate([vertices[id_positions[block.ids[0]]] for block in blocks])
+    in_graph = rows >= 0
+    rows = rows[in_graph]
+    repeated = np.flatnonzero(np.bincount(rows) > 1)
     if len(repeated):
         raise DataError(f"the features query has more than one row for {named.id_of(repeated[0])}")
 
-    parts: list[Float32Array] = []
+    matrices: list[Float32Array] = []
     filled = 0
     for i, column in columns.items():
-        if i in lists:
-            places = np.concatenate([block.ids[1 + arrays.index(i)] for block in blocks])[rows >= 0]
-            spellings = lists[i].spellings()
-            width = _width(column.name, spellings)
-            cells = size * (width + sum(part.shape[1] for part in parts))
-            check_memory(24 * cells, memory_limit, "the features", "select fewer")
+        if i in arrays:
+            codes = np.concatenate([block.ids[1 + arrays.index(i)] for block in blocks])[in_graph]
+            array_texts = array_collectors[i].spellings()
+            width = _width(column.name, array_texts)
+            total_width = width + sum(matrix.shape[1] for matrix in matrices)
+            check_memory(24 * size * total_width, memory_limit, "the features", "select fewer")
             values = np.full((size, width), np.nan)
-            for vertex, place in zip(rows[rows >= 0].tolist(), places.tolist(), strict=True):
-                if text := spellings[place]:
+            for vertex, code in zip(rows.tolist(), codes.tolist(), strict=True):
+                if text := array_texts[code]:
+                    # "nan" is a NULL, which is filled in. A stored NaN is refused, as infinity is.
                     values[vertex] = text.replace("NaN", "inf").split(",")
         else:
             given = np.concatenate([block.numbers[numbers.index(i)] for block in blocks])
             values = np.full((size, 1), np.nan)
-            values[rows[rows >= 0], 0] = given[rows >= 0]
+            values[rows, 0] = given[in_graph]
         filled += _fill_with_means(column.name, values)
-        parts.append(values.astype(np.float32))
-    return np.hstack(parts), filled
+        matrices.append(values.astype(np.float32))
+    return np.hstack(matrices), filled
 
 
 def _array_text(position: int, type_name: str) -> str | None:
@@ -121,9 +132,9 @@ def _array_text(position: int, type_name: str) -> str | None:
     return f"coalesce(array_to_string(c{position}{cast}, ',', 'nan'), '')"
 
 
-def _width(name: str, spellings: list[str]) -> int:
+def _width(name: str, texts: list[str]) -> int:
     """Return the length that all of a feature's arrays have, or raise if they differ."""
-    widths = sorted({text.count(",") + 1 for text in spellings if text})
+    widths = sorted({text.count(",") + 1 for text in texts if text})
     if not widths:
         raise DataError(f"feature {name} is NULL or empty in every row")
     if len(widths) > 1:
@@ -157,6 +168,7 @@ def _read(
     memory_limit: int,
     block_rows: int = BLOCK_ROWS,
 ) -> list[Block]:
+    """Read all of a query's blocks, and raise as soon as they would pass `memory_limit`."""
     blocks, rows = [], 0
     with closing(read_blocks(snapshot, source, ids, numbers, block_rows)) as stream:
         for block in stream:
@@ -180,7 +192,7 @@ def _locate(
     name, graph = source.columns[0].name, named.graph
     sides = [named.ends.index(name)] if graph.split and name in named.ends else [0, 1]
     found = {i: named.spaces[i].find(snapshot, space) for i in sides[: len(named.spaces)]}
-    matching = [i for i, places in found.items() if (places >= 0).any()]
+    matching = [i for i, positions in found.items() if (positions >= 0).any()]
     if not matching:
         raise DataError(f"no vertex that the {option} query names is in an edge")
     if len(matching) > 1:

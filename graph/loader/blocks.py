@@ -107,11 +107,11 @@ def read_blocks(
     with closing(snapshot.stream(blocks_sql(source, ids, numbers, block_rows))) as rows:
         for _, count, packed in rows:
             values, keep = packing.unpack(packed), np.ones(count, bool)
-            for each in ids:
-                if (nulls := each.nulls(values[each.field.name])) is not None:
+            for id_ in ids:
+                if (nulls := id_.nulls(values[id_.field.name])) is not None:
                     keep &= ~nulls
             yield Block(
-                [each.numbers(values[each.field.name], keep) for each in ids],
+                [id_.numbers(values[id_.field.name], keep) for id_ in ids],
                 [values[f"number{i}"].data[keep] for i in numbers],
                 count - int(keep.sum()),
             )
@@ -124,7 +124,7 @@ def blocks_sql(
     block_rows: int = BLOCK_ROWS,
 ) -> str:
     """Return the SQL that `read_blocks` runs."""
-    columns = [f"{each.sql} AS {each.field.name}" for each in ids]
+    columns = [f"{id_.sql} AS {id_.field.name}" for id_ in ids]
     columns += [f"c{i}::float8 AS number{i}" for i in numbers]
     packing = _packing(ids, numbers)
     query = f"SELECT {', '.join(columns)} FROM {source.relation()}"
@@ -132,7 +132,7 @@ def blocks_sql(
 
 
 def _packing(ids: Sequence[IdField], numbers: Sequence[int]) -> Packing:
-    return Packing([each.field for each in ids] + [Field(f"number{i}", "float8") for i in numbers])
+    return Packing([id_.field for id_ in ids] + [Field(f"number{i}", "float8") for i in numbers])
 
 
 def _text_offsets(values: Values) -> NDArray[np.intp]:

@@ -62,11 +62,13 @@ class IdSpace:
         if self.keys.dtype == other.keys.dtype == np.int64:
             at = np.searchsorted(self.keys[:-1], other.keys)
             return np.where(self.keys[at] == other.keys, at, -1).astype(np.int32)
-        mine, theirs = self.texts(), other.texts()
-        first = _first_equal(snapshot, mine + theirs, [*self.origins, *other.origins])[len(mine) :]
-        positions = dict(zip(mine, range(len(mine)), strict=True))
-        same_text = np.array([positions.get(text, -1) for text in theirs], np.int32)
-        return np.where(first < len(mine), first, same_text)
+        known, sought = self.texts(), other.texts()
+        first = _first_equal(snapshot, known + sought, [*self.origins, *other.origins])[
+            len(known) :
+        ]
+        positions = dict(zip(known, range(len(known)), strict=True))
+        same_text = np.array([positions.get(text, -1) for text in sought], np.int32)
+        return np.where(first < len(known), first, same_text)
 
 
 class IdCollector:

@@ -127,7 +127,7 @@ def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None,
     reach = [[Referent(*row) for row in snapshot.rows(query)] for query in queries]
     if not all(reach) or set(map(str, reach[0])) & set(map(str, reach[1])):
         return None, None  # an end is an expression, or both lead to one key
-    keys = [next((each for each in found if each.is_key), None) for found in reach]
+    keys = [next((referent for referent in found if referent.is_key), None) for found in reach]
     for side, key in enumerate(keys):
         if key is None:
             continue

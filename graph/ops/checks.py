@@ -11,11 +11,13 @@ from joinfit.graph.batch import Bags
 
 
 def take_rows(table: Tensor, rows: Tensor) -> None:
+    """Raise ValueError unless the kernel `take_rows` can take these arguments."""
     _require("the table", table, torch.float32, 2)
     _require("the rows", rows, torch.int32, 1)
 
 
 def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None) -> None:
+    """Raise ValueError unless the kernel `sum_rows` can take these arguments."""
     take_rows(table, bags.members)
     _require("the bags' offsets", bags.offsets, torch.int64, 1)
     if weights is not None:
@@ -23,6 +25,7 @@ def sum_rows(table: Tensor, bags: Bags, weights: Tensor | None) -> None:
 
 
 def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> None:
+    """Raise ValueError unless the kernel `pair_terms` can take these arguments."""
     _require("the vectors", vectors, torch.float32, 2)
     _require("the pairs", pairs, torch.int32, 2)
     if pairs.shape[1] != 2:
@@ -31,6 +34,7 @@ def pair_terms(vectors: Tensor, pairs: Tensor, weights: Tensor) -> None:
 
 
 def apply_rows(table: Tensor, rows: Tensor, gradients: Tensor, squares: Tensor | None) -> None:
+    """Raise ValueError unless the kernel `apply_rows` can take these arguments."""
     take_rows(table, rows)
     _require("the gradients", gradients, torch.float32, 2)
     if gradients.shape != (rows.shape[0], table.shape[1]):

@@ -66,7 +66,7 @@ class Projection:
 
     @property
     def is_scan(self) -> bool:
-        """Whether it reads one table and nothing else, so that a range costs only its own share."""
+        """Whether the SELECT reads just one table, so that a range costs only its own share."""
         node = self.node
         if self.scanned is None or len(node.sources + node.lookups) > 1:
             return False

@@ -1,8 +1,12 @@
-"""The SQL of a view. The messages of the children that it looks up are its parameters.
+"""Write the SQL of a view, which is one GROUP BY over the rows of a node of the join tree.
+
+`planner/physical/views.py` says what a view sums. The view does not join to the node's children.
+The client has already summed each child into a *message*, which has an *entry* for each join key,
+and the view looks each row's entry up in arrays that are sent as parameters.
 
 A message is sent as one flat array of values, with a fixed number for each entry, and an index
 that gives where each key's entry starts. A subscript costs about a third of a hash join.
-In outline:
+In outline, with k0 the key of a child, c2 a category and x1 a number:
 
     SELECT c2, count(*), sum(v0), sum(v1), sum(v0 * v1)
     FROM (SELECT c2, x1 - <shift> AS v0, $2[e0] AS v1           -- values
@@ -32,9 +36,13 @@ _SUBSCRIPT_LIMIT = 2**30
 class EntryLayout:
     """The values that a view needs of each entry of a message. They share a cache line.
 
-    If `classes` is not None, the first is the number of an entry with the same levels of those
-    categories and the same split mask, for the view to group by. Then comes the entry's count, if
-    the child is weighted, and then the columns of `sums`.
+    The values come in this order:
+
+    1. If `classes` is not None, the entry's *class*, for the view to group by. Entries are in one
+       class if they have the same split mask, and the same levels of the categories in `classes`.
+       A class is given as the number of one of its entries.
+    2. If the child is weighted, the entry's count of rows.
+    3. The columns of `sums`.
     """
 
     child: ChildStats
@@ -45,7 +53,11 @@ class EntryLayout:
     def stride(self) -> int:
         """The number of values for each entry."""
         columns = sum(block.width or 0 for block in self.sums)
-        return max(int(self.classes is not None) + int(self.child.weighted) + columns, 1)
+        if self.classes is not None:
+            columns += 1
+        if self.child.weighted:
+            columns += 1
+        return max(columns, 1)
 
 
 @dataclass(frozen=True)
@@ -70,9 +82,9 @@ class ViewParts:
     """A view's SQL before it is nested, from which a statement for shards can be assembled."""
 
     entries: Mapping[str, str]  # by name: where a row's values start in each message
-    conditions: Sequence[str]  # on those
+    conditions: Sequence[str]  # that each of the entries was found
     groups: Mapping[Field, str]  # expressions over the projection's fields and the entries
-    values: Mapping[str, str]  # likewise, by name
+    values: Mapping[str, str]  # the expressions that are summed, by name
     sums: Mapping[str, Sequence[str]]  # by field: the names of the values that are multiplied
 
 
@@ -116,12 +128,12 @@ class ViewSql:
 
     @property
     def joins(self) -> bool:
-        """Whether it finds the entries of some message by a join."""
+        """Whether the view finds the entries of some message by a join."""
         return bool(self._joins)
 
     @property
     def parts(self) -> ViewParts:
-        """Its SQL before it is nested."""
+        """The view's SQL before it is nested."""
         matched = [f"{entry} >= 0" for entry in self._entries]
         return ViewParts(self._entries, matched, self._groups, self._values, self._aggregates)
 
@@ -264,7 +276,7 @@ class ViewSql:
 
 
 def sum_of(factors: Sequence[str]) -> str:
-    """Write the sum of a product. That of no factors is the count."""
+    """Write the sum of a product. With no factors, that is the count of the rows."""
     return f"sum({' * '.join(factors)})" if factors else "count(*)::float8"
 
 

@@ -40,7 +40,7 @@ def of_levels(column: Column, server: ServerProbes) -> dict[str, str]:
 
 
 def of_number(column: Column, server: ServerProbes) -> dict[str, str]:
-    """Return the same for a number. Money depends on the locale, as it counts the smallest unit."""
+    """Return the settings that a number depends on. The unit of money depends on the locale."""
     return _probe(["lc_monetary's decimal places"], server) if column.type_name == "money" else {}
 
 

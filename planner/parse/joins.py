@@ -28,17 +28,17 @@ class FromItem:
 
     @property
     def is_only(self) -> bool:
-        """Whether it is `ONLY t`, which leaves out the tables that inherit from `t`."""
+        """Whether the item is `ONLY t`, which leaves out the tables that inherit from `t`."""
         return Tokens.read(self.body).key(0) == "ONLY"
 
     @property
     def subquery(self) -> Subquery | None:
-        """Its sub-select, which may be lateral, or None if it is a table or a function."""
+        """The item's sub-select, which may be lateral, or None if it is a table or a function."""
         return as_subquery(self.body)
 
     @property
     def is_derived_table(self) -> bool:
-        """Whether it is a sub-select that is not lateral, and so reads no other FROM item."""
+        """Whether the item is a sub-select that is not lateral, and so reads no other FROM item."""
         subquery = self.subquery
         return subquery is not None and subquery.keyword != "LATERAL"
 

@@ -96,7 +96,7 @@ class SqlText:
 
     @property
     def offset(self) -> int:
-        """Where it starts in the user's query or view, or -1 if the planner wrote its start."""
+        """Where the text starts in the user's query or view, or -1 if the planner wrote that."""
         return self._pieces[0].start
 
     @cached_property

@@ -23,12 +23,12 @@ class WindowFrame(NamedTuple):
 
     @property
     def is_whole_partition(self) -> bool:
-        """Whether it is unbounded at both ends."""
+        """Whether the frame is unbounded at both ends."""
         return Tokens.read(self.start).key(0) == Tokens.read(self.end).key(0) == "UNBOUNDED"
 
     @property
     def is_one_row(self) -> bool:
-        """Whether it starts and ends at the same row."""
+        """Whether the frame starts and ends at the same row."""
         return self.unit == "ROWS" and self.start.sql.upper() == self.end.sql.upper()
 
 

@@ -116,7 +116,7 @@ class View:
         return pair in self.products if len(varying) == 2 else self.sums.issuperset(varying)
 
     def extended(self, fields: Iterable[str], classes: Iterable[ViewBlock], *pairs: Pair) -> "View":
-        """Return it with more groups, and just the sums that it then needs to cover `pairs`."""
+        """Return the view with more groups, and just the sums that it then needs for `pairs`."""
         view = View(self.children, self.fields.union(fields), self.classes.union(classes))
         sums, products = self.sums.union(*pairs), self.products.union(pairs)
         return replace(

@@ -73,12 +73,12 @@ class Node:
 
     @cached_property
     def name(self) -> str:
-        """Its name in messages to the user, such as `sales + items`."""
+        """The node's name in messages to the user, such as `sales + items`."""
         return " + ".join(r.alias for source in self.sources for r in source.relations)
 
     @property
     def outer(self) -> bool:
-        """Whether it is the padded side of a LEFT JOIN."""
+        """Whether the node is the padded side of a LEFT JOIN."""
         return self.anchor is not None
 
     @property
@@ -103,7 +103,7 @@ class Node:
 
     @property
     def values(self) -> list[Value]:
-        """Its keys, numbers and categories."""
+        """The node's keys, numbers and categories."""
         return [*self.keys.values(), *self.numbers.values(), *self.categories.values()]
 
     @property
@@ -114,17 +114,17 @@ class Node:
 
     @property
     def texts(self) -> list[SqlText]:
-        """Its FROM clause and its expressions."""
+        """The node's FROM clause and its expressions."""
         return [from_clause(self.sources + self.lookups), *self.expressions]
 
     @property
     def stability(self) -> Stability:
-        """How far it can be trusted to give the same rows if it is evaluated again."""
+        """How far the node can be trusted to give the same rows if it is evaluated again."""
         return max(text.stability for text in self.texts)
 
     @property
     def once(self) -> bool:
-        """Whether it is too costly or too unstable to be evaluated in more than one statement."""
+        """Whether the node is too costly or too unstable to be evaluated in several statements."""
         return self.stability >= Stability.EXPENSIVE
 
     def select(self, items: SqlText, *more_conditions: SqlText) -> SqlText:

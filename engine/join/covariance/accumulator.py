@@ -124,7 +124,8 @@ class Accumulator:
         node_blocks = self._blocks([joined.rows.features])
         yield from product([one], node_blocks)
         yield from combinations_with_replacement(node_blocks, 2)
-        if len(joined.entries) + bool(node_blocks) > 1:
+        # The remaining pairs are across two children, or across a child and the node itself.
+        if len(joined.entries) > 1 or (joined.entries and node_blocks):
             below = [self._blocks(self._child_features(joined, child)) for child in joined.entries]
             for left, right in combinations([node_blocks, *below], 2):
                 yield from product(left, right)

@@ -7,6 +7,9 @@ a term is the product of its factors' means, and the join still need not be mate
 
 Each term is summed as if it were one more number, against every feature and every other term.
 `combine_terms` then makes a linear change of coordinates from the terms to the features.
+
+A relation's *presence* is a column that is 1 where none of its factors is NULL. A *position* is a
+place in the vector of features, as `engine/join/feature_blocks.py` lays it out.
 """
 
 from collections import defaultdict
@@ -47,7 +50,7 @@ class ProductFeatures:
     ) -> None:
         """Expand the products in their shifted factors, and add each one's shift to `shifts`."""
         self.term_columns: dict[_FactorColumns, int] = {}
-        # For a feature's position in h: the coefficient of each position that it is a sum of.
+        # Each feature as a sum of terms: {feature's position: {term's position: coefficient}}.
         self._combinations: dict[int, dict[int, float]] = {}
         for feature in products:
             coefficients = _expand(feature, shifts)
@@ -73,7 +76,10 @@ class ProductFeatures:
         messages: Mapping[Node, Message],
         skipped: Collection[int],
     ) -> None:
-        """Add each term's products with every term and every feature. `root_rows` must be all."""
+        """Add each term's products with every term and every feature.
+
+        `root_rows` must hold all of the root's rows. The categories in `skipped` are left out.
+        """
         rows = {root: root_rows} | {node: message.joined for node, message in messages.items()}
         indicators = {
             fold: _indicator(in_fold, root_rows.rows.size)
@@ -94,7 +100,11 @@ class ProductFeatures:
                 tree.add_products(root, indicator, sums, fold, column, skipped)
 
     def combine_terms(self, sigma: Sigma, columns: int) -> tuple[Sigma, float]:
-        """Return Σ over just the first `columns` numbers, and the most digits that cancelled."""
+        """Fold the terms' sums into those of their features.
+
+        Return Σ over just the first `columns` numbers, which leaves the terms out, and the most
+        digits that cancelled in any feature's sum of squares.
+        """
         change = np.eye(value_position(columns), len(sigma.numbers))
         for position, combination in self._combinations.items():
             change[position] = 0

@@ -1,4 +1,8 @@
-"""Hold rows in the form that the elimination takes: one matrix of variables, and some keys."""
+"""Hold a node's rows in the form that `elimination.py` sums: a matrix, and some key columns.
+
+The matrix has a column for each *variable*, which is a number's value or its NULL flag. The keys
+are the integers that sums are grouped by, such as a join key or a category's level.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ class FlatRows:
     """Some rows, with every feature written out for each.
 
     If PostgreSQL grouped them, each row stands for a group. `sums` then has the group's sums of
-    the monomials in the numbers, and `data` has only the flags that it was grouped by.
+    the monomials in the numbers, and `data` has only the NULL flags that it was grouped by.
     """
 
     keys: dict[KeyName, Ints]  # each of shape (size,)
@@ -62,7 +66,7 @@ class FlatRows:
 
     @property
     def coded(self) -> list[int]:
-        """The categories and groups among the keys."""
+        """The keys that are levels of a category or of a `group_by` column."""
         return [name for name in self.keys if isinstance(name, int)]
 
     def take(self, rows: Ints) -> "FlatRows":
@@ -86,7 +90,7 @@ def concatenate_columns(parts: Sequence[FlatRows]) -> FlatRows:
 
 
 def concatenate_rows(parts: Sequence[FlatRows]) -> FlatRows:
-    """Put together several blocks of one node's rows. A flag that a block lacks is 0 there."""
+    """Put together several blocks of one node's rows. A NULL flag that a block lacks is 0 there."""
     first = parts[0]
     if len(parts) == 1:
         return first

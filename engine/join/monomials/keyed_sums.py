@@ -69,7 +69,7 @@ class KeyedSums:
 
     @property
     def size(self) -> int:
-        """How many rows it has."""
+        """How many rows of sums there are."""
         return len(self.values)
 
     def take(self, rows: Ints) -> "KeyedSums":

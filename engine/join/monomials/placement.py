@@ -38,7 +38,7 @@ def keyed_by_client(
     rows: float,
     entries: float,
 ) -> list[ChildSummary]:
-    """Return the children to key, when the client sums a node's `rows` into so many `entries`."""
+    """Return the children to key, when the client sums a node's `rows` into `entries` entries."""
 
     def cost(keyed: Collection[ChildSummary]) -> float:
         distinct = {frozenset(child.node.key): float(child.entries) for child in keyed}

@@ -68,7 +68,7 @@ class Factor:
 
     @cached_property
     def linked(self) -> FeatureTable:
-        """Its rows, linked to those of its single children."""
+        """The factor's rows, linked to those of its single children."""
         links = [Link(child.linked, entries) for child, entries in self.children if child.single]
         return replace(self.rows, links=tuple(link for link in links if link.relation.has_features))
 

@@ -43,7 +43,7 @@ class FeatureTable:
 
     @property
     def has_features(self) -> bool:
-        """Whether it has any feature, of its own or through a link."""
+        """Whether the table has any feature, of its own or through a link."""
         return bool(self.number_columns or self.categories or self.links)
 
     def take(self, rows: NDArray[np.integer], keep: Keep = np.asarray) -> "FeatureTable":

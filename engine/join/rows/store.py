@@ -45,7 +45,7 @@ class ArrayStore:
         return self._room
 
     def reduce_room(self, size: int) -> None:
-        """Keep so many bytes fewer in memory, because something else has taken them."""
+        """Lower the bytes that may be kept in memory, because something else has taken them."""
         with self._lock:
             self._room = max(self._room - size, 0)
 

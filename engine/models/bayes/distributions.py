@@ -31,7 +31,7 @@ class Multinomial(NamedTuple):
 
     @classmethod
     def smoothed(cls, counts: Floats, alpha: float) -> "Multinomial":
-        """Estimate it from counts of shape (n_classes, n_levels), after adding `alpha` to each."""
+        """Estimate a multinomial from counts of shape (n_classes, n_levels), each plus `alpha`."""
         levels = np.flatnonzero(counts.any(axis=0))
         smoothed = counts[:, levels] + alpha
         return cls(levels, smoothed / smoothed.sum(axis=1, keepdims=True))

@@ -39,7 +39,7 @@ class SquaredLoss(Protocol):
         """Return the mean of x xᵀ over the rows x of the design."""
 
     def thinned(self, n_rows: int) -> Self | None:
-        """Return the loss on about so many of the rows, or None if that is not far quicker."""
+        """Return the loss on about `n_rows` of the rows, or None if that is not far quicker."""
 
 
 class LossFromRows:

@@ -55,7 +55,7 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
 
     @property
     def searches(self) -> bool:
-        """With `l1_reg` alone the model is the lasso, and no `l2_reg` is chosen."""
+        """Whether `l2_reg` is to be chosen. It is not for the lasso, which has `l1_reg` alone."""
         return self.l2_reg is None and not self.l1_reg
 
     def solve(

@@ -90,7 +90,7 @@ class Form(Protocol):
         """Return what joinfit.predict needs to score a row."""
 
     def is_finite(self) -> bool:
-        """Return whether it is free of NaN and infinity, as it must be to be stored."""
+        """Return whether the form is free of NaN and infinity, as it must be to be stored."""
 
     def encode(self, context: RecordContext) -> StoredForm:
         """Return the form as a record will hold it."""

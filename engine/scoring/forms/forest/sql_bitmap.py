@@ -98,8 +98,9 @@ def _step(state: str) -> str:
 
 
 def _number_answers(forest: Forest, number: int, splits: Ints) -> _FeatureAnswers:
-    """In order of threshold, a number's answers are some ones followed by zeros.
+    """Tabulate the answers of the splits on one number.
 
+    In order of threshold, a number's answers are some ones followed by zeros.
     So the table has a row of ones and then a row of zeros, and the slice slides across the two.
     Each threshold starts on a new byte, so that it can slide by bytes. A third row is for NULL.
     """
@@ -132,7 +133,7 @@ def _category_answers(forest: Forest, category: int, splits: Ints) -> _FeatureAn
 
 
 def _concatenated(slices: list[str]) -> str:
-    """Join them in pairs, since each concatenation copies its operands."""
+    """Concatenate the expressions in pairs, since each concatenation copies its operands."""
     while len(slices) > 1:
         slices = [f"({' || '.join(slices[i : i + 2])})" for i in range(0, len(slices), 2)]
     return slices[0]
