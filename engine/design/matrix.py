@@ -113,7 +113,7 @@ class DesignMatrix:
 
     @property
     def n_rows(self) -> int:
-        """The number of rows in the tiles. Of a sampled join, that is the size of the sample."""
+        """The number of rows in the tiles. For a sampled join, that is the size of the sample."""
         return sum(tile.rows.size for tile in self.tiles)
 
     def on_folds(self, folds: Sequence[int], one_in: int = 1) -> Self:
@@ -199,7 +199,10 @@ class DesignMatrix:
         return sum(value for values in by_thread for value in values)
 
     def reduce(self, work: Callable[[T, Chunk], object], start: Callable[[], T]) -> list[T]:
-        """Make one pass in which each thread takes tiles into its own `start()`. Return those."""
+        """Make one pass over the tiles, and return each thread's state.
+
+        A thread gets its state from `start()`, and calls `work(state, tile)` for each of its tiles.
+        """
 
         def checked(state: T, tile: Chunk) -> None:
             with self._lock:

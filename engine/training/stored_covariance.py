@@ -2,7 +2,8 @@
 
 The manual calls these sums the model's aggregates. They are stored as four arrays: a JSON header,
 the dense block of each fold's Σ, and the coordinates and values of all the sparse blocks. Those
-stand side by side in one matrix: the expansion, and then each fold's `cross` and `half`.
+stand side by side in one matrix: `Moments.expansion`, and then each fold's `Sigma.cross` and
+`Sigma.half`.
 """
 
 import json
@@ -27,7 +28,7 @@ SMALL_BYTES = 1 << 20  # a covariance up to this size is stored unless the user 
 
 
 def encode(loaded: TrainingData, wanted: bool | None) -> dict[str, NDArray[Any]]:
-    """Return the arrays to store. With `wanted` left open, there are none unless they are small."""
+    """Return the arrays to store. If `wanted` is None, they are stored only if they are small."""
     moments = loaded.data
     if not isinstance(moments, Moments) or wanted is False:
         return {}

@@ -9,9 +9,10 @@ becomes
     FROM sales AS "s" CROSS JOIN items AS "v.i"
     WHERE "v.i"."price" > 0 AND "s"."item" = "v.i"."item"
 
-Inlining is safe if `pullup` finds that the inner query is a plain join, and no outer join pads it.
-Under padding, its expressions and filters would be applied to the NULLs. Whatever is not inlined
-becomes one source, with the reason.
+Inlining is safe if `pullup` finds that the inner query is a plain join, and no outer join *pads*
+it, which is to put NULLs in its place where nothing matches. Under padding, its expressions and
+filters would be applied to those NULLs. Whatever is not inlined becomes one *source*, which
+PostgreSQL evaluates as a unit. The source keeps the reason, for `explain` to show.
 """
 
 from dataclasses import dataclass, replace
@@ -66,12 +67,12 @@ def flatten(select: SelectClauses, context: Context, definitions: Definitions) -
 
 @dataclass(frozen=True)
 class _Place:
-    """Where a FROM item stands."""
+    """The surroundings of a FROM item, which decide how its names are resolved."""
 
     context: Context
     prefix: str  # the aliases of the views and sub-selects that it is inlined from
     earlier: _Scope  # the columns that a LATERAL item sees
-    nullable: bool = False
+    nullable: bool = False  # whether an outer join pads the item
 
     def after(self, scope: _Scope) -> "_Place":
         """Return the place to the right of some more FROM items."""
@@ -139,6 +140,7 @@ class _Flattener:
         return scope
 
     def _as_one_source(self, tree: FromItem | Join, place: _Place) -> tuple[Source, _Scope]:
+        """Wrap a part of FROM as one source, and return it with the scope of its columns."""
         if isinstance(tree, FromItem):
             return self._item_as_source(tree, place)
         padded = replace(place, nullable=True)
@@ -206,8 +208,8 @@ class _Flattener:
         scope = self.add_select(select, context, prefix=f"{place.prefix}{item.name}.")
         outputs = self.outputs(select, scope, context)
         names = [name for name, _ in outputs]
-        given = item.columns + definition.columns[len(item.columns) :]
-        if not all(names[len(given) :]):
+        given = item.columns + definition.columns[len(item.columns) :]  # as in `AS v (a, b)`
+        if not all(names[len(given) :]):  # only PostgreSQL can name some column
             expanded = self._definitions.expand(body, context, counted=False)
             names = [column.name for column in self._server.describe(expanded.sql, check=False)]
         names[: len(given)] = given
@@ -226,6 +228,7 @@ class _Flattener:
         return why_summarised(select, self._server) or why_indivisible(select, self._server)
 
     def _item_as_source(self, item: FromItem, place: _Place) -> tuple[Source, _Scope]:
+        """Make a source of one table, view, sub-select or function, under an alias of its own."""
         definitions, context = self._definitions, place.context
         alias = self._new_alias(place.prefix + item.name)
         table = definitions.table(item, context)

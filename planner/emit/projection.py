@@ -1,4 +1,12 @@
-"""The SELECT of a node's rows, with one field for each thing that is needed of them."""
+"""Write the SELECT of one node's rows. The client reads it, or a view aggregates it.
+
+It has a field for each join key, number and category, and one for the split mask, which says what
+fold the row is in:
+
+    SELECT s.item AS k0, s.price AS x1, s.region COLLATE "C" AS c2, <split mask> FROM sales s
+
+A large table is cut into ranges of pages, so that several connections can read it at once.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -29,7 +37,7 @@ class Projection:
     def __init__(self, node: Node, profile: Profile, block_scale: float = 1) -> None:
         self.node = node
         self.profile = profile
-        self.block_scale = block_scale  # the size of the blocks that it is read in, over the usual
+        self.block_scale = block_scale  # multiplies the usual size of the packed blocks of rows
         self.fields: dict[str, Field] = {}
         self.texts: dict[str, SqlText] = {}  # the expression of each field but the split mask
         self._names: dict[SqlText, str] = {}
@@ -43,8 +51,8 @@ class Projection:
             self.fields[SPLIT_MASK] = Field(SPLIT_MASK, "int4", nullable=False)
 
         self.number_blocks = _batched(list(self.numbers), MAX_SUMMED_TOGETHER)
-        self.patterns = self._null_patterns()
-        self.scanned = _source_to_divide(node)
+        self.patterns = self._null_patterns()  # by field: the numbers whose NULLs it marks
+        self.scanned = _source_to_divide(node)  # the table that is cut into ranges, if any
 
     @property
     def pages(self) -> int:
@@ -58,7 +66,7 @@ class Projection:
 
     @property
     def on_shards(self) -> bool:
-        """Whether its views are summed by other servers."""
+        """Whether the node's views are summed by other servers."""
         node = self.node
         if any(source.partitions for source in node.sources):
             return self.profile.shipping is not None
@@ -73,11 +81,11 @@ class Projection:
         return not any(text.has_subquery for text in node.texts)
 
     def select(self) -> str:
-        """Write the query for all its rows."""
+        """Write the query for all of the node's rows."""
         return self._select([], with_padding=True)
 
     def selects(self, count: int) -> list[str]:
-        """Write queries that together give its rows: up to `count` of them, if it can be cut."""
+        """Write up to `count` queries that together give the node's rows."""
         table = self.scanned.stored if self.scanned else None
         if self.scanned is None or table is None or min(count, table.longest) <= 1:
             return [self.select()]
@@ -102,7 +110,7 @@ class Projection:
         return self._names[value.text]
 
     def _null_patterns(self) -> dict[str, list[int]]:
-        """Assign the nullable columns to bit masks, by which a view groups rows with NULLs alike.
+        """Assign the nullable numbers to bit masks. A view groups by these, to count the NULLs.
 
         The label is left out, as the split mask has a bit for it.
         """

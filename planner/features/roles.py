@@ -36,7 +36,7 @@ class Feature:
         return f"{self.column}[{self.element}]" if self.element else self.column
 
     def stored(self) -> dict[str, Any]:
-        """Return its fields as plain data, leaving out `settings` if there are none."""
+        """Return the fields as plain data, leaving out `settings` if there are none."""
         fields = vars(self).copy()
         if settings := fields.pop("settings"):
             fields["settings"] = dict(settings)
@@ -56,8 +56,8 @@ class Features:
     target: LabelKind = "number"
     groups: tuple[Feature, ...] = ()  # read as categories, but not features; a class comes first
     weight: Feature | None = None
-    foreign_keys: tuple[str, ...] = ()  # integer columns that are categories for being such keys
-    row_keys: tuple[str, ...] = ()  # columns that are ids for being the key of the label's row
+    foreign_keys: tuple[str, ...] = ()  # integer columns that became categories, as foreign keys
+    row_keys: tuple[str, ...] = ()  # columns that became ids, as the key of the label's row
 
     def __post_init__(self) -> None:
         check_feature_count(len(self.numbers[1:]) + len(self.categories))

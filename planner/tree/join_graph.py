@@ -108,7 +108,10 @@ class JoinGraph:
             raise self.merge(nodes, f"{source.relations[0].alias} is LATERAL")
 
     def _add_outer_join(self, node: Node, source: Source, on: list[SqlText]) -> None:
-        """Give a LEFT JOIN variables of its own, which link its padded node to its anchor."""
+        """Give a LEFT JOIN variables of its own, which link its padded node to its anchor.
+
+        The *anchor* is the node on the left whose columns the ON condition reads.
+        """
         other_aliases = (all_of(on).aliases | source.text.aliases) - source.aliases
         anchors = self.nodes_of(other_aliases or self._query.sources[0].aliases)
         name = source.relations[0].alias

@@ -99,7 +99,7 @@ class SparseSums:
     def pop_sigma(
         self, fold: int, numbers: int, level_indices: Sequence[Ints], levels: int
     ) -> Sigma:
-        """Remove a fold's entries, and return them as a Σ over so many `numbers` and `levels`.
+        """Remove a fold's entries, and return them as a Σ of the given `numbers` and `levels`.
 
         `level_indices[category][code]` is a level's index among those of all the categories.
         """

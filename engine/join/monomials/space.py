@@ -88,7 +88,7 @@ class MonomialSpace:
     def expected_sums(
         self, variables: Iterable[int], levels: Mapping[int, float], keys: float, rows: float
     ) -> float:
-        """Return the most sums that so many `rows` can make, if they have so many distinct `keys`.
+        """Return the most sums that can arise, given the counts of rows and of distinct keys.
 
         `levels` says how many levels each of their categories and groups has.
         """
@@ -100,11 +100,11 @@ class MonomialSpace:
         )
 
     def has_room(self, sums: float) -> bool:
-        """Return whether so many sums fit in memory_limit."""
+        """Return whether this many sums fit in memory_limit."""
         return sums * _BYTES_PER_SUM <= self.memory_limit
 
     def check(self, sums: float) -> None:
-        """Raise if so many sums do not fit, or the job is cancelled. Call it before making them."""
+        """Raise if this many sums would not fit, or the job is cancelled. Call it beforehand."""
         self.check_cancelled()
         if not self.has_room(sums):
             remedies = "raise it, or leave out numbers or categories with many levels"

@@ -32,7 +32,7 @@ from joinfit.engine.training.penalty_search import RidgeProblem, RidgeTrial, cho
 from joinfit.errors import Error
 from joinfit.planner.features.roles import Features
 
-OTHER_GROUPS = "(other groups)"  # the name of the line that serves a group with no line of its own
+OTHER_GROUPS = "(other groups)"  # names the regression that serves groups with none of their own
 
 LinearFitT = TypeVar("LinearFitT", bound=LinearFit)
 
@@ -101,18 +101,20 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
     def cluster_errors(
         self, fit: LinearFitT, read_clusters: ClusterReader, folds: Folds, context: FitContext
     ) -> LinearFitT:
-        lines = fit.lines
-        if not any(line.errors for line in lines):
+        regressions = fit.regressions
+        if not any(regression.errors for regression in regressions):
             return fit
         from joinfit.engine.models.linear.clustered_errors import clustered_errors
 
         excluded = [] if folds.refit else folds.held_out
         try:
-            with read_clusters(lines[-1].features) as rows:
+            with read_clusters(regressions[-1].features) as rows:
                 context.begin_stage("clustering the standard errors", None)
-                errors = clustered_errors(rows, excluded, lines, fit.group_names, context)
+                errors = clustered_errors(rows, excluded, regressions, fit.group_names, context)
         except Error as error:  # The weights are still right, so the fit is kept.
-            return replace(fit, clustered_errors=[None] * len(lines), no_errors_because=str(error))
+            return replace(
+                fit, clustered_errors=[None] * len(regressions), no_errors_because=str(error)
+            )
         return replace(fit, clustered_errors=errors)
 
     def describe(
@@ -120,7 +122,7 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
     ) -> Description:
         fit = fits.final
         design = fit.solved.design
-        weights_by_line = [line.weights() for line in fit.lines]
+        weights_by_regression = [regression.weights() for regression in fit.regressions]
         parameters: dict[str, object] = {
             "l2_reg": self.l2_reg or 0.0,
             "scales": design.deviations_by_name,
@@ -128,13 +130,13 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
         }
         arrays, counts = {}, {}
         if any(fit.errors):
-            arrays["standard_errors"] = _error_table(fit.errors, weights_by_line)
+            arrays["standard_errors"] = _error_table(fit.errors, weights_by_regression)
         if self.group_by:
-            names = zip([OTHER_GROUPS, *fit.group_names], weights_by_line, strict=True)
+            names = zip([OTHER_GROUPS, *fit.group_names], weights_by_regression, strict=True)
             parameters["weight_runs"] = [[name, len(weights)] for name, weights in names]
             counts["groups"] = len(fit.group_names)
         return Description(
-            Weights.of(*weights_by_line),
+            Weights.of(*weights_by_regression),
             parameters,
             arrays,
             counts,
@@ -159,8 +161,9 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
 
 def _error_table(errors: Sequence[StandardErrors | None], weights: Sequence[Weights]) -> Floats:
     """Return each weight's standard error and degrees of freedom, with the shape (weights, 2)."""
-    tables = [np.zeros((len(of_line), 2)) for of_line in weights]
-    for table, line_errors in zip(tables, errors, strict=True):
-        if line_errors:
-            table[:, 0], table[:, 1] = line_errors.values, line_errors.degrees_of_freedom
+    tables = [np.zeros((len(run), 2)) for run in weights]
+    for table, regression_errors in zip(tables, errors, strict=True):
+        if regression_errors:
+            table[:, 0] = regression_errors.values
+            table[:, 1] = regression_errors.degrees_of_freedom
     return np.vstack(tables)

@@ -17,7 +17,7 @@ from joinfit.planner.features.roles import Features
 
 
 @dataclass(frozen=True)
-class Line:
+class Regression:
     """A fitted linear model without the sums that it came from, so that many can be held."""
 
     features: Features
@@ -57,12 +57,12 @@ class SolvedDesign:
         return self.design.formula(self.solution.weights)
 
     @cached_property
-    def line(self) -> Line:
+    def regression(self) -> Regression:
         """The model with its levels' names, and its standard errors if it has no penalty."""
         design, formula = self.design, self.formula
         errors = None if self.has_l2_reg else classical_errors(design, self.solution, formula)
         level_weights = design.by_category(formula.level_weights[design.seen_levels])
-        return Line(design.moments.features, formula, design.levels, level_weights, errors)
+        return Regression(design.moments.features, formula, design.levels, level_weights, errors)
 
 
 @dataclass(frozen=True)
@@ -70,30 +70,30 @@ class LinearFit:
     """A linear model of all the rows."""
 
     solved: SolvedDesign
-    # Set if the rows are not independent: the errors that replace those of `lines`, and the reason
-    # if there are none.
+    # Set if the rows are not independent: the errors that replace those of `regressions`, and the
+    # reason if there are none.
     clustered_errors: Sequence[StandardErrors | None] | None = None
     no_errors_because: str | None = None
 
     @property
-    def lines(self) -> list[Line]:
+    def regressions(self) -> list[Regression]:
         """The model of all the rows, followed by that of each group if there are groups."""
-        return [self.solved.line]
+        return [self.solved.regression]
 
     @property
     def group_names(self) -> Sequence[Level]:
-        """The name of each line after the first."""
+        """The name of each regression after the first."""
         return ()
 
     @property
     def errors(self) -> Sequence[StandardErrors | None]:
-        """The standard errors of each line."""
+        """The standard errors of each regression."""
         if self.clustered_errors is not None:
             return self.clustered_errors
-        return [line.errors for line in self.lines]
+        return [regression.errors for regression in self.regressions]
 
     @property
     def predictor(self) -> Predictor:
         """The model as it is scored."""
-        line = self.solved.line
-        return Predictor(line.features, line.levels, line.form())
+        regression = self.solved.regression
+        return Predictor(regression.features, regression.levels, regression.form())

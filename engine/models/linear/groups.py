@@ -14,7 +14,7 @@ from joinfit.engine.design.covariance import LinearFormula
 from joinfit.engine.join.covariance.moments import Moments
 from joinfit.engine.join.monomials.grouped import GroupedMoments
 from joinfit.engine.models.linear.base import LeastSquares
-from joinfit.engine.models.linear.fitting import Line, LinearFit
+from joinfit.engine.models.linear.fitting import LinearFit, Regression
 from joinfit.engine.models.linear.stacked import LEAST_PENALTY, fit_stacked
 from joinfit.engine.scoring.forms.polynomial.form import Terms
 from joinfit.engine.scoring.metrics.measuring import Measured
@@ -34,23 +34,23 @@ class GroupedFit(LinearFit):
     """The pooled model, which is `solved`, and a model for each group that has rows to fit."""
 
     moments: GroupedMoments
-    line_by_group: dict[int, Line]  # in the order of the groups
+    regression_by_group: dict[int, Regression]  # in the order of the groups
     squared_error: float  # of the fits to the training rows, on the evaluated rows
 
     @property
-    def lines(self) -> list[Line]:
-        return [self.solved.line, *self.line_by_group.values()]
+    def regressions(self) -> list[Regression]:
+        return [self.solved.regression, *self.regression_by_group.values()]
 
     @property
     def group_names(self) -> Sequence[Level]:
-        return [group_name(self.moments.names(group)) for group in self.line_by_group]
+        return [group_name(self.moments.names(group)) for group in self.regression_by_group]
 
     @property
     def predictor(self) -> Predictor:
         """The pooled model, plus terms that hold the difference of each group's own from it."""
-        pooled, *lines = self.lines
-        group_codes = self.moments.group_codes[list(self.line_by_group)].astype(np.int32)
-        features, base, form = lines[0].features, pooled.formula, pooled.form()
+        pooled, *regressions = self.regressions
+        group_codes = self.moments.group_codes[list(self.regression_by_group)].astype(np.int32)
+        features, base, form = regressions[0].features, pooled.formula, pooled.form()
         centres, categories = base.means, len(features.categories)
         group_columns = tuple(range(categories, categories + group_codes.shape[1]))
 
@@ -64,7 +64,7 @@ class GroupedFit(LinearFit):
                 *(formula.slopes - base.slopes)[1:],
                 *(formula.slopes * (formula.means - centres))[1:],
             ]
-            for formula in (line.formula for line in lines)
+            for formula in (regression.formula for regression in regressions)
         ]
         weights = np.array(differences)[..., None]
         terms = [Terms(group_columns, group_codes, monomials, weights, centres)]
@@ -72,10 +72,12 @@ class GroupedFit(LinearFit):
         # Each category has a weight for every pair of one of its levels and a group.
         code_by_level: list[dict[Level, int]] = [{} for _ in range(categories)]
         for category, known in enumerate(code_by_level):
-            levels = [line.levels[category] for line in lines]
+            levels = [regression.levels[category] for regression in regressions]
             codes = [known.setdefault(name, len(known)) for names in levels for name in names]
             pairs = np.column_stack([codes, group_codes.repeat(list(map(len, levels)), axis=0)])
-            weights = np.concatenate([line.level_weights[category] for line in lines])
+            weights = np.concatenate(
+                [regression.level_weights[category] for regression in regressions]
+            )
             columns, cells = (category, *group_columns), pairs.astype(np.int32)
             terms.append(Terms(columns, cells, ((),), weights[:, None, None], centres))
         return Predictor(
@@ -118,12 +120,13 @@ class GroupedRegression(LeastSquares[GroupedMoments, GroupedFit]):
             pooled = self.solve(pooled_moments, folds.final, context, pooled)
 
         context.begin_stage("fitting each group", len(data))
-        results: dict[int, tuple[Line | None, float]] = {}
+        results: dict[int, tuple[Regression | None, float]] = {}
         l2_reg = self.l2_reg or 0.0
         is_plain_ridge = self.standardize and self.fit_intercept and not self.l1_reg
         if is_plain_ridge and self.features is None and l2_reg >= LEAST_PENALTY:
-            for group, line, error in fit_stacked(data, l2_reg, folds, context.check_cancelled):
-                results[group] = line, error
+            stacked = fit_stacked(data, l2_reg, folds, context.check_cancelled)
+            for group, regression, error in stacked:
+                results[group] = regression, error
                 context.advance(1)
         for group in sorted(set(range(len(data))) - results.keys()):
             moments = self.selected(data[group][1], data.features)
@@ -134,9 +137,15 @@ class GroupedRegression(LeastSquares[GroupedMoments, GroupedFit]):
                 raise TrainingError(f"in group {name!r}, {cause}") from None
             context.advance(1)
 
-        lines = {group: line for group, (line, _) in sorted(results.items()) if line is not None}
+        regressions = {
+            group: regression
+            for group, (regression, _) in sorted(results.items())
+            if regression is not None
+        }
         total_error = sum(error for _, error in results.values())
-        return GroupedFit(pooled, moments=data, line_by_group=lines, squared_error=total_error)
+        return GroupedFit(
+            pooled, moments=data, regression_by_group=regressions, squared_error=total_error
+        )
 
     def evaluate(self, fit: GroupedFit, data: GroupedMoments, folds: Folds) -> Measured:
         return metrics_from_squared_error(fit.squared_error, data.pooled, folds)
@@ -148,7 +157,7 @@ class GroupedRegression(LeastSquares[GroupedMoments, GroupedFit]):
 
     def fit_group(
         self, moments: Moments, folds: Folds, for_unseen: LinearFormula, context: FitContext
-    ) -> tuple[Line | None, float]:
+    ) -> tuple[Regression | None, float]:
         """Return a group's final model, if it has rows for one, and its evaluated squared error.
 
         A group with no training rows is evaluated by the formula `for_unseen` groups.
@@ -166,7 +175,7 @@ class GroupedRegression(LeastSquares[GroupedMoments, GroupedFit]):
         error = formula.squared_error(moments, evaluated)
         if final != training:
             solved = self.solve(moments, final, context, solved)
-        return (None if solved is None else solved.line), error
+        return (None if solved is None else solved.regression), error
 
 
 def group_name(levels: Sequence[Level]) -> Level:

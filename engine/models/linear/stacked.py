@@ -18,7 +18,7 @@ from joinfit.engine.join.column_stats import ColumnStats
 from joinfit.engine.join.covariance.moments import MISSING, VALUES
 from joinfit.engine.join.feature_blocks import CONSTANT, missing_position, value_position
 from joinfit.engine.join.monomials.grouped import GroupedMoments
-from joinfit.engine.models.linear.fitting import Line
+from joinfit.engine.models.linear.fitting import Regression
 from joinfit.engine.training.folds import Folds
 from joinfit.planner.features.roles import Features
 
@@ -36,7 +36,7 @@ class _StackSolution(NamedTuple):
 
 def fit_stacked(
     grouped: GroupedMoments, l2_reg: float, folds: Folds, check_cancelled: Callable[[], None]
-) -> Iterator[tuple[int, Line, float]]:
+) -> Iterator[tuple[int, Regression, float]]:
     """Yield each small group that has training rows, its final model, and its squared error.
 
     The error is that of the fit to the training rows, on the evaluated rows.
@@ -74,7 +74,8 @@ def fit_stacked(
             formula = LinearFormula(
                 float(intercepts[i]), slopes[i], stats.means[i], of_levels[:stop]
             )
-            yield group, Line(features, formula, levels, level_weights, None), float(errors[i])
+            regression = Regression(features, formula, levels, level_weights, None)
+            yield group, regression, float(errors[i])
 
 
 def _solve(features: Features, sums: Floats, shifts: Floats, l2_reg: float) -> _StackSolution:
