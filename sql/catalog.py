@@ -3,10 +3,11 @@
 Each fact is read when it is first asked for, inside the snapshot that the training will read.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from joinfit.sql import shards
 from joinfit.sql.describe import Column, describe, describe_and_ask, no_rows
@@ -15,6 +16,7 @@ from joinfit.sql.snapshot import Snapshot
 from joinfit.sql.statement import Row
 
 _LOOK_UP = files("joinfit.sql").joinpath("catalog.sql").read_text(encoding="utf-8")
+_MADE_BY = files("joinfit.sql").joinpath("materialised_views.sql").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class TableInfo:
     nameable: bool  # this role may use its schema
     readable: bool  # this role may read the whole table, which reading ctid needs
     definition: str | None  # a view's SELECT
-    windowed_definition: str | None  # a materialised view's SELECT, if it has a window function
-    stored_calls: tuple[str, ...]  # the SELECTs below a materialised view that read embeddings
     barrier: bool  # it is a security_barrier view
     own_rights: bool  # the view reads its tables with this role's rights
+    windowed_definition: str | None = None  # a materialised view's SELECT, if it has a window
+    stored_calls: tuple[str, ...] = ()  # the SELECTs below a materialised view that read embeddings
     shards: int = 0  # the number of its Citus shards
     reference: bool = False  # it is a Citus reference table, so every worker has all of it
     distributed_by: str | None = None  # its Citus distribution column
@@ -101,10 +103,9 @@ class Catalog:
 
     def _remember(self, found: dict[str, Any]) -> None:
         unseen = {name: _table(facts) for name, facts in (found["tables"] or {}).items()}
+        unseen = self._with_stored_definitions(unseen)
         self.tables |= self._with_shards(unseen) if found["citus"] else unseen
-        self.functions |= {
-            name: Function(**facts) for name, facts in (found["functions"] or {}).items()
-        }
+        self.functions |= _functions(found["functions"])
         self.loose_collations = found["loose_collations"]
         self._snapshot.expect(max((table.pages for table in self.tables.values()), default=0))
 
@@ -163,6 +164,21 @@ class Catalog:
         """Run queries that give few rows in one round trip, and return the rows of each."""
         return self._snapshot.results(queries)
 
+    def _with_stored_definitions(self, tables: dict[str, TableInfo]) -> dict[str, TableInfo]:
+        """Add what any materialised views were made by, which is too costly to ask of all."""
+        oids = [str(table.oid) for table in tables.values() if table.kind == "m"]
+        if not oids:
+            return tables
+        found: dict[int, dict[str, Any]] = {}
+        for oid, windowed, calls in self._snapshot.rows(_MADE_BY.format(oids=", ".join(oids))):
+            if calls:
+                # Looking into it would list the views below it, whose embeddings would count as
+                # read now.
+                found[oid] = {"stored_calls": tuple(calls)}
+            else:
+                found[oid] = {"windowed_definition": windowed}
+        return {name: replace(table, **found.get(table.oid, {})) for name, table in tables.items()}
+
     def _with_shards(self, tables: dict[str, TableInfo]) -> dict[str, TableInfo]:
         citus = shards.citus_tables(self._snapshot, [table.oid for table in tables.values()])
         return {name: replace(table, **citus.get(table.oid, {})) for name, table in tables.items()}
@@ -172,19 +188,68 @@ def _array(texts: Iterable[str]) -> str:
     return f"ARRAY[{', '.join(map(literal, sorted(texts)))}]"
 
 
+def _functions(overloads: list[tuple[str, dict[str, bool] | None]]) -> dict[str, Function]:
+    """Combine the facts of the overloads of each name. An operator may have no function yet."""
+    by_name = defaultdict(list)
+    for name, facts in overloads:
+        if facts:
+            by_name[name].append(Function(**facts))
+    return {
+        name: Function(
+            volatile=any(function.volatile for function in functions),
+            stable=any(function.stable for function in functions),
+            built_in=all(function.built_in for function in functions),
+            aggregate=any(function.aggregate for function in functions),
+            returns_set=any(function.returns_set for function in functions),
+        )
+        for name, functions in by_name.items()
+    }
+
+
+class _Attribute(NamedTuple):
+    number: int
+    name: str
+    type_oid: int
+    not_null: bool
+    readable: bool
+
+
 def _table(facts: dict[str, Any]) -> TableInfo:
-    keys = facts.pop("keys") or []
-    primary = [key["columns"] for key in keys if key["primary"] and key["readable"]]
-    if facts["stored_calls"]:
-        # Looking into it would list the views below it, whose embeddings would count as read now.
-        facts["windowed_definition"] = None
+    """Put together what catalog.sql lists for one table."""
+    family = [member for member in facts.pop("family") if member]
+    partitions = [m["name"] for m in family if m["is_partition"] and m["kind"] != "p"]
+    remote = any(member["kind"] == "f" for member in family)
+    # Neither a foreign table nor an inheriting one is bound by its declared constraints.
+    constrained = not remote and (facts["kind"] == "p" or len(family) == 1)
+
+    attributes = sorted(map(_Attribute._make, facts.pop("attributes")))
+    not_null = {column.name for column in attributes if column.not_null and constrained}
+    foreign_keys: set[str] = set()
+    for kind, is_validated, numbers in facts.pop("constraints"):
+        if kind == "n" and not is_validated:
+            not_null.clear()
+        if kind == "f":
+            foreign_keys.update(column.name for column in attributes if [column.number] == numbers)
+
+    primary_key: tuple[str, ...] = ()
+    unique_keys = []
+    for is_primary, numbers, key_length in facts.pop("unique_indexes"):
+        key = [column for column in attributes if column.number in numbers[:key_length]]
+        if is_primary and all(column.readable for column in key):
+            primary_key = tuple(column.name for column in key)
+        if constrained:
+            unique_keys.append(frozenset(column.name for column in key))
+
     return TableInfo(
-        columns=facts.pop("columns") or {},
-        not_null=frozenset(facts.pop("not_null")),
-        foreign_keys=frozenset(facts.pop("foreign_keys")),
-        partitions=tuple(facts.pop("partitions") or ()),
-        stored_calls=tuple(facts.pop("stored_calls") or ()),
-        primary_key=tuple(primary[0]) if primary else (),
-        unique_keys=tuple(frozenset(key["columns"]) for key in keys if key["unique"]),
+        columns={column.name: column.type_oid for column in attributes},
+        not_null=frozenset(not_null),
+        primary_key=primary_key,
+        unique_keys=tuple(unique_keys),
+        foreign_keys=frozenset(foreign_keys),
+        pages=sum(member["pages"] for member in family),
+        longest=max(member["pages"] for member in family),
+        remote=remote,
+        partitions=tuple(sorted(partitions)),
+        temporary=any(member["temporary"] for member in family),
         **facts,
     )

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from joinfit.sql.pipeline import Row
 from joinfit.sql.quoting import literal
 
-_FIRST_USER_OID = 16384
+FIRST_USER_OID = 16384
 
 # Each relation that this transaction has opened. One that the snapshot lacks has a NULL `replaced`.
 # One that was truncated or rewritten has a row in pg_class that names a file no longer its own.
@@ -21,7 +21,7 @@ _OPENED_RELATIONS = """
 SELECT DISTINCT l.relation, c.relname::text, CASE WHEN c.oid IS NOT NULL THEN
     c.relkind IN ('r', 'm') AND c.relfilenode NOT IN (0, pg_relation_filenode(c.oid))
     END AS replaced
-FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation
+FROM pg_catalog.pg_lock_status() l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation
 WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
 """
 
@@ -30,7 +30,7 @@ _RECENT_DEFINITIONS = f"""
 SELECT catalog::regclass::oid, object, version::text FROM (
     SELECT 'pg_catalog.pg_class', inhparent, xmin FROM pg_catalog.pg_inherits
     UNION ALL SELECT 'pg_catalog.pg_proc', oid, xmin FROM pg_catalog.pg_proc
-              WHERE oid >= {_FIRST_USER_OID}
+              WHERE oid >= {FIRST_USER_OID}
     UNION ALL SELECT 'pg_catalog.pg_namespace', oid, xmin FROM pg_catalog.pg_namespace
     UNION ALL SELECT 'pg_catalog.pg_type', enumtypid, xmin FROM pg_catalog.pg_enum
 ) definition (catalog, object, version)
@@ -43,9 +43,9 @@ _CHANGED_AND_USED = rf"""
 WITH RECURSIVE callable (catalog, object, pattern) AS (
     SELECT tableoid, oid,
            $$(^|\W)$$ || regexp_replace(proname, $$\W$$, $$\\\&$$, 'g') || $$"?\s*\($$
-    FROM pg_catalog.pg_proc WHERE oid >= {_FIRST_USER_OID}
+    FROM pg_catalog.pg_proc WHERE oid >= {FIRST_USER_OID}
     UNION ALL SELECT tableoid, oid, regexp_replace(oprname, $$\W$$, $$\\\&$$, 'g')
-    FROM pg_catalog.pg_operator WHERE oid >= {_FIRST_USER_OID}
+    FROM pg_catalog.pg_operator WHERE oid >= {FIRST_USER_OID}
 ), used (catalog, object) AS (
     SELECT tableoid, oid FROM pg_catalog.pg_class WHERE oid = ANY ({{opened}}) AND relkind <> 'i'
     UNION SELECT tableoid, oid FROM pg_catalog.pg_rewrite WHERE ev_class = ANY ({{opened}})

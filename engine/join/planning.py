@@ -7,7 +7,7 @@ user's own.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -122,7 +122,7 @@ def _try_once(
     catalog = Catalog(snapshot)
     columns = describe_query(job.query, catalog)
     features, split = choose(columns, catalog)
-    request = PlanRequest(job.query, columns, features, split, job.memory_limit, **asdict(attempt))
+    request = PlanRequest(job.query, columns, features, split, job.memory_limit, **vars(attempt))
     budget = TextBudget(job.memory_limit)
     levels = [Levels(f.column, f.kind == "boolean", budget) for f in features.coded]
     context = ScanContext(snapshot, features, levels, attempt.execution, job.memory_limit)

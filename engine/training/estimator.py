@@ -24,6 +24,7 @@ fitted to rows and has no short cuts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
@@ -125,6 +126,7 @@ class Estimator(ABC, Generic[DataT, FitT]):
     fit_intercept: bool = option("bool", True)
 
     @classmethod
+    @cache
     def declared_options(cls) -> tuple[Option, ...]:
         """Return the options that the fields declare."""
         return tuple(

@@ -1,12 +1,14 @@
 """How much memory is free, and the budget that a job's readers and fit share."""
 
 import ctypes
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
@@ -124,8 +126,14 @@ def _refusal(needed: float, limit: int, what: str, remedy: str) -> LimitError:
 
 def _private_bytes() -> int:
     """Return the resident size, less the pages of files, which the kernel can drop."""
-    sizes = psutil.Process().memory_info()
+    sizes = _process(os.getpid()).memory_info()
     return int(sizes.rss - getattr(sizes, "shared", 0))  # only Linux counts those
+
+
+@cache
+def _process(pid: int) -> psutil.Process:
+    """Return this process, by its id because it may be a fork. Making one reads a file."""
+    return psutil.Process(pid)
 
 
 def _return_freed_memory() -> None:

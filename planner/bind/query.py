@@ -150,6 +150,8 @@ class Query:
 
 def from_clause(sources: Sequence[Source]) -> SqlText:
     """Write the sources joined in order. The first is taken as it is, whatever its join."""
+    if len(sources) == 1:
+        return sources[0].text
     parts: list[str | SqlText] = [sources[0].text]
     for source in sources[1:]:
         if source.on is None:

@@ -58,7 +58,8 @@ class Names:
             raise Unsupported(f"sqlglot cannot parse it: {str(error).splitlines()[0]}") from None
         if re.search(r'\bu&"', sql, re.IGNORECASE):
             raise Unsupported("a name is written with Unicode escapes")
-        if any(map(_aggregates_outer_rows, tree.find_all(exp.AggFunc))):
+        nodes = list(tree.walk())
+        if any(_aggregates_outer_rows(node) for node in nodes if isinstance(node, exp.AggFunc)):
             raise Unsupported("a subquery aggregates the rows of the query around it")
         self._server = server
         self._tokens = Tokens.located(sql)
@@ -66,10 +67,11 @@ class Names:
         if keys.count("CASE") != keys.count("END"):
             raise Unsupported("a column is called case or end, with no AS")
         self._pieces = {piece.start: piece for piece in self._tokens.pieces}
-        self._columns = {_offset(column): column for column in tree.find_all(exp.Column)}
+        self._columns = {_offset(node): node for node in nodes if isinstance(node, exp.Column)}
         self._columns.pop(-1, None)
-        self._tables = [table for table in tree.find_all(exp.Table) if _is_named(table)]
-        self.output_aliases = _offsets(alias.args["alias"] for alias in tree.find_all(exp.Alias))
+        self._tables = [node for node in nodes if isinstance(node, exp.Table) and _is_named(node)]
+        aliases = (node.args["alias"] for node in nodes if isinstance(node, exp.Alias))
+        self.output_aliases = _offsets(aliases)
 
     @cached_property
     def tables(self) -> dict[int, TableName]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, diags_array
+from scipy.sparse import coo_array, csr_array
 
 from joinfit.engine.arrays import Floats
 from joinfit.engine.join.feature_blocks import (
@@ -54,7 +54,8 @@ class BlockProducts:
             return u.data.T @ weighted
         if u is v and isinstance(u, OneHotBlock):
             counts = np.bincount(u_rows.codes(u), self._weights, u.width)
-            return diags_array(counts, dtype=float, format="coo")
+            seen = np.flatnonzero(counts)
+            return coo_array((counts[seen], (seen, seen)), (u.width, u.width), float)
         routes = self._scatter_routes(u_rows, u, v_rows, v, transposed=False)
         routes += self._scatter_routes(v_rows, v, u_rows, u, transposed=True)
         if not isinstance(u, DenseBlock) and not isinstance(v, DenseBlock):
