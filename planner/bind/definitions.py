@@ -14,6 +14,7 @@ from copy import copy
 from itertools import count
 
 from joinfit.planner.bind.context import Context, Definition
+from joinfit.planner.bind.join_limit import refuse_huge_join
 from joinfit.planner.bind.scope import Scope, bind
 from joinfit.planner.bind.views import Views
 from joinfit.planner.parse.joins import FromItem
@@ -32,6 +33,7 @@ _MAX_EXPANSIONS = 5000
 
 def describe_query(sql: str, server: ServerProbes) -> list[Column]:
     """Return a query's columns. If it can be parsed, look its names up in the same round trip."""
+    refuse_huge_join(sql)
     if len(sql) > _LONG_QUERY:  # PostgreSQL is the quicker to refuse what is past its own limits
         return server.describe(sql)
     try:

@@ -6,18 +6,16 @@ gives two: the join of `a` and `b`, and a query whose one source is the whole GR
 be planned apart because sums over a UNION ALL add up.
 """
 
-from joinfit.errors import LimitError
 from joinfit.planner.bind.context import Context, Definition
 from joinfit.planner.bind.definitions import Definitions
 from joinfit.planner.bind.flatten import flatten
+from joinfit.planner.bind.join_limit import check_relations
 from joinfit.planner.bind.pullup import why_summarised
 from joinfit.planner.bind.query import Query, Subselect, Summary, one_relation
 from joinfit.planner.parse.clauses import cut_select, cut_union_all
 from joinfit.planner.parse.joins import count_relations
 from joinfit.planner.parse.text import SqlText, Unsupported
 from joinfit.planner.probes import ServerProbes
-
-MAX_RELATIONS = 100
 
 
 def resolve(sql: str, width: int, server: ServerProbes) -> list[Query]:
@@ -41,19 +39,11 @@ def resolve(sql: str, width: int, server: ServerProbes) -> list[Query]:
             return [query]
         assert select is not None
         # Count what is written first, as flattening takes time in the square of the count.
-        _check_relations(sum(map(count_relations, select.from_items)))
+        check_relations(sum(map(count_relations, select.from_items)))
         query = flatten(select, context, definitions)
-        _check_relations(len(query.sources))
+        check_relations(len(query.sources))
         if len(query.outputs) != width:
             raise Unsupported("its columns are unclear")
         return [query]
 
     return branches(definitions.top.text, Context(definitions.top))
-
-
-def _check_relations(count: int) -> None:
-    if count > MAX_RELATIONS:
-        raise LimitError(
-            f"the query joins {count:,} relations, and the limit is {MAX_RELATIONS}:"
-            " put some of them in a WITH query that is AS MATERIALIZED"
-        )

@@ -125,3 +125,9 @@ def test_a_huge_option_gets_a_short_message(db, name, value):
     with pytest.raises(OptionError, match=name) as refusal:
         db.explain("TABLE t", model_type="logistic_reg", label="y", **{name: value})
     assert len(str(refusal.value)) < 500
+
+
+def test_a_huge_join_is_refused_before_postgresql_sees_it(db):
+    joins = " ".join(f"JOIN absent t{i} USING (id)" for i in range(2999))
+    with pytest.raises(LimitError, match="joins 3,000 relations"):
+        db.train(None, f"SELECT x, y FROM absent {joins}", **RIDGE)
