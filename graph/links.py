@@ -45,10 +45,10 @@ class LinkScorer(NamedTuple):
         first, others = partners.start, self.vectors[partners]
         step = max(1, _BLOCK_SCORES // len(others))
         for start in range(0, len(vertices), step):
-            some = list(vertices[start : start + step])
-            block = self.vectors[some] @ others.T
+            batch = list(vertices[start : start + step])
+            block = self.vectors[batch] @ others.T
             block += self.priors[partners]
-            for vertex, scores in zip(some, block, strict=True):
+            for vertex, scores in zip(batch, block, strict=True):
                 scores[neighbours(vertex) - first] = -np.inf
                 if first <= vertex < partners.stop:
                     scores[vertex - first] = -np.inf
@@ -93,9 +93,11 @@ def hold_out_edges(graph: Adjacency, fraction: float, seed: int) -> tuple[Adjace
     vertex gets a random odd number, and an edge is chosen by the product of its ends' numbers
     modulo 2³², which is the same in both directions.
     """
-    lots = np.random.default_rng([seed, 1]).integers(2**32, size=graph.size, dtype=np.uint32) | 1
+    numbers = np.random.default_rng([seed, 1]).integers(2**32, size=graph.size, dtype=np.uint32) | 1
     return graph.hold_out(
-        lambda sources, targets, share: lots[sources] * lots[targets] < np.uint32(share * 2**32),
+        lambda sources, targets, share: (
+            numbers[sources] * numbers[targets] < np.uint32(share * 2**32)
+        ),
         fraction,
     )
 
@@ -119,18 +121,18 @@ def link_metrics(
 
     metrics = {}
     if len(others):
-        for name, scorer in scorers.items():
-            metrics[f"{name}auc"] = auc(scorer.of_pairs(edges), scorer.of_pairs(others))
-    if whole.split:
+        for prefix, candidate in scorers.items():
+            metrics[f"{prefix}auc"] = auc(candidate.of_pairs(edges), candidate.of_pairs(others))
+    if whole.split:  # the graph is bipartite, and its second side starts at this vertex
         wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
         vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
-        for name, scorer in scorers.items():
-            found = scorer.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
+        for prefix, candidate in scorers.items():
+            found = candidate.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
             recalls = [
                 np.isin(wanted.neighbours(vertex), best).mean()
                 for vertex, (best, _) in zip(vertices, found, strict=True)
             ]
-            metrics[f"{name}recall_at_k"] = float(np.mean(recalls))
+            metrics[f"{prefix}recall_at_k"] = float(np.mean(recalls))
         metrics["k"] = k
     return metrics
 

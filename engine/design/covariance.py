@@ -103,8 +103,8 @@ class CovarianceDesign:
 
     def columns_of(self, unknowns: Iterable[int]) -> list[int]:
         """Return the columns of some unknowns that are numbers. The intercept has none."""
-        first = int(self._intercept)
-        return [int(self.used_columns[at - first]) for at in unknowns if at >= first]
+        first_number = int(self._intercept)
+        return [int(self.used_columns[i - first_number]) for i in unknowns if i >= first_number]
 
     @cached_property
     def system(self) -> NormalEquations:
@@ -117,12 +117,12 @@ class CovarianceDesign:
 
     def system_of(self, folds: Sequence[int]) -> NormalEquations:
         """Return the normal equations of any folds, with this design's means and scales."""
-        moments, first, offsets = self.moments, int(self._intercept), self.stats.offsets
+        moments, first_number, offsets = self.moments, int(self._intercept), self.stats.offsets
         columns = [*self.used_columns.tolist(), 0]  # the label is one more row of C, the last
-        shape = first + len(columns), value_position(len(moments.shifts))
-        change = np.zeros(shape, self._dtype)
-        change[:first, CONSTANT] = 1
-        for row, column in zip(change[first:], columns, strict=True):
+        shape = first_number + len(columns), value_position(len(moments.shifts))
+        change = np.zeros(shape, self._dtype)  # C, whose first row is the intercept's
+        change[:first_number, CONSTANT] = 1
+        for row, column in zip(change[first_number:], columns, strict=True):
             row[CONSTANT] = -offsets[column] if self._intercept else moments.shifts[column]
             row[[value_position(column), missing_position(column)]] = 1, offsets[column]
             row /= self.scales[column]
@@ -139,10 +139,12 @@ class CovarianceDesign:
 
     def formula(self, solution: Floats) -> LinearFormula:
         """Turn a solution of the normal equations into weights in the columns' own units."""
-        first, columns = int(self._intercept), self.used_columns
+        first_number, columns = int(self._intercept), self.used_columns
         slopes: Floats = np.zeros(len(self.moments.shifts), self._dtype)
-        slopes[columns] = solution[first : first + len(columns)] / self.scales[columns]
-        level_weights = solution[first + len(columns) :].astype(np.float64)
+        slopes[columns] = (
+            solution[first_number : first_number + len(columns)] / self.scales[columns]
+        )
+        level_weights = solution[first_number + len(columns) :].astype(np.float64)
         means = self.stats.means
         intercept = solution[0] + means[0] - slopes @ means if self._intercept else 0
         return LinearFormula(float(intercept), slopes.astype(np.float64), self.means, level_weights)

@@ -20,6 +20,13 @@ from joinfit.sql.arrays import number_array
 _BATCH_VALUES = 2**19
 _IDS, _SIDES, _VECTORS = "vertices.ids", "vertices.sides", "vertices.vectors"
 
+# One statement writes a batch of vertices. Its parameters are:
+#   $1      the position of the batch's first vertex
+#   $2, $3  the vertices' ids and sides
+#   $4, $5  the length of a vector, and all the vectors end to end
+#   $6      where each vertex's predictions start in $7 and $8, and where the last ones end
+#   $7, $8  the predicted labels and their probabilities
+#   $9      each vector's Euclidean norm
 _INSERT = f"""
 INSERT INTO joinfit.model_vertex
     (version_id, position, vertex, side, embedding, labels, chances, length)
@@ -86,8 +93,8 @@ def _predicted(record: Record, vertices: Vertices) -> list[NDArray[Any]]:
     from joinfit.graph.labels import predicted  # SciPy is slow to import
 
     rows = np.unique(record.arrays["unlabelled"])
-    places, *found = predicted(record.arrays, record.parameters, vertices.vectors, rows)
-    return [rows[places], *found]
+    positions, *found = predicted(record.arrays, record.parameters, vertices.vectors, rows)
+    return [rows[positions], *found]
 
 
 def _json(values: Sequence[str]) -> str:

@@ -45,7 +45,8 @@ class HasPredictor(Protocol):
     """The result of a fit. Beside its predictor, it holds whatever its estimator needs later."""
 
     @property
-    def predictor(self) -> Predictor: ...
+    def predictor(self) -> Predictor:
+        """The fitted model as plain data that can be scored and stored."""
 
 
 DataT = TypeVar("DataT")

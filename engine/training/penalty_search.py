@@ -1,4 +1,4 @@
-"""Choosing `l2_reg` for a ridge regression by cross-validation, from sums that are in hand.
+"""Choosing `l2_reg` for a ridge regression by cross-validation, from sums that are already loaded.
 
 Each training fold has its own sums, so a model is fitted to some folds and tested on another
 without reading any row. The held-out rows take no part.
@@ -38,7 +38,7 @@ class RidgeProblem(NamedTuple):
 
 class _Validation(NamedTuple):
     errors: list[ErrorCurve]  # their sum estimates the error on new rows
-    rows: float  # that the penalty is weighed against
+    rows: float  # the number of rows, which sets the penalty that the search starts from
     decades: int  # how far below its start the search may go
 
 
@@ -65,6 +65,7 @@ def choose_penalty(problems: Iterable[RidgeProblem], folds: Folds) -> tuple[floa
 def _validation(problem: RidgeProblem, split: Folds) -> _Validation | None:
     """Choose how to estimate a problem's error on new rows. Return None if nothing can."""
     folds, count = list(problem.fold_rows), problem.row_count
+    # Rows that were grouped, with counts as weights, cannot be divided fairly among folds.
     if count.repeats and split.is_random:
         whole = problem.trial(folds, folds)
         if count.is_aggregated(len(whole.system.target)):
@@ -112,7 +113,11 @@ def _eigenvalues(system: NormalEquations) -> Floats:
 
 
 def _descend(error: ErrorCurve, rows: float, decades: int) -> float:
-    """Go downhill in steps of ten and then of three, from a penalty that weighs like ten rows."""
+    """Return a penalty at which `error` is locally least.
+
+    The search starts near 10 / rows, where the penalty weighs as much as ten rows. It moves by
+    factors of 10 and then of √10, and at most `decades` powers of ten below its start.
+    """
 
     @cache
     def error_at(power: float) -> float:
@@ -121,7 +126,7 @@ def _descend(error: ErrorCurve, rows: float, decades: int) -> float:
         except TrainingError:  # too ill-conditioned with so small a penalty
             return inf
 
-    def is_worth(power: float, step: float) -> bool:
+    def improves(power: float, step: float) -> bool:
         if error_at(power) * (1 - thresholds.LEAST_PENALTY_GAIN) > error_at(power + step):
             return True
         return step > 0 and error_at(power) == inf
@@ -129,6 +134,6 @@ def _descend(error: ErrorCurve, rows: float, decades: int) -> float:
     best = float(max(round(1 - log10(rows)), thresholds.SMALLEST_START_POWER))
     smallest = max(best - decades, thresholds.SMALLEST_POWER)
     for step in (1, -1, 0.5, -0.5):
-        while smallest <= best + step <= thresholds.LARGEST_POWER and is_worth(best, step):
+        while smallest <= best + step <= thresholds.LARGEST_POWER and improves(best, step):
             best += step
     return float(10**best)

@@ -67,7 +67,7 @@ class Relation:
 
     @property
     def is_lateral(self) -> bool:
-        """Whether it reads the columns of other relations."""
+        """Whether the source reads the columns of other relations."""
         return bool(self.text.aliases)
 
     def column(self, name: str) -> SqlText:
@@ -127,12 +127,12 @@ class Query:
 
     @property
     def relations(self) -> dict[str, Relation]:
-        """Its relations by their aliases, in the order of FROM."""
+        """The query's relations by their aliases, in the order of FROM."""
         return {r.alias: r for source in self.sources for r in source.relations}
 
     @property
     def texts(self) -> list[SqlText]:
-        """Its sources, their conditions, its filters and its outputs."""
+        """The query's sources, their conditions, its filters and its outputs."""
         joins = [text for source in self.sources for text in (source.text, *(source.on or ()))]
         return [*joins, *self.filters, *self.outputs]
 

@@ -98,7 +98,7 @@ class DecisionTree(Classifier[JoinRows, TreeFit]):
         if first.with_refitted_leaves is not None:
             return first.with_refitted_leaves
         trainer = self._trainer(data, folds.final, context)
-        context.begin_stage("refitting on all rows", self.trees)
+        context.begin_stage("growing trees on all rows", self.trees)
         return trainer.fit(held_out=[], refit_leaves=False)
 
     def describe(
