@@ -141,10 +141,9 @@ class CovarianceDesign:
         """Turn a solution of the normal equations into weights in the columns' own units."""
         first_number, columns = int(self._intercept), self.used_columns
         slopes: Floats = np.zeros(len(self.moments.shifts), self._dtype)
-        slopes[columns] = (
-            solution[first_number : first_number + len(columns)] / self.scales[columns]
-        )
-        level_weights = solution[first_number + len(columns) :].astype(np.float64)
+        first_level = first_number + len(columns)
+        slopes[columns] = solution[first_number:first_level] / self.scales[columns]
+        level_weights = solution[first_level:].astype(np.float64)
         means = self.stats.means
         intercept = solution[0] + means[0] - slopes @ means if self._intercept else 0
         return LinearFormula(float(intercept), slopes.astype(np.float64), self.means, level_weights)

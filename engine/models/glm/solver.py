@@ -15,7 +15,7 @@ _CAUTIOUS_TOLERANCE = 1e-12  # a partial preconditioner may expect far less gain
 
 # A preview is a rough fit to a few of the rows, which takes the first, long steps cheaply.
 _PREVIEW_ROWS, _PREVIEW_ROWS_PER_WEIGHT = 20_000, 100  # the fewest that it takes
-_PREVIEW_LEAST_THINNING, _PREVIEW_MOST_THINNING = 8, 64  # it takes one row in so many
+_PREVIEW_LEAST_THINNING, _PREVIEW_MOST_THINNING = 8, 64  # it takes one row in 8 to 64
 _PREVIEW_TOLERANCE, _PREVIEW_ITERATIONS = 1e-4, 30
 
 
@@ -53,7 +53,7 @@ def solve(
 
 
 def is_factorised(design: DesignMatrix, loss: Loss) -> bool:
-    """Say whether the join is too large to list, and this loss is fitted to all of it anyway."""
+    """Say whether this loss is fitted to the whole join, though only a sample was enumerated."""
     return design.join_rows.sampled and bool(factorised_terms(loss, 1))
 
 
@@ -62,7 +62,7 @@ def _starting_point(objective: RowObjective, cold: Floats, earlier: Minimum | No
     if earlier is None:
         return point_at(objective, cold)
     point = point_at(objective, earlier.weights)
-    if point.value <= earlier.value + abs(earlier.value):
+    if point.value <= earlier.value + abs(earlier.value):  # the loss has at most doubled
         return point
     cold_value, _ = objective.evaluate(cold)
     return point_at(objective, point.weights if point.value < cold_value else cold)
@@ -76,7 +76,7 @@ def _preview(
     start: Floats,
     on_step: Callable[[], None],
 ) -> Minimum | None:
-    """Fit roughly to a few of the rows, if the design has so many that this saves time."""
+    """Fit roughly to a few of the rows, if there are enough for that to save time."""
     n_rows = max(
         _PREVIEW_ROWS,
         _PREVIEW_ROWS_PER_WEIGHT * len(start),

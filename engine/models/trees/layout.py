@@ -4,6 +4,10 @@ That arrangement need not be the query's. A narrow dimension is inlined: its bin
 its parent, because adding to a few histograms costs less than following a link. In the other
 direction, columns that seldom change from one row to the next, as in a table that was stored
 already joined, are factored out into a relation of their own. Neither changes any result.
+
+A *link* gives each row of a parent its row in a dimension. The *message* to a dimension sums the
+parent's gradients for each of the dimension's rows, as `_histograms.pyx` describes. A *run* is a
+stretch of consecutive rows that have the same values, or that link to the same row.
 """
 
 from collections import Counter
@@ -114,7 +118,7 @@ class BinnedJoin:
 
 
 def _estimate_key_runs(chunks: Sequence[Chunk]) -> Counter[FeatureTable]:
-    """Estimate, for each dimension, the runs of consecutive rows that join the same row of it."""
+    """Estimate, for each dimension, how many runs of the join's rows link to one row of it."""
     runs: Counter[FeatureTable] = Counter()
     for chunk in chunks:
         probed = np.arange(min(chunk.rows.size, _ROWS_PROBED_FOR_KEYS), dtype=np.int32)
