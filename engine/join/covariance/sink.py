@@ -1,6 +1,7 @@
 """Connect the scan of one join tree to the accumulator of its second moments."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from joinfit.engine.join.bad_values import refuse_bad_values
 from joinfit.engine.join.context import ScanContext
@@ -14,6 +15,7 @@ from joinfit.engine.join.planning import sampled_shifts
 from joinfit.engine.join.root import RootBlock
 from joinfit.engine.join.scan import Sink
 from joinfit.planner.emit.projection import Projection
+from joinfit.planner.features.roles import Features
 from joinfit.planner.physical import placement
 from joinfit.planner.physical.scans import NodeScan
 from joinfit.planner.physical.views import ChildStats, ViewBlock
@@ -53,8 +55,11 @@ class CovarianceSink(Sink):
         self.dependencies = dependencies
         self._messages = messages
         self._skipped = determined_categories(dependencies)
-        weighted = self._context.features.weight is not None
-        self._accumulator = Accumulator(self.sums, messages, self._skipped, self._refuse, weighted)
+        features = self._context.features
+        # A method of the sink would make a cycle, which would keep the messages in memory.
+        refuse = partial(_refuse, self._tree, features)
+        weighted = features.weight is not None
+        self._accumulator = Accumulator(self.sums, messages, self._skipped, refuse, weighted)
 
     def plan_root(
         self, projection: Projection, children: Sequence[ChildStats], blocks: Sequence[ViewBlock]
@@ -78,12 +83,13 @@ class CovarianceSink(Sink):
         for node in below_root:
             self._accumulator.add_subtree(node)
 
-    def _refuse(self, column: int) -> None:
-        """Refuse a NaN or infinity. If it is in a factor of a product, name that product."""
-        for product in self._tree.products:
-            if any(column in term for term in product.terms):
-                column = product.column
-        refuse_bad_values(self._context.features, not_finite_columns=[column])
+
+def _refuse(tree: JoinTree, features: Features, column: int) -> None:
+    """Refuse a NaN or infinity. If it is in a factor of a product, name that product."""
+    for product in tree.products:
+        if any(column in term for term in product.terms):
+            column = product.column
+    refuse_bad_values(features, not_finite_columns=[column])
 
 
 def _unshifted_columns(tree: JoinTree) -> dict[int, float]:

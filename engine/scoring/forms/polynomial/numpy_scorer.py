@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,34 +34,43 @@ _CONSTANT = 0
 
 def scorer(polynomial: Polynomial) -> RowScorer:
     """Return a function that scores rows, and remembers each dimension table's part."""
-    dimension_sums: dict[FeatureTable, Floats] = {}
-    lock = threading.RLock()
+    return _Scorer(polynomial).score
 
-    @cache
-    def evaluators(features: FeatureSet, below: tuple[FeatureSet, ...]) -> list[_TermsEvaluator]:
-        return [_TermsEvaluator(terms) for terms in terms_within(polynomial.terms, features, below)]
 
-    def partial_sums(table: FeatureTable, is_root: bool = False) -> Floats:
-        """Sum the terms of this table and of all below it, into shape (rows, outputs)."""
-        sums = np.zeros((table.size, polynomial.outputs))
-        below = tuple(features_of(link.relation) for link in table.links)
-        reader = _FeatureReader(table, polynomial.fills)
-        for evaluator in evaluators(features_of(table, with_constant=is_root), below):
-            evaluator.add_to(sums, reader)
-        for dimension, rows in table.links:
-            with lock:
-                if dimension not in dimension_sums:
-                    dimension_sums[dimension] = partial_sums(dimension)
-            sums += dimension_sums[dimension].take(rows, axis=0)
-        return sums
+class _Scorer:
+    """A recursive closure would be a reference cycle, and keep the tables in memory."""
 
-    def score(rows: FeatureTable) -> Floats:
-        sums = partial_sums(rows, is_root=True)
-        if polynomial.squared:
+    def __init__(self, polynomial: Polynomial) -> None:
+        self._polynomial = polynomial
+        self._dimension_sums: dict[FeatureTable, Floats] = {}
+        self._lock = threading.RLock()
+        self._evaluators = cache(partial(_evaluators, polynomial))
+
+    def score(self, rows: FeatureTable) -> Floats:
+        sums = self._partial_sums(rows, is_root=True)
+        if self._polynomial.squared:
             sums = sums[:, :1] + np.square(sums[:, 1:]).sum(axis=1, keepdims=True) / 2
         return sums
 
-    return score
+    def _partial_sums(self, table: FeatureTable, is_root: bool = False) -> Floats:
+        """Sum the terms of this table and of all below it, into shape (rows, outputs)."""
+        sums = np.zeros((table.size, self._polynomial.outputs))
+        below = tuple(features_of(link.relation) for link in table.links)
+        reader = _FeatureReader(table, self._polynomial.fills)
+        for evaluator in self._evaluators(features_of(table, with_constant=is_root), below):
+            evaluator.add_to(sums, reader)
+        for dimension, rows in table.links:
+            with self._lock:
+                if dimension not in self._dimension_sums:
+                    self._dimension_sums[dimension] = self._partial_sums(dimension)
+            sums += self._dimension_sums[dimension].take(rows, axis=0)
+        return sums
+
+
+def _evaluators(
+    polynomial: Polynomial, features: FeatureSet, below: tuple[FeatureSet, ...]
+) -> list[_TermsEvaluator]:
+    return [_TermsEvaluator(terms) for terms in terms_within(polynomial.terms, features, below)]
 
 
 def features_of(table: FeatureTable, with_constant: bool = False) -> FeatureSet:
