@@ -48,9 +48,8 @@ class Rows(list[RowT]):
             if any(isinstance(value, Decimal) and not value.is_finite() for (value,) in values):
                 values = [(value if value is None else float(value),) for (value,) in values]
             try:
-                return polars.DataFrame(values, [name], orient="row", infer_schema_length=None)[
-                    name
-                ]
+                single = polars.DataFrame(values, [name], orient="row", infer_schema_length=None)
+                return single[name]
             except (polars.exceptions.PolarsError, TypeError, OverflowError):
                 # JSON documents need not have a type in common.
                 return polars.Series(name, [value for (value,) in values], polars.Object)

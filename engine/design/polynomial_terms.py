@@ -1,7 +1,11 @@
 """The terms of a polynomial that involve categories, and the linear maps between lists of terms.
 
 A cell is a combination of levels of some categories. Each cell that occurs has a term for every
-monomial in the numbers that keeps the total within the degree.
+monomial in the numbers that keeps the total within the degree. With a number x, categories a and b
+and degree 2, each level of a has the terms 1 and x, and each pair of levels of a and b has just 1.
+
+If one category determines another, as a city does its country, only the city's sums are taken.
+A country's term is then the sum of its cities' terms, which `expansion` writes as a matrix.
 """
 
 from collections.abc import Mapping
@@ -24,14 +28,15 @@ class TermFamily:
 
     categories: Subset
     cells: DistinctRows  # the combinations of levels that some row has
-    monomials: int  # how many monomials each cell has: the first so many of the design's
+    monomials: int  # each cell has this many, which are the design's first monomials
     start: int  # among the terms that have categories
-    # If other categories determine these: those others, and the cell here for each of theirs.
+    # Set if other categories determine these. It holds those other categories, and for each of
+    # their cells, the cell of this family that it falls in.
     source: tuple[Subset, Ints] | None
 
     @property
     def stop(self) -> int:
-        """The position after its last term."""
+        """The position after the family's last term."""
         return self.start + self.monomials * len(self.cells)
 
     def positions(self, cells: Ints, monomials: int | None = None) -> Ints:
@@ -49,7 +54,7 @@ def families(sums: MonomialSums, powers: Powers) -> dict[Subset, TermFamily]:
     categories = range(len(sums.features.categories))
     subsets = [s for size in range(1, sums.degree + 1) for s in combinations(categories, size)]
     # The category whose sums serve each category: its determinant, or itself.
-    heads = {c: sums.determined[c][0] if c in sums.determined else c for c in categories}
+    determinants = {c: sums.determined[c][0] if c in sums.determined else c for c in categories}
     summed = {
         s: DistinctRows([sums.table[s].keys[c] for c in s]) for s in subsets if s in sums.table
     }
@@ -57,18 +62,18 @@ def families(sums: MonomialSums, powers: Powers) -> dict[Subset, TermFamily]:
     for subset in subsets:
         cells, source = summed.get(subset), None
         if cells is None:
-            head = tuple(sorted({heads[c] for c in subset}))
-            levels = {c: summed[head].rows[:, head.index(heads[c])].copy() for c in subset}
-            for category, (_, level_by_head) in sums.determined.items():
+            finer = tuple(sorted({determinants[c] for c in subset}))
+            levels = {c: summed[finer].rows[:, finer.index(determinants[c])].copy() for c in subset}
+            for category, (_, level_by_determinant) in sums.determined.items():
                 if category in subset:
-                    levels[category] = level_by_head[levels[category]]
+                    levels[category] = level_by_determinant[levels[category]]
             cells = DistinctRows(list(levels.values()))
-            source = head, cells.find(list(levels.values()))
+            source = finer, cells.find(list(levels.values()))
         found[subset] = TermFamily(
             subset, cells, powers.ends[sums.degree - len(subset)], start, source
         )
         start = found[subset].stop
-        sums.check(start * 8)
+        sums.check(start * 8)  # raises if this many terms would pass the memory limit
     return found
 
 
@@ -76,9 +81,9 @@ def expansion(families: Mapping[Subset, TermFamily], size: int) -> csr_array:
     """Return the 0/1 matrix that gives all `size` terms from those whose sums were taken."""
     rows, columns = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for family in families.values():
-        head, cells = family.source or (family.categories, np.arange(len(family.cells)))
+        finer, cells = family.source or (family.categories, np.arange(len(family.cells)))
         rows.append(family.positions(cells).ravel())
-        columns.append(families[head].positions(np.arange(len(cells)), family.monomials).ravel())
+        columns.append(families[finer].positions(np.arange(len(cells)), family.monomials).ravel())
     positions = np.concatenate(rows), np.concatenate(columns)
     return csr_array((np.ones(len(positions[0])), positions), shape=(size, size))
 
@@ -92,7 +97,8 @@ def substitution(
     an earlier one times a variable, so the rows are built up one degree at a time.
     """
     width = max(map(len, forms.values()), default=0)
-    listed = [[*forms[v].items(), *[(0, 0.0)] * width][:width] for v in powers.variables]
+    # Each form as (variable, coefficient) pairs, padded with zeros to one width.
+    listed = [[*forms[v].items()] + [(0, 0.0)] * (width - len(forms[v])) for v in powers.variables]
     pairs = np.array(listed).reshape(len(listed), width, 2)
     codes, coefficients = code_of(pairs[:, :, 0]), pairs[:, :, 1]
     change = csr_array(([1.0], ([0], [0])), shape=(1, len(raw.codes)))

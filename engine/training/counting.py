@@ -34,15 +34,15 @@ class RowCount(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        """Whether a listed row mostly stands for several."""
+        """Whether a row of the query mostly stands for several."""
         return self.rows >= thresholds.REPEATING_COUNT * self.listed
 
     def is_aggregated(self, unknowns: int) -> bool:
-        """Whether holding out whole listed rows would misjudge a model with so many unknowns.
+        """Whether holding out whole weighted rows would misjudge a model with this many unknowns.
 
-        The rows that one stands for would be in every fold, and it is in only one. That misleads
-        when counts cut rows with the same features apart by their label, or when a level has only
-        a few listed rows.
+        Before grouping, the rows that a weighted row stands for would be spread over every fold.
+        The weighted row is in only one. That misleads when the grouping separates rows with the
+        same features by their label, or when a level has only a few weighted rows.
         """
         are_few = self.listed < thresholds.FEWEST_LISTED_ROWS_PER_UNKNOWN * unknowns
         return self.repeats and (self.are_counts or are_few)
