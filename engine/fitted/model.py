@@ -18,7 +18,8 @@ class Model:
     record: Record
 
     def __init__(self, record: Record, session: Session) -> None:
-        # A class that trains itself has an `explain`, which plans a training. This hides it.
+        # A graph model's class has a classmethod `explain`, which shows the plan of a training.
+        # On a trained model a user would expect it to explain predictions, so it is hidden.
         vars(self).update(record=record, explain=_refuse_to_explain)
         self._session = session
 

@@ -53,9 +53,7 @@ class Relation:
 
     alias: str  # unique in the whole query
     columns: tuple[str, ...]
-    table: TableInfo | None = (
-        None  # None for a sub-select or function, or if its columns are renamed
-    )
+    table: TableInfo | None = None  # None for a sub-select or function, or with renamed columns
     nullable: bool = False  # whether an outer join may pad it with NULLs
     text: SqlText = field(default_factory=SqlText)  # as it was first written in FROM
     subselect: Subselect | None = None
@@ -67,7 +65,7 @@ class Relation:
 
     @property
     def is_lateral(self) -> bool:
-        """Whether the source reads the columns of other relations."""
+        """Whether the relation reads the columns of other relations."""
         return bool(self.text.aliases)
 
     def column(self, name: str) -> SqlText:
@@ -106,7 +104,7 @@ class Source:
 
     @property
     def shards(self) -> int:
-        """How many parts of it other servers can sum."""
+        """How many parts of the source other servers can sum."""
         if self.partitions:
             return len(self.partitions.members)
         return self.stored.shards if self.stored else 0

@@ -38,7 +38,7 @@ class MonomialSums:
     tallies: Floats  # the count of rows, whatever their weights, for each row of `table[()]`
     mean_weight: float  # of the sample weights as given: every sum is divided by it
     unlabelled: float  # rows
-    check: Callable[[float], None]  # refuses so many values, if memory_limit has no room for them
+    check: Callable[[float], None]  # raises if memory_limit has no room for this many values
     plan: str = ""  # as text
     trees: Sequence[JoinTree] = ()  # that were scanned
 
