@@ -11,7 +11,7 @@ from joinfit.sql._numbering import Numbering
 from joinfit.sql.packing import Values
 
 _MAX_DIMENSIONS = 6  # of an array in PostgreSQL, which a box may be sent as
-# A box may have so many elements for each row, and so many more.
+# A box may have this many elements for each row, and this many more.
 _BOX_PER_ROW, _SMALL_BOX = 8, 2**16
 
 

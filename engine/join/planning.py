@@ -41,7 +41,7 @@ _SQL_FAULTS = ("0A", "42", "54")  # the statement is unsupported, invalid or too
 _OUT_OF_RANGE = "22003"
 
 # BLAS starts its threads for more products than this. A narrow relation costs as much as if it
-# had so many values in each row.
+# had this many values in each row.
 _THREADED_PRODUCTS, _NARROWEST = 1_000_000, 7
 
 

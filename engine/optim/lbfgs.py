@@ -25,7 +25,7 @@ _HISTORY_BYTES = 256 << 20
 _GOOD_PROGRESS = 0.03  # the share of the expected gain that a good step leaves
 _LONGEST_PATIENCE = 40  # steps, beyond its own cost, for which a poor preconditioner is kept
 _ROUNDING = 1e-8  # a relative gain that may be too small for a line search to see
-_UNBOUNDED = 1e6  # an objective that is so many times its first value below 0 has no minimum
+_UNBOUNDED = 1e6  # an objective that is this many times its first value below 0 has no minimum
 
 _MAX_TRIALS = 25
 _SUFFICIENT_DECREASE, _SUFFICIENT_FLATTENING = 1e-4, 0.9  # c₁ and c₂ in Wolfe's conditions

@@ -1,4 +1,9 @@
-"""Store, find, list and drop models by name."""
+"""Store, find, list and drop models by name.
+
+A version of a model is one row of `joinfit.model_version`, whose JSON columns are called its
+*documents*. Its weights, vertices and arrays, which may be large, are its *parts*, and `parts.py`
+keeps them in tables of their own. `chosen.py` says how a statement knows the version to use.
+"""
 
 import json
 import math

@@ -15,7 +15,7 @@ FEWEST_ROWS_TO_HOLD_OUT = 500
 
 # Each class has a column in the SQL that scores, and PostgreSQL allows 1,664 columns.
 MAX_CLASSES = 1000
-# A label with fractions is refused as a class past so many values: half stars pass, prices do not.
+# A label with fractions may have this many classes: half stars pass, and prices do not.
 MOST_FRACTIONAL_CLASSES = 20
 
 # Rows that stand for several, as those of a GROUP BY do when weighted by `count(*)`.
@@ -36,16 +36,16 @@ SMALLEST_POWER, LARGEST_POWER = -9, 3
 DECADES_WITH_ALL_FOLDS, DECADES_WITH_ONE_ESTIMATE = 4, 2
 # A step must lower the error by this share of it.
 LEAST_PENALTY_GAIN = 1e-6
-# One fold of so many rows judges a penalty alone, if so many unknowns make the others costly.
+# One fold of this many rows judges a penalty alone, if this many unknowns make the others costly.
 AMPLE_FOLD_ROWS, MANY_UNKNOWNS = 10_000, 400
 
 # Notices.
 
-# A category with a level for each row is taken for an id from so many levels.
+# A category with a level for each row is taken for an id from this many levels.
 FEWEST_ID_LEVELS = 11
 # Two columns are duplicates if their fingerprints agree to this relative tolerance.
 DUPLICATE_TOLERANCE = 1e-9
-# A score must pass its baseline by so many standard errors to count as better.
+# A score must pass its baseline by this many standard errors to count as better.
 BASELINE_STANDARD_ERRORS = 2
 # However few the rows are, a gain above these is not put down to chance.
 LARGEST_R2_MARGIN, LARGEST_AUC_MARGIN = 0.1, 0.2
@@ -55,5 +55,5 @@ LINK_AUC_MARGIN = 0.02
 GIVEAWAY_SHARE = 0.98
 # That is only looked into when the model's own score is at least this good...
 SUSPICIOUS_SCORES = {"r2": 0.9, "roc_auc": 0.99}
-# ...and there are at least so many rows, as with fewer a perfect fit is no surprise.
+# ...and there are at least this many rows, as with fewer a perfect fit is no surprise.
 FEWEST_ROWS_FOR_GIVEAWAY = 50

@@ -10,7 +10,7 @@ _HUGE_JOIN = 5 * MAX_RELATIONS
 
 
 def check_relations(count: int) -> None:
-    """Raise `LimitError` if a join of so many relations is past the limit."""
+    """Raise `LimitError` if a join of this many relations is past the limit."""
     if count > MAX_RELATIONS:
         raise LimitError(
             f"the query joins {count:,} relations, and the limit is {MAX_RELATIONS}:"

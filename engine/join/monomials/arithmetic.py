@@ -21,7 +21,7 @@ from joinfit.engine.join.monomials.space import MonomialSpace
 WIDE = 200  # monomials: with fewer, a loop is as quick as BLAS
 _LARGE_GROUP, _LARGE_WORK = 16, 50_000  # rows, and rows times monomials
 _CHUNK = 1 << 21  # values that are computed at a time
-_WASTE = 6  # BLAS may multiply so many zeros for each value
+_WASTE = 6  # BLAS may multiply this many zeros for each value
 # The rows of one call to BLAS are few enough to stay in the cache, but enough to repay adding up
 # their products.
 _CHUNKS_IN_CACHE, _MIN_GRAM_ROWS, _AMPLE_GRAM_ROWS = 16, 256, 512

@@ -42,7 +42,7 @@ from joinfit.planner.tree.node import Node
 
 _SLICE_VALUES = 1 << 23  # sums that one step may leave for the next
 _SLICES_IN_MEMORY_LIMIT = 256  # nor may they be more than memory_limit over this many
-# Rows are first grouped by all their categories, if that makes them so many times fewer. With a
+# Rows are first grouped by all their categories, if that makes them this many times fewer. With a
 # vast number of monomials, BLAS needs much larger groups than that.
 _SHRINKING = 2
 _VAST, _VAST_SHRINKING = 100_000, 1000

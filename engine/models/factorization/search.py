@@ -17,7 +17,7 @@ from joinfit.engine.models.factorization.start import spectral_start
 from joinfit.engine.optim.lbfgs import Minimum
 from joinfit.engine.training.counting import RowCount
 
-_AMPLE_ROWS_PER_WEIGHT = 500  # with so many, no penalty that is worth trying matters
+_AMPLE_ROWS_PER_WEIGHT = 500  # with this many, no penalty that is worth trying matters
 # A GROUP BY with fewer rows than this, each standing for more than that, is too coarse to split.
 _FEW_GROUPS, _HEAVY_GROUP = 500, 10
 
@@ -27,7 +27,7 @@ _LINEAR_PENALTY_FOR_COUNTS = 3.0
 # The factors' penalties to try, as shares of the least one that keeps every factor at 0. They are
 # closest together just below that, where the error changes fastest.
 _FACTOR_PENALTIES = 2.0 ** -np.array([-1, 0.5, 1, 1.5, 2, 3, 4, 5, 7, 9, 11, 13, 15, 17, 19, 21])
-_PATIENCE = 2  # the search stops after so many trials in a row that are no better
+_PATIENCE = 2  # the search stops after this many trials in a row that are no better
 
 
 class _Trial(NamedTuple):

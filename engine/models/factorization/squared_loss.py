@@ -21,7 +21,7 @@ from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.models.factorization._kernels import loss_and_slopes
 from joinfit.engine.training.notices import ColumnSummary, summarise_polynomial
 
-_LEAST_THINNING = 8  # a sample of more than one row in so many saves too little time
+_LEAST_THINNING = 8  # a sample of more than one row in this many saves too little time
 
 
 class SquaredLoss(Protocol):

@@ -25,7 +25,7 @@ from joinfit.engine.training.evaluation import metrics_from_squared_error
 from joinfit.engine.training.folds import Folds
 from joinfit.errors import OptionError, TrainingError
 
-_SEARCHED_GROUPS = 24  # the penalty is chosen on so many groups, drawn at random
+_SEARCHED_GROUPS = 24  # the penalty is chosen on this many groups, drawn at random
 _GROUPS_THAT_WAKE_BLAS = 100
 
 

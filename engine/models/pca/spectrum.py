@@ -10,7 +10,7 @@ from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.optim.normal_equations import NormalEquations
 from joinfit.errors import LimitError, TrainingError
 
-_DENSE = 600  # the covariance of up to so many features is written out
+_DENSE = 600  # the covariance of up to this many features is written out
 _BYTES_PER_ENTRY = 32  # of a dense covariance, with the decomposition's copies
 _BYTES_PER_LOADING = 200  # each also becomes a row of the model's weights
 _TOLERANCE = 1e-12

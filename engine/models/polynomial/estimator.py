@@ -31,7 +31,7 @@ from joinfit.engine.training.penalty_search import RidgeProblem, RidgeTrial, cho
 
 MAX_DEGREE = 10  # float8 has no digits left for the sums of higher powers
 
-# Up to so many terms with categories are solved for directly. Monomials are too alike for an
+# Up to this many terms with categories are solved for directly. Monomials are too alike for an
 # iteration to be quicker.
 _DIRECT_TERMS = 4000
 _DIRECT_BYTES = 80  # for each entry of the matrix, so that its copies fit in the memory limit

@@ -108,7 +108,7 @@ def _alike_numbers(feature: Feature, levels: Texts) -> Iterator[str]:
 
 
 def _are_plain(packed: bytes, digits: int) -> bool:
-    """Return whether a type with so many digits writes each number among the levels as it is."""
+    """Return whether a type with this many digits writes each number among the levels as it is."""
     fits = rb"(?=-?(?:\.?\d){1,%d}\0)" % digits
     if digits < _DIGITS["decimal"]:
         fits += rb"(?!-?0\.0000)"  # a float so small is written with an exponent
