@@ -29,7 +29,7 @@ from joinfit.graph.threads import run_in_parallel
 Int64Array = NDArray[np.int64]
 
 SURVEY_STEPS = 200_000_000  # spent on counting distinct neighbours: enough for 1e8 pairs
-HELD_EDGES = 200_000  # may always be held out; past this, one for every four entries
+HELD_EDGES = 200_000  # the most that are held out, or one for every four entries if that is more
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +43,15 @@ class TwoStepGraph(Adjacency):
     """
 
     # The entries, in order of key and then of vertex.
-    key_starts: Int64Array
-    members: Int32Array
+    key_starts: Int64Array  # where each key's entries start, and where the last ends
+    members: Int32Array  # each entry's vertex
     lower_sums: Int64Array  # running sums of the counts, from 0
     upper_sums: Int64Array
 
-    # The same in order of vertex and then of key.
-    offsets: Int64Array
-    entries: Int32Array
-    keys: Int32Array
+    # The entries again, in order of vertex and then of key.
+    offsets: Int64Array  # where each vertex's entries start, and where the last ends
+    entries: Int32Array  # each entry's position in the arrays above
+    keys: Int32Array  # each entry's key
     reach: Int64Array  # running sums of each entry's edges
 
     held: Graph | None = None  # pairs that are left out, weighted by their numbers of edges
@@ -104,6 +104,8 @@ class TwoStepGraph(Adjacency):
         keys = np.cumsum(changes, dtype=np.int32) - np.int32(1)
         lower_sums = _prefix_sums(lower)
         upper_sums = lower_sums if upper is lower else _prefix_sums(upper)
+        # An entry is the upper end of edges to its key's earlier entries, and the lower end of
+        # edges to the later ones.
         edges = upper * (lower_sums[:-1] - lower_sums[key_starts][keys])
         edges += lower * (upper_sums[key_starts[1:]][keys] - upper_sums[1:])
         if not (used := edges > 0).any():
@@ -179,7 +181,7 @@ class TwoStepGraph(Adjacency):
 
         def multiply(rows: Float32Array) -> Float32Array:
             out = -held(rows) if held else np.zeros_like(rows)
-            blocks = -(-rows.shape[1] // BLOCK)
+            blocks = (rows.shape[1] + BLOCK - 1) // BLOCK
             run_in_parallel(
                 stepper.add_products, rows, factors, out, rows=blocks, reads=len(self.members)
             )
@@ -188,7 +190,7 @@ class TwoStepGraph(Adjacency):
         return multiply
 
     def hold_out(self, selector: EdgeSelector, fraction: float) -> tuple[Self, Int32Array]:
-        """Hold out edges, but no more than memory in proportion to the entries can list."""
+        """Hold out edges, few enough that their list takes memory in proportion to the entries."""
         within_reach = self.degrees[self._surveyed].sum() / 2
         fraction = min(fraction, max(HELD_EDGES, len(self.members) / 4) / within_reach)
         stepper, partners = Stepper(self), []
@@ -211,6 +213,7 @@ class TwoStepGraph(Adjacency):
         starts, stops = self.key_starts[self.keys], self.key_starts[self.keys + 1]
         offsets, members, spans = self.offsets, self.members, np.column_stack([starts, stops])
         if self.lower_sums is not self.upper_sums:
+            # Each entry has two spans: the lower ends before it, and the upper ends after it.
             is_lower, is_upper = np.diff(self.lower_sums) > 0, np.diff(self.upper_sums) > 0
             lowers, uppers, entries = _prefix_sums(is_lower), _prefix_sums(is_upper), self.entries
             below = np.column_stack([lowers[starts], lowers[entries]]) * is_upper[entries, None]
