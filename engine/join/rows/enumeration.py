@@ -23,6 +23,7 @@ _MEMORY_PER_CHUNK_ROW = 2048
 
 # Some joined rows, as their row numbers in the root and in each factor that is not single.
 RowChoices = dict[Factor, Codes]
+_Column = Literal["label", "weights"]
 
 
 def enumerate_rows(root: Factor, rows: Codes) -> Iterator[RowChoices]:
@@ -70,15 +71,21 @@ def make_chunk(
     table = root.linked if choices is None else _chosen_table(root, choices, link_root, keep)
     rows: Mapping[Factor, Codes | None] = choices or {root: None}
 
-    def gather(name: Literal["label", "weights"]) -> Floats | None:
-        for factor, chosen in rows.items():
-            values = _gather(factor, chosen, name)
-            if values is not None:
-                return values if values is getattr(root, name) else keep(values)
-        return None
+    def gather(name: _Column) -> tuple[Floats | None, Link | None]:
+        """Return the label or the weights, and the rows that they were taken from, if any."""
+        for start, chosen in rows.items():
+            if found := _locate(start, chosen, name):
+                factor, reached = found
+                values: Floats = getattr(factor, name)
+                if reached is None:
+                    return values, None
+                return keep(values.take(reached)), Link(factor.rows, reached)
+        return None, None
 
-    label = gather("label")
-    return Chunk(table, fold, np.zeros(table.size) if label is None else label, gather("weights"))
+    (label, label_rows), (weights, _) = gather("label"), gather("weights")
+    if label_rows is not None:
+        label_rows = Link(label_rows.relation, keep(label_rows.rows))
+    return Chunk(table, fold, np.zeros(table.size) if label is None else label, weights, label_rows)
 
 
 def _chosen_table(root: Factor, choices: RowChoices, link_root: bool, keep: Keep) -> FeatureTable:
@@ -95,12 +102,13 @@ def _chosen_table(root: Factor, choices: RowChoices, link_root: bool, keep: Keep
     return replace(table, links=(*table.links, *links))
 
 
-def _gather(factor: Factor, rows: Codes | None, name: str) -> Floats | None:
-    """Return the label or weights of some rows, if the factor or a single one below has them."""
-    values: Floats | None = getattr(factor, name)
-    if values is not None:
-        return values if rows is None else values.take(rows)
+def _locate(
+    factor: Factor, rows: Codes | None, name: _Column
+) -> tuple[Factor, Codes | None] | None:
+    """Find the label or weights in the factor or a single one below it, and follow `rows` there."""
+    if getattr(factor, name) is not None:
+        return factor, rows
     for child, entries in factor.children:
         if child.single and any(getattr(below, name) is not None for below in child.walk()):
-            return _gather(child, entries if rows is None else entries.take(rows), name)
+            return _locate(child, entries if rows is None else entries.take(rows), name)
     return None

@@ -88,6 +88,7 @@ class Chunk:
     fold: int  # which may be HELD_OUT
     label: Floats  # for a class, its index in `JoinRows.classes`
     weights: Floats | None  # None is 1 throughout
+    label_rows: Link | None = None  # where each label comes from, if the join may repeat it
 
     def weights_or_ones(self) -> Floats:
         """Return the sample weights, as an array even if they are all 1."""
@@ -99,4 +100,8 @@ class Chunk:
         links = tuple(Link(relation, linked[rows]) for relation, linked in table.links)
         numbers, codes = table.numbers[rows], table.codes[rows]
         some = replace(table, size=len(label), numbers=numbers, codes=codes, links=links)
-        return Chunk(some, self.fold, label, None if self.weights is None else self.weights[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        label_rows = self.label_rows
+        if label_rows is not None:
+            label_rows = Link(label_rows.relation, label_rows.rows[rows])
+        return Chunk(some, self.fold, label, weights, label_rows)

@@ -1,3 +1,4 @@
+from joinfit.engine.arrays import Floats
 from joinfit.engine.models.trees._histograms import Histograms
 
 class Splitter:
@@ -9,5 +10,6 @@ class Splitter:
         min_hessian: float,
         few_levels: int,
         step_size: float,
+        design_effects: Floats,
     ) -> None: ...
     def search(self, first: int, stride: int, threads: int) -> None: ...

@@ -44,7 +44,8 @@ cdef int _compare_levels(const void* a, const void* b) noexcept nogil:
 cdef class Splitter:
     """One thread's search for splits. It works in the histograms' fixed-point units.
 
-    A category with more than `few_levels` levels is judged with `Shrinkage`.
+    A category with more than `few_levels` levels is judged with `Shrinkage`. `design_effects` has
+    the rows per independent label, for each position in a histogram.
     """
 
     cdef Tree tree
@@ -52,6 +53,7 @@ cdef class Splitter:
     cdef Shrinkage shrinkage
     cdef int stat_count, tried_features, few_levels
     cdef double l2_reg, min_hessian
+    cdef const double[::1] design_effects
 
     # The node that is being searched.
     cdef int64_t* total  # its statistics
@@ -67,11 +69,12 @@ cdef class Splitter:
     cdef int64_t[::1] left_sums
 
     def __init__(self, Histograms histograms, int tried_features, double l2_reg, double min_hessian,
-                 int few_levels, double step_size):
+                 int few_levels, double step_size, const double[::1] design_effects):
         self.histograms, self.tree = histograms, histograms.tree
         self.stat_count = self.tree.stat_count
         self.tried_features, self.few_levels = tried_features, few_levels
         self.l2_reg, self.min_hessian = l2_reg, min_hessian
+        self.design_effects = design_effects
         most_bins = self.tree.goes_left.shape[1]
         self.shrinkage = Shrinkage(most_bins, self.stat_count, step_size)
         self.features = np.empty(self.tree.categorical.shape[0], np.int32)
@@ -205,7 +208,7 @@ cdef class Splitter:
         cdef const int64_t* total = self.total
         cdef int i, stat, descending, left_count, ranked_count
         if shrink:
-            if not self.shrink_levels(node.workspace, count):
+            if not self.shrink_levels(node.workspace, feature, count):
                 return
             sums, total = &self.shrunk_sums[0, 0], &self.shrunk_sums[count, 0]
         for stat in range(GRADIENT, self.stat_count):
@@ -224,12 +227,12 @@ cdef class Splitter:
                         self.order[i] = self.order[left_count + i]
                     self.record_split(node, feature, count - left_count)
 
-    cdef bint shrink_levels(self, int workspace, int count) noexcept nogil:
+    cdef bint shrink_levels(self, int workspace, int feature, int count) noexcept nogil:
         """Fill `shrunk_sums` with each level's sums as new rows can expect them, then their total.
 
         Return False if the levels differ by no more than chance explains.
         """
-        cdef int i, stat
+        cdef int i, stat, start = self.tree.offsets[feature]
         cdef double expected, residual
         cdef int64_t* total = &self.shrunk_sums[count, 0]
         for stat in range(self.stat_count):
@@ -238,6 +241,8 @@ cdef class Splitter:
             else:
                 self.products[stat] = self.histograms.node_products[workspace, stat]
                 self.products[stat] *= self.histograms.product_unit
+        for i in range(count):
+            self.shrinkage.design_effects[i] = self.design_effects[start + self.bins[i]]
         if not self.shrinkage.estimate(&self.bin_sums[0, 0], count, self.total, &self.products[0]):
             return False
         memset(total, 0, sizeof(int64_t) * self.stat_count)

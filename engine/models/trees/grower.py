@@ -43,6 +43,7 @@ class GrowthSettings:
     min_hessian: float
     few_levels: int  # a category with more levels is judged with shrinkage
     step_size: float  # the share of a leaf's own noise that reaches the prediction
+    design_effects: Floats  # for each position in a histogram, the rows per independent label
 
 
 class Targets(NamedTuple):
@@ -110,6 +111,7 @@ class Grower:
                 settings.min_hessian,
                 settings.few_levels,
                 settings.step_size,
+                settings.design_effects,
             )
             for _ in range(data.threads)
         ]

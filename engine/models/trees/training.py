@@ -10,6 +10,7 @@ from joinfit.engine.arrays import Floats
 from joinfit.engine.join.rows.feature_table import Chunk
 from joinfit.engine.join.rows.join_rows import JoinRows
 from joinfit.engine.models.trees.binning import choose_bins
+from joinfit.engine.models.trees.design_effects import design_effects
 from joinfit.engine.models.trees.ensemble import Ensemble, FittedTrees, grow_ensemble
 from joinfit.engine.models.trees.grower import Grower, GrowthSettings
 from joinfit.engine.models.trees.methods.base import EnsembleMethod, MethodInputs
@@ -87,6 +88,8 @@ class TreeTrainer:
             rows = self._counts.mean * sum(chunk.rows.size for chunk in data.chunks_in(training))
             row_weight = self._chunk_weights[self._in_folds(training)].sum() / rows
         self._l2_reg = _L2_REG * row_weight if settings.l2_reg is None else settings.l2_reg
+        few_levels = _FEW_LEVELS_IN_BOOSTING if takes_newton_steps else _FEW_LEVELS
+        effects = design_effects(passes, data.chunks_in(training), self._bins, few_levels)
         self._growth = GrowthSettings(
             max_depth=settings.max_depth,
             min_leaf_rows=settings.min_leaf_rows,
@@ -94,8 +97,10 @@ class TreeTrainer:
             tried_features=max(ceil(round(settings.tried_features, 6)), 1),
             l2_reg=self._l2_reg if takes_newton_steps else 0,
             min_hessian=_MIN_HESSIAN * row_weight,
-            few_levels=_FEW_LEVELS_IN_BOOSTING if takes_newton_steps else _FEW_LEVELS,
+            few_levels=few_levels,
             step_size=settings.learning_rate * settings.row_fraction,
+            # A bag that has a row has each of the row's copies with the chance `row_fraction`.
+            design_effects=1 + (effects - 1) * settings.row_fraction,
         )
 
     def fit(self, held_out: list[int], refit_leaves: bool) -> TreeFit:

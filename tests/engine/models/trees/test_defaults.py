@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import joinfit
 from joinfit.errors import LimitError
 
 TYPES = {
@@ -51,6 +52,67 @@ def test_a_category_with_eight_rows_a_level_is_used(db, model_type, label):
     y = label.format(f"8 * {uniform(1, 'i % 400')} + {uniform(2)}")
     columns = f"{y} AS y, {uniform(2)} AS a, 's' || i % 400 AS shop"
     assert score_on_new_rows(db, model_type, columns, 3200) > 0.85
+
+
+@pytest.fixture(scope="module")
+def shop(new_database):
+    """Customers with 5 orders each, and with from 1 to 25. Those past 2000 are the new ones."""
+    dsn = new_database(f"""
+        CREATE TABLE customers AS SELECT i AS customer, {uniform(1)} AS a, {uniform(2)} AS b,
+          {uniform(3)} AS noise, 't' || floor({uniform(4)} * 250) AS town,
+          {uniform(5, f"floor({uniform(4)} * 250)::int")} AS wealth
+          FROM generate_series(1, 5000) i;
+        CREATE TABLE orders AS SELECT i / 5 + 1 AS customer FROM generate_series(0, 24999) i;
+        CREATE TABLE uneven_orders AS SELECT customer
+          FROM customers, generate_series(1, 1 + (24 * {uniform(6, "customer")} ^ 5)::int);
+        CREATE TABLE visits AS SELECT customer,
+          'p' || (floor(a * 5) * 250 + floor({uniform(7, "customer * 5 + i")} * 250)) AS page
+          FROM customers, generate_series(1, 5) i;
+        ALTER TABLE customers ADD PRIMARY KEY (customer);
+        ANALYZE""")
+    with joinfit.connect(dsn) as database:
+        yield database
+
+
+def score_on_new_customers(shop, model_type, columns, table="orders"):
+    query = f"SELECT {columns} FROM {table} JOIN customers USING (customer) WHERE customer"
+    model = train(shop, f"{query} <= 2000", model_type)
+    return model.evaluate(f"{query} > 2000")["roc_auc" if model.classes else "r2"]
+
+
+@every_type
+@pytest.mark.parametrize(
+    ("label", "table"), [("{}", "orders"), ("{} > 1.5", "orders"), ("{}", "uneven_orders")]
+)
+def test_repeats_of_a_label_are_no_evidence_for_a_level(shop, model_type, label, table):
+    columns = label.format("3 * a + sin(6 * b) + 7 * (noise - 0.5)") + " AS y, a, b"
+    without = score_on_new_customers(shop, model_type, columns, table)
+    assert score_on_new_customers(shop, model_type, f"{columns}, town", table) > without - 0.03
+
+
+@every_type
+@pytest.mark.parametrize("label", ["{}", "{} > 4.5"])
+@pytest.mark.parametrize(("cause", "category"), [("wealth", "town"), ("floor(a * 5) / 4", "page")])
+def test_a_category_on_either_side_of_a_join_is_used(shop, model_type, label, cause, category):
+    columns = label.format(f"8 * {cause} + noise") + f" AS y, b, {category}"
+    assert score_on_new_customers(shop, model_type, columns, "visits") > 0.85
+
+
+@pytest.mark.parametrize(
+    ("label", "join"),
+    [
+        ("name", "JOIN (SELECT k, 'c' || k AS name FROM generate_series(0, 1) k) n ON k = rich"),
+        (
+            "coalesce(k > 0, false)",
+            "LEFT JOIN (SELECT customer AS k FROM customers WHERE wealth > 0.5) n ON k = customer",
+        ),
+    ],
+)
+def test_a_lookup_table_and_an_outer_join_make_no_copies_of_a_label(shop, label, join):
+    customers = "(SELECT *, (wealth > 0.5)::int AS rich FROM customers) c"
+    query = f"SELECT {label} AS y, town FROM {customers} {join} WHERE customer"
+    model = train(shop, f"{query} <= 2000", "decision_tree")
+    assert model.evaluate(f"{query} > 2000")["roc_auc"] > 0.95
 
 
 @pytest.mark.parametrize("levels", [6, 8, 12])
