@@ -13,6 +13,7 @@ as a customer's orders fall in different levels.
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from joinfit.engine.arrays import Floats, Ints
 from joinfit.engine.join.rows.feature_table import Chunk, Codes, FeatureTable
@@ -94,7 +95,7 @@ def _codes(rows: Mapping[Chunk, Codes], category: int) -> Iterator[Codes]:
                 break
 
 
-def _by_bin(labels: Ints, row_bins: Ints, bin_count: int) -> Floats:
+def _by_bin(labels: Ints, row_bins: NDArray[np.uint16], bin_count: int) -> Floats:
     """Return D for each bin. One that the sample missed gets the D of all the bins together."""
     pairs, copies = np.unique(labels * bin_count + row_bins, return_counts=True)
     squares = np.bincount(pairs % bin_count, copies**2, bin_count)
