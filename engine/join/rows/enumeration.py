@@ -35,29 +35,31 @@ def enumerate_rows(root: Factor, rows: Codes) -> Iterator[RowChoices]:
         for child, entries in parent.children
         if not child.single
     ]
-
-    def expand(choices: RowChoices, edge: int) -> Iterator[RowChoices]:
-        """Extend partial rows along the edges from this one on, depth first."""
-        if edge == len(edges):
-            yield choices
-            return
-        parent, child, entries = edges[edge]
-        entries = entries.take(choices[parent])
-        firsts = child.starts.take(entries)
-        lengths = child.starts.take(entries + 1) - firsts
-        ends = np.cumsum(lengths)
-        # Cut the partial rows into runs that each expand to about a chunk.
-        cuts = np.searchsorted(ends, np.arange(0, ends[-1], size), "right")
-        for start, stop in pairwise([*np.unique(cuts).tolist(), len(ends)]):
-            run = slice(start, stop)
-            longer = {f: np.repeat(chosen[run], lengths[run]) for f, chosen in choices.items()}
-            offsets = np.repeat(firsts[run] - ends[run] + lengths[run], lengths[run])
-            expanded = np.arange(ends[start] - lengths[start], ends[stop - 1])
-            longer[child] = (offsets + expanded).astype(np.int32)
-            yield from expand(longer, edge + 1)
-
     for start in range(0, len(rows), size):
-        yield from expand({root: rows[start : start + size]}, 0)
+        yield from _expand({root: rows[start : start + size]}, edges, size)
+
+
+def _expand(
+    choices: RowChoices, edges: list[tuple[Factor, Factor, Codes]], size: int
+) -> Iterator[RowChoices]:
+    """Extend partial rows along the edges, depth first, into chunks of about `size` rows."""
+    if not edges:
+        yield choices
+        return
+    parent, child, entries = edges[0]
+    entries = entries.take(choices[parent])
+    firsts = child.starts.take(entries)
+    lengths = child.starts.take(entries + 1) - firsts
+    ends = np.cumsum(lengths)
+    # Cut the partial rows into runs that each expand to about a chunk.
+    cuts = np.searchsorted(ends, np.arange(0, ends[-1], size), "right")
+    for start, stop in pairwise([*np.unique(cuts).tolist(), len(ends)]):
+        run = slice(start, stop)
+        longer = {f: np.repeat(chosen[run], lengths[run]) for f, chosen in choices.items()}
+        offsets = np.repeat(firsts[run] - ends[run] + lengths[run], lengths[run])
+        expanded = np.arange(ends[start] - lengths[start], ends[stop - 1])
+        longer[child] = (offsets + expanded).astype(np.int32)
+        yield from _expand(longer, edges[1:], size)
 
 
 def make_chunk(

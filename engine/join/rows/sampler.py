@@ -32,14 +32,16 @@ class JoinSampler:
 
     def draw(self, fold: int, count: int, random: np.random.Generator) -> RowChoices:
         """Return `count` independent rows of a fold, which must have some."""
-        choices: RowChoices = {}
+        return self._draw_below(self.root, np.full(count, fold, np.int32), random)
 
-        def descend(factor: Factor, entries: Codes) -> None:
-            shares, guide = self._tables.get(factor, (None, None))
-            choices[factor] = draw_rows(entries, random.random(count), factor.starts, shares, guide)
-            for child, entry_of_row in factor.children:
-                if not child.single:
-                    descend(child, entry_of_row.take(choices[factor]))
-
-        descend(self.root, np.full(count, fold, np.int32))
+    def _draw_below(
+        self, factor: Factor, entries: Codes, random: np.random.Generator
+    ) -> RowChoices:
+        """Draw one of a factor's rows for each of these entries, and then rows of its children."""
+        shares, guide = self._tables.get(factor, (None, None))
+        rows = draw_rows(entries, random.random(len(entries)), factor.starts, shares, guide)
+        choices: RowChoices = {factor: rows}
+        for child, entry_of_row in factor.children:
+            if not child.single:
+                choices |= self._draw_below(child, entry_of_row.take(rows), random)
         return choices
