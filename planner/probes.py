@@ -73,7 +73,7 @@ class ServerProbes(Protocol):
 def summarise_samples(server: ServerProbes, queries: Sequence[str]) -> list[Row]:
     """Run queries that each condense a sample into one row, and return those rows.
 
-    `physical/profile.py` writes the queries that measure a node, and `holdout/` writes those that
+    `physical/sampling.py` writes the queries that measure a node, and `holdout/` writes those that
     look for copies of the label.
     """
     return [rows[0] for rows in server.results(queries)]

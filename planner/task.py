@@ -24,7 +24,7 @@ class FallbackLevel(IntEnum):
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """A query, the roles of its columns, and what the plan's reader is able to do."""
+    """A query, the roles of its columns, and what the code that runs the plan is able to do."""
 
     query: str
     columns: Sequence[Column]

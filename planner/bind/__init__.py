@@ -4,4 +4,6 @@
 `flatten` inlines each view, WITH query and sub-select that `pullup` allows, finding them through
 `definitions` and binding their names in a `scope`. The other modules answer questions about what a
 query reads: `lineage`, `dependencies`, `subselects` and `embeddings`.
+
+A *source* is a part of FROM that the planner does not take apart, which is usually one table.
 """

@@ -10,7 +10,10 @@ from joinfit.sql.quoting import identifier
 
 @dataclass(frozen=True)
 class Context:
-    """A place in a query or view, with the WITH queries whose clauses have been taken off."""
+    """A place in a query or view, with the WITH queries that are in scope there.
+
+    `enter` cuts each WITH clause off the text, and keeps its queries in `common_tables`.
+    """
 
     names: Names
     common_tables: dict[int, "Definition"] = field(default_factory=dict)  # by `CommonTable.offset`

@@ -44,7 +44,7 @@ def describe_query(sql: str, server: ServerProbes) -> list[Column]:
 
 
 class Definitions:
-    """A query, with the views and WITH queries that it reads. Making this looks them all up."""
+    """A query, with the views and WITH queries that it reads. Creating it looks them all up."""
 
     def __init__(self, sql: str, server: ServerProbes) -> None:
         self.server = server
@@ -96,7 +96,8 @@ class Definitions:
     def expand(self, query: SqlText, context: Context, counted: bool = True) -> SqlText:
         """Rewrite a query so that it needs none of the WITH clauses that have been taken off.
 
-        Without `counted` the result is only to be studied, so it is no use of those WITH queries.
+        Pass `counted=False` if the result will be inspected and never run. It then does not count
+        as a use of those WITH queries (see `count_use`).
         """
 
         def bind_table(reference: TableReference) -> SqlText:
@@ -140,7 +141,7 @@ class Definitions:
         return body if table.has_alias else SqlText.of(body, "AS", reference.text)
 
     def _write_out(self, definition: Definition, for_each_row: bool, counted: bool) -> SqlText:
-        """Write a WITH query as a sub-select. `for_each_row` says that it may be run that often."""
+        """Write a WITH query as a sub-select. With `for_each_row`, it may run once per row."""
         if next(self._expansions) > _MAX_EXPANSIONS:
             raise Unsupported("its WITH queries use each other too many times")
         body = self.expand(definition.body, definition.context, counted)

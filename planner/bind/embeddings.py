@@ -6,6 +6,8 @@ records the fingerprint of each graph model that the query reads, and scoring ch
     SELECT ... FROM joinfit.embeddings('friends') e    reads the current version of `friends`
 
 A materialised view holds the vectors of whichever version was current when it was filled.
+
+A *fingerprint* identifies the vectors of one version of a graph model.
 """
 
 from typing import NamedTuple

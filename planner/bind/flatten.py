@@ -127,14 +127,18 @@ class _Flattener:
             self.query.sources.append(source)
             return scope
         kept, other = (tree.right, tree.left) if tree.kind == "RIGHT" else (tree.left, tree.right)
-        first = self._add_unpadded(kept, place)
-        place = place.after(first)
+        kept_scope = self._add_unpadded(kept, place)
+        place = place.after(kept_scope)
         if tree.kind == "INNER":
-            scope, conditions = self._join(tree, first, self._add_unpadded(other, place), place)
+            scope, conditions = self._join(
+                tree, kept_scope, self._add_unpadded(other, place), place
+            )
             self.query.filters += conditions
             return scope
-        source, second = self._as_one_source(other, replace(place, nullable=True))
-        left, right = (second, first) if tree.kind == "RIGHT" else (first, second)
+        source, padded_scope = self._as_one_source(other, replace(place, nullable=True))
+        left, right = (
+            (padded_scope, kept_scope) if tree.kind == "RIGHT" else (kept_scope, padded_scope)
+        )
         scope, source.on = self._join(tree, left, right, place)
         self.query.sources.append(source)
         return scope
@@ -144,9 +148,9 @@ class _Flattener:
         if isinstance(tree, FromItem):
             return self._item_as_source(tree, place)
         padded = replace(place, nullable=True)
-        left, first = self._as_one_source(tree.left, padded)
-        right, second = self._as_one_source(tree.right, padded.after(first))
-        scope, conditions = self._join(tree, first, second, place)
+        left, left_scope = self._as_one_source(tree.left, padded)
+        right, right_scope = self._as_one_source(tree.right, padded.after(left_scope))
+        scope, conditions = self._join(tree, left_scope, right_scope, place)
         text = SqlText.of(
             "(", left.text, f"{tree.kind} JOIN", right.text, "ON", all_of(conditions), ")"
         )

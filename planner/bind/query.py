@@ -4,6 +4,8 @@
 
 has the sources `s`, `i` and `r`, of which the last has the condition `"r"."day" = "s"."day"`. Its
 one filter is `"s"."item" = "i"."item"`, and its outputs are `"s"."y"` and `"i"."price"`.
+
+An outer join *pads* a relation when it puts NULLs in its place, because nothing matched.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -85,9 +87,9 @@ class Source:
     on: list[SqlText] | None = None  # the conditions of its LEFT JOIN; None for an inner join
     reason: str | None = None  # why it is not taken apart, unless it is a plain table
     summary: Summary | None = None
-    partitions: Partitions | None = None  # if it is a foreign table that is summed where it is
-    gathered: str | None = None  # otherwise, why a foreign table's rows come to the coordinator
-    inner_on: Sequence[SqlText] = ()  # the conditions of the join that it is, if it is one
+    partitions: Partitions | None = None  # set for a foreign table that its shards can sum
+    gathered: str | None = None  # why a foreign table's rows are fetched from its shards instead
+    inner_on: Sequence[SqlText] = ()  # if the source is itself a join, that join's conditions
 
     @property
     def aliases(self) -> frozenset[str]:

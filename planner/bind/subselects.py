@@ -5,8 +5,9 @@ The hold-out split may need a key that a sub-select does not return. So
     (SELECT y FROM s ORDER BY day LIMIT 99) v
 
 can become `(SELECT "s"."y", "s"."id" FROM s ... LIMIT 99) AS "v" ("y", "key_0")`. That is safe
-unless the query reads the whole row of `v`, or `v` is a guarded view. The caller must see to it
-that the new columns change no row, as they would under DISTINCT.
+unless the query reads the whole row of `v`, or `v` is a *guarded* view, whose rows must be read
+through the view itself (see `views.py`). The caller must see to it that the new columns change no
+row, as they would under DISTINCT.
 """
 
 from collections.abc import Sequence
@@ -57,7 +58,7 @@ def may_add_columns(query: Query, relation: Relation) -> bool:
 def add_outputs(
     query: Query, relation: Relation, inner: Query, outputs: Sequence[SqlText]
 ) -> list[SqlText]:
-    """Make a relation, opened as `inner`, also give `outputs`. Return the columns that do."""
+    """Add `outputs` to a relation that was opened as `inner`, and return its new columns."""
     return add_columns(query, relation, inner.select([*inner.outputs, *outputs]), len(outputs))
 
 

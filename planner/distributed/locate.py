@@ -1,4 +1,4 @@
-"""Finding the partitions of a foreign table that can be summed one by one, where they are.
+"""Find the partitions of a foreign table that can be summed one by one, each on its own server.
 
 postgres_fdw keeps one REPEATABLE READ transaction on each server until ours ends. So every scan
 on this connection sees the same rows of a shard, provided that they are those of a real table.
@@ -14,7 +14,10 @@ ALL_PRUNED = "every partition is pruned"
 
 
 def locate_foreign_sources(query: Query, server: ServerProbes) -> None:
-    """Give each foreign source its `partitions`, or else the reason why it is `gathered`."""
+    """Set `partitions` on each foreign table in FROM that can be summed on its shards.
+
+    For any other foreign table, set `gathered` to the reason why its rows must be fetched.
+    """
     for source in query.sources:
         table = source.relations[0].table
         if table and table.remote and len(source.relations) == 1:

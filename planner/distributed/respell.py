@@ -1,7 +1,7 @@
-"""Rewriting expressions into equivalents that postgres_fdw is willing to send to a shard.
+"""Rewrite expressions into equivalents that postgres_fdw is willing to send to a shard.
 
-It sends no COALESCE, NULLIF or IS TRUE, no cast through text, nothing that is not immutable, and no
-call whose collation is not that of a foreign column.
+postgres_fdw sends no COALESCE, NULLIF or IS TRUE, no cast through text, nothing that is not
+immutable, and no call whose collation is not that of a foreign column.
 """
 
 from collections.abc import Mapping
@@ -13,9 +13,9 @@ from joinfit.planner.parse.rewriting import replace_calls, replace_nested
 from joinfit.planner.parse.text import SqlText
 from joinfit.sql.describe import Column
 
-# An empty text with no collation, which is what two that clash leave. A constant that is joined to
-# it has none either, so postgres_fdw has nothing to object to. A query that uses it must have
-# NO_COLLATION_SOURCE in its FROM.
+# An empty text with no collation, made by concatenating two texts whose collations clash. A
+# constant that is concatenated to it has none either, so postgres_fdw has nothing to object to.
+# A query that uses NO_COLLATION must have NO_COLLATION_SOURCE in its FROM.
 NO_COLLATION = SqlText.of('("no collation".a || "no collation".b)')
 NO_COLLATION_SOURCE = (
     """(SELECT text '' COLLATE "C", text '' COLLATE "POSIX") "no collation" (a, b)"""

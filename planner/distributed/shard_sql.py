@@ -1,4 +1,7 @@
-"""A view as SQL that the shards sum, so that no rows come to the coordinator.
+"""Write a view as SQL that the shards sum, so that no rows come to the coordinator.
+
+A *view* is one GROUP BY that sums features (see `emit/view_sql.py`), and the *coordinator* is the
+server that joinfit is connected to. An expression is *sent* if a shard computes it.
 
 Citus and postgres_fdw push an aggregate down only over a plain scan, with no OFFSET 0 beneath it.
 So the view's nested SELECTs are flattened, by putting each name's expression in its place.
@@ -89,6 +92,8 @@ def on_partitions(view: ViewParts, projection: Projection, shipping: Shipping) -
 
 @dataclass(frozen=True)
 class _Spellings:
+    """One expression, written for each of the two servers that may compute it."""
+
     local: SqlText  # as the coordinator computes it
     sent: SqlText | None  # as a partition computes it, if it can
 

@@ -1,7 +1,8 @@
-"""Finding out which of a node's expressions postgres_fdw ships to the shards.
+"""Find out which of a join tree node's expressions postgres_fdw sends to the shards.
 
-Each expression is respelt to suit it, and the server is then asked whether it would be sent. One
-that stays on the coordinator can still be computed there, over groups by the columns that it reads.
+Each expression is rewritten to suit postgres_fdw, which gives its *sent spelling*, and EXPLAIN then
+shows whether it would be sent. One that is not can still be computed on the coordinator (the server
+that joinfit is connected to), if the shards group their rows by the columns that it reads.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,12 +34,12 @@ _TOLD_APART_BY = {
 
 @dataclass(frozen=True)
 class Shipping:
-    """A node's foreign source, and the expressions that its partitions compute for it."""
+    """A node's foreign table, and the node's expressions that its partitions can compute."""
 
     source: Source
     partitions: Partitions
-    sent: Mapping[SqlText, SqlText]  # each expression that is sent, and its spelling for that
-    loose_columns: frozenset[str]  # of text, whose collation takes different bytes as equal
+    sent: Mapping[SqlText, SqlText]  # maps each expression that is sent to its sent spelling
+    loose_columns: frozenset[str]  # text columns whose collation takes different bytes as equal
 
     @property
     def alias(self) -> str:

@@ -1,4 +1,5 @@
-"""Writing a plan as SQL, and as text for people.
+"""Write a plan as SQL, and as text for people.
 
-`projection` selects a node's rows, and `view_sql` and `powers` group them. `explain` shows it all.
+`projection` selects the rows of one node of the join tree, and `view_sql` and `powers` write the
+GROUP BY queries over those rows. `explain` describes the whole plan.
 """

@@ -1,4 +1,4 @@
-"""Selecting many elements of an array.
+"""Select many elements of an array, while fetching the array only once for each row.
 
 Each subscript of a stored array fetches and decompresses all of it, and each cast of a vector
 copies it. So an inner SELECT loads a long array once for each row, and an outer one subscripts it.

@@ -1,4 +1,7 @@
-"""The text of `explain`: a plan in plain words, under headings, and then its SQL."""
+"""Write the text of `explain`: a plan in plain words, under headings, and then its SQL.
+
+The user's text says "table" for a node of the join tree: "the main table" is the root.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

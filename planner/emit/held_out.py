@@ -1,4 +1,4 @@
-"""The SELECT of the rows that a plan holds out, for models that must read them again."""
+"""Write the SELECT of the rows that a plan holds out, for models that must read them again."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,7 @@ def held_out_rows(trees: Sequence[JoinTree], columns: Sequence[Column]) -> str:
 
 
 def _of_branch(tree: JoinTree, width: int) -> str:
+    """Select the held-out rows of one branch of a UNION ALL, as the columns c0, c1, ..."""
     outputs = [f"c{i}" for i in range(width)]
     bits = [f"bits{i}" for i in range(len(tree.split_bits))]
     rows = tree.query.select([*tree.query.outputs, *tree.split_bits]).sql

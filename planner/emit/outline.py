@@ -1,4 +1,7 @@
-"""The variable order as nested labels, which a model stores, and `explain` and reports draw."""
+"""Outline a join as nested labels, which a model stores, and which `explain` and reports draw.
+
+The outline follows the variable order, a forest of the join's keys: see `tree/variable_order.py`.
+"""
 
 from typing import TypedDict
 

@@ -1,4 +1,8 @@
-"""Views that sum monomials of any degree, such as x² y, in a node's numbers and its lookups'."""
+"""Write GROUP BY views that sum monomials of any degree, such as x² y.
+
+A monomial's variables are numeric features, of the node that is scanned or of the children that it
+looks up by key. `physical/views.py` defines views, and the blocks of features that they sum.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +11,7 @@ from joinfit.planner.emit.view_sql import COUNT, ViewSql
 from joinfit.planner.physical.views import ONE, View, ViewBlock
 
 _PRECISION_BITS = 53
-_EXPONENT_BITS = 850  # that a monomial may use; the rest of float8's range is left to a weight
+_EXPONENT_BITS = 850  # the part of float8's exponent range for a monomial; a weight has the rest
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Write the SELECT of one node's rows. The client reads it, or a view aggregates it.
+"""Write the SELECT of the rows of one node of the join tree.
 
-It has a field for each join key, number and category, and one for the split mask, which says what
-fold the row is in:
+The client reads those rows, or PostgreSQL aggregates them in a GROUP BY, which is called a *view*.
+The SELECT has a field for each join key, numeric feature (*number*) and category, and one for the
+*split mask*, which says what fold the row is in:
 
     SELECT s.item AS k0, s.price AS x1, s.region COLLATE "C" AS c2, <split mask> FROM sales s
 
@@ -24,7 +25,8 @@ from joinfit.sql.quoting import identifier
 SPLIT_MASK = "cell"  # the name of the field that says which fold a row is in
 MAX_SUMMED_TOGETHER = 36  # numbers in a block; the products of two blocks fit in one statement
 
-# The numbers whose NULLs share one pattern. Those that are often NULL make up to 2^n groups.
+# How many numbers share one *pattern*, a bit mask of which of them are NULL in a row. A view groups
+# by the pattern, so n numbers that are often NULL make up to 2^n groups.
 _OFTEN_NULL_TOGETHER, _SELDOM_NULL_TOGETHER = 6, 30
 
 

@@ -13,6 +13,10 @@ In outline, with k0 the key of a child, c2 a category and x1 a number:
           FROM (SELECT r.*, $1[k0] AS e0 FROM (<projection>) r) r   -- entries
           WHERE e0 >= 0) r
     GROUP BY c2
+
+A *block* is a set of features that are summed or grouped by together. A *shift* is a typical value
+of a numeric feature, which is subtracted first to keep the sums accurate. The *split mask* says
+which fold a row is in.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,7 +29,7 @@ from joinfit.planner.physical.views import ChildStats, Pair, View, ViewBlock, pr
 from joinfit.sql.packing import Field, Packing
 
 COUNT = "count"
-UNCOLLATED = "uncollated"  # an empty text that takes away the collation of what it is joined to
+UNCOLLATED = "uncollated"  # names an empty text; concatenating it takes a text's collation away
 
 _WEIGHT = "w"
 _MOST_UNFENCED_AGGREGATES = 6

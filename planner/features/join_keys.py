@@ -18,8 +18,8 @@ from joinfit.sql.describe import Column
 class JoinKey(Value):
     """One side of an equality, in a form whose bytes are equal just when PostgreSQL says so."""
 
-    domain: str  # only keys of one domain are compared
-    original: SqlText | None  # the side itself; None if two of its values may share a form
+    domain: str  # the type that both sides are compared in, such as "integer"
+    original: SqlText | None  # the expression as written; None if its values may share a form
 
 
 def join_keys(left: SqlText, right: SqlText, types: Types) -> tuple[JoinKey, JoinKey] | None:

@@ -1,7 +1,8 @@
 """Record the session settings that change what a value of some type means to a model.
 
-Most levels have a name that no setting changes. Money, ranges, arrays and composites are named as
-the session writes them. So training notes how it writes, and scoring refuses to differ.
+A model knows each value of a category, or *level*, by its text. For most types no setting changes
+that text, but money, ranges, arrays and composites are written as the session's settings say. So
+training records those settings, and scoring refuses a session in which they differ.
 """
 
 from joinfit.planner.probes import ServerProbes, evaluate

@@ -1,4 +1,7 @@
-"""The features that a model reads, which are stored with it, and the errors about their values."""
+"""Describe the features that a model reads and stores, and make the errors about their values.
+
+A *number* is a column that is read as a numeric value, and a *level* is one value of a category.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

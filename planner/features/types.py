@@ -1,7 +1,7 @@
 """Find the types that PostgreSQL gives to a query's expressions, in as few round trips as possible.
 
-The planner never infers a type. That of a table's plain column is in the catalog already, and for
-anything else the server is asked to describe a SELECT of the expressions.
+The planner never infers a type. The type of a table's plain column is in the catalog already, and
+for anything else the server is asked to describe a SELECT of the expressions.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Write the SQL that turns a value of any type into a number or into a category's level.
+"""Write the SQL that turns a value of any type into a number, or into a level (a category's value).
 
 Only int4, int8, float8 and text are sent to the client. So a timestamp becomes the number
 `date_part('epoch', t)`, and a numeric becomes the level `trim_scale(n)::text`.

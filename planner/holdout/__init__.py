@@ -4,4 +4,6 @@
 the SQL, `label_row` finds the row that a join repeats, and `windows` finds a label that comes from
 a moving window. From a sample of the data, `check` finds copies that the SQL does not show, with
 the statistical tests in `copies`, `combinations` and `identical_rows`.
+
+*Copies* are rows that repeat one observation of the label, as an order's lines repeat its total.
 """

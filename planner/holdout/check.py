@@ -7,6 +7,9 @@ A table that was stored from a join repeats its labels, though no SQL shows it. 
 the sample shows that rows with one `order_id` have one label, so that column becomes the split key.
 `label_sample` chooses the columns, and `sample` writes the query. `copies` and `identical_rows`
 hold the tests.
+
+A *split key* is what is hashed to choose a row's fold, so rows that share it stay together. A
+*branch* is one SELECT of a UNION ALL, or the whole of any other query.
 """
 
 from collections.abc import Sequence
@@ -34,7 +37,7 @@ class SampleVerdict:
 
     copies: Sequence[CopyKey] = ()  # the first that applies to a row is its key
     keyless: KeylessSplit = KeylessSplit.ALL_COLUMNS  # if there are no copies, and no primary key
-    features: CopyKey | None = None  # those that `KeylessSplit.FEATURES` stands for
+    features: CopyKey | None = None  # the columns to hash under `KeylessSplit.FEATURES`
     key_repeats: bool = False  # a primary key is in several of a node's rows
 
 
@@ -90,6 +93,7 @@ def _find(
     columns: dict[str, SampleColumn],
     name: str,
 ) -> Finding:
+    """Search the pooled sample for columns that identify copies. `name` is the label's."""
     if all(sample.is_primary for sample in samples):
         # The repeats of one row stay together already. Each row counts once, and a column that
         # differs between its repeats would separate them.

@@ -4,6 +4,8 @@ A *cell* is the rows that agree in every column of a key. Columns are added to t
 each time the one after which the rows of a cell agree most in their label. The cells are copies if
 they nearly always agree, and if the rows also crowd into far fewer cells than independent columns
 would give. Without that second test, a rule over a few categories would pass too.
+
+*Copies* are rows that repeat one observation of the label, as an order's lines repeat its total.
 """
 
 from collections.abc import Mapping
@@ -13,11 +15,11 @@ from numpy.typing import NDArray
 
 ValueCodes = NDArray[np.int64]  # for each row, the number of its value, counted from 0
 
-_ROWS = 3000  # of the sample are used
+_ROWS = 3000  # Only this many rows of the sample are used.
 _MAX_CANDIDATES = 24
 _MAX_COLUMNS = 8
 _MAX_DISTINCT_SHARE = 0.75  # A candidate has fewer values than this share of the rows.
-_MIN_CELLS = 64  # This is as many values as one column needs.
+_MIN_CELLS = 64  # A key needs this many cells, as a single column needs `copies.MANY_VALUES`.
 _MAX_CELL_SHARE = 0.1  # No cell may hold more of the rows than this.
 _MIN_EXPECTED_PAIRS = 30  # A test needs this many pairs that chance would have made differ.
 # The disagreement of copies, relative to chance. It is above 0, as some originals share a cell.

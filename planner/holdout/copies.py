@@ -1,5 +1,6 @@
 """Find copies of a label in a sample of the rows, whatever SQL or stored table made them.
 
+*Copies* are rows that repeat one observation of the label, as an order's lines repeat its total.
 A column *identifies the copies* if it has many values, and the rows that share one of them also
 share their label, far beyond chance. This module works on arrays alone. Each has the shape (n,),
 with one float for each sampled row, in random order. NaN stands for NULL.

@@ -5,6 +5,8 @@ That goes wrong when the columns are coarse. If the buyers among the visitors of
 are all held out, only those who did not buy are trained on, and the model looks worse than chance.
 
 This module works on a sample. Each array has one value for each sampled row, in random order.
+
+A *copy* is a row that repeats another row's observation, as the rows of a stored join do.
 """
 
 from collections.abc import Sequence
@@ -28,7 +30,7 @@ class KeylessSplit(Enum):
 
     ALL_COLUMNS = auto()
     FEATURES = auto()  # Rows with the same features stay together, whatever their labels.
-    PLACE = auto()  # Each row is split by itself.
+    PLACE = auto()  # Each row is split by itself, by its position in the table.
 
 
 def choose_keyless_split(

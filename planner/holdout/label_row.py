@@ -32,13 +32,13 @@ _COUNTED_ROWS = 100_000  # beyond this, a table's rows are estimated and not cou
 
 
 class LabelRow:
-    """The label's relation, and the keys of its rows. Making one may add columns to `query`.
+    """The label's relation, and the keys of its rows. Creating it may add columns to `query`.
 
     `keys[0]` is the relation's primary key, or else those of its columns that the query uses.
-    Where an outer join pads the relation and the label still has a value, all the padded rows are
-    alike in that key, and `keys[1]` stands in for it.
+    Where an outer join pads the relation with NULLs and the label still has a value, all the padded
+    rows are alike in that key, and `keys[1]` stands in for it.
 
-    With `numbered`, rows that have no primary key are also told apart by their place.
+    With `numbered`, rows that have no primary key are also told apart by `ctid` or a row number.
     """
 
     def __init__(

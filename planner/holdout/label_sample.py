@@ -1,8 +1,11 @@
 """Choose the columns that are sampled in the search for copies, and make split keys of them.
 
-A candidate is any column at the label's node that is not derived from the label itself. Numbers are
-sampled as they are, and other values as hashes. If `order_id` turns out to identify the copies, but
-not where it is NULL, the split key becomes
+*Copies* are rows that repeat one observation of the label. The *split key* is hashed to choose a
+row's fold, so copies must share it.
+
+A *candidate* is any column of the label's node in the join tree that is not derived from the label
+itself. Numbers are sampled as they are, and other values as hashes. If `order_id` turns out to
+identify the copies, but not where it is NULL, the split key becomes
 
     CASE WHEN order_id IS NOT NULL THEN <hash of order_id> ELSE <hash of the row's key> END
 """

@@ -1,7 +1,9 @@
-"""Sample a node's rows so that some pairs of copies are among them, in any row order.
+"""Sample a join tree node's rows so that some pairs of copies are among them, in any row order.
 
 A uniform sample of n out of N rows holds about n² / 2N pairs, if each row has one copy. So the
 sample grows as the square root of the table: 25,000 of 10 million rows hold about 30 pairs.
+
+*Copies* are rows that repeat one observation of the label. `copies.py` looks for them.
 """
 
 from collections.abc import Sequence
@@ -56,8 +58,8 @@ def sample_query(node: Node, values: Sequence[SqlText], scale: int = 1) -> str:
 def shards_suspect(node: Node, label: list[SqlText], columns: list[SqlText], types: Types) -> str:
     """Write a condition, on aggregates alone, that a foreign table may hold copies.
 
-    No row need leave a shard unless it holds. It does if, in some partition, a column repeats, and
-    has hardly more distinct values together with the label's columns than by itself.
+    No row need leave a shard unless the condition is true. It is true if, in some partition, a
+    column repeats, and has hardly more distinct values with the label's columns than by itself.
     """
     source = max(node.sources, key=lambda s: s.partitions.rows if s.partitions else -1)
     assert source.partitions is not None

@@ -11,6 +11,8 @@ known without materialising the join.
     bit  6          PADDING, which is removed before the masks are combined
 
 A fold's two low bits come first in the mask, so that the usual masks are small numbers.
+
+The *split key* is the values that are hashed to choose the fold, such as the label's primary key.
 """
 
 from dataclasses import dataclass

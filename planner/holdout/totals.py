@@ -1,6 +1,7 @@
 """Recognise a label that counts or sums each group's own rows, and so has no copies.
 
-Sampling a GROUP BY costs as much as computing all of it, so such a label is spared the check.
+*Copies* are rows that repeat one observation of the label, and `check.py` looks for them in a
+sample. Sampling a GROUP BY costs as much as computing all of it, so such a label is not checked.
 """
 
 from joinfit.planner.bind.dependencies import determined_by

@@ -15,4 +15,7 @@ apart through the typed views of this package:
 
 `pieces` and `tokens` are private to this package, which import-linter checks. The views assume
 that PostgreSQL has accepted the SQL, so they do not report syntax errors.
+
+A *typed view* is not an SQL view. It is a small record, such as `Cast(operand, type_name)`, whose
+fields are slices of the text.
 """

@@ -1,4 +1,4 @@
-"""Typed views of a condition: its conjuncts, and the two sides of a comparison.
+"""Take a condition apart into its conjuncts, or into the two sides of a comparison.
 
 conjuncts:      a = b AND (c BETWEEN 1 AND 2 AND d)  ->  a = b;  c BETWEEN 1 AND 2;  d
 as_comparison:  o.day < l.cutoff                     ->  BinaryOperation(o.day, "<", l.cutoff)
@@ -68,7 +68,7 @@ def as_comparison(condition: SqlText) -> BinaryOperation | None:
 def equality(condition: SqlText) -> tuple[SqlText, SqlText] | None:
     """Return the two sides of `a = b`, without their parentheses, if they can be join keys.
 
-    Rows and sides with COLLATE cannot be, because their equality follows other rules.
+    A row such as `(a, b)` cannot be, nor a side with COLLATE: their equality follows other rules.
     """
     comparison = as_comparison(condition)
     if comparison is None or comparison.operator != "=" or condition.has_collation:

@@ -1,8 +1,9 @@
-"""Typed views of a scalar expression: arithmetic, casts, calls, constants and subqueries.
+"""Take a scalar expression apart: arithmetic, casts, calls, constants and subqueries.
 
-Each `as_...` function returns a view if the whole expression has that form, and None otherwise.
-It does not look through parentheses around the whole, so call `unwrapped()` first to ignore them.
-The parts of a view are slices of the user's own text, and can be spliced into other SQL.
+Each `as_...` function returns a *view*, a small record of the parts, if the whole expression has
+that form, and None otherwise. None of them looks through parentheses around the whole, so call
+`unwrapped()` first to ignore those. The parts are slices of the user's own text, and can be spliced
+into other SQL.
 
     as_arithmetic:  a * b - c                   ->  BinaryOperation(a * b, "-", c)
     as_cast:        (a + b)::float8             ->  Cast((a + b), "float8")

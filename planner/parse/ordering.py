@@ -1,4 +1,4 @@
-"""Typed views of the tail of a SELECT: GROUP BY, HAVING, WINDOW, ORDER BY and LIMIT."""
+"""Take apart the tail of a SELECT: GROUP BY, HAVING, WINDOW, ORDER BY and LIMIT."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Typed views of the names in a user's SQL: its columns, its tables and its select list.
+"""Find the names in a user's SQL: its columns, its tables and its select list.
 
 Each function takes a slice of `Names.text`, and the `Names` that it came from. Deciding what a name
 means is left to `joinfit.planner.bind`.

@@ -1,7 +1,8 @@
 """A fragment of SQL that remembers which columns it reads and how stable it is.
 
 `SqlText` is how the planner passes SQL around. It can be composed, compared and asked about, but
-only the views of this package can take it apart.
+only the modules of this package can take it apart. A column in it is *bound* once `planner.bind`
+has recorded which relation the column belongs to.
 
     total = SqlText.of(price.wrapped(), "*", quantity.wrapped())
     total.sql      ->  ("i"."price" - 1) * "s"."quantity"
@@ -85,7 +86,7 @@ class SqlText:
 
     @property
     def column(self) -> ColumnId | None:
-        """The column that it is, or None if it is anything more than a column."""
+        """The bound column that the whole text is, or None if the text is anything more."""
         pieces = self.unwrapped()._pieces
         return pieces[0].column if len(pieces) == 1 else None
 

@@ -1,4 +1,7 @@
-"""Look at a `SqlText` token by token. The typed views of this package are written with this."""
+"""Look at a `SqlText` token by token. This package's other modules take SQL apart with it.
+
+A *piece* is one token, or a whole column reference once that has been bound (see `pieces.py`).
+"""
 
 from collections.abc import Iterable
 from functools import cached_property

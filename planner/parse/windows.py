@@ -1,4 +1,4 @@
-"""A typed view of the window that follows OVER.
+"""Take apart the window that follows OVER.
 
     (PARTITION BY store ORDER BY day ROWS 6 PRECEDING)
 

@@ -1,4 +1,9 @@
-"""The pass that spares the engine from reading rows that the join will drop."""
+"""The pass that spares the engine from reading rows that the join will drop.
+
+A *node* is one table of the join tree, or several that PostgreSQL joins, and its *profile* holds
+the estimates from its sample. A *fallback plan* is one that is made after an earlier plan's SQL
+failed.
+"""
 
 from joinfit.planner.passes.state import PlanState
 from joinfit.planner.physical.reduce import reduce_by_root, reduce_where_it_pays

@@ -1,4 +1,4 @@
-"""The pass that records on each tree how its rows were split."""
+"""The pass that records on each join tree how its rows were split."""
 
 from joinfit.planner.holdout.check import SampleVerdict
 from joinfit.planner.holdout.split import Dependence

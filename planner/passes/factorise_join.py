@@ -1,4 +1,8 @@
-"""The pass that chooses the variable order, and gives each feature to a node of the join tree."""
+"""The pass that chooses the variable order, and gives each feature to a node of the join tree.
+
+A *node* is one relation, or several that PostgreSQL joins. The *variable order* is a forest of the
+join's keys, from which the tree follows: see `tree/variable_order.py`.
+"""
 
 from joinfit.planner.features.roles import number_value, reciprocal
 from joinfit.planner.holdout.split import LABEL_ROW, row_hash

@@ -1,4 +1,7 @@
-"""The pass that finds which rows of the join have related labels."""
+"""The pass that finds which rows of the join have related labels.
+
+A *branch* is one SELECT of a UNION ALL, or the whole of any other query.
+"""
 
 from dataclasses import replace
 

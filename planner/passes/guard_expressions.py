@@ -6,7 +6,7 @@ from joinfit.planner.task import FallbackLevel
 
 
 def guard_expressions(state: PlanState) -> None:
-    """Cut every node down to the rows that are in the whole join.
+    """Cut every node of the join tree down to the rows that are in the whole join.
 
     Semi-joins drop only rows that have no match, so the sums do not change. They are costly, so
     they are added only once an expression has failed without them.

@@ -8,7 +8,8 @@ def locate_partitions(state: PlanState) -> None:
     """Find the partitions of each foreign table that the query reads, and count their rows.
 
     Summing them one by one is safe only if this role may read each directly, and each is a real
-    table behind postgres_fdw. Any other foreign table is marked as gathered, with the reason.
+    table behind postgres_fdw. Any other foreign table is marked as *gathered*, which means that its
+    rows are fetched from the shards, and the reason is recorded.
 
     Example: if `sales` has a foreign partition for each year, then for
         SELECT ... FROM sales WHERE year >= 2023

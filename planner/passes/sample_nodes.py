@@ -1,4 +1,7 @@
-"""The pass that measures each node of the join tree on a small sample."""
+"""The pass that measures each node of the join tree on a small sample.
+
+The estimates for a node, such as its rows and its distinct keys, are its `Profile`.
+"""
 
 from joinfit.planner.holdout.label_sample import LabelSample
 from joinfit.planner.holdout.totals import is_own_total

@@ -57,7 +57,7 @@ class PlanState:
 
     # keep_copies_together
     verdict: SampleVerdict | None = None
-    number_rows: bool = False  # rows that have no primary key are told apart by their place
+    number_rows: bool = False  # rows that have no primary key are told apart by their position
 
     @property
     def clusters_by_label_row(self) -> bool:

@@ -1,7 +1,10 @@
-"""Choosing views that between them yield every pair of blocks, at the least cost.
+"""Choose views that between them yield every pair of blocks, at the least cost.
 
-That is a weighted set cover. A greedy cover is improved by "ruin and recreate": one view is removed
-or changed at random, and the pairs that are then lacking are covered again, with some noise.
+A *view* is one GROUP BY, and a *block* is a set of features that are summed or grouped by together.
+A model needs the sums of products of each pair of blocks. `views.py` says which pairs a view gives.
+
+The choice is a weighted set cover. A greedy cover is improved by "ruin and recreate": one view is
+removed or changed at random, and the pairs that are then lacking are covered again, with noise.
 """
 
 import random
@@ -66,7 +69,7 @@ class _ViewSearch:
         return sum(view_cost(view, self._problem) for view in views)
 
     def ruined(self, views: list[View]) -> list[View]:
-        """Return the views with one of them gone, or emptied of sums and grouped a little apart."""
+        """Remove one view at random, or take its sums away and change its GROUP BY a little."""
         views, blocks, chance = list(views), self._problem.blocks, self._random
         view = views.pop(chance.randrange(len(views)))
         groups = [_GroupBy(fields=frozenset([name])) for name in sorted(view.fields)]
@@ -80,7 +83,10 @@ class _ViewSearch:
         return [*views, self._empty_view.extended(*_combined(groups))]
 
     def cover(self, views: list[View], noisy: bool, cost_limit: float) -> list[View] | None:
-        """Give each pair that is lacking, the largest first, to the view that it costs least in."""
+        """Add each uncovered pair, the largest first, to the view in which it costs least.
+
+        Return None if the views come to cost more than `cost_limit`.
+        """
         # Only a view that groups by its key can weigh the entries of a child that sums many rows.
         for child in self._problem.children:
             if not child.functional and not any(child in view.keyed for view in views):

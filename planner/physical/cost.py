@@ -1,8 +1,12 @@
-"""The cost model: what it takes to compute a view, or to read a node's rows instead.
+"""Estimate what it costs to compute a view, or to read a node's rows instead.
 
 Costs are in nanoseconds, as measured on PostgreSQL 15. Only their ratios matter. A view costs
 
     rows × (scan + lookups + grouping + aggregates)  +  ranges × (statement + messages + groups)
+
+A *view* is one GROUP BY over a node of the join tree, and runs as one statement for each *range* of
+the table's pages. A *lookup* finds a row's *entry* in a *message*, which is the sums over a child's
+subtree for each join key. `views.py` defines these, and the *blocks* of features that a view sums.
 """
 
 from math import expm1, inf, prod
@@ -31,7 +35,7 @@ _PAIR = 3  # for each pair of blocks
 _OBJECT_LOOKUP = 250  # in a JSON object
 _SUBSCRIPT, _FETCHED_ELEMENT = 20, 0.5  # each factor of each aggregate fetches its whole array
 _AS_TEXT, _INTEGER_AS_TEXT = 400, 80  # for each value that one server sends to another
-_PARALLEL_SHARDS = 8  # that are taken to work at once
+_PARALLEL_SHARDS = 8  # how many shards are assumed to work at once
 _MOST_COPIED_BYTES = 256 << 20  # a shard copies a message for each use of it
 _RUINOUS = 1e12  # yet finite, so that the search can tell which views have fewer such costs
 

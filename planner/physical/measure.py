@@ -1,4 +1,8 @@
-"""Profiling the nodes of a join tree from small samples, so that no statistics are needed."""
+"""Profile the nodes of a join tree from small samples, so that no statistics are needed.
+
+A node's *numbers* are its numeric features, and its *levels* are the values of its categories. A
+*dimension* is a node that has one row for each value of the key that joins it to its parent.
+"""
 
 from collections.abc import Sequence
 
@@ -23,7 +27,7 @@ def profile_nodes(
 ) -> tuple[dict[Node, Profile], list[Row]]:
     """Profile each node, and answer some other one-row queries in the same round trip.
 
-    The samples include the numbers only `for_sums`, as only sums need their medians and NULLs.
+    The numbers are sampled only if `for_sums` is set, as only sums need their medians and NULLs.
     A node is sampled again, more widely, if a long tail hides how many levels it has.
     """
     numbers = {node: _measured_numbers(node) if for_sums else {} for node in root.walk()}

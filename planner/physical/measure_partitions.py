@@ -1,4 +1,7 @@
-"""Profiling a foreign table from aggregates alone, so that no row leaves its shard."""
+"""Profile a foreign table from aggregates alone, so that no row leaves its shard.
+
+`Shipping` says which expressions postgres_fdw can send to the shards. Only those are measured.
+"""
 
 from collections.abc import Mapping
 from math import log2, sqrt

@@ -1,4 +1,9 @@
-"""Deciding who sums each node: PostgreSQL in views, or the client from its rows."""
+"""Decide who sums each node of a join tree: PostgreSQL in views, or the client from its rows.
+
+A *view* is one GROUP BY (see `views.py`). A *dimension* is a node that has one row for each value
+of the key that joins it to its parent. `shifts` has a typical value for each numeric column, which
+is subtracted before summing to keep the sums accurate.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Semi-join reduction: dropping a node's rows that have no match, before they cost anything."""
+"""Add semi-joins that drop a node's rows that have no match, before they cost anything.
+
+To *reduce* one node of the join tree by another is to add `WHERE (key) IN (SELECT key FROM other)`
+to it. A *variable* is a set of expressions that the join makes equal, and is known by its number.
+"""
 
 from joinfit.planner.distributed.shipping import Shipping
 from joinfit.planner.parse.text import SqlText
@@ -39,7 +43,7 @@ def reduce_by_root(root: Node, profiles: dict[Node, Profile], server: ServerProb
     """Cut a large child to the few values, such as days, that the root has of a part of its key.
 
     Listing them costs a light scan of the root. It spares reading the child's other rows, and
-    sending them back to the server in its message.
+    sending their sums back to the server for the root's scan to look up.
     """
     if root.once:
         return

@@ -1,4 +1,4 @@
-"""The SQL that samples a node, and condenses the sample to one row in the server.
+"""Write the SQL that samples a node of the join tree, and condenses the sample to one row.
 
 A large table is sampled in two steps: TABLESAMPLE takes some of its pages, and a hash of `ctid`
 takes a few rows from each. Neighbouring rows are alike, so that says more than whole pages would.
@@ -16,9 +16,9 @@ from joinfit.sql.quoting import identifier
 
 SAMPLE_PAGES = 256
 SAMPLE_ROWS = 3000
-_MEDIAN_VALUES = 6000  # that are sorted, over all of a node's numbers
+_MEDIAN_VALUES = 6000  # how many values are sorted for medians, over all of a node's numbers
 _FEWEST_MEDIAN_ROWS = 100
-_ROWS_PER_RUN = 200  # that are taken to share a page, where pages are not known
+_ROWS_PER_RUN = 200  # how many rows are assumed to share a page, where pages are not known
 
 
 class SampleSummary(NamedTuple):

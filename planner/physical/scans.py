@@ -1,7 +1,11 @@
-"""The statements that evaluate a node: those that read its rows, or that compute views of them.
+"""Write the statements that read the rows of a join tree's node, or that compute views of them.
 
 A large table is cut into ranges of pages, so that several connections can share it, and so that
 each result is a block of bounded size. Results are packed into a few binary values by the server.
+
+A *view* is one GROUP BY (see `views.py`). A large block of rows is packed in *slices*, one query
+for each. A `ViewBlock` is another kind of block: a set of features that a view sums or groups by. A
+*shift* is a typical value of a numeric column, which is subtracted to keep the sums accurate.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +27,7 @@ TINY = 2.0**-300
 _SHARED_PAGES = 400  # a smaller table is read before another connection has opened
 _MAX_BLOCK_PAGES = 16_384
 _PAGE_BYTES = 8192
-_SLICE_VALUES = 1 << 18  # that the server packs at once
+_SLICE_VALUES = 1 << 18  # how many values the server packs at once
 _WORTH_SLICING = 1 << 21  # values in a node
 _FEWEST_RANGE_ROWS = 1024  # a smaller block would be little more than its statement's SQL
 _JIT_ROWS = 1_000_000  # in one statement, from which compiling its expressions pays

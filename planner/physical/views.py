@@ -1,4 +1,8 @@
-"""The views that PostgreSQL computes over a node. Each is one GROUP BY.
+"""Describe the views that PostgreSQL computes over a node of the join tree. Each is one GROUP BY.
+
+A *block* is a set of features that are summed, or grouped by, together. A child's *message* is the
+sums over its subtree, with an *entry* for each value of the key that joins it to this node. A
+*field* is a column of the node's SELECT, and "the root" below is the node that the view scans.
 
 Σ, the matrix of the sums of products of all features, is cut into parts, one for each pair of
 blocks of features. A view groups by some blocks and sums others. It yields a pair's part if it
@@ -56,8 +60,8 @@ class ViewBlock:
     """Features that are summed, or grouped by, together."""
 
     name: str
-    child: ChildStats | None = None  # whose message holds it, unless the root does
-    width: int | None = None  # the aggregates that sum it, if any can
+    child: ChildStats | None = None  # the child whose message holds it; None if the root does
+    width: int | None = None  # how many aggregates sum it; None if it cannot be summed
     levels: float | None = None  # the groups that it makes, if it can be grouped by
     field: str | None = None  # the root's field that it is grouped by
     columns: tuple[int, ...] = ()  # the root's numbers that it holds
@@ -75,7 +79,7 @@ class ViewProblem:
     ranges: int  # the parts in which each view is computed
     distinct: dict[str, float]  # the values of each field that can be grouped by
     clustered: frozenset[str]  # the fields whose values come in long runs
-    fold_count: int  # that the node itself cuts its rows into
+    fold_count: int  # how many folds the node's own split expressions cut its rows into
     children: Sequence[ChildStats]
     blocks: Sequence[ViewBlock]
     sharded: bool = False  # each range is a shard, which computes a value anew for each use

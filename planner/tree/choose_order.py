@@ -1,6 +1,10 @@
-"""Choosing the variable order whose join tree is cheapest to evaluate.
+"""Choose the variable order whose join tree is cheapest to evaluate.
 
 The root is the only node that is never held in memory, so the choice is mostly that of the root.
+
+`variable_order.py` defines the order. It is found by the GYO (Graham, Yu and Özsoyoğlu) reduction,
+which keeps removing an *ear*: a node whose shared join keys all lie in one other node. The join is
+acyclic if only the root remains.
 """
 
 from itertools import combinations

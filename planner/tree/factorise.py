@@ -1,4 +1,7 @@
-"""Building the join tree of one flat query, with as few relations merged as possible."""
+"""Build the join tree of one flat query, with as few relations merged as possible.
+
+Relations are *merged* when they are put in one node of the tree, so that PostgreSQL joins them.
+"""
 
 from joinfit.errors import LimitError
 from joinfit.planner.bind.query import Query, Source
@@ -32,7 +35,7 @@ def factorise(
     """
     _simplify_outer_joins(query)
     types.learn(equality_sides(query))
-    facts, groups = NodeFacts(server), DisjointSets(query.sources)
+    facts, node_sources = NodeFacts(server), DisjointSets(query.sources)
     notes = [
         f"{_names([source])} is read as one table, because {source.reason}"
         for source in query.sources
@@ -41,17 +44,17 @@ def factorise(
     multiplying_reason = None
 
     def merge(sources: list[Source], reason: str) -> None:
-        assert len({groups[source] for source in sources}) > 1, reason
+        assert len({node_sources[source] for source in sources}) > 1, reason
         for source in sources:
-            groups.merge(sources[0], source)
-        merged = [source for source in query.sources if groups.connected(source, sources[0])]
+            node_sources.merge(sources[0], source)
+        merged = [source for source in query.sources if node_sources.connected(source, sources[0])]
         notes.append(f"{_names(merged)} are joined by PostgreSQL, because {reason}")
 
     if reason_to_merge_all and len(query.sources) > 1:
         merge(query.sources, reason_to_merge_all)
     while True:
         try:
-            graph = JoinGraph(query, groups.subsets(), types)
+            graph = JoinGraph(query, node_sources.subsets(), types)
             facts.estimate_rows(graph.nodes)
             if multiplying_reason and max(n.rows for n in graph.nodes) > _MAX_MULTIPLIED_ROWS:
                 raise LimitError(

@@ -1,4 +1,9 @@
-"""The join graph of a query: its nodes, and the join variables that their equalities define."""
+"""Build the join graph of a query: its nodes, and the join variables that its equalities define.
+
+A *source* is a part of FROM that is not taken apart, usually one table, and a *node* is one source
+or several that PostgreSQL joins. A *join variable* is a set of expressions that the query makes
+equal: `s.item = i.item AND i.item = p.item` defines one variable, which three nodes have.
+"""
 
 from collections.abc import Collection, Iterable
 from itertools import count

@@ -1,4 +1,8 @@
-"""The planner's result for one flat query."""
+"""The planner's result for one flat query.
+
+A *node* is one relation, or several that PostgreSQL joins. `variable_order.py` says how the nodes
+form a tree.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,10 @@
-"""Computing an expression over several nodes at the one whose row determines the others.
+"""Compute an expression that reads several nodes at the one whose row determines the others.
 
 In `sales.units * items.price`, a sale has one item, so the node of `sales` can LEFT JOIN `items`
 for this expression alone. The other features of `items` are still summed at their own node.
+
+That extra LEFT JOIN is a *lookup*, and the node that makes it is the *host*. A *node* is one
+relation of the join tree, or several that PostgreSQL joins.
 """
 
 from collections.abc import Callable, Collection
@@ -61,6 +64,6 @@ def _add_lookup(host: Node, node: Node, steps: dict[Node, _LookupStep]) -> None:
     _add_lookup(host, previous, steps)
     filters = node.match if node.outer else [f for f in node.filters if f.aliases <= node.aliases]
     # A lookup is a LEFT JOIN even where the query's join is inner. A row that finds nothing is
-    # dropped later, when it finds no entry in that node's message.
+    # dropped later, when its key is missing from the sums that this node sends to its parent.
     on = previous.join_conditions(node, variables) + filters
     host.lookups.append(Source(source.text, source.relations, on, source.reason))

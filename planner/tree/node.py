@@ -1,4 +1,10 @@
-"""A node of the join tree: one relation, or several that PostgreSQL joins."""
+"""A node of the join tree: one relation, or several that PostgreSQL joins.
+
+A *source* is a part of FROM that is not taken apart, usually one table. A *variable* is a set of
+expressions that the join makes equal. A node sends its parent a *message*: the sums over its
+subtree, for each value of the variables that the two share. A LEFT JOIN *pads* its right side with
+NULLs where nothing matches.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,11 +42,11 @@ class Node:
     match: list[SqlText] = field(default_factory=list)  # the conditions of ON that read only it
     outer_key: tuple[int, ...] = ()  # the variables of the equalities of ON
 
-    # What it computes.
+    # What the node computes. A "column" is a position among the model's numeric features.
     numbers: dict[int, Value] = field(default_factory=dict)  # by column
     categories: dict[int, Value] = field(default_factory=dict)  # by the category's number
     split_bits: list[SqlText] = field(default_factory=list)
-    fold_count: int = 1  # that its `split_bits` cut its rows into
+    fold_count: int = 1  # how many folds its `split_bits` cut its rows into
     label: int | None = None  # the column that is NULL in a row with no label
     weight: int | None = None  # the column of the sample weight's reciprocal
     lookups: list[Source] = field(default_factory=list)  # joined for expressions that span nodes
@@ -48,7 +54,7 @@ class Node:
     # Semi-joins, which drop only rows that the join would drop.
     semi_joins: list[SqlText] = field(default_factory=list)
     reduced_by: list["Node"] = field(default_factory=list)  # the nodes that those read
-    key_scans: int = 0  # that planning has made of it, to filter a child by its keys
+    key_scans: int = 0  # how often planning has scanned it, to filter a child by its keys
 
     @cached_property
     def key(self) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Asking the server about nodes while a join tree is being built."""
+"""Ask the server about nodes while a join tree is being built."""
 
 from joinfit.planner.parse.text import SqlText
 from joinfit.planner.probes import ServerProbes, is_unique
@@ -8,8 +8,8 @@ from joinfit.planner.tree.node import Node
 class NodeFacts:
     """The sizes and keys of nodes.
 
-    Every merge makes all the nodes anew. So the answers are kept by their SQL, and no question is
-    asked twice.
+    Whenever some relations are merged into one node, all the nodes are made anew. So the answers
+    are kept by their SQL, and no question is asked twice.
     """
 
     def __init__(self, server: ServerProbes) -> None:

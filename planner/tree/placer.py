@@ -1,4 +1,7 @@
-"""Giving each filter, feature and split expression to the node that will compute it."""
+"""Give each filter, feature and split expression to the node of the join tree that computes it.
+
+That node is the expression's *host*. A *number* is a numeric feature, or the label or the weight.
+"""
 
 from joinfit.planner.features.cancelling import without_rounding
 from joinfit.planner.features.types import Types

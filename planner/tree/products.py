@@ -1,4 +1,4 @@
-"""Writing a feature that spans nodes as a sum of products, each of whose factors reads one node.
+"""Write a feature that spans nodes as a sum of products, each of whose factors reads one node.
 
 Over a many-to-many join of a and b, no node determines the value of `a.x * b.y + a.z`. But it is
 
@@ -43,7 +43,10 @@ def expand_products(
 def place_terms(
     column: int, terms: list[Factors], only_node: NodeFinder, first_free: int
 ) -> SumOfProducts:
-    """Add each node's share of each term to its numbers, in the columns from `first_free` on."""
+    """Add each node's share of each term to its numbers, in the columns from `first_free` on.
+
+    A node's *share* of a term is the product of the term's factors that it computes, or else 1.
+    """
     factors = dict.fromkeys(factor for term in terms for factor in term)
     hosts = {factor: node for factor in factors if factor.aliases and (node := only_node(factor))}
     nodes = list(dict.fromkeys(hosts.values()))

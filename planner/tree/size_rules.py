@@ -1,4 +1,8 @@
-"""The rules that merge a child into its parent because the child is large."""
+"""The rules that merge a child into its parent because the child is large.
+
+A child and its parent are nodes of the join tree. Merging them has PostgreSQL join their rows.
+Otherwise the client holds the child's *message*, which is its sums for each join key.
+"""
 
 from joinfit.planner.tree.join_graph import JoinGraph
 from joinfit.planner.tree.node import Node

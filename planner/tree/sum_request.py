@@ -18,7 +18,7 @@ class SumRequest:
     weight_column: int | None  # the number that is the sample weight's reciprocal
     categories: Sequence[tuple[SqlText, Column]]  # as selected, with their types
     split_bits: Sequence[SqlText]
-    fold_count: int  # that `split_bits` cut the rows into, the held-out rows included
+    fold_count: int  # how many folds `split_bits` make, with the held-out rows counted as one
     memory_limit: int
     may_expand_products: bool  # a feature that spans nodes may become a sum of products
     may_group_large_nodes: bool  # PostgreSQL may group a node that is too large to hold

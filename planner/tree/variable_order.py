@@ -1,5 +1,8 @@
 """The variable order of a join, from which its join tree follows.
 
+A *node* is one relation, or several that PostgreSQL joins. Its *message* is the sums over its
+subtree, which it sends to its parent, and its *views* are the GROUP BY queries over its rows.
+
 A join variable is a set of expressions that the query makes equal, such as `s.item = i.item`. A
 variable order is a forest of the variables in which those of each node lie on one path from a
 root (Olteanu and Závodný). The nodes are eliminated from the leaves up, and each variable is summed
