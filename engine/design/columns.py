@@ -98,7 +98,7 @@ class DesignColumns:
         return RawWeights(intercept, numbers, levels)
 
     def restandardise(self, weights: Floats, fitted_with: Self) -> Floats:
-        """Return the weights that give, with these columns, the scores that others gave before.
+        """Convert weights from the columns `fitted_with` to these, so that no score changes.
 
         This turns a fit to some of the rows into a warm start for a fit to all of them.
         """

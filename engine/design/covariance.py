@@ -3,6 +3,7 @@
 `Moments` holds Σ = Σ w h hᵀ, where h has 1, each number less its shift, a flag for each number
 being NULL, and the levels. A standardised number, with NULL replaced by its mean, is a linear
 function of h. So if the rows of C are those functions, the design's XᵀWX is just C Σ Cᵀ.
+A number's *shift* is a typical value, which was subtracted before summing to keep precision.
 
 Arrays "by column" follow `Features.numbers`, so the label comes first.
 """

@@ -11,6 +11,8 @@ many levels it is too large to form or to factorise. The approximation keeps the
 The core is the numbers and the small categories. No row has two levels of one category, so a
 category's own block is exactly diagonal. That lets the largest category be eliminated cheaply, and
 only the Schur complement A − Bᵀ D⁻¹ B needs a Cholesky factorisation. A and B come from a sample.
+
+A *tile* is a run of the design's rows that is short enough to stay in the cache (see `matrix.py`).
 """
 
 from collections.abc import Callable

@@ -2,7 +2,8 @@
 
 A row of the join is a row of the root, followed by one row of each dimension that it links to. So
 the matrix is X = [X_root, L_1 X_1, L_2 X_2, ...], where X_d holds the features of dimension d and
-L_d picks one of its rows for each row of the root. For weights W and slopes S,
+L_d picks one of its rows for each row of the root. For weights W, and for slopes S, which are the
+derivatives of a loss by each row's scores,
 
     X W  = X_root W_root + Σ_d L_d (X_d W_d),
     Xᵀ S = [X_rootᵀ S, X_1ᵀ (L_1ᵀ S), X_2ᵀ (L_2ᵀ S), ...].
@@ -215,7 +216,8 @@ class DesignMatrix:
     def factor_weights(self, root: Factor) -> dict[Factor, Floats]:
         """Return the sample weight of each row of each relation of a join that is not listed.
 
-        A row of the join weighs the product of these. Rows outside the folds weigh 0.
+        A `Factor` is one relation of such a join. A row of the join weighs the product of its
+        relations' weights. Rows outside the folds weigh 0.
         """
         weights = {factor: factor.weights_or_ones() for factor in root.walk()}
         weights[root] = weights[root] * np.isin(root.entry, self.folds)
@@ -282,18 +284,18 @@ class DesignMatrix:
 
         A dimension's row weighs as much as the rows that link to it, which a backward pass sums.
         """
-        of_tile: dict[Chunk, Floats] = {}
+        moments_by_tile: dict[Chunk, Floats] = {}
         unused_standardisation = np.zeros((3, self._offsets[0]))
 
         def add(sums: _ThreadSums, tile: Chunk) -> None:
             weights = tile.weights_or_ones()
             sums.value += weights.sum()
-            of_tile[tile] = column_moments(tile.rows.numbers, weights)
+            moments_by_tile[tile] = column_moments(tile.rows.numbers, weights)
             links = RelationMap(np.empty((0, 0)), (), self._links(tile.rows))
             links.backward(unused_standardisation, sums.table.values, None, weights[:, None])
 
         total_weight, table = self._backward_pass(add, 1, False, unused_standardisation)
-        moments = [(tile.rows, of_tile[tile]) for tile in self.tiles]
+        moments = [(tile.rows, moments_by_tile[tile]) for tile in self.tiles]
         for dimension, span in self._dimension_spans.items():
             moments.append((dimension, column_moments(dimension.numbers, table.values[span, 0])))
         return total_weight, moments
@@ -315,9 +317,9 @@ def _pooled_stats(
     """Combine the `column_moments` of several relations into the statistics of every number."""
     pooled = np.zeros((3, len(features.numbers)))
     with np.errstate(over="ignore", invalid="ignore"):
-        for relation, of_relation in moments:
+        for relation, relation_moments in moments:
             columns = list(relation.number_columns)
-            pooled[:, columns] = _pool(pooled[:, columns], of_relation)
+            pooled[:, columns] = _pool(pooled[:, columns], relation_moments)
     present, means, squares = pooled
     if not np.isfinite(squares).all():
         name = features.numbers[np.isfinite(squares).argmin()].name

@@ -6,6 +6,9 @@ standardised number is a linear function of the variables that were summed (1, t
 shift, and its NULL flag). So each term is a combination C of raw monomials, and XᵀWX = C S Cᵀ,
 where S[i, j] is the sum of raw monomial i times raw monomial j.
 
+A *shift* is a typical value, which was subtracted before summing. A *cell* is a combination of
+levels, and a *family* is the terms of one set of categories (see `polynomial_terms.py`).
+
 Arrays "by column" follow `Features.numbers`, so the label comes first.
 """
 
@@ -132,7 +135,8 @@ class PolynomialDesign:
     def factors(self) -> Ints:
         """The factors of each unknown, with the shape (unknowns, degree).
 
-        A number is given by its column, the levels are numbered on from there, and 0 is no factor.
+        A factor is a number or a level that the term multiplies. A number is given by its column,
+        the levels are numbered on from the last column, and 0 is no factor.
         """
         degree = self.sums.degree
         padded = np.array([[*columns, *[0] * degree][:degree] for columns in self.powers.monomials])

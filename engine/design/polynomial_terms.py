@@ -58,7 +58,7 @@ def families(sums: MonomialSums, powers: Powers) -> dict[Subset, TermFamily]:
     summed = {
         s: DistinctRows([sums.table[s].keys[c] for c in s]) for s in subsets if s in sums.table
     }
-    found, start = {}, 0
+    family_by_subset, start = {}, 0
     for subset in subsets:
         cells, source = summed.get(subset), None
         if cells is None:
@@ -69,12 +69,12 @@ def families(sums: MonomialSums, powers: Powers) -> dict[Subset, TermFamily]:
                     levels[category] = level_by_determinant[levels[category]]
             cells = DistinctRows(list(levels.values()))
             source = finer, cells.find(list(levels.values()))
-        found[subset] = TermFamily(
+        family_by_subset[subset] = TermFamily(
             subset, cells, powers.ends[sums.degree - len(subset)], start, source
         )
-        start = found[subset].stop
+        start = family_by_subset[subset].stop
         sums.check(start * 8)  # raises if this many terms would pass the memory limit
-    return found
+    return family_by_subset
 
 
 def expansion(families: Mapping[Subset, TermFamily], size: int) -> csr_array:
@@ -121,7 +121,7 @@ def identities(families: Mapping[Subset, TermFamily], expansion: csr_array) -> c
     """
     size = expansion.shape[0]
     unit = csr_array(eye_array(size, format="csr"))
-    found = [(unit - expansion)[np.flatnonzero(expansion.diagonal() == 0)]]
+    blocks = [(unit - expansion)[np.flatnonzero(expansion.diagonal() == 0)]]
     for subset, family in families.items():
         if family.source or len(subset) < 2:
             continue
@@ -131,5 +131,5 @@ def identities(families: Mapping[Subset, TermFamily], expansion: csr_array) -> c
             cells = coarse.cells.find([family.cells.rows[:, i].copy() for i in kept])
             wholes, rows = np.unique(coarse.positions(cells, family.monomials), return_inverse=True)
             entries = np.ones(len(fine_terms)), (rows.ravel(), fine_terms)
-            found.append(unit[wholes] - csr_array(entries, (len(wholes), size)))
-    return csr_array(vstack(found, format="csr"))
+            blocks.append(unit[wholes] - csr_array(entries, (len(wholes), size)))
+    return csr_array(vstack(blocks, format="csr"))

@@ -15,8 +15,13 @@ These terms are used throughout:
 - A number's *shift* is a typical value that is subtracted before summing, to keep precision.
 - A *category* is a categorical feature, a *level* is one of its values, and a *code* is the
   integer that stands for a level.
+- A *group* column is coded as a category is, but is no feature. It is a `group_by` column, or a
+  label that is a class. `Features.coded` lists the categories, and then the group columns.
+- A *node* is one relation of a join tree. A *dimension* is a node with one row for each key.
+- A row's *split mask* is an integer that says which fold it is in, and whether it has a label.
 - A *message* summarises a subtree for its parent. It has an *entry* for each join key and split
   mask (see `messages.py`).
 - A *node scan* is the SQL that reads one node. It returns the node's rows, or else *views*, which
-  are GROUP BY aggregates of them. The results arrive in blocks.
+  are GROUP BY aggregates of them. The results arrive in *blocks* of rows.
+- A *feature block* is a matrix of some of those rows' features (see `feature_blocks.py`).
 """

@@ -1,8 +1,8 @@
 """Refuse the values that no model can be fitted to.
 
 A bad value is an error only if it is in a labelled row of the join, and not in a row that the join
-drops. So it cannot be refused as it is decoded. Each sink carries it along in its own
-representation, and reports here what has survived the join.
+drops. So a value cannot be refused as it is decoded. Each way of reading a join carries bad values
+along in its own representation, and reports here those that have survived the join.
 """
 
 from collections.abc import Iterable

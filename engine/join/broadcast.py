@@ -1,5 +1,8 @@
 """Send a child's message to PostgreSQL, so that a view can look features up in it.
 
+A *view* is a GROUP BY over the root of a join tree. A *message* summarises a child's subtree, with
+an *entry* for each join key and split mask (see `messages.py`).
+
 This is a broadcast join with no temporary table: the message goes as parameters of the view's
 statement. One is a flat array of values, with `stride` of them for each entry. The others are an
 index from a key to the offset of its entry in that array. The index is an array over the keys'
@@ -63,7 +66,9 @@ class BroadcastMessage:
                 else:
                     self._blocks[block.name] = means, block
         box, page_bits = self._array_index()
-        masks = 1 if message.split_mask is None else len(compact(message.split_mask, MASK_COUNT)[1])
+        mask_count = (
+            1 if message.split_mask is None else len(compact(message.split_mask, MASK_COUNT)[1])
+        )
         self.stats = ChildStats(
             message.node.name,
             tuple(key.name for key in self._key_fields),
@@ -72,7 +77,7 @@ class BroadcastMessage:
             functional=message.functional,
             weighted=message.weighted,
             fans_out=message.fans_out,
-            split_masks=masks,
+            split_masks=mask_count,
             padding=int(message.first_entry[-1]),
             outer=message.node.outer,
             box=box,

@@ -1,6 +1,7 @@
 """Compute the mean and variance of each number from its sums, and decide which are constant.
 
-With the weight n of the rows where a number x is not NULL, and its shift s,
+A numeric feature x is summed less its *shift* s, a typical value. With n the weight of the rows
+where x is not NULL,
 
     mean = s + Σ(x - s) / n        variance = (Σ(x - s)² - (Σ(x - s))² / n) / all rows
 
@@ -59,7 +60,7 @@ class ColumnStats:
     variances: Floats  # as they were summed, so a constant column may have a trace
     all_null: Flags
     constant: Flags
-    lost_digits: float  # by the square of the number that is furthest from its shift
+    lost_digits: float  # the most that cancelled in any column's variance
 
     @classmethod
     def of(

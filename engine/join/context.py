@@ -1,4 +1,4 @@
-"""The state that the scans of one query's trees share."""
+"""The state that is shared by the scans of a query's join trees, one for each UNION ALL branch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from joinfit.planner.features.roles import Features
 from joinfit.planner.tree.join_tree import JoinTree
 from joinfit.sql.snapshot import Snapshot
 
-# A full block has 8 MB of values, and about eight copies exist while it is received and decoded.
+# Rows arrive in blocks. A full one has 8 MB, and about eight copies exist while it is decoded.
 # With less memory than this for each connection, blocks shrink to stay within a quarter of it.
 _FULL_BLOCKS_MEMORY = 256 << 20
 _SMALLEST_BLOCK_SCALE = 1 / 16

@@ -72,7 +72,7 @@ def _dependency(determinant: _Category, determined: _Category, rows: slice) -> D
     """Return the dependency between two categories, if it holds in these rows."""
     (left_rows, left), (right_rows, right) = determinant, determined
     left_codes, right_codes = left_rows.codes(left, rows), right_rows.codes(right, rows)
-    image = np.full(left.width, -1)
+    image = np.full(left.width, -1)  # for each code on the left, a code that it has on the right
     image[left_codes] = right_codes
     if not np.array_equal(image.take(left_codes), right_codes):
         return None

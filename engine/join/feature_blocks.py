@@ -25,7 +25,10 @@ _WORTH_COMPACTING = 8  # see `IndexedBlocks.compacted`
 
 
 def value_position(column: int) -> int:
-    """Return the position of a number's value less its shift, which is 0 where it is NULL."""
+    """Return the position of a number's value.
+
+    That feature is the value less the number's shift (a typical value), or 0 where it is NULL.
+    """
     return 1 + 2 * column
 
 

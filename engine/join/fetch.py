@@ -1,4 +1,9 @@
-"""Run the statements of a node scan, and unpack the blocks that PostgreSQL sends back."""
+"""Run the statements of a node scan, and unpack the blocks that PostgreSQL sends back.
+
+A *node scan* is the SQL that reads one relation of a join tree. It returns the relation's rows, or
+else *views*, which are GROUP BY aggregates of them. A *block* is a batch of those results, packed
+into one row of the statement.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

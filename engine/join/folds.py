@@ -1,4 +1,7 @@
-"""Find the fold of each joined row from its split mask (see `planner/holdout/split.py`)."""
+"""Find the fold of each joined row from its split mask (see `planner/holdout/split.py`).
+
+A split mask is an integer whose bits give a row's fold, and say whether its label is NULL.
+"""
 
 from collections.abc import Iterator
 from functools import cache

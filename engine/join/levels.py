@@ -1,5 +1,7 @@
 """Give integer codes to the values of a category, or of a text join key.
 
+The distinct values of a category are its *levels*.
+
 While a query is read, a value gets its code when it is first seen, which depends on the timing of
 the threads. Afterwards `Levels.renumber` drops the levels that only dangling or unlabelled rows
 had, and sorts the rest, so that the same data always gives the same codes.

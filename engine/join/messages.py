@@ -2,7 +2,8 @@
 
 A node joins its parent on a key. Given that key, the rows of the node's subtree are independent of
 the rest of the join, so the parent needs only a summary of them for each key. That summary is the
-node's *message*. It has an *entry* e for each pair of key and split mask, which holds
+node's *message*. It has an *entry* e for each pair of key and split mask, where the split mask is
+the integer that says which fold a row is in. An entry holds
 
     counts[e] = Σ w(r)                       shape (entries,)
     means[e]  = Σ w(r) x(r) / counts[e]      shape (entries, features of the subtree)

@@ -1,4 +1,9 @@
-"""Hold the rows of one node of a join tree, and decode them from what PostgreSQL sent."""
+"""Hold the rows of one node of a join tree, and decode them from what PostgreSQL sent.
+
+A node is one relation of the join. PostgreSQL sends either its rows or a *view*, which is a GROUP
+BY aggregate of them. A *block* here is a matrix of some features (see `feature_blocks.py`). A
+number's *shift* is a typical value, which is subtracted before summing to keep precision.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

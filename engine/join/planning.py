@@ -84,7 +84,7 @@ def plan_and_read(
 
 
 def sampled_shifts(trees: Sequence[JoinTree]) -> dict[int, float]:
-    """Return a typical value for each column, from the first tree whose sample has one."""
+    """Return each column's shift: a typical value, from the first tree whose sample has one."""
     shifts: dict[int, float] = {}
     for tree in reversed(trees):
         for profile in tree.profiles.values():

@@ -1,7 +1,10 @@
 """Stream the root of a join tree, and join each block to the messages of its children.
 
-A node scan over the root returns either its rows or some views. A view groups the root's rows in
-PostgreSQL, and treats each child in one of two ways:
+A *block* is a batch of rows. A child's *message* summarises its subtree for each join key (see
+`messages.py`).
+
+The SQL that reads the root, its *node scan*, returns either its rows or some *views*. A view groups
+the root's rows in PostgreSQL, and treats each child in one of two ways:
 
 - It groups by the child's key. The client then joins the groups to that child's message, just as
   it joins rows.
@@ -33,7 +36,10 @@ _ROUNDING = 1e-10  # how far apart two sums of the same weights may be, relative
 
 @dataclass(frozen=True)
 class ViewShare:
-    """The part of the work that one view does. Every view covers all the rows of the join."""
+    """The part of the work that one view does. Every view covers all the rows of the join.
+
+    A child's *marginal* says how many rows of the join use each entry of the child's message.
+    """
 
     pairs: Sequence[tuple[str, str]]  # the feature blocks whose products it gives, by name
     marginals: Collection[Node]  # the children whose marginals it gives

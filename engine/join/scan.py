@@ -1,8 +1,12 @@
 """Scan one join tree, and hand what is read to a sink.
 
+A *node* is one relation of the tree, and a *node scan* is the SQL that reads it. A node's *message*
+summarises its subtree for each join key (see `messages.py`). A `Sink` computes what a model needs,
+such as sums of products.
+
 A scan has two steps. `prepare()` reads every node below the root into memory, and builds their
 messages from the leaves up. `run()` then streams the root, which is usually far the largest
-relation: each block of it is joined to its children's messages, passed to the sink, and dropped.
+relation: each block of rows is joined to the children's messages, passed to the sink, and dropped.
 The root is planned between the two steps, when the exact sizes of the messages are known.
 
 The scan decides nothing about what is computed. The sink chooses the SQL for each node, and does

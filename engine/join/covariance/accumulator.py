@@ -1,5 +1,9 @@
 """Sum the products of pairs of features over a join, by message passing.
 
+A node's *message* summarises its subtree. Each of its *entries* holds, for one join key, a count of
+joined rows and the means of their features (see `join/messages.py`). A *feature block* is
+a matrix of some features of a node's rows (see `join/feature_blocks.py`).
+
 The product of two features is summed at the lowest node that has both in its subtree. There the
 two are either the node's own, or in the subtrees of different children. Given the node's row those
 subtrees are independent, so the mean of the product is the product of the means in the messages.
@@ -34,7 +38,7 @@ from joinfit.engine.join.messages import Joined, Message
 from joinfit.engine.join.root import ViewShare
 from joinfit.planner.tree.node import Node
 
-_IndexedBlock = tuple[IndexedBlocks, FeatureBlock]  # a block, after the index that it is read by
+_IndexedBlock = tuple[IndexedBlocks, FeatureBlock]  # the index that reads a block, and the block
 _BlockPair = tuple[_IndexedBlock, _IndexedBlock]
 
 
@@ -59,7 +63,11 @@ class Accumulator:
         self._lock = threading.Lock()
 
     def add_root(self, joined: Joined, share: ViewShare | None) -> None:
-        """Add some of the root's rows, or a view's share of them. Any thread may call this."""
+        """Add some of the root's rows. Any thread may call this.
+
+        If they are the groups of a view (a GROUP BY that PostgreSQL ran), `share` says which of
+        the products that view is to give.
+        """
         for fold, rows in rows_by_fold(joined):
             in_fold = joined if rows is None else joined.take(rows)
             if share is None:

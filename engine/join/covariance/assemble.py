@@ -1,4 +1,8 @@
-"""Turn what the sinks have summed into the `Moments` of the query."""
+"""Turn what the sinks have summed into the `Moments` of the query.
+
+Each join tree of the query, one for each branch of a UNION ALL, has a `CovarianceSink` that summed
+its rows. Here the levels get their final codes, and the trees' sums are added together.
+"""
 
 from collections.abc import Sequence
 
@@ -47,12 +51,12 @@ def _renumber_levels(
     used = [category.none_used() for category in levels]
     for sink in sinks:
         # A dependency holds only within its own tree.
-        in_tree = [category.none_used() for category in levels]
-        for category, flags in enumerate(in_tree):
+        used_in_tree = [category.none_used() for category in levels]
+        for category, flags in enumerate(used_in_tree):
             for codes in sink.sums.codes_in_use(category):
                 flags[codes] = True
-        mark_determined_levels(in_tree, sink.dependencies)
-        used = list(map(np.logical_or, used, in_tree))
+        mark_determined_levels(used_in_tree, sink.dependencies)
+        used = list(map(np.logical_or, used, used_in_tree))
     return list(map(Levels.renumber, levels, used))
 
 

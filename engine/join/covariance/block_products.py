@@ -1,8 +1,12 @@
 """Compute Uᵀ diag(w) V for two feature blocks, by the cheapest of several routes.
 
-Either block may be read through an index, as a dimension's features are. Expanding it to a row for
-each joined row would cost rows × p × q. It is cheaper to add up V's weighted rows for each stored
-row of U first, and to multiply afterwards, which costs rows × q + stored rows × p × q.
+A *feature block* is a matrix of some features (see `join/feature_blocks.py`). U has p columns, V
+has q, and w weighs the joined rows.
+
+Either block may be read through an index, as a million sales refer to a hundred *stored rows* of
+shops. Expanding such a block to a row for each joined row would cost rows × p × q. It is cheaper to
+add up V's weighted rows for each stored row of U first, and to multiply afterwards, which costs
+rows × q + stored rows × p × q.
 """
 
 from collections.abc import Callable

@@ -4,8 +4,9 @@ For p numbers and L levels, a row's feature vector h has length 1 + 2p + L:
 
     h = [1, x₀ - s₀, null₀, ..., xₚ₋₁ - sₚ₋₁, nullₚ₋₁, one-hot levels of each category]
 
-where sⱼ is the shift of column j, and nullⱼ is 1 where xⱼ is NULL, in which case xⱼ - sⱼ is taken
-as 0. The flags let a model fill in NULLs with any value afterwards, with no second read.
+Column 0 is the label. sⱼ is the *shift* of column j, a typical value that is subtracted to keep
+precision. nullⱼ is 1 where xⱼ is NULL, in which case xⱼ - sⱼ is taken as 0. The flags let a model
+fill in NULLs with any value afterwards, with no second read.
 """
 
 from collections.abc import Iterable, Sequence
@@ -42,9 +43,9 @@ class Moments:
     levels: Sequence[Sequence[str | None]]  # of each category: those that the rows have
     folds: dict[int, Sigma]  # only those that have rows
     counts: dict[int, float]  # the rows of each fold, whatever their weights
-    unlabelled: float  # rows
-    expansion: csr_array  # (L, L)
-    lost_digits: float  # to terms that cancel, in features that are sums of products
+    unlabelled: float  # the count of rows whose label is NULL
+    expansion: csr_array  # (L, L): maps the levels that were summed to all the levels
+    lost_digits: float  # the most that cancelled in a feature that is a sum of products
     # By column: the sums of squares that were taken about other shifts, and then moved to these.
     # Their rounding errors are still in the sums.
     moved: Floats | float = 0.0

@@ -4,6 +4,7 @@ A feature such as `a.x * b.y` has a value for each row of the join, and belongs 
 The planner has each relation return its factors as extra columns. A *term* is a product with one
 factor from each of these relations. Given their keys the relations are independent, so the mean of
 a term is the product of its factors' means, and the join still need not be materialised.
+For example, `a.x * b.y + a.u * b.v` has two terms, and the factors of the first are x and y.
 
 Each term is summed as if it were one more number, against every feature and every other term.
 `combine_terms` then makes a linear change of coordinates from the terms to the features.

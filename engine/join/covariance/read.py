@@ -1,4 +1,8 @@
-"""Read the second moments of a query's rows, which linear models and PCA are fitted to."""
+"""Read the second moments of a query's rows, which linear models and PCA are fitted to.
+
+The moments are the sums of the products of all pairs of features (see `moments.py`). Each number is
+summed less its *shift*, a typical value, so that few digits cancel in its variance.
+"""
 
 from dataclasses import replace
 from itertools import combinations

@@ -1,6 +1,7 @@
 """Hold Σ, the symmetric matrix of sums of products, as three blocks.
 
-With n features in the space NUMBERS, and L levels in all the categories together,
+With n numeric features (the constant 1, and each number's value and NULL flag), and L levels in all
+the categories together,
 
     Σ = [ numbers    crossᵀ        ]        numbers  (n, n), dense
         [ cross      half + halfᵀ  ]        cross    (L, n), sparse;  half  (L, L), sparse

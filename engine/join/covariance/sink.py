@@ -1,4 +1,9 @@
-"""Connect the scan of one join tree to the accumulator of its second moments."""
+"""Connect the scan of one join tree to the accumulator of its second moments.
+
+`join/scan.py` says when each method of a sink is called, and `join/__init__.py` defines the terms.
+h is a row's feature vector, as `moments.py` lays it out. A *product* here is a feature that spans
+relations, such as `a.x * b.y` (see `product_features.py`).
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -3,6 +3,9 @@
 The size of Σ is not known until the last level has been seen, and most pairs of levels never
 occur. So its entries are kept as lists of (row, column, value), which are merged as they grow.
 Only the products of two numbers, which all occur, are added up in a dense matrix.
+
+Σ is the matrix of the sums of products of features. A feature is named by its *space*, which is
+NUMBERS or one category, and its *position* in that space (see `join/feature_blocks.py`).
 """
 
 import threading
@@ -35,7 +38,7 @@ class _Entries(NamedTuple):
     values: Floats
 
 
-# Entries, after the final index of each position in the space of their rows and of their columns.
+# The final index of each row's position, that of each column's position, and the entries.
 _MappedEntries = tuple[_Indices, _Indices, _Entries]
 
 
@@ -44,7 +47,7 @@ class SparseSums:
 
     def __init__(self, memory_limit: int) -> None:
         self._max_entries = memory_limit // BYTES_PER_ENTRY
-        self._budget = current_budget()  # which the threads that add cannot look up
+        self._budget = current_budget()  # kept here, as other threads cannot look it up
         # By fold, space of the rows, and space of the columns, which is never the greater.
         self._lists: dict[tuple[int, int, int], list[_Entries]] = defaultdict(list)
         self._numbers: dict[int, Floats] = {}  # by fold, the part of H in the space NUMBERS
@@ -105,16 +108,16 @@ class SparseSums:
         """
         indices = dict(enumerate(by_code.astype(np.int32) for by_code in level_indices))
         indices[NUMBERS] = np.arange(numbers, dtype=np.int32)
-        of_cross: list[_MappedEntries] = []
-        of_levels: list[_MappedEntries] = []
+        cross_entries: list[_MappedEntries] = []
+        level_entries: list[_MappedEntries] = []
         for key in [key for key in self._lists if key[0] == fold]:
             _, row_space, column_space = key
-            target = of_cross if column_space == NUMBERS else of_levels
+            target = cross_entries if column_space == NUMBERS else level_entries
             row_indices, column_indices = indices[row_space], indices[column_space]
             target += [(row_indices, column_indices, entries) for entries in self._lists.pop(key)]
         half = _enlarged(self._numbers.pop(fold), numbers)
-        cross = _to_matrix(of_cross, (levels, numbers))
-        return Sigma(half + half.T, cross, _to_matrix(of_levels, (levels, levels)))
+        cross = _to_matrix(cross_entries, (levels, numbers))
+        return Sigma(half + half.T, cross, _to_matrix(level_entries, (levels, levels)))
 
     def _add_numbers(self, fold: int, rows: Ints, columns: Ints, values: Floats) -> None:
         """Add a block to the dense part. No position may be repeated in `rows` or `columns`."""

@@ -2,6 +2,9 @@
 
 Each has a Cython loop over the rows, and a route through BLAS for when groups are large and
 monomials are many.
+
+`elimination.py` states the method. A *tile* is a range of the left monomials times a range of the
+right ones, given as (left start, left stop, right start, right stop).
 """
 
 from collections.abc import Callable, Iterator
@@ -80,13 +83,13 @@ def _sum_powers_in_blas(
     sums = np.zeros(halves.size)
     for start in range(0, len(rows), step):
         space.check_cancelled()
-        some = rows[start : start + step]
+        batch = rows[start : start + step]
         left = right = list_powers(
-            data, some, root_weights, halves.left.parents, halves.left.factors
+            data, batch, root_weights, halves.left.parents, halves.left.factors
         )
         if degree % 2:
             right = list_powers(
-                data, some, root_weights, halves.right.parents, halves.right.factors
+                data, batch, root_weights, halves.right.parents, halves.right.factors
             )
         halves.add(sums, left, right)
     return sums.take(halves.product_of_monomial)
@@ -117,10 +120,14 @@ def sum_products(
     )
     values_per_row = max(right.width, groups.count * left_width) if use_blas else right.width
     step = max(_CHUNK // values_per_row, 1)
-    for start, some in _pairs_by_chunk(right_rows, len(used), step):
+    for start, chunk_pairs in _pairs_by_chunk(right_rows, len(used), step):
         space.check_cancelled()
         chunk = right.take(used[start : start + step])
-        target, in_left, in_chunk = groups.numbers[some], pairs[0][some], right_rows[some] - start
+        target, in_left, in_chunk = (
+            groups.numbers[chunk_pairs],
+            pairs[0][chunk_pairs],
+            right_rows[chunk_pairs] - start,
+        )
         if use_blas:
             dense = np.zeros((len(chunk) * groups.count, left_width))
             scatter_rows(dense, in_chunk * groups.count + target, None, left, in_left)

@@ -1,4 +1,8 @@
-"""Turn the total that the sinks have summed into the `MonomialSums` of the query."""
+"""Turn the total that the sinks have summed into the `MonomialSums` of the query.
+
+A `table` maps each subset of the categories to the sums of monomials that are grouped by that
+subset. `table[()]` is grouped by no category, but only by the fold and any group columns.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -98,7 +102,7 @@ def _drop_unlabelled(table: SumsBySubset, features: Features) -> tuple[SumsBySub
 
 
 def _is_unlabelled(sums: KeyedSums, features: Features) -> Flags:
-    if features.target == "class":  # which is the first group
+    if features.target == "class":  # the label is then the first group column
         return np.asarray(sums.keys[len(features.categories)] == NULL_CODE)
     return np.asarray(sums.keys[OUT] == NO_LABEL)
 
@@ -148,7 +152,10 @@ def _renumber_levels(
 def _determined_codes(
     dependencies: Sequence[Dependency], renumberings: Sequence[Renumbering]
 ) -> dict[int, tuple[int, Ints]]:
-    """Map each determined category to its chain's head, and its code for each of the head's."""
+    """Map each determined category to the head of its chain, and to its codes by the head's.
+
+    If store → city → country, the country maps to (store, the country's code for each store).
+    """
     determined: dict[int, tuple[int, Ints]] = {}
     for dependency in reversed(dependencies):
         source, target = renumberings[dependency.determinant], renumberings[dependency.determined]

@@ -1,4 +1,4 @@
-"""List the monomials in some variables, lowest degree first, so that a prefix is a truncation.
+"""List the monomials in some variables, so that those up to any degree come before the rest.
 
 A monomial is identified by its *code*, the sum of a 64-bit hash of each factor. So the code of a
 product is the sum of the codes, whatever the order of its factors.

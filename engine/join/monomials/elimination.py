@@ -12,7 +12,10 @@ Each step multiplies in one child, and then groups by the keys that remain. So t
 they get wider, and the widest child, which comes last, meets the fewest.
 
 All this is done for each subset of the categories, with those categories as extra keys. Each takes
-one from the degree that is left for the numbers.
+one from the degree that is left for the numbers. A `table` maps each subset to its sums.
+
+A *variable* is a number's value or its NULL flag. A child's *entries* are its distinct pairs of
+join key and split mask (see `join/messages.py`).
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -39,7 +39,7 @@ class FlatRows:
         skipped: Collection[int],
         omitted: Collection[int],
     ) -> "FlatRows":
-        """Write out feature blocks, except for `skipped` categories and `omitted` variables."""
+        """Flatten feature blocks, except for `skipped` categories and `omitted` variables."""
         keys: dict[KeyName, Ints] = {}
         variables, columns = [], [np.empty((size, 0))]
         for indexed in features:

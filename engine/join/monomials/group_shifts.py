@@ -1,5 +1,9 @@
 """Sum each group's monomials again from the rows, about shifts of the group's own.
 
+A *group* is the rows with one combination of values of the `group_by` columns. A *shift* is a
+typical value that is subtracted from a number before summing. A *factor* is one relation of a join
+that is too large to list (see `join/rows/factor.py`).
+
 The first sums of all the groups share one shift for each column. They lose the digits of a number
 that varies little within a group, compared with its distance from that shift. The timestamps of
 one session, among years of sessions, are an example. This module finds such columns, and sums
@@ -173,11 +177,11 @@ def _add_factors(
 def _chunks(factor: Factor, rows: Ints) -> Iterator[tuple[Ints, Chunk]]:
     """Yield some of a factor's rows, joined to its single children, with NaN for no label."""
     for start in range(0, len(rows), CHUNK_ROWS):
-        some = rows[start : start + CHUNK_ROWS]
-        chunk = make_chunk(factor, {factor: some.astype(np.int32)}, fold=0, link_root=False)
+        chunk_rows = rows[start : start + CHUNK_ROWS]
+        chunk = make_chunk(factor, {factor: chunk_rows.astype(np.int32)}, fold=0, link_root=False)
         if 0 not in flat_columns(factor):
-            chunk = replace(chunk, label=np.full(len(some), np.nan))
-        yield some, chunk
+            chunk = replace(chunk, label=np.full(len(chunk_rows), np.nan))
+        yield chunk_rows, chunk
 
 
 def _union(parts: list[DistinctRows]) -> DistinctRows:
@@ -205,7 +209,7 @@ def _category_codes(chunk: Chunk) -> dict[KeyName, Ints]:
 
 
 def _numbers(chunk: Chunk, rows: Ints, columns: int) -> Floats:
-    """Return the (rows, columns) numbers, with NaN for NULL and for a column that it lacks."""
+    """Return the (rows, columns) numbers, with NaN for NULL and for columns not in the chunk."""
     numbers = np.full((len(rows), columns), np.nan)
     numbers[:, 0] = chunk.label.take(rows)
     chunk.rows.gather(rows.astype(np.int32), numbers)

@@ -2,6 +2,9 @@
 
 These are the monomials up to degree 2, with the group's columns as extra keys. So one scan serves
 all the groups. This module rearranges those sums into the `Moments` that a linear model takes.
+
+Σ is one group's matrix of the sums of products of its features h. `covariance/moments.py` lays out
+h, and `covariance/sigma.py` names the blocks of Σ: `numbers`, `cross` and `half`.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -138,34 +141,38 @@ class GroupedMoments:
 
         `size` is that of the group with the most levels, and the others are padded with zeros.
         """
-        head = len(self._codes)
-        size = head + int(self.level_counts[groups].max())
+        first_level = len(self._codes)
+        size = first_level + int(self.level_counts[groups].max())
         sums = np.zeros((self._fold_numbers, len(groups), size, size))
         fold, group, rows = self._numbers_rows.of_groups(groups)
-        sums[fold, group, :head, :head] = self._as_matrix(self._sums.table[()].values[rows])
+        sums[fold, group, :first_level, :first_level] = self._as_matrix(
+            self._sums.table[()].values[rows]
+        )
         fold, group, levels, cross = self._cross_entries.of_groups(groups)
-        sums[fold, group, head + levels, :head] = sums[fold, group, :head, head + levels] = cross
+        sums[fold, group, first_level + levels, :first_level] = sums[
+            fold, group, :first_level, first_level + levels
+        ] = cross
         fold, group, first, second, half = self._half_entries.of_groups(groups)
-        sums[fold, group, head + first, head + second] = half
-        sums[fold, group, head + second, head + first] += half
+        sums[fold, group, first_level + first, first_level + second] = half
+        sums[fold, group, first_level + second, first_level + first] += half
         return sums
 
     @cached_property
     def pooled(self) -> Moments:
         """The moments of all the groups together, with no categories."""
-        sums, head = self._sums.table[()], len(self._codes)
+        sums, n_numbers = self._sums.table[()], len(self._codes)
         moves = (self.shifts - self._sums.shifts)[self._group_of_row(sums)]
         folds = {}
         for fold in self.counts:
             rows = np.flatnonzero(sums.keys[OUT] == fold)
             if moves.any():
-                numbers = np.zeros((head, head))
-                for batch in np.array_split(rows, len(rows) * head**2 // _BATCH + 1):
+                numbers = np.zeros((n_numbers, n_numbers))
+                for batch in np.array_split(rows, len(rows) * n_numbers**2 // _BATCH + 1):
                     moved = _add_to_values(self._as_matrix(sums.values[batch]), moves[batch])
                     numbers += moved.sum(axis=0)
             else:
                 numbers = self._as_matrix(sums.values[rows].sum(axis=0))
-            folds[fold] = Sigma(numbers, csr_array((0, head)), csr_array((0, 0)))
+            folds[fold] = Sigma(numbers, csr_array((0, n_numbers)), csr_array((0, 0)))
         moments = self._moments(self._sums.shifts, [], folds, self.counts)
         return replace(moments, features=replace(moments.features, categories=()))
 
@@ -208,7 +215,7 @@ class GroupedMoments:
 
     @cached_property
     def _levels(self) -> list[tuple[DistinctRows, Ints]]:
-        """For each category: its sorted pairs of group and level, and where each group's start."""
+        """For each category: its sorted (group, level) pairs, and each group's first pair."""
         levels = []
         for category in self._categories:
             sums = self._sums.table[category,]
@@ -291,7 +298,7 @@ class _ByGroupAndFold:
         return [column[rows] for column in self._columns]
 
     def of_groups(self, groups: Ints) -> list[NDArray[Any]]:
-        """Return the columns for some groups, after each row's fold and its index in `groups`."""
+        """Return the rows of some groups: their folds, indices in `groups`, and then columns."""
         runs = (groups * self._fold_numbers + np.arange(self._fold_numbers)[:, None]).ravel()
         sources, rows = expand_runs(self._starts, runs)
         return [*np.divmod(sources, len(groups)), *(column[rows] for column in self._columns)]

@@ -20,7 +20,8 @@ from joinfit.sql.packing import Values
 # What a column of keys holds: the codes of a category or group, which is named by its index; the
 # entries of a child that is yet to be multiplied in, which is named by its node; or OUT.
 KeyName = int | Node | Literal["out"]
-# The key of a node's output. At the root it is the fold, and below it is the message's entry.
+# The key that is left once a node is summed. At the root it is the fold. At any other node it is
+# the entry of the node's message, which stands for a join key (see `join/messages.py`).
 OUT: KeyName = "out"
 
 

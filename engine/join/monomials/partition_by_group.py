@@ -3,6 +3,9 @@
 A number can be shifted by its group's own value only if its row is of one group. In a join that is
 too large to list, a row may be joined to rows of many. These functions repeat such rows, once for
 each group, and leave the join itself unchanged. `group_shifts.py` uses them.
+
+A *factor* is one relation of the join, whose rows are grouped by join key into *entries* (see
+`join/rows/factor.py`). A *partition* is the training rows of one group, or its held-out rows.
 """
 
 from collections.abc import Collection
@@ -59,8 +62,8 @@ def copy_for_partitions(
 ) -> Factor:
     """Return the same join, with the rows that hold `columns` copied for each partition above them.
 
-    `partition` is that of each of the factor's rows. Those of every new factor's rows are added to
-    `partitions`.
+    `partition` has the partition of each of the factor's rows. The same is recorded in `partitions`
+    for the factor that is returned, and for each copy below it.
     """
     for i, (child, entries) in enumerate(factor.children):
         held = {column for below in child.walk() for column in flat_columns(below)}

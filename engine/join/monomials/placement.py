@@ -4,6 +4,9 @@ A child is either *looked up* or *keyed*. Looking it up appends its features to 
 rows, which needs it to have one row for each key. Otherwise the node's rows are grouped by the
 child's key, and the child is multiplied in afterwards (see `elimination.py`). Looking up makes each
 row wider, and keying makes the groups more numerous, so the choice is made by estimated cost.
+
+A *node* is one relation of the join tree, and a *node scan* is the SQL that reads it. PostgreSQL
+sums a node in a *view*, which is a GROUP BY with an aggregate for each monomial.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Read the sums of monomials over a query's rows, all from one snapshot."""
+"""Read the sums of monomials over a query's rows, all from one snapshot.
+
+The query has a join tree for each branch of a UNION ALL. Each number is summed less its *shift*, a
+typical value, so that few digits cancel in its powers.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -110,7 +114,7 @@ class _QueryScan:
     """The scans of all a query's trees into one total.
 
     The trees share their shifts, because moving high powers to other shifts would lose many
-    digits. A scan may choose a shift as it runs, so each is prepared only after the last has run.
+    digits. A scan may choose a shift as it runs, so each is prepared after the one before has run.
     """
 
     def __init__(

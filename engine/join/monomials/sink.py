@@ -1,4 +1,8 @@
-"""Connect the scan of one join tree to the elimination that sums its monomials."""
+"""Connect the scan of one join tree to the elimination that sums its monomials.
+
+`join/scan.py` says when each method of a sink is called, and `join/__init__.py` defines the terms.
+`placement.py` says what it means for a child to be *keyed* or *looked up*.
+"""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -47,7 +51,10 @@ class MonomialSink(Sink):
         total: RunningTotal,
         only_tree: bool,
     ) -> None:
-        """Set up the sink. What it finds in its rows holds for the query only if `only_tree`."""
+        """Set up the sink. `only_tree` says that the query has no other join tree.
+
+        Only then do the dependencies and equalities in this tree's rows hold for the whole query.
+        """
         self.decoder = Decoder(context.levels, shifts)
         self.uses_dependencies = only_tree and not space.groups
         self.dependencies: Sequence[Dependency] = ()

@@ -1,4 +1,8 @@
-"""Decide which monomials are summed, count them, and keep them within memory_limit."""
+"""Decide which monomials are summed, count them, and keep them within memory_limit.
+
+A monomial is a product of *variables*, each of which is a number's value or its NULL flag. A
+monomial that also holds some categories is summed once for each combination of their levels.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +25,7 @@ _BYTES_PER_SUM = 8 * _COPIES
 
 
 def not_finite_variable(column: int) -> int:
-    """Return the variable that is 1 where a number is NaN or infinite. It has no position in h."""
+    """Return the variable that is 1 where a number is NaN or infinite. It is always negative."""
     return -1 - column
 
 

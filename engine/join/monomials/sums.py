@@ -21,8 +21,8 @@ class MonomialSums:
 
     `table[subset]` has a row for each combination of fold, group and levels of the subset's
     categories that occurs. Its columns are the monomials in the numbers, up to degree
-    2 × `degree` - len(subset). A number is taken less its shift, and as 0 where it is NULL. Sample
-    weights are scaled so that their mean is 1.
+    2 × `degree` - len(subset). A number is taken less its shift (a typical value), and as 0 where
+    it is NULL. Sample weights are scaled so that their mean is 1.
     """
 
     features: Features
@@ -31,13 +31,13 @@ class MonomialSums:
     flags: Ints  # by column: the variable that is 1 where it is NULL, or 0 if none is summed
     levels: Sequence[Sequence[str | None]]  # of each category and group, in order
     table: SumsBySubset  # empty if there are no labelled rows
-    # For a category that is in no subset: the one that determines it, and its code for each of
-    # that one's.
+    # For a category that is in no subset, such as a country: the category that determines it, such
+    # as the city, and the country's code for each city's code.
     determined: dict[int, tuple[int, Ints]]
     fixed: frozenset[int]  # the columns that are known to be constant within each group
     tallies: Floats  # the count of rows, whatever their weights, for each row of `table[()]`
     mean_weight: float  # of the sample weights as given: every sum is divided by it
-    unlabelled: float  # rows
+    unlabelled: float  # the count of rows whose label is NULL
     check: Callable[[float], None]  # raises if memory_limit has no room for this many values
     plan: str = ""  # as text
     trees: Sequence[JoinTree] = ()  # that were scanned

@@ -1,4 +1,8 @@
-"""Turn the factors that the sinks have kept into the `FactorisedJoin` of the query."""
+"""Turn the factors that the sinks have kept into the `FactorisedJoin` of the query.
+
+A *factor* is one relation of the join with its subtree (see `factor.py`). Each branch of a UNION
+ALL has a `RowSink`, which kept that branch's factors.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +30,7 @@ class FactorisedJoin:
     classes: list[str]  # of a label that is a class, in order
     # For each branch of a union that has labelled rows: its root, in parts of one fold each.
     trees: list[list[Factor]]
-    unlabelled: float  # rows
+    unlabelled: float  # the count of rows whose label is NULL
     plan: str  # as text
     store: ArrayStore  # which holds the roots' arrays
 

@@ -1,4 +1,8 @@
-"""Decode a node's rows with their values unchanged, and make factors of them."""
+"""Decode a node's rows with their values unchanged, and make factors of them.
+
+A *node* is one relation of the join tree, and a *factor* holds its rows once they are joined to its
+children (see `factor.py`). A *block* is a matrix of some features (see `join/feature_blocks.py`).
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,8 +1,9 @@
 """Hold a join in factorised form: a tree of relations, whose rows match each other in groups.
 
-The rows of each relation are grouped into *entries*, as in a message. A row joins every row of one
-entry of each child. So the join is a union of Cartesian products, and sums over it can be computed
-by message passing, in time that is linear in the sizes of the relations.
+The rows of each relation are grouped into *entries*: those with the same join key and the same part
+in the split into folds. A row joins every row of one entry of each child. So the join is a union of
+Cartesian products, and sums over it can be computed by message passing, in time that is linear in
+the sizes of the relations.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Hold a whole join as chunks of normalised rows, which iterative models make passes over."""
+"""Hold a whole join as chunks of normalised rows, which iterative models make passes over.
+
+A *chunk* is some rows of one fold. They are normalised in that a dimension's features are stored
+once, and the chunk refers to them by row number (see `feature_table.py`).
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +30,7 @@ class JoinRows:
     classes: list[str]  # likewise, of a label that is a class
     chunks: list[Chunk]  # in an order that timing does not change
     counts: dict[int, float]  # the rows of the join in each fold, sampled or not
-    unlabelled: float
+    unlabelled: float  # the count of rows whose label is NULL
     # The chunks of a join that is too large to list hold a uniform sample of each fold, weighted
     # to stand for all of it. The join itself is then here, a tree for each branch of a union.
     factorised: list[Factor]

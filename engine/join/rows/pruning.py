@@ -1,6 +1,8 @@
 """Make a tree of factors smaller, without changing the join that it stands for.
 
-Each function takes the parts of one relation, which share their children, and returns new parts.
+A *factor* is one relation, whose rows are grouped by join key into *entries* (see `factor.py`). The
+root is held in several *parts*, each a factor with some of its rows, and all with the same
+children. Each function takes the parts of one relation, and returns new parts.
 """
 
 from dataclasses import replace

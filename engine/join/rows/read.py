@@ -1,4 +1,9 @@
-"""Read a query's rows into memory, or into a temporary file, all from one snapshot."""
+"""Read a query's rows into memory, or into a temporary file, all from one snapshot.
+
+This has two steps. `read_factors` stores each relation once, however many times the join repeats
+its rows. `prepare_rows` then *lists* the join: it makes chunks that have a row for each joined row,
+or for a sample of them.
+"""
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor

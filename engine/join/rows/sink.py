@@ -1,4 +1,8 @@
-"""Connect the scan of one join tree to a tree of factors that keeps its rows."""
+"""Connect the scan of one join tree to a tree of factors that keeps its rows.
+
+`join/scan.py` says when each method of a sink is called. A *factor* is one relation with its
+subtree (see `factor.py`), and a *block* is a batch of the root's rows as it arrives.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
