@@ -9,7 +9,8 @@ The first term is the same for every centre, so the nearest centre is the one wh
 highest. The scores are linear in x. The design matrix therefore computes each relation's share of
 them once for each key, and the fitted model is scored like any linear classifier.
 
-Centres have shape (n_columns, k). Their first row, which is the constant's, is not used.
+Centres have shape (n_columns, k). Their first row, which is the constant's, is not used. The
+*inertia* is the sum of the rows' squared distances from their nearest centres.
 """
 
 from collections.abc import Iterator

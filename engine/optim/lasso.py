@@ -73,7 +73,11 @@ def _violations(weights: Floats, gradient: Floats, thresholds: Floats) -> Floats
 
 
 class _WorkingSet:
-    """The problem on some features, scaled to a unit diagonal as `sweep` needs it."""
+    """The problem on some features, scaled to a unit diagonal for the kernel `sweep`.
+
+    `sweep` does the coordinate descent. A *violation* is how far a weight is from the condition
+    that holds at the minimum.
+    """
 
     def __init__(
         self,
@@ -121,7 +125,7 @@ class _WorkingSet:
     def _newton(self, weights: Floats, gradient: Floats) -> Floats:
         """Return the weights after a damped Newton step on those that are not 0.
 
-        One that would change its sign stops at 0, and the others' step is found again.
+        A weight that would change its sign stops at 0, and the others' step is found again.
         """
         signs, free = np.sign(weights), weights != 0
         step = np.zeros_like(weights)

@@ -101,10 +101,11 @@ class LossTerm(NamedTuple):
 
 
 def factorised_terms(loss: Loss, width: int) -> list[LossTerm]:
-    """Write a loss as terms that can be summed over a join without listing it, if it has such.
+    """Write a loss as terms that can be summed over a join without listing its rows.
 
     A score is a sum over relations, so its exponential is a product over them, and a sum of
-    products can be pushed past a join. The logistic loss and the hinge have no such terms.
+    products can be pushed past a join. The logistic loss and the hinge have no such terms, so their
+    list is empty.
     """
     one = np.ones(1)
     if loss is exponential:

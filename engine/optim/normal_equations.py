@@ -1,10 +1,12 @@
 """The normal equations A θ = b of a least-squares problem, held in sparse blocks.
 
 With X the design matrix, W the rows' weights and y the label, A = XᵀWX and b = XᵀWy. The unknowns
-θ are the numbers, of which the intercept is the first, and then the levels of every category.
+θ are the weights of the *numbers* (the intercept, if any, and the numeric features), and then those
+of the *levels* (a one-hot feature for each value of each category).
 
 If one category determines another, as a city does its country, the second one's sums are never
-taken. They follow from the first one's through a 0/1 matrix E, so that A = E Σ Eᵀ.
+taken. They follow from the first one's through a 0/1 matrix E, so that A = E Σ Eᵀ, where Σ holds
+the sums that were taken.
 """
 
 from dataclasses import dataclass
@@ -81,7 +83,7 @@ class NormalEquations:
         return product.astype(np.float64, copy=False)
 
     def with_intercept(self, weights: Floats) -> Floats:
-        """Turn a solution of the centred equations into one of the whole, by its intercept."""
+        """Add the intercept to a solution of the centred equations, so that it solves A θ = b."""
         if not self.intercept:
             return weights
         return np.append(float(self.target[0]) / self.rows - self.means @ weights, weights[1:])

@@ -5,6 +5,9 @@ With λ = 0 and a singular A, θ is the solution of least norm.
 
 A system with few levels is factorised. A larger one is solved by conjugate gradients, whose
 preconditioner eliminates the largest category exactly. In this module `penalty` is always λ.
+
+A *level* is the one-hot feature of one value of a category. A matrix is *balanced* when its rows
+and columns are scaled to give it a unit diagonal.
 """
 
 from collections.abc import Callable
@@ -62,7 +65,11 @@ class RidgeSolver:
         identities: Callable[[], csr_array] | None = None,
         tolerance: float = TOLERANCE,
     ) -> None:
-        """`identities` returns known null vectors of A, as sparse rows of ±1 over the levels."""
+        """Prepare to solve, with the weights `start` as the first guess of an iteration.
+
+        `direct_levels` replaces the default limit on the levels that are solved for directly.
+        `identities` returns known null vectors of A, as sparse rows of ±1 over the levels.
+        """
         self._identities = None if identities is None else cache(identities)
         self._tolerance = tolerance
         self._direct_levels = _DIRECT_LEVELS if direct_levels is None else direct_levels
@@ -252,8 +259,9 @@ class RidgeSolver:
 class _BlockElimination:
     """A preconditioner that is exact on the numbers, the largest category and the commonest levels.
 
-    A category's own block is diagonal, so the largest is eliminated at little cost. The commoner a
-    level, the less the penalty holds it apart from those that it is collinear with.
+    A category's own block is diagonal, so the largest is eliminated at little cost. The numbers and
+    the commonest other levels form a dense *core*. Those levels are chosen because the commoner a
+    level is, the less the penalty holds it apart from those that it is collinear with.
     """
 
     def __init__(self, system: NormalEquations) -> None:

@@ -1,7 +1,8 @@
 """A fitted table model as plain data, whichever estimator fitted it.
 
-A predictor works in two steps. Its form turns a row's features into scores, and its link turns the
-scores into a prediction: a number, or a class and the probabilities of all classes.
+A predictor works in two steps. Its *form*, a polynomial or a forest, turns a row's features into
+scores. Its *link* turns the scores into a prediction: a number, or a class and the probabilities of
+all classes.
 """
 
 import threading

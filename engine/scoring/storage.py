@@ -1,5 +1,8 @@
 """Turn a predictor into a record's parameters and arrays, and back.
 
+A *record* is a trained model as the registry stores it. A *form* is the predictor's polynomial or
+forest.
+
 A category may have millions of levels. If the record's weights list just those levels, as a linear
 model's do, the predictor refers to that run of weights and stores no second copy.
 

@@ -2,6 +2,7 @@
 
 A default penalty is a prior that weighs as much as a fixed number of rows, so it must know how
 many rows there are. Twelve rows from a GROUP BY, weighted by `count(*)`, may stand for a million.
+The twelve are then the *listed* rows.
 """
 
 from collections.abc import Collection
@@ -111,8 +112,8 @@ def _weights_of_monomials(sums: "MonomialSums", folds: Collection[int]) -> tuple
     from joinfit.engine.join.monomials.keyed_sums import OUT
 
     weights = {
-        subset: piece.values[np.isin(piece.keys[OUT], list(folds)), 0]
-        for subset, piece in sums.table.items()
+        subset: keyed_sums.values[np.isin(keyed_sums.keys[OUT], list(folds)), 0]
+        for subset, keyed_sums in sums.table.items()
         if len(subset) <= 1
     }
     scale = sums.mean_weight

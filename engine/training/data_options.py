@@ -1,6 +1,6 @@
 """The options that say how a table model's query is read, and the features and split they give.
 
-They concern the data and not the fit, so no estimator declares them.
+These options concern the data and not the fit, so no estimator declares them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ DATA_OPTIONS = (
     Option("folds", "int", DEFAULT_FOLDS, at_least=2, at_most=MAX_FOLDS),
 )
 LABEL_OPTION = Option("label", "text")  # for the models that have a label
-ROWS_OPTION = Option("max_listed_rows", "int", MAX_LISTED_ROWS, at_least=1)  # for those of rows
+ROWS_OPTION = Option("max_listed_rows", "int", MAX_LISTED_ROWS, at_least=1)  # if they read rows
 
 
 def feature_chooser(

@@ -61,8 +61,10 @@ def among_rows(join_rows: JoinRows) -> dict[Feature, Feature]:
     equal_categories = _equal_categories(fingerprints.levels, categories)
     if not (numbers or equal_categories):
         return {}
-    every = [(chunk.rows, None) for chunk in join_rows.chunks]
-    fingerprints = _fingerprints(join_rows, every, _involved(numbers), _involved(equal_categories))
+    all_rows = [(chunk.rows, None) for chunk in join_rows.chunks]
+    fingerprints = _fingerprints(
+        join_rows, all_rows, _involved(numbers), _involved(equal_categories)
+    )
     return find(features, fingerprints, sum(chunk.rows.size for chunk in join_rows.chunks))
 
 
@@ -70,13 +72,13 @@ def in_covariance(design: "CovarianceDesign") -> dict[Feature, Feature]:
     """Find duplicate columns from XᵀWX times a random vector, where they have equal entries."""
     system, columns = design.system, design.used_columns
     # Each number is brought to unit variance, or to 0 if it is constant.
-    factors = design.scales / np.where(design.stats.constant, np.inf, design.deviations)
-    of_numbers = slice(int(system.intercept), system.number_count)
+    rescalings = design.scales / np.where(design.stats.constant, np.inf, design.deviations)
+    number_span = slice(int(system.intercept), system.number_count)
     noise = np.random.default_rng(0).random(len(system.target)) - 0.5
-    noise[of_numbers] *= factors[columns]
+    noise[number_span] *= rescalings[columns]
     products = system.dot(noise).astype(np.float64)
-    numbers = np.zeros(len(factors))
-    numbers[columns] = products[of_numbers] * factors[columns]
+    numbers = np.zeros(len(rescalings))
+    numbers[columns] = products[number_span] * rescalings[columns]
     levels = np.split(products[system.number_count :], system.category_starts[1:])[:-1]
     return find(design.moments.features, ColumnFingerprints(numbers, levels), design.row_count)
 
@@ -86,12 +88,14 @@ def in_polynomial(design: "PolynomialDesign") -> dict[Feature, Feature]:
     sums, stats, starts = design.sums, design.stats, design.factor_starts
     linear_terms = np.flatnonzero(np.count_nonzero(design.factors, axis=1) == 1)
     columns = design.factors[linear_terms].max(axis=1)
-    factors = np.ones(starts[-1])
+    rescalings = np.ones(starts[-1])
     deviations = np.sqrt(np.where(stats.constant, np.inf, stats.variances))
-    factors[: starts[0]] = design.scales / deviations
+    rescalings[: starts[0]] = design.scales / deviations
     noise, products = np.zeros(len(design.factors)), np.zeros(starts[-1])
-    noise[linear_terms] = (np.random.default_rng(0).random(len(columns)) - 0.5) * factors[columns]
-    products[columns] = design.system.dot(noise)[linear_terms] * factors[columns]
+    noise[linear_terms] = (np.random.default_rng(0).random(len(columns)) - 0.5) * rescalings[
+        columns
+    ]
+    products[columns] = design.system.dot(noise)[linear_terms] * rescalings[columns]
     numbers, *levels = np.split(products, starts[:-1])
     return find(sums.features, ColumnFingerprints(numbers, levels), sums.count(sums.counts))
 
@@ -133,7 +137,10 @@ def _fingerprints(
     columns: Container[int],
     categories: Iterable[int],
 ) -> ColumnFingerprints:
-    """Return the fingerprints of some columns, over some rows of each piece, or all for None."""
+    """Return the fingerprints of some columns.
+
+    Each of the `pieces` is a table with the indices of the rows to read, or None for all its rows.
+    """
     features, random = join_rows.features, np.random.default_rng(0)
     shifts = np.full(len(features.numbers), np.nan)
     sums, with_noise = np.zeros((3, len(shifts))), np.zeros((2, len(shifts)))

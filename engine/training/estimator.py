@@ -52,7 +52,8 @@ class HasPredictor(Protocol):
 DataT = TypeVar("DataT")
 FitT = TypeVar("FitT", bound=HasPredictor)
 
-# Reads the query's rows again, for some features. The last coded column is the rows' cluster.
+# Reads the query's rows again, for some features. The last of `Features.coded` is then each row's
+# *cluster*, which it shares with the rows that it is not independent of.
 ClusterReader = Callable[[Features], JoinRows]
 
 
@@ -103,7 +104,8 @@ class Description:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     counts: Mapping[str, int] = field(default_factory=dict)
-    # Given for sums. For rows the loop computes it, unless the estimator knows it already.
+    # The facts for the notices about columns. A fit to sums must give them. For a fit to rows the
+    # loop computes them, unless they are given.
     columns: ColumnSummary | None = None
     # Whether the fit was to all of a join that is too large to list, and not to its sample.
     ignores_sample: bool = False

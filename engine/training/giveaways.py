@@ -100,11 +100,13 @@ def _shares_from_monomials(sums: "MonomialSums") -> Iterator[float]:
     """Do as `_shares_from_moments` does. For classes, ask how well the class predicts a number."""
     categories = range(len(sums.features.categories))
     whole = sums.table[()].within(sums.counts)
-    present, firsts, squares = sums.marginals(whole)
+    present, value_sums, squares = sums.marginals(whole)
     if sums.features.target == "class":
         for column in range(1, len(sums.shifts)):
             total = squares[:, column].sum()
-            yield _between_groups_share(present[:, column], firsts[:, column], total, sums.counts)
+            yield _between_groups_share(
+                present[:, column], value_sums[:, column], total, sums.counts
+            )
     else:
         for code in sums.value_codes[1:]:
             codes = np.array([0, code, sums.value_codes[0]], np.uint64)
@@ -113,16 +115,16 @@ def _shares_from_monomials(sums: "MonomialSums") -> Iterator[float]:
         if category in sums.determined:
             yield 0  # The category that determines it is judged, and tells at least as much.
             continue
-        piece = sums.table[category,].within(sums.counts)
-        weights = piece.values[:, 0]
+        by_level = sums.table[category,].within(sums.counts)
+        weights = by_level.values[:, 0]
         if sums.features.target == "class":
             # The label's variance is then its Gini impurity.
-            levels = np.bincount(piece.keys[category], weights)
+            levels = np.bincount(by_level.keys[category], weights)
             classes = whole.values[:, 0] / weights.sum()
-            purity = weights @ (weights / levels[piece.keys[category]]) / weights.sum()
+            purity = weights @ (weights / levels[by_level.keys[category]]) / weights.sum()
             yield _adjusted((1 - purity) / (1 - classes @ classes), len(levels), sums.counts)
         else:
-            labels = piece.columns(sums.value_codes[:1])[:, 0]
+            labels = by_level.columns(sums.value_codes[:1])[:, 0]
             yield _between_groups_share(weights, labels, squares[:, 0].sum(), sums.counts)
 
 

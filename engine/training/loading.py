@@ -35,7 +35,7 @@ class TrainingData:
     data: "JoinData"
     folds: Folds
     plan: str
-    notices: Sequence[str]  # those of reading, which hold for every fit
+    notices: Sequence[str]  # given while reading; they hold for every fit to this data
     dependence: Dependence  # how the rows depend on one another, if the request asked
     facts: Mapping[str, Any] = field(default_factory=dict)  # what reading added to `Job.facts`
 

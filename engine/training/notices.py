@@ -116,7 +116,10 @@ def summarise_columns(rows: JoinRows) -> ColumnSummary:
 
 
 def _is_constant(feature: Feature, pieces: Sequence[Floats]) -> tuple[bool, bool]:
-    """Return whether a column is constant, and whether it is all NULL, reading it only if so."""
+    """Return whether a column is constant, and whether it is all NULL.
+
+    Reading stops as soon as the values are seen to vary.
+    """
     low = high = np.nan
     probes = (values[:_PROBED_ROWS] for values in pieces)
     for values in chain(probes, pieces):

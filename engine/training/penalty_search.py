@@ -39,7 +39,7 @@ class RidgeProblem(NamedTuple):
 class _Validation(NamedTuple):
     errors: list[ErrorCurve]  # their sum estimates the error on new rows
     rows: float  # the number of rows, which sets the penalty that the search starts from
-    decades: int  # how far below its start the search may go
+    decades: int  # how many powers of ten below its start the search may go
 
 
 def choose_penalty(problems: Iterable[RidgeProblem], folds: Folds) -> tuple[float, Floats]:

@@ -2,6 +2,8 @@
 
 A classifier's metrics do not follow from sums, and nor do clustered standard errors. Both need
 each row's own error. The query is run in a new snapshot, so its rows may have changed a little.
+
+A *cluster* is a set of rows that are not independent, such as the orders of one labelled customer.
 """
 
 from collections.abc import Sequence

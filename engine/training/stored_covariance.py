@@ -1,5 +1,8 @@
 """Keeping a join's covariance in a model's record, so that the model can be fitted again.
 
+The covariance is a matrix Σ for each fold, which sums the products of pairs of features (see
+`join/covariance/sigma.py`).
+
 The manual calls these sums the model's aggregates. They are stored as four arrays: a JSON header,
 the dense block of each fold's Σ, and the coordinates and values of all the sparse blocks. Those
 stand side by side in one matrix: `Moments.expansion`, and then each fold's `Sigma.cross` and

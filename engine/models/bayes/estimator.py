@@ -27,7 +27,11 @@ _LEAST_RESOLVED_VARIANCE = 1e-10
 
 
 class _VarianceCancelled(TrainingError):
-    """PostgreSQL sums all classes about one shift, and some class is too narrow and far from it."""
+    """Rounding has left a class's variance too few digits.
+
+    PostgreSQL sums every class's values less one typical value, the *shift*. Digits cancel if a
+    class is narrow and far from that shift.
+    """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Collecting each feature's sums by class, from a join's sums of monomials or from its rows."""
+"""Collecting each feature's sums by class, from a join's sums of monomials or from its rows.
+
+A *shift* is a typical value, which is subtracted from a number before summing. A `Factor` is one
+relation of a join that is too large to list (see `join/rows/factor.py`).
+"""
 
 from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import dataclass
@@ -21,9 +25,8 @@ if TYPE_CHECKING:
     from joinfit.engine.join.monomials.sums import MonomialSums
 
 _MAX_GATHERED = 1 << 23  # weights, one for each row and class, that are kept for one dimension
-_BYTES_PER_COUNT = (
-    100  # as a count, a probability, its logarithm, and a stored weight with its level
-)
+# As a count, a probability, its logarithm, and a stored weight with its level.
+_BYTES_PER_COUNT = 100
 
 
 class ClassMoments(NamedTuple):
@@ -58,7 +61,7 @@ class Tallies:
             np.full((n_classes, n_numbers), np.nan),
             np.zeros(n_classes),
             np.zeros((3, n_classes, n_numbers)),
-            [np.zeros((n_classes, len(of_category))) for of_category in levels],
+            [np.zeros((n_classes, len(names))) for names in levels],
         )
 
     @classmethod
@@ -78,7 +81,7 @@ class Tallies:
     def add_rows(
         self, rows: JoinRows, folds: Collection[int], check_cancelled: Callable[[], None]
     ) -> None:
-        """Add the rows of some folds. Of a sampled join, this adds all and not just the sample."""
+        """Add the rows of some folds. A sampled join has all its rows added, not the sample."""
         if rows.sampled:
             for root in rows.factorised:
                 self._add_factorised(root, folds, check_cancelled)

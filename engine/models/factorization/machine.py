@@ -1,4 +1,8 @@
-"""The `factorization_machine` estimator."""
+"""The `factorization_machine` estimator.
+
+It can be trained on the join's rows, or on the sums of its monomials, which the option `train_on`
+calls relations and aggregates. A *factor* is a column's latent vector, as in `__init__.py`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -204,9 +208,8 @@ class FactorizationMachine(IterativeEstimator[MachineData, MachineFit]):
         rmse = float(np.sqrt(2 * linear_fit.value))
         factor_penalty = self.l2_reg if self.factor_l2_reg is None else self.factor_l2_reg
         if factor_penalty is None:
-            factor_penalty = (
-                rmse / n_rows
-            )  # ‖v‖² is in the label's units, and the loss their square
+            # ‖v‖² is in the label's units, and the loss is in their square.
+            factor_penalty = rmse / n_rows
         start = spectral_start(objective, linear_fit, context.seed).weights
 
         if thinned is not None:  # so few rows need penalties that weigh at least as one of them

@@ -2,7 +2,8 @@
 
     f = ½ mean squared error + ½ Σ_j p_j (λ_linear w_j² + λ_factors ‖v_j‖²)
 
-Here p is `DesignColumns.penalty_scales`. The objective is not convex, so the start matters.
+Column j has the linear weight w_j and the latent vector v_j, its *factors*, which is row j of V.
+p is `DesignColumns.penalty_scales`. The objective is not convex, so the start matters.
 """
 
 from collections.abc import Callable

@@ -63,10 +63,10 @@ def choose_penalties(
 
     # Counts may cut rows with the same features apart by their label. A fold then disagrees with
     # the others, and would favour the largest linear penalty, so only one is offered.
-    in_rows = _LINEAR_PENALTIES
+    penalties_in_rows = _LINEAR_PENALTIES
     if count.repeats and count.are_counts:
-        in_rows = [_LINEAR_PENALTY_FOR_COUNTS]
-    candidates = [rows / (count.rows * fitted_share) for rows in in_rows]
+        penalties_in_rows = [_LINEAR_PENALTY_FOR_COUNTS]
+    candidates = [rows / (count.rows * fitted_share) for rows in penalties_in_rows]
     linear = _best_trial(candidates, objective.minimise_linear, error)
     start, max_penalty = spectral_start(objective, linear.fit, seed)
     # A penalty stands for a prior, which counts for less the more rows there are.

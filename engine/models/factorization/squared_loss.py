@@ -2,6 +2,9 @@
 
 Both give the same values. A pass over the rows costs in proportion to the tables' sizes, and one
 over the sums in proportion to the number of distinct monomials, however many rows the join has.
+
+Column j has the linear weight w_j and the latent vector v_j. `weights` has a row (w_j, v_j) for
+each column. A *tile* is a run of the design's rows (see `design/matrix.py`).
 """
 
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Choosing the factors that a factorisation machine starts from.
 
+The *factors* V have a row for each column, which is that column's latent vector.
+
 At the best linear model, with V = 0, the objective is at a saddle point. Near it, the loss changes
 by ½ trace(Vᵀ M V), where M_jk is the mean of residual · x_j x_k for j ≠ k, and M_jj = 0. So the
 steepest ways down are M's lowest eigenvectors, and the factors start along those.

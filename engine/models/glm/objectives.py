@@ -10,6 +10,9 @@ weights a that sum to 1:
 A row's weight is its sample weight times that of its class. The ridge r_j is the penalty times
 `DesignColumns.penalty_scales`. The Hessian serves only to precondition, so its blocks between
 different scores are left out.
+
+A *tile* is a run of the design's rows (see `design/matrix.py`). A `Factor` is one relation of a
+join that is too large to list (see `join/rows/factor.py`).
 """
 
 from collections.abc import Iterator
@@ -185,7 +188,7 @@ class FactorisedObjective(RowObjective):
 
     @property
     def knows_hessian(self) -> bool:
-        """This is never so, as the preconditioner has seen only a sample of the join."""
+        """Always false, as the preconditioner has seen only a sample of the join."""
         return False
 
     def evaluate(self, weights: Floats) -> tuple[float, Floats]:
@@ -237,10 +240,10 @@ class FactorisedObjective(RowObjective):
         coefficients = self._design.factor_weights(root)
         for factor, sample_weights in coefficients.items():
             if factor.label is not None:
-                of_label = term.coefficient(self._coding.encode(factor.label))
+                label_coefficients = term.coefficient(self._coding.encode(factor.label))
                 weights = self._coding.row_weights(factor.label, sample_weights)
                 assert weights is not None
-                coefficients[factor] = weights * np.maximum(of_label, 0)
+                coefficients[factor] = weights * np.maximum(label_coefficients, 0)
         return coefficients
 
 

@@ -58,7 +58,7 @@ def is_factorised(design: DesignMatrix, loss: Loss) -> bool:
 
 
 def _starting_point(objective: RowObjective, cold: Floats, earlier: Minimum | None) -> Point:
-    """Start from an earlier fit, unless an outlier that it never saw makes it worse than none."""
+    """Start from an earlier fit, unless an outlier that it never saw makes `cold` better."""
     if earlier is None:
         return point_at(objective, cold)
     point = point_at(objective, earlier.weights)

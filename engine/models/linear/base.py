@@ -1,4 +1,7 @@
-"""What a linear regression does in the same way with and without `group_by`."""
+"""What a linear regression does in the same way with and without `group_by`.
+
+The fits need no rows, but only `Moments`: the sums of the products of pairs of features, by fold.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +58,7 @@ class LeastSquares(Estimator[DataT, LinearFitT]):
 
     @property
     def searches(self) -> bool:
-        """Whether `l2_reg` is to be chosen. It is not for the lasso, which has `l1_reg` alone."""
+        """Whether `l2_reg` is to be chosen, which it is if neither penalty is given."""
         return self.l2_reg is None and not self.l1_reg
 
     def solve(

@@ -46,7 +46,7 @@ def clustered_errors(
     group_names: Sequence[Level],
     context: FitContext,
 ) -> list[StandardErrors | None]:
-    """Return each regression's clustered errors. The last coded column of `rows` is the cluster.
+    """Return each regression's clustered errors. The last column of codes is a row's cluster.
 
     The first regression is of all the rows, and any others are of the groups in `group_names`.
     The `excluded_folds` are those that the regressions were not fitted to.
@@ -186,10 +186,10 @@ class _Scores:
 
     def errors(self, regression: int, clusters: slice) -> StandardErrors | None:
         """Return the errors of one regression, whose clusters are these."""
-        classical, count = self._regressions[regression].errors, clusters.stop - clusters.start
-        if classical is None or count == self._rows[regression]:
+        classical, n_clusters = self._regressions[regression].errors, clusters.stop - clusters.start
+        if classical is None or n_clusters == self._rows[regression]:
             return classical  # no row of this regression is repeated
-        if count < 2 or classical.degrees_of_freedom <= 0:
+        if n_clusters < 2 or classical.degrees_of_freedom <= 0:
             return replace(classical, values=np.zeros_like(classical.values))
         levels = self._levels[clusters][:, self._level_columns[regression]]
         numbers = self._numbers[clusters]
@@ -198,10 +198,12 @@ class _Scores:
         # The fit's sums are of the same weights, but on a scale of their own.
         bread: Floats = classical.bread() * (classical.total_weight / self._weight[regression])
         variances = np.einsum("ij,ij->i", bread @ meat, bread).clip(0)
-        correction = count / (count - 1) * (classical.rows - 1) / classical.degrees_of_freedom
+        correction = (
+            n_clusters / (n_clusters - 1) * (classical.rows - 1) / classical.degrees_of_freedom
+        )
         standard = np.sqrt(correction * variances)
         standard[self._untestable(regression, levels)] = 0
-        return replace(classical, values=standard, degrees_of_freedom=count - 1)
+        return replace(classical, values=standard, degrees_of_freedom=n_clusters - 1)
 
     def _untestable(self, regression: int, scores: csr_array) -> list[int]:
         """List the weights that a category leaves with no error, if each level is in one cluster.
@@ -210,10 +212,10 @@ class _Scores:
         intercept far too small an error. `scores` has the shape (clusters, levels).
         """
         clusters_of_level = np.bincount(scores.indices, minlength=scores.shape[1])
-        columns, start, weights = self._numbers.shape[1], 0, []
+        columns, start, weight_indices = self._numbers.shape[1], 0, []
         for names in self._regressions[regression].levels:
             stop = start + len(names)
             if len(names) > 1 and clusters_of_level[start:stop].max() <= 1:
-                weights += [0, *range(columns + start, columns + stop)]
+                weight_indices += [0, *range(columns + start, columns + stop)]
             start = stop
-        return weights
+        return weight_indices

@@ -16,7 +16,7 @@ from joinfit.engine.training.folds import Folds
 
 @dataclass(frozen=True, kw_only=True)
 class LinearRegression(LeastSquares[Moments, LinearFit]):
-    """One linear model of all the rows. No step of it goes back to them."""
+    """One linear model of all the rows, fitted to the sums of their features' products."""
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Estimator[Any, Any]:

@@ -1,4 +1,4 @@
-"""Solving for one linear model, and the result of a fit, which may hold one for each group."""
+"""The results of linear fits: one solved design, and the regressions that a fit holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

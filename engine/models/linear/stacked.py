@@ -3,6 +3,9 @@
 Fitted one at a time, small groups would spend nearly all their time in Python's overheads. This
 does what `CovarianceDesign` and `RidgeSolver` do, with an intercept and standardised numbers, on
 arrays whose first axis is the group.
+
+h is a row's feature vector, and a group's Σ is the sum of h hᵀ over its rows (see
+`join/covariance/moments.py`).
 """
 
 from collections.abc import Callable, Iterator
@@ -64,15 +67,15 @@ def fit_stacked(
         intercepts = (weights[:, 0] + means[:, 0] - (slopes * means)[:, 1:].sum(axis=1)).tolist()
         slopes[:, 0] = 0
         for i, group in enumerate(groups.tolist()):
-            of_levels, seen = weights[i, columns:], sums[i, CONSTANT, first_level:] > 0
+            all_level_weights, seen = weights[i, columns:], sums[i, CONSTANT, first_level:] > 0
             levels, level_weights, stop = [], [], 0
             for names in grouped.levels_of(group):
                 span = slice(stop, stop + len(names))
                 levels.append(list(compress(names, seen[span].tolist())))
-                level_weights.append(of_levels[span][seen[span]])
+                level_weights.append(all_level_weights[span][seen[span]])
                 stop = span.stop
             formula = LinearFormula(
-                float(intercepts[i]), slopes[i], stats.means[i], of_levels[:stop]
+                float(intercepts[i]), slopes[i], stats.means[i], all_level_weights[:stop]
             )
             regression = Regression(features, formula, levels, level_weights, None)
             yield group, regression, float(errors[i])
@@ -89,14 +92,16 @@ def _solve(features: Features, sums: Floats, shifts: Floats, l2_reg: float) -> _
     squares = sums.diagonal(0, 1, 2)[:, :first_level][:, VALUES]
     present = rows - first_moments[:, MISSING]
     stats = ColumnStats.of(features, rows, shifts, present, first_moments[:, VALUES], squares)
-    factors = np.where(stats.constant, 0, np.where(stats.constant, 1, stats.variances) ** -0.5)
-    factors[:, 0] = 1
+    inverse_scales = np.where(
+        stats.constant, 0, np.where(stats.constant, 1, stats.variances) ** -0.5
+    )
+    inverse_scales[:, 0] = 1
 
     levels = np.arange(sums.shape[1] - first_level)
     change = np.zeros((groups, len(columns) + len(levels), sums.shape[1]))
-    change[:, columns, CONSTANT] = -stats.offsets * factors
-    change[:, columns, value_position(0) + 2 * columns] = factors
-    change[:, columns, missing_position(0) + 2 * columns] = stats.offsets * factors
+    change[:, columns, CONSTANT] = -stats.offsets * inverse_scales
+    change[:, columns, value_position(0) + 2 * columns] = inverse_scales
+    change[:, columns, missing_position(0) + 2 * columns] = stats.offsets * inverse_scales
     change[:, len(columns) + levels, first_level + levels] = 1
     label = change[:, 0].copy()
     change[:, 0] = np.eye(1, sums.shape[1])  # the intercept takes the label's row
@@ -108,5 +113,5 @@ def _solve(features: Features, sums: Floats, shifts: Floats, l2_reg: float) -> _
     solution = np.linalg.solve(matrix, half_changed @ label[:, :, None])
     residuals = label - (solution.mT @ change)[:, 0]
     weights: Floats = solution[:, :, 0].astype(np.float64)
-    weights[:, : len(columns)] *= factors
+    weights[:, : len(columns)] *= inverse_scales
     return _StackSolution(stats, weights, residuals)

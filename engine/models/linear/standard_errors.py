@@ -42,11 +42,11 @@ def classical_errors(
 
     # The weights of (1, the centred numbers, the levels) have the covariance σ² R Rᵀ, where R is
     # `root`, of shape (columns + levels, rank). The intercept takes the label's column.
-    of_numbers, of_levels = np.split(solver_root, [design.system.number_count])
+    number_rows, level_rows = np.split(solver_root, [design.system.number_count])
     columns, used = len(design.scales), design.used_columns
-    root = np.vstack([np.zeros((columns, rank)), of_levels[design.seen_levels]])
-    root[used] = of_numbers[int(has_intercept) :] / design.scales[used, None]
-    root[0] = of_numbers[0] if has_intercept else design.means @ root[:columns]
+    root = np.vstack([np.zeros((columns, rank)), level_rows[design.seen_levels]])
+    root[used] = number_rows[int(has_intercept) :] / design.scales[used, None]
+    root[0] = number_rows[0] if has_intercept else design.means @ root[:columns]
 
     # The weights that are reported go with numbers that are not centred.
     reported = root.copy()

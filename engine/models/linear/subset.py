@@ -1,4 +1,8 @@
-"""The moments of some features, taken from those of all, for the option `features`."""
+"""The moments of some features, taken from those of all, for the option `features`.
+
+The moments are the sums of the products of pairs of features (see `join/covariance/moments.py`). A
+subset's moments are some rows and columns of those, so the query need not be read again.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

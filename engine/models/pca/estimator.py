@@ -35,11 +35,11 @@ class PrincipalAxes:
     def predictor(self) -> Predictor:
         """The projection onto the axes, as a linear model with an output for each."""
         design = self.design
-        of_numbers, of_levels = np.split(self.axes, [design.system.number_count])
+        number_loadings, level_loadings = np.split(self.axes, [design.system.number_count])
         slopes = np.zeros((len(design.scales), len(self.variances)))
-        slopes[design.used_columns] = of_numbers[1:] / design.scales[design.used_columns, None]
-        by_category = design.by_category(of_levels[design.seen_levels])
-        form = linear(design.means, design.means, of_numbers[0], slopes, by_category)
+        slopes[design.used_columns] = number_loadings[1:] / design.scales[design.used_columns, None]
+        by_category = design.by_category(level_loadings[design.seen_levels])
+        form = linear(design.means, design.means, number_loadings[0], slopes, by_category)
         return Predictor(design.moments.features, design.levels, form)
 
     def total_variance(self, folds: Sequence[int]) -> float:

@@ -61,8 +61,9 @@ def leading_eigenvectors(
 def _lanczos(multiply: Callable[[Floats], Floats], size: int, count: int) -> tuple[Floats, Floats]:
     """Find the leading eigenpairs of a symmetric map by Lanczos iteration.
 
-    That may pass over copies of a repeated eigenvalue, which levels of equal counts have. So the
-    greatest of what is left is found too, until it is no greater than those in hand.
+    The iteration may miss copies of a repeated eigenvalue, which levels of equal counts have. So
+    the greatest eigenvalue that remains is found too, and replaces the least one found so far. This
+    is repeated until what remains is no greater.
     """
     random = np.random.default_rng(0)
 

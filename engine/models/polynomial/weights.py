@@ -1,4 +1,8 @@
-"""Turning a polynomial's solution into a form to score, and into weights that a user can read."""
+"""Turning a polynomial's solution into a form to score, and into weights that a user can read.
+
+A *term* is a monomial in the numbers, times the indicator of a *cell*. A cell is a combination of
+levels, one from each of some categories (see `design/polynomial_terms.py`).
+"""
 
 import json
 import re
@@ -24,15 +28,15 @@ def scoring_form(design: PolynomialDesign, solution: Floats) -> Polynomial:
     """Return the polynomial to score. It stays centred, as a timestamp's powers would cancel."""
     monomials = tuple(design.powers.monomials)
     scales = np.array([design.scales[list(monomial)].prod() for monomial in monomials])
-    of_numbers, of_levels = np.split(solution.astype(np.float64), [design.number_count])
-    absent_intercept = [0] * (len(monomials) - len(of_numbers))
-    of_numbers = np.append(absent_intercept, of_numbers) / scales
-    of_numbers[0] += design.centres[0]
-    terms = [Terms((), EVERY_ROW, monomials, of_numbers[None, :, None], design.centres)]
+    number_weights, level_weights = np.split(solution.astype(np.float64), [design.number_count])
+    absent_intercept = [0] * (len(monomials) - len(number_weights))
+    number_weights = np.append(absent_intercept, number_weights) / scales
+    number_weights[0] += design.centres[0]
+    terms = [Terms((), EVERY_ROW, monomials, number_weights[None, :, None], design.centres)]
     for categories, family in design.families.items():
         count = family.monomials
         seen = design.is_seen[design.number_count + family.start :][: len(family.cells)]
-        by_cell = of_levels[family.start : family.stop].reshape(count, -1).T
+        by_cell = level_weights[family.start : family.stop].reshape(count, -1).T
         weights = (by_cell[seen] / scales[:count])[:, :, None]
         cells = family.cells.rows[seen].astype(np.int32)
         terms.append(Terms(categories, cells, monomials[:count], weights, design.centres))

@@ -1,4 +1,8 @@
-"""What every form provides. Nothing outside a form's folder needs to know which form it has."""
+"""What every form provides. Nothing outside a form's folder needs to know which form it has.
+
+A *form* is the function that turns a row's features into scores, such as a polynomial or a forest.
+A *record* is a trained model as the registry stores it.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self

@@ -1,9 +1,9 @@
 """Decide in which types, and under which settings, a trained column may be scored.
 
-A column must mean at scoring what it meant in training. Types that always mean the same form a
-*family*, and each feature accepts some families. For a category that depends on its levels: an
-integer can stand for the text '7', but not where there is a level '007'. Every route applies this
-one rule, and `joinfit.predict` reads its result from the stored scorer.
+A column must mean at scoring what it meant in training. A *family* is a set of types whose values
+always mean the same, and each feature accepts some families. Which ones a category accepts depends
+on its levels: an integer can stand for the text '7', but not where there is a level '007'. Every
+way of scoring applies this one rule, and `joinfit.predict` reads its result from the stored scorer.
 """
 
 import re
@@ -200,7 +200,10 @@ def _required(condition: str, message: str) -> str:
 
 
 def _expected_settings(features: Features) -> Iterator[tuple[str, str, str]]:
-    """Yield each probe, its result in training, and the message for another result."""
+    """Yield, for each setting that a feature depends on, the SQL that probes it.
+
+    Each probe comes with its result in training, and the error message for any other result.
+    """
     for feature in (*_numbers_read(features), *features.coded):
         for setting, probe in PROBES.items():
             if setting in feature.settings:

@@ -33,7 +33,7 @@ from joinfit.sql.quoting import identifier
 from joinfit.sql.snapshot import Snapshot
 
 _MAX_LEVELS_IN_SERVER = 2000  # more take longer to send than the rows take to come back
-# Scoring in the server needs an extra field to look for NULL columns. Longer queries are spared it.
+# To find all-NULL columns, the server must send an extra field. Queries with more rows skip that.
 _MAX_ROWS_CHECKED_FOR_NULLS = 100_000
 _MASK_BITS = 62
 # The SQLSTATEs of a product that underflows or overflows, and of a block of a gigabyte.

@@ -39,7 +39,7 @@ _RANGES_PER_STATEMENT = 4
 
 
 class OrderedScan:
-    """A query whose rows are read in blocks. Unless `may_cut`, they come through one COPY."""
+    """A query whose rows are read in blocks. Only with `may_cut` are ranges of pages used."""
 
     def __init__(self, snapshot: Snapshot, query: str, may_cut: bool) -> None:
         self._snapshot, self._query = snapshot, query

@@ -1,7 +1,8 @@
-"""The metrics of a classifier: its confusion matrix and what follows, log loss, and two areas.
+"""The metrics of a classifier, from its confusion matrix, its log loss and its ranking of rows.
 
-With two classes, precision, recall, F1 and the areas are those of the positive class. With more,
-they are means over the classes. The baseline predicts the commonest class for every row.
+The two *areas* are ROC AUC and average precision. With two classes, precision, recall, F1 and the
+areas are those of the positive class. With more, they are means over the classes. The baseline
+predicts the commonest class for every row.
 
 Labels that the model never saw count as one more class, which it always gets wrong. So with k
 classes a confusion matrix has shape (k + 1, k): true classes by predicted ones.
@@ -129,9 +130,9 @@ def classification_metrics(
 def _log_loss(probabilities: Floats, actual: Ints, weights: Floats) -> float:
     """Return the weighted sum of −log p(true class). An unseen label has p = 0."""
     count = probabilities.shape[1]
-    of_truth = probabilities[np.arange(len(actual)), actual.clip(max=count - 1)]
-    of_truth[actual == count] = 0
-    return float(-(weights * np.log(of_truth.clip(MIN_PROBABILITY, 1))).sum())
+    p_true = probabilities[np.arange(len(actual)), actual.clip(max=count - 1)]
+    p_true[actual == count] = 0
+    return float(-(weights * np.log(p_true.clip(MIN_PROBABILITY, 1))).sum())
 
 
 def _confusion_metrics(confusion: Floats, judged: list[int]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ rows on its two sides pair up independently, so the means and the variances of t
 One pass up the join tree therefore gives the residuals' mean and variance, and the mean squared
 error is mean² + variance.
 
-Statistics are passed up as arrays of shape (3, groups): weights, means and variances.
+Statistics are passed up as arrays of shape (3, groups): weights, means and variances. A `Factor`
+is one relation, whose rows are grouped by join key into *entries* (see `join/rows/factor.py`).
 """
 
 from collections.abc import Callable, Collection

@@ -2,6 +2,7 @@
 
 A row's residual is linear in the vector h whose products the moments sum: r = aᵀh. So the sum of
 squared residuals is the quadratic form aᵀ Σ a, where Σ is the sum of h hᵀ over the rows.
+`join/covariance/moments.py` lays out h.
 """
 
 from collections.abc import Collection, Iterable

@@ -73,7 +73,7 @@ def _features_in(predictor: Predictor, columns: Sequence[Column]) -> Features:
     weight = trained.weight
     if weight is not None and all(column.name != weight.column for column in columns):
         weight = None
-    # A classifier's label is read as the first group. No other group matters to the metrics.
+    # A classifier's label is the first of `Features.groups`. The others do not affect the metrics.
     groups = trained.groups[:1] if trained.target == "class" else ()
     features = replace(trained, groups=groups, weight=weight)
     check_columns(predictor, features, columns)

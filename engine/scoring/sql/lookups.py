@@ -20,9 +20,8 @@ from joinfit.sql.quoting import literal
 from joinfit.sql.statement import BinaryValue
 
 _MAX_CASE_LEVELS = 8
-_MAX_LITERAL_LEVELS = (
-    20_000  # more are slow to write and to parse, and go as parameters if they can
-)
+# More levels than these are slow to write and to parse, so they go as parameters if they can.
+_MAX_LITERAL_LEVELS = 20_000
 _MAX_SUBSCRIPT = 2**30
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _NEEDS_ESCAPE = re.compile(rb'[\x01-\x1f"\\%]')  # in JSON, or in a format string
@@ -83,7 +82,7 @@ def _by_subscript(
     unseen: float,
     parameters: list[BinaryValue] | None,
 ) -> str | None:
-    """Return None if the integer keys lie too far apart for an array."""
+    """Return a look-up in an array, or None if the integer keys lie too far apart for one."""
     integers = [int(str(key)) for key in keys]
     low, high = min(integers), max(integers)
     if high - low >= 4 * len(keys) + 1000 or max(-low, high) >= _MAX_SUBSCRIPT:
@@ -98,7 +97,10 @@ def _by_subscript(
 def _by_jsonb(
     value: str, keys: Texts, results: NDArray[Any], parameters: list[BinaryValue] | None
 ) -> str:
-    """The object holds integer results themselves, and for floats a subscript into an array."""
+    """Return a look-up in a jsonb object.
+
+    The object holds integer results themselves. For floats it holds a subscript into an array.
+    """
     # A jsonb keeps the shortest keys first, and is quicker to parse if they come in that order.
     order = np.diff(keys.starts).clip(max=255).astype(np.uint8).argsort(kind="stable")
     results = results[order]

@@ -1,4 +1,9 @@
-"""Write a predictor as one SELECT, which runs on any PostgreSQL, with nothing of joinfit's."""
+"""Write a predictor as one SELECT, which runs on any PostgreSQL, with nothing of joinfit's.
+
+The predictor's *form* (its polynomial or its forest) writes the scores, and `links.py` turns them
+into predictions. A small form is *unrolled*: its SQL spells out every term or test, and does not
+loop over arrays.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

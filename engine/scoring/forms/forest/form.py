@@ -36,7 +36,7 @@ class Forest:
     base: Floats  # (outputs,)
     roots: Codes  # (trees,)
     first: Codes  # (trees,): the first of the outputs that each tree's leaves add to
-    feature: Codes  # (nodes,): a number's index, `~category`, or LEAF
+    feature: Codes  # (nodes,): a number's index, `~category` (which is negative), or LEAF
     threshold: Floats  # (nodes,)
     left: Codes  # (nodes,)
     right: Codes  # (nodes,)
@@ -119,7 +119,7 @@ class Forest:
 
     @property
     def cached_values_per_row(self) -> int:
-        """A scorer keeps nothing between calls."""
+        """Always 0, as a forest's scorer keeps nothing between calls."""
         return 0
 
     @property

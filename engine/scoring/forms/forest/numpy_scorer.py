@@ -1,4 +1,8 @@
-"""Score a join's rows by a forest: flatten a block of them, and pass it to the compiled kernel."""
+"""Score a join's rows by a forest: flatten a block of them, and pass it to the compiled kernel.
+
+A split on a category lists some levels, its *members*. The kernel knows a level by its *code*: the
+levels that any split lists have the codes 1, 2... and all others have 0 (see `form.py`).
+"""
 
 from __future__ import annotations
 

@@ -11,6 +11,9 @@ is the leaf at −s, unless s ≤ −LINK: then the walk goes on in page −LINK
     n + 1 to 2n    The same, but for NULL the answer is yes.
     above 2n       Is the level of that category a member? It is if an odd count of `bounds` are
                    at most `tests[s]` plus the level's code.
+
+A split's *members* are the levels that it lists, and `Forest.member_codes` explains their *codes*.
+A *top page* holds the roots of some trees, and the nodes below them that have no page of their own.
 """
 
 from __future__ import annotations
@@ -110,8 +113,8 @@ def _lay_out(
     children = np.where(in_another_page, -LINK - page_of[child_nodes], states[child_nodes])
 
     feature, n = forest.feature[splits], number_count - 1
-    of_numbers = np.where(forest.default_left[splits], feature, n + feature)
-    features = np.where(feature < 0, 2 * n + 1 + ~feature, of_numbers)
+    number_features = np.where(forest.default_left[splits], feature, n + feature)
+    features = np.where(feature < 0, 2 * n + 1 + ~feature, number_features)
 
     # Each split has `stride` integers to itself, from its offset on, one for each code. The bounds
     # are where a run of members starts and where it stops.

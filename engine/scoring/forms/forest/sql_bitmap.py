@@ -6,6 +6,9 @@ together, and depend only on that feature's value, so a row's are one slice of a
 
 A node's *state* is the position of its bit. One step down a tree is then
 `children[state][get_bit(answers, state)]`, and each step of all the trees is one sub-select.
+
+A split's *answer* says whether the number is over its threshold, or whether the level is one of its
+*members*, the levels that it lists.
 """
 
 from __future__ import annotations
@@ -123,11 +126,14 @@ def _number_answers(forest: Forest, number: int, splits: Ints) -> _FeatureAnswer
 
 
 def _category_answers(forest: Forest, category: int, splits: Ints) -> _FeatureAnswers:
-    """The table has a row for each code, with a bit set for each split that it is a member of."""
-    of_category = forest.feature[forest.member_nodes] == ~category
-    codes = forest.member_codes[of_category]
+    """Tabulate the answers of the splits on one category.
+
+    The table has a row for each level's code, with a bit set for each split that lists that level.
+    """
+    in_category = forest.feature[forest.member_nodes] == ~category
+    codes = forest.member_codes[in_category]
     table = np.zeros((codes.max(initial=0) + 1, len(splits)), bool)
-    table[codes, splits.searchsorted(forest.member_nodes[of_category])] = True
+    table[codes, splits.searchsorted(forest.member_nodes[in_category])] = True
     packed = np.packbits(table, axis=1, bitorder="little")
     return _FeatureAnswers(np.arange(len(splits)), packed, f"p{category} * {packed.shape[1]} + 1")
 

@@ -1,4 +1,8 @@
-"""A polynomial in a row's numbers and levels, and builders for the usual kinds."""
+"""A polynomial in a row's numbers and levels, and builders for the usual kinds.
+
+`terms.py` defines a group of `Terms`. A *number* is a numeric feature, and a *level* is one value
+of a category. A *form* is any function from a row's features to scores (see `forms/protocol.py`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +89,7 @@ class Polynomial:
 
     @property
     def cached_values_per_row(self) -> int:
-        """A scorer keeps each dimension row's part of every output."""
+        """The floats that a scorer keeps for each dimension row: its part of every output."""
         return self.outputs
 
     @property

@@ -3,6 +3,9 @@
 Rows come as a tree of tables, in which each row links to one row of each table below. A term is
 evaluated in the deepest table from which all its features can be reached. So a dimension table's
 part of the score is computed once for each of its own rows, however many rows link to them.
+
+A *factor* is one of the things that a monomial multiplies: a centred number, or a NULL flag. A
+*cell* is a combination of levels, which has weights of its own (see `terms.py`).
 """
 
 from __future__ import annotations
@@ -38,7 +41,11 @@ def scorer(polynomial: Polynomial) -> RowScorer:
 
 
 class _Scorer:
-    """A recursive closure would be a reference cycle, and keep the tables in memory."""
+    """Scores rows, and keeps the partial sums of each dimension table.
+
+    This is a class because a recursive closure would be a reference cycle, which would keep the
+    tables in memory.
+    """
 
     def __init__(self, polynomial: Polynomial) -> None:
         self._polynomial = polynomial
@@ -132,7 +139,7 @@ class _FeatureReader:
 
 
 class _TermsEvaluator:
-    """A group of terms, laid out to be multiplied a tile of rows at a time."""
+    """A group of terms, laid out to be multiplied in tiles: runs of rows that fit the cache."""
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms

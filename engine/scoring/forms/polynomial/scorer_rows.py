@@ -1,5 +1,7 @@
 """Lay a polynomial out for joinfit.predict, which reads it in sql/schema/polynomials.sql.
 
+`terms.py` defines a *group* of terms, and its *cells*, which are combinations of levels.
+
 An *entry* is a monomial's part in one output. The entries of all groups of terms stand end to end,
 and each group has a look-up table with a weight for each of its entries in each cell. Subscripts
 count from 1, as in SQL.

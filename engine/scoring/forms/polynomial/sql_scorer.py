@@ -4,6 +4,9 @@ A linear model is a plain formula over the query's columns. Any other polynomial
 product for each term or, where that would be too long, loops over arrays that list the terms.
 Those two read the columns that `FeatureSql.nest_features` makes: the numbers x1, x2..., and the
 positions p0, p1... of the row's levels.
+
+A *group* of terms has weights for each *cell*, which is a combination of levels. A *factor* is a
+centred number or a NULL flag, which a monomial multiplies (see `terms.py`).
 """
 
 from __future__ import annotations

@@ -7,6 +7,9 @@ The registry reads each array by itself, so all the terms share two:
 
 The parameters give each group's sizes. A group is *listed* if it is just one weight for each level
 of a category, and the record's weights have the same. Its cells and weights are then left out.
+
+`terms.py` defines a *group* of terms, and its *cells*, which are combinations of levels. The
+*fills* are the values that replace NULLs.
 """
 
 from __future__ import annotations
