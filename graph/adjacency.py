@@ -1,4 +1,8 @@
-"""The interface that every graph has, and a graph stored as compressed sparse rows (CSR)."""
+"""The interface that every graph has, and a graph stored as compressed sparse rows (CSR).
+
+A vertex's *strength* is the total weight of the edges that leave it. Without weights, that is its
+degree.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -28,7 +32,7 @@ class Adjacency(ABC):
     """
 
     directed: bool = False
-    split: int = 0  # of a bipartite graph: the first vertex of its second side
+    split: int = 0  # the first vertex of the second side, if the graph is bipartite
 
     @property
     @abstractmethod
@@ -160,7 +164,7 @@ class Graph(Adjacency):
         del keep
         count = len(sources)
 
-        # An edge is one word, its source above its target, so one sort orders everything.
+        # An edge is one int64, with its source in the high half, so one sort orders everything.
         keys = np.empty(count if directed else 2 * count, np.int64)
         _pack(sources, targets, keys[:count])
         if not directed:

@@ -1,4 +1,8 @@
-"""The batch of subgraphs that a sampler yields, and that a loss is computed on."""
+"""The batch of subgraphs that a sampler yields, and that a loss is computed on.
+
+A *pair* is two vertices that the loss scores: a sampled edge, or a sampled non-edge, which is
+called a *negative*.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -37,7 +41,7 @@ class Batch(NamedTuple):
     pairs: Tensor  # (m, 2) positions in `vertices`
     weights: Tensor  # (m,) above zero for an edge, and below zero for a non-edge
     partners: Bags  # for each vertex, the other end of each pair that it is in
-    pair_of: Tensor  # (2m,) for each of those, the pair
+    pair_of: Tensor  # (2m,) for each of `partners.members`, its row in `pairs`
 
     @classmethod
     def of(

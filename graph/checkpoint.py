@@ -1,4 +1,4 @@
-"""Saves training's state to a file, so that an interrupted run can be resumed."""
+"""Save training's state to a file, so that an interrupted run can be resumed."""
 
 import time
 from collections.abc import Callable

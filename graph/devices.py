@@ -1,4 +1,4 @@
-"""Chooses the device that a graph model trains on.
+"""Choose the device that a graph model trains on.
 
 A GPU is used only after it has taken a trial step and got the CPU's answer. If it cannot,
 `device = 'auto'` trains on the CPU and says why, and a GPU that was asked for by name is an error.
@@ -30,7 +30,8 @@ _TRIAL_TOLERANCE = 1e-3  # as a share of the step's length
 class DeviceChoice:
     """The device that a job trains on. Under `auto` it may change from a GPU to the CPU.
 
-    Under torchrun every rank must make the same calls, because they all use a GPU or none does.
+    Under torchrun every process, or *rank*, must make the same calls, because they all use a GPU
+    or none does.
     """
 
     def __init__(self, name: str, dim: int, ranks: Ranks, notice: Callable[[str], None]) -> None:
@@ -61,7 +62,7 @@ class DeviceChoice:
         return self.device != CPU
 
     def make_room(self, needed_bytes: int) -> None:
-        """Leave the GPU if it has too little memory free."""
+        """Fall back to the CPU if the GPU has too little memory free, or raise if it was named."""
         if self.is_gpu:
             self._passes_on_all_ranks(lambda: _check_free_memory(self.device, needed_bytes))
 

@@ -1,4 +1,9 @@
-"""Turns a graph and a job's options into a sampler, a module and a loss, and trains them."""
+"""Turn a graph and a job's options into a sampler, a module and a loss, and train them.
+
+The *sampler* draws random subgraphs, and the Torch *module* gives their vertices vectors. A *pair*
+is an edge or a non-edge that the loss scores. The *start* is the initial vectors, and a *warm
+start* takes them from a stored model. A *rank* is one of the processes that torchrun starts.
+"""
 
 import inspect
 import math
@@ -295,7 +300,7 @@ class GraphFit(NamedTuple):
     """A finished training run."""
 
     trainer: Trainer
-    settings: GraphSettings  # as they were used, with nothing left open
+    settings: GraphSettings  # as they were used, with every default filled in
 
     def learned(self) -> Float32Array:
         """Return the vectors to store: the categories' if there are any, else the vertices'."""

@@ -1,4 +1,4 @@
-"""Classifies vertices by logistic regression on their vectors, and measures the result.
+"""Classify vertices by logistic regression on their vectors, and measure the result.
 
 The regression is called the head, as it sits on top of the embedding. Shapes below use n vertices,
 d dimensions and L labels.
@@ -29,7 +29,7 @@ class Head(NamedTuple):
     weights: Float32Array  # (dim, labels)
     biases: Float32Array
     exclusive: bool
-    threshold: float = 1.0  # a label beyond the likeliest is given at this probability
+    threshold: float = 1.0  # labels other than the likeliest need at least this probability
 
     def probabilities(self, vectors: Float32Array) -> Float32Array:
         """Map vectors of shape (n, d) to the labels' probabilities, of shape (n, L)."""

@@ -1,4 +1,8 @@
-"""Link prediction: holds edges out, scores and ranks pairs of vertices, and measures the result."""
+"""Predict links: hold edges out, score and rank pairs of vertices, and measure the result.
+
+A *negative* is a non-edge that training drew. A vertex's *strength* is the total weight of its
+edges. A *side* is one of the two sets of vertices of a bipartite graph, or all of any other graph.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -115,21 +119,23 @@ def link_metrics(
     scorers = {"": scorer, "popular_": LinkScorer(np.zeros((whole.size, 1), np.float32), degrees)}
     edges = rng.permutation(held)[:_MAX_PAIRS]
     # Each edge is set against a non-edge that has the same first end.
-    others = np.tile(edges, (1 + 1_000 // len(edges), 1))
-    others[:, 1] = rng.integers(whole.split, whole.size, size=len(others))
-    others = others[(others[:, 0] != others[:, 1]) & ~whole.undirected.has_edges(others)]
+    non_edges = np.tile(edges, (1 + 1_000 // len(edges), 1))
+    non_edges[:, 1] = rng.integers(whole.split, whole.size, size=len(non_edges))
+    non_edges = non_edges[
+        (non_edges[:, 0] != non_edges[:, 1]) & ~whole.undirected.has_edges(non_edges)
+    ]
 
     metrics = {}
-    if len(others):
+    if len(non_edges):
         for prefix, candidate in scorers.items():
-            metrics[f"{prefix}auc"] = auc(candidate.of_pairs(edges), candidate.of_pairs(others))
+            metrics[f"{prefix}auc"] = auc(candidate.of_pairs(edges), candidate.of_pairs(non_edges))
     if whole.split:  # the graph is bipartite, and its second side starts at this vertex
-        wanted = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
-        vertices = rng.permutation(np.flatnonzero(wanted.degrees))[:_MAX_RANKED].tolist()
+        held_graph = Graph.from_edges(held[:, 0], held[:, 1], size=whole.size, directed=True)
+        vertices = rng.permutation(np.flatnonzero(held_graph.degrees))[:_MAX_RANKED].tolist()
         for prefix, candidate in scorers.items():
             found = candidate.best_new(vertices, whole.partners_of(0), trained_on.neighbours, k)
             recalls = [
-                np.isin(wanted.neighbours(vertex), best).mean()
+                np.isin(held_graph.neighbours(vertex), best).mean()
                 for vertex, (best, _) in zip(vertices, found, strict=True)
             ]
             metrics[f"{prefix}recall_at_k"] = float(np.mean(recalls))

@@ -1,4 +1,7 @@
-"""Records the loss curve during training, and notices when training diverges."""
+"""Record the loss curve during training, and notice when training diverges.
+
+The loss is a sum over *pairs* of vertices, which are the sampled edges and non-edges.
+"""
 
 import math
 

@@ -39,6 +39,7 @@ class CategorySums(nn.Module):
         return torch.from_numpy(rows), Bags.of(offsets, places), Bags.of(*inverse)
 
     def forward(self, rows: Tensor, bags: Bags, inverse: Bags) -> Tensor:
+        """Return the vertices' vectors, of shape (n, dim), from the results of `prepare`."""
         return gather(self.table(rows), bags, inverse)
 
 
@@ -66,6 +67,7 @@ class LabelLoss(nn.Module):
         return torch.from_numpy(rows), torch.from_numpy(self._labels[vertices[rows]].toarray())
 
     def forward(self, vectors: Tensor, batch: Batch, rows: Tensor, targets: Tensor) -> Tensor:
+        """Return the batch's summed loss. `rows` and `targets` are the results of `prepare`."""
         logits = torch.addmm(self.bias, vectors.index_select(0, rows), self.weight)
         if self._exclusive:
             losses = functional.cross_entropy(logits, targets.float(), reduction="none")

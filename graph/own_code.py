@@ -1,4 +1,4 @@
-"""Turns mistakes in a user's sampler, module or loss into errors that point at them."""
+"""Turn mistakes in a user's sampler, module or loss into errors that point at them."""
 
 import traceback
 from collections.abc import Iterator

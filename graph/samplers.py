@@ -1,8 +1,9 @@
 """Samplers, which draw the random subgraphs that a model trains on.
 
 The sampler is part of the model: training minimises the loss expected over its subgraphs, so
-another sampler gives other vectors. Each subgraph's edges are joined by sampled non-edges, which
-are called negatives.
+another sampler gives other vectors. Sampled non-edges, called *negatives*, are added to each
+subgraph's edges. "unigram" negatives pair a vertex with one that is drawn from `Sampler.noise`, and
+"induced" ones are pairs of the subgraph's own vertices.
 """
 
 import itertools
@@ -93,10 +94,10 @@ class Sampler(IterableDataset[Batch]):
 
     @cached_property
     def noise(self) -> NDArray[np.float64]:
-        """The distribution that negatives are drawn from. It sums to 1 on each side.
+        """The distribution that negatives are drawn from. It sums to 1 on each bipartite side.
 
-        A vertex's chance is in proportion to its strength, or to its `inclusion`, raised to
-        `unigram_power`.
+        A vertex's chance is in proportion to its strength (the total weight of its edges), or to
+        its `inclusion`, raised to `unigram_power`.
         """
         graph = self.graph
         counts = graph.undirected.strengths if self.unigram == "degree" else self.inclusion()

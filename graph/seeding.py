@@ -1,4 +1,4 @@
-"""Seeds Torch's random streams, on the CPU and on a GPU."""
+"""Seed Torch's random streams, on the CPU and on a GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

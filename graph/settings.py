@@ -2,6 +2,8 @@
 
 They are built in layers: a base, then the defaults for the kind of start, the model, the optimizer
 and the preset. Each layer overrides those before it, and the user's options override them all.
+
+The *start* is the initial vectors: spectral, random, or warm, which means from a stored model.
 """
 
 from collections.abc import Mapping
@@ -26,7 +28,8 @@ _BY_START: dict[str, GraphSettings] = {
     "warm": {"learning_rate": 0.05, "pairs_per_vertex": 400, "negative_samples": 2},
     "random": {"learning_rate": 0.1, "pairs_per_vertex": 4_000},
 }
-# Someone who chooses the risk should see its effect, so the start is left further behind.
+# The risk is the expected loss, which the sampler and the loss define. Someone who chooses either
+# should see its effect, so training moves further from the start.
 _CHOSEN_RISK: GraphSettings = {"learning_rate": 0.02, "pairs_per_vertex": 2_000}
 # Vertices share their categories' vectors, so each needs fewer pairs: as many as in the paper.
 _CATEGORIES: GraphSettings = {"pairs_per_vertex": 1_300}

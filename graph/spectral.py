@@ -1,7 +1,8 @@
-"""Computes initial vectors from the leading eigenvectors of the normalised adjacency matrix.
+"""Compute initial vectors from the leading eigenvectors of the normalised adjacency matrix.
 
 That matrix is N = S A S, of shape (V, V). A holds the edge weights, and S is diagonal with
-(strength + τ)^-½ for each vertex, where τ is a small share of the mean strength.
+(strength + τ)^-½ for each vertex, where its strength is the total weight of its edges, and τ is a
+small share of the mean strength.
 """
 
 from collections.abc import Callable

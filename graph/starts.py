@@ -1,4 +1,4 @@
-"""Initial vectors that are random, or that come from a stored model. See also `spectral`."""
+"""Make initial vectors that are random, or that come from a stored model. See also `spectral`."""
 
 from typing import NamedTuple
 

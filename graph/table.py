@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from joinfit.graph.ops import apply_rows, gather
 
-_INITIAL_ACCUMULATOR = (
-    1e-4  # Adagrad's sums start here, so a tiny first gradient takes no full step
-)
+# Adagrad's sums start here, so that a tiny first gradient takes no full step.
+_INITIAL_ACCUMULATOR = 1e-4
 
 
 class RowGradients(NamedTuple):
@@ -33,7 +32,7 @@ class Table(nn.Module):
     """
 
     weight: Tensor
-    squares: Tensor
+    squares: Tensor  # (size,) Adagrad's running sum of each row's mean squared gradient
 
     def __init__(self, size: int, dim: int, start: ArrayLike | None = None) -> None:
         super().__init__()

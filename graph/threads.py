@@ -1,4 +1,4 @@
-"""Runs compiled kernels on several threads, and keeps long computations interruptible.
+"""Run compiled kernels on several threads, and keep long computations interruptible.
 
 Python's threads are used, because OpenMP would hang forked DataLoader workers.
 """

@@ -1,4 +1,8 @@
-"""The training loop: stochastic gradient descent on a sampler's batches."""
+"""The training loop: stochastic gradient descent on a sampler's batches.
+
+A batch's *pairs* are its sampled edges and non-edges. A *rank* is one of the processes that
+torchrun starts (see `ranks.py`). The *dense* parameters are all those outside a `Table`.
+"""
 
 import math
 from collections import deque
@@ -76,9 +80,9 @@ class Trainer:
         advance(done)
         self._model.train()
         watch = self.watch
-        computing = 1 if self.device.type == "cuda" else max(1, self.threads // 2)
-        batches = self._batches(done, max(1, self.threads - computing), advance)
-        with _computing(computing, self.device), closing(batches):
+        compute_threads = 1 if self.device.type == "cuda" else max(1, self.threads // 2)
+        batches = self._batches(done, max(1, self.threads - compute_threads), advance)
+        with _computing(compute_threads, self.device), closing(batches):
             for step, (pairs, prepared) in enumerate(batches, done + 1):
                 scale = 1 - (step - 1) / self.steps if self.schedule == "linear" else 1
                 watch.add(step, self._step(self._open(prepared), scale), pairs)

@@ -1,4 +1,4 @@
-"""Moves batches from the host's memory to a device."""
+"""Move batches from the host's memory to a device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +38,7 @@ class Parcel:
         _kernels.pack(self._buffer.numpy(), np.array(parts, np.int64).reshape(-1, 3))
 
     def open(self, device: torch.device) -> Any:
-        """Return the contents on `device`. A tensor that stood twice in them is still one."""
+        """Return the contents on `device`. A tensor that occurs twice is still one object."""
         buffer = self._buffer.to(device, non_blocking=True)
         moved: dict[int, Tensor] = {}
 

@@ -28,7 +28,7 @@ from joinfit.graph.threads import run_in_parallel
 
 Int64Array = NDArray[np.int64]
 
-SURVEY_STEPS = 200_000_000  # spent on counting distinct neighbours: enough for 1e8 pairs
+SURVEY_STEPS = 200_000_000  # the most steps spent counting neighbours: enough for 1e8 pairs
 HELD_EDGES = 200_000  # the most that are held out, or one for every four entries if that is more
 
 
@@ -74,7 +74,7 @@ class TwoStepGraph(Adjacency):
         """
         if len(vertices) >= 2**30:
             raise LimitError("the two sides of a self-join may have 1,073,741,823 rows in all")
-        # A row is one word, its key above its vertex and its side, so one sort orders everything.
+        # A row is one int64, with key, vertex and side from the high bits down, for a single sort.
         words = keys.astype(np.int64) << 32 | vertices
         words <<= 1
         if sides is not None:

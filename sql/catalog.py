@@ -165,15 +165,15 @@ class Catalog:
         return self._snapshot.results(queries)
 
     def _with_stored_definitions(self, tables: dict[str, TableInfo]) -> dict[str, TableInfo]:
-        """Add what any materialised views were made by, which is too costly to ask of all."""
+        """Add the SELECTs behind any materialised views, which the usual look-up leaves out."""
         oids = [str(table.oid) for table in tables.values() if table.kind == "m"]
         if not oids:
             return tables
         found: dict[int, dict[str, Any]] = {}
         for oid, windowed, calls in self._snapshot.rows(_MADE_BY.format(oids=", ".join(oids))):
             if calls:
-                # Looking into it would list the views below it, whose embeddings would count as
-                # read now.
+                # Parsing its definition would look up the views below it, whose embeddings would
+                # then count as read now.
                 found[oid] = {"stored_calls": tuple(calls)}
             else:
                 found[oid] = {"windowed_definition": windowed}

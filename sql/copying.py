@@ -1,8 +1,8 @@
 """Stream a query's rows in their order, by a binary COPY.
 
-Packed blocks (see `packing`) cost the server about as much, but it must sort the rows to cut them
-into blocks. psycopg takes longer over each row of a COPY than the server does, so this module calls
-libpq directly.
+Packed blocks (see `packing`) cost the server about as much as a COPY, but the server must sort the
+rows to cut them into blocks. psycopg takes longer over each row of a COPY than the server does, so
+this module calls libpq directly.
 """
 
 import time

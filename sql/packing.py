@@ -1,7 +1,7 @@
 """Move rows from the server as packed blocks, with no Python object for any row or value.
 
-The server aggregates each column of many rows into one byte string, which NumPy reads in place. For
-a column `x` of floats, the SQL is in essence:
+A *block* is many rows, of which the server aggregates each column into one byte string that NumPy
+reads in place. For a column `x` of floats, the SQL is in essence:
 
     SELECT count(*), string_agg(float8send(x), NULL) FROM (query) packed
 
@@ -165,7 +165,7 @@ def _packed_group(first: Field, *others: Field) -> str:
 
 
 def _packed_null_flags(field: Field) -> str:
-    """Return SQL for the flags that tell NULL from the smallest integer, as which it is sent.
+    """Return SQL for the flags that tell a NULL, sent as the smallest integer, from a real one.
 
     There is a flag only for each row that holds one of the two.
     """

@@ -1,7 +1,8 @@
 """Read one snapshot over several connections.
 
 The user's connection is the leader. Each helper is a thread with a connection of its own, which
-imports the leader's snapshot and takes statements from a shared queue.
+imports the leader's snapshot and takes statements from a shared queue. Only *portable* statements,
+which give the same rows on any such connection, go in that queue. The leader runs the rest.
 """
 
 import threading

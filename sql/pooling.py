@@ -1,9 +1,10 @@
 """Keep a user's settings in the client when a pooler lends each transaction another backend.
 
-A SET would stay on that backend for other clients, and the user's next statement would lack it. So
-each transaction first applies the settings that are kept here. If it rolls back, PostgreSQL undoes
-them. If it commits, the same message reads them back and restores the backend's own, because a
-pooler takes a backend away only between messages.
+A pooler such as PgBouncer shares server processes, or *backends*, among its clients. A SET would
+stay on one backend for other clients, and the user's next statement would lack the setting. So each
+transaction first applies the settings that are kept here. On a rollback, PostgreSQL undoes them. On
+a commit, the protocol message that holds the COMMIT also reads them back and restores the backend's
+own, because a pooler takes a backend away only between messages.
 """
 
 import re

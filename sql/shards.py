@@ -1,6 +1,7 @@
 """Read what a coordinator knows about the tables that it keeps on other servers.
 
-Those are Citus tables, and partitioned tables with postgres_fdw partitions.
+The *coordinator* is the server that joinfit is connected to. The tables are Citus tables, and
+partitioned tables with postgres_fdw partitions.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -14,7 +15,7 @@ from joinfit.sql.snapshot import Snapshot
 Plan = dict[str, Any]  # a node of EXPLAIN (FORMAT JSON)
 
 # In a transaction block Citus keeps each shard on the connection that first read it, and so in
-# that connection's snapshot. It then opens no more, so they must not be opened only by degrees.
+# that connection's snapshot. It then opens no more connections, so slow start is turned off.
 # It refuses a transaction that reads the coordinator's shards both with and without a connection.
 _CITUS_SETTINGS = """
 SELECT set_config('citus.select_opens_transaction_block', 'on', true),

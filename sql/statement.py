@@ -1,4 +1,8 @@
-"""Define statements with binary parameters and settings of their own, and run them."""
+"""Define statements with binary parameters and settings of their own, and run them.
+
+A statement with a large result may be cut into *slices*: several queries that run one after another
+on the same connection, so that the server's buffers stay small.
+"""
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing

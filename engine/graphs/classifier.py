@@ -2,6 +2,9 @@
 
 It learns a vector for each vertex, and then a linear head from the labelled vertices' vectors to
 their labels. With `label_weight` above 0, the labels also shape the vectors.
+
+The *head* is a logistic regression (see `joinfit.graph.labels`). A fit is *cold* if it ignores the
+stored model that `warm_start` names.
 """
 
 from collections.abc import Iterable

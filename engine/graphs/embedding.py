@@ -1,4 +1,7 @@
-"""The model type `node_embedding`, which learns a vector for each vertex from a graph's edges."""
+"""The model type `node_embedding`, which learns a vector for each vertex from a graph's edges.
+
+A bipartite graph has two *sides*, each of which is named after the query's column for it.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The options that all graph models take. `joinfit.graph.settings` fills in those left open."""
+"""The options that graph models take. `joinfit.graph.settings` supplies the other defaults."""
 
 from joinfit.engine.options import Option
 

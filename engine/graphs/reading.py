@@ -1,7 +1,9 @@
 """Read the edges of a graph job.
 
-A query that is a self-join through a shared key is read as its two sides, so that its pairs are
-never listed. Any other query has its rows listed, as does a self-join whose sides cannot be read.
+A self-join through a shared key, such as `baskets a JOIN baskets b USING (basket)`, is read as its
+two *sides*: the rows of `a` and of `b`. The join's own rows, its *pairs*, are then never produced.
+Any other query is *listed*, which means that it is run and all its rows are read. So is a self-join
+whose sides cannot be read.
 """
 
 from collections.abc import Iterator
@@ -30,7 +32,7 @@ _EXPRESSION_ERRORS = ("21", "22", "42", "P0")
 
 
 class Reading:
-    """A job's edge query in one snapshot. Making this chooses how it is read, and reads no edge."""
+    """A job's edge query in one snapshot. Creating it chooses how to read, but reads no edge."""
 
     def __init__(self, job: Job, snapshot: Snapshot) -> None:
         self._job, self._snapshot = job, snapshot

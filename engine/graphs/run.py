@@ -1,4 +1,9 @@
-"""The steps that the training of every graph model shares: read, fit, evaluate and record."""
+"""The steps that the training of every graph model shares: read, fit, evaluate and record.
+
+The *record* is the plain data that is stored for a model. An `IdSpace` is a sorted set of vertex
+ids, and a bipartite graph has one for each of its two *sides*. A *rank* is one of the processes
+that torchrun starts.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,8 +52,8 @@ class GraphRun:
             options["dim"] = self._warm_vertices.vectors.shape[1]
         device = DeviceChoice(options["device"], settle(options)["dim"], ranks, job.notice)
         self.fitter = fitting.GraphFitter(options, job.memory_limit, job, ranks, device)
-        cold = options | {"warm_start": None}
-        self._cold_fitter = fitting.GraphFitter(cold, job.memory_limit, job, ranks, device)
+        cold_options = options | {"warm_start": None}
+        self._cold_fitter = fitting.GraphFitter(cold_options, job.memory_limit, job, ranks, device)
         task = job.query, self.fitter.recipe
         if ranks.on_first(lambda: task) != task:
             raise OptionError(
@@ -126,13 +131,16 @@ class GraphRun:
         keys = zip(stored.sides or [""] * len(stored.ids), stored.ids, strict=True)
         rows = {key: row for row, key in enumerate(keys)}
         pairs = zip(sides, spaces, strict=True)
-        found = np.array(
+        stored_rows = np.array(
             [rows.get((side, id_), -1) for side, space in pairs for id_ in space.texts()]
         )
-        if found.max() < 0:
+        if stored_rows.max() < 0:
             raise OptionError(f"warm_start: model {name} has a vector for none of these ids")
-        self.record.counts["warm_vectors"] = int((found >= 0).sum())
-        return Known(np.flatnonzero(found >= 0).astype(np.int32), stored.vectors[found[found >= 0]])
+        self.record.counts["warm_vectors"] = int((stored_rows >= 0).sum())
+        return Known(
+            np.flatnonzero(stored_rows >= 0).astype(np.int32),
+            stored.vectors[stored_rows[stored_rows >= 0]],
+        )
 
     def fit_cold(self, problem: "GraphProblem") -> "GraphFit":
         """Fit for evaluation, without the `warm_start` model, which may know what is held out."""
@@ -144,7 +152,7 @@ class GraphRun:
         return self._cold_fitter.fit(replace(problem, known=None), held_out=True)
 
     def fit_links(self, problem: "GraphProblem") -> "GraphFit":
-        """GraphFit, and evaluate on held-out edges if `eval_fraction` asks for that."""
+        """Fit, and evaluate on held-out edges if `eval_fraction` asks for that."""
         job, graph, seed = self.job, problem.graph, self.job.options["seed"]
         if not job.options["eval_fraction"]:
             return self.fitter.fit(problem)

@@ -119,7 +119,7 @@ def _sort_conditions(
 
 
 def _with_inner_joins(query: Query, ends: list[SqlText]) -> Query:
-    """Make an outer join that pads an end an inner one, as a row with a NULL end is no edge."""
+    """Turn an outer join that may make an end NULL into an inner one: such a row is no edge."""
     aliases = {end.column[0] for end in ends if end.column}
     padded = [source for source in query.sources if source.on and source.aliases & aliases]
     return replace(
@@ -130,7 +130,10 @@ def _with_inner_joins(query: Query, ends: list[SqlText]) -> Query:
 
 
 def _without_hubs(query: Query, identities: _Identities, exact: ExactColumns) -> list[SqlText]:
-    """Return the filters, with `a.k = o.id AND b.k = o.id` as `a.k = o.id AND a.k = b.k`."""
+    """Rewrite equalities that link the sides through a third table, a *hub*, as direct ones.
+
+    For example, `a.k = o.id AND b.k = o.id` becomes `a.k = o.id AND a.k = b.k`.
+    """
     filters = list(query.filters)
     for i, j in combinations(range(len(filters)), 2):
         one, other = equated_columns(filters[i], exact), equated_columns(filters[j], exact)

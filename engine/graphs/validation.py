@@ -2,6 +2,10 @@
 
 A fault raises `ValueError`, or whatever reading the bad value raises. The registry reports either
 as a damaged model.
+
+The *record* is the plain data that is stored for a model. Its edges are in one of the two layouts
+that `joinfit.graph.adjacency.stored_neighbours` reads. In a bipartite graph, `split` is the first
+vertex of the second side, and in any other it is 0.
 """
 
 from typing import Any

@@ -1,4 +1,8 @@
-"""The base of all trained graph models. Using one needs neither Torch nor the database."""
+"""The base of all trained graph models. Using one needs neither Torch nor the database.
+
+A bipartite graph has two *sides*, each of which is named after the query's column for it. The rows
+of the first side's vectors come before those of the second's.
+"""
 
 import datetime
 from abc import abstractmethod

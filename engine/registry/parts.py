@@ -2,6 +2,10 @@
 
 PostgreSQL refuses COPY into a table under row-level security, so a block of rows travels as one
 parameter for each column, and an INSERT takes them apart.
+
+A *record* is one version of a model, as plain data. The *chosen version* is the one that this
+transaction is writing or reading (see `chosen.py`). An array is stored as *chunks* of its bytes,
+one to a row of `joinfit.model_array`.
 """
 
 import json
@@ -34,7 +38,7 @@ SELECT {VERSION_ID}, name, start, dtype, shape, substr($2::bytea, at + 1, size)
 FROM json_to_recordset($1::json)
      AS chunks (name text, start bigint, dtype text, shape bigint[], at integer, size integer)
 """
-# The head of each array comes with the index, and the rest in round trips of its own.
+# This lists every chunk, but has the bytes of only each array's first ones. _CHUNKS has the rest.
 _ARRAYS = f"""
 SELECT name, start, dtype, shape, length(chunk), CASE WHEN start < %s THEN chunk END
 FROM joinfit.model_array WHERE version_id = {VERSION_ID}

@@ -26,7 +26,11 @@ def store_once(
     overwrite: bool,
     held_back: str | None = None,
 ) -> int | None:
-    """Store a record that was just trained, and return its version. The session is resumable."""
+    """Store a model that was just trained, and return its version.
+
+    Call this inside `session.resumable()`, so that a lost connection is replaced. `held_back` is
+    a reason why the version must not become the current one, if there is any.
+    """
     attempt = 1
     while True:
         with session.bare_connection():

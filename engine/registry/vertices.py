@@ -1,6 +1,9 @@
 """Store a graph model's vertices twice: as a row each for SQL, and as packed arrays for Python.
 
 The server takes ten times as long to send a real[] as to send its bytes.
+
+The *chosen version* is the model version that this transaction is writing (see `chosen.py`). In a
+bipartite graph, a vertex's *side* names the column of the edge query that it came from.
 """
 
 import json

@@ -1,5 +1,9 @@
 """Store weights as blocks of packed bytes, which `joinfit.predict` also searches by level.
 
+A *level* is one value of a category. A *block* is one row of `joinfit.model_weight_block`, which
+holds some consecutive weights with their features' names and their levels. The *chosen version* is
+the model version that this transaction is writing or reading (see `chosen.py`).
+
 Scoring in SQL looks up a category's levels in sorted tables. Such a table is often just a run of
 the weights, already in the order of its levels. Those blocks are then marked with the table's
 number, and nothing is stored twice. Any other table is sorted into blocks of its own, which are

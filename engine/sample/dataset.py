@@ -1,4 +1,9 @@
-"""Yield endless batches of a join's rows, as the query's columns or encoded as tensors."""
+"""Yield endless batches of a join's rows, as the query's columns or encoded as tensors.
+
+The `Population` is the whole join, with each relation's rows kept once (see `population.py`). A
+*chunk* is some joined rows that were drawn from one branch of a UNION ALL, as row numbers in each
+relation. A category's values are its *levels*, and its *codes* are their indices.
+"""
 
 import os
 from abc import abstractmethod
@@ -153,7 +158,7 @@ class Sample(_Batches):
             arrays[features.groups[0].column] = self._levels[-1].take(chunk.label.astype(np.intp))
         for relation, rows in chunk.rows.reach():
             if rows is None:
-                continue  # the chunk's own table has only links
+                continue  # the chunk's own table has no features, only links to the relations
             values = relation.numbers.take(rows, axis=0).T
             numbers.update(zip(relation.number_columns, values, strict=True))
             by_category = relation.codes.take(rows, axis=0).T

@@ -1,4 +1,9 @@
-"""Turn a join's columns into a network's inputs: standardised numbers and indices of levels."""
+"""Turn a join's columns into a network's inputs: standardised numbers and indices of levels.
+
+A *level* is one value of a category, and a *code* is a level's index. The `Population` is the whole
+join (see `population.py`), and a *chunk* is some rows drawn from it, as row numbers in each
+relation.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -88,7 +93,9 @@ class BatchEncoder:
         numbers = np.empty((chunk.rows.size, len(self._columns)), np.float32)
         categories = np.empty((chunk.rows.size, len(self._categories)), np.int64)
         for relation, rows in chunk.rows.reach():
-            if rows is not None:  # the chunk's own table has only links
+            if (
+                rows is not None
+            ):  # the chunk's own table has no features, only links to the relations
                 layout = self._layouts[relation.number_columns, relation.categories]
                 encode_rows(numbers, categories, rows, relation.numbers, relation.codes, *layout)
         for output, indices in self._recodings.items():

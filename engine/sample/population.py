@@ -1,4 +1,10 @@
-"""Read the join that a sample is drawn from, and compute the statistics that standardise it."""
+"""Read the join that a sample is drawn from, and compute the statistics that standardise it.
+
+The join is *factorised*: it is a tree with a `Factor` for each relation, which holds that
+relation's rows once. The *root* is the top of the tree. If it is too large for memory it is
+*spilled* to a file, and read in *windows* of consecutive rows. A *chunk* is some joined rows that
+were drawn.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,8 +45,8 @@ class Population:
 
     columns: dict[str, Column]  # of the query, by name
     features: Features
-    levels: list[list[str | None]]
-    classes: list[str]
+    levels: list[list[str | None]]  # the distinct values of each category
+    classes: list[str]  # the label's values, if it is a class
     samplers: list[JoinSampler]  # one for each branch of a union
     rows: float  # of the join
     # A bigint that float8 would round is also read as a category. This maps that copy's name to

@@ -3,6 +3,9 @@
 A random row of a mapped file brings its neighbours into memory too, so drawing rows one batch at
 a time would soon map the whole file. Instead many batches are drawn ahead, and their rows are
 copied out in one sweep, a window at a time.
+
+The *root* is the relation at the top of the join's tree, and a *window* is a range of its rows. A
+*draw* gives, for some joined rows, their row numbers in the relations.
 """
 
 import sys
@@ -27,7 +30,7 @@ class SpilledRootReader:
     """Copies rows out of roots whose arrays are in a store's file."""
 
     store: ArrayStore
-    window_rows: int  # that may be in memory at once
+    window_rows: int  # how many rows may be in memory at once
 
     def windows(self, root: Factor) -> Iterator[Factor]:
         """Yield copies of all the root's rows, in order."""

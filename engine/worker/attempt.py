@@ -2,6 +2,8 @@
 
 A job may be tried again after its worker dies. So each model is stored in the same transaction that
 marks its statement as done, and that transaction fails if the lease has gone to another worker.
+
+The *lease* is this attempt's exclusive right to the job, which lapses unless the worker renews it.
 """
 
 import re
@@ -138,6 +140,7 @@ class _Journal(Progress):
         self._reported_at = 0.0
 
     def begin(self, statement: Statement, number: int, *, last: bool) -> None:
+        """Start on the job's statement `number`, which counts from 1."""
         self._number, self._last, self.recorded = number, last, False
         self._subject = f"line {statement.line}" if isinstance(statement, Plain) else statement.name
         self.stage("running")
@@ -179,9 +182,11 @@ class _Journal(Progress):
             raise
 
     def add_output(self, text: str) -> None:
+        """Add a line to the output that the job's row has yet to receive."""
         self._output.append(f"{text}\n")
 
     def take_output(self) -> str:
+        """Return the output since the last call, cut to a length that can be stored."""
         text, self._output = "".join(self._output), []
         return _storable(
             text if len(text) <= _MAX_OUTPUT_LENGTH else f"{text[:_MAX_OUTPUT_LENGTH]}...\n"
@@ -233,6 +238,7 @@ class _FencedRegistry(Registry):
 
     @contextmanager
     def _fenced(self) -> Iterator[Connection]:
+        """Open a transaction in which a model and the job's row are changed together."""
         with (
             self._journal.undone_on_failure(),
             self._session.connection() as connection,

@@ -74,7 +74,7 @@ class Lease:
         return f"joinfit job {self.job} {hashlib.sha256(self.token).hexdigest()[:8]}"
 
     def label(self, connection: Connection) -> None:
-        """Mark a connection that was opened before the job was known as this attempt's."""
+        """Give a connection this attempt's `application_name`. It may have been opened earlier."""
         connection.execute(
             "SELECT pg_catalog.set_config('application_name', %s, false)", (self.application_name,)
         )
@@ -97,7 +97,11 @@ class Lease:
         unrepeatable_line: int | None = None,
         failure: str | None = None,
     ) -> None:
-        """Record a step. If the job is no longer ours, this fails, and its transaction with it."""
+        """Record progress in the job's row. If the job is no longer ours, the transaction fails.
+
+        `done` is the number of statements that are complete, and `unrepeatable_line` is the line
+        of one that must not run twice.
+        """
         step = done, finished, model, storable(connection, output), unrepeatable_line, failure
         connection.execute(_ADVANCE, (self.job, self.token, *step))
 

@@ -1,4 +1,8 @@
-"""Run a job in a process of its own, which can be killed at any point and frees all its memory."""
+"""Run a job in a process of its own, which can be killed at any point and frees all its memory.
+
+The worker hands the process a `Lease`, which is its claim on the job and holds the job's script.
+The process sends back lines of progress, and then an `Ending`, which says how the attempt ended.
+"""
 
 import fcntl
 import multiprocessing
@@ -95,7 +99,10 @@ class JobProcess:
 
 
 def _detach(private_files: Iterable[int]) -> None:
-    """Leave signals and connections to the worker, and arrange to die when the worker does."""
+    """Leave signals and connections to the worker, and arrange to die when the worker does.
+
+    `private_files` are the worker's own file descriptors, which the fork has inherited.
+    """
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # the worker hears them too, and hands the job back

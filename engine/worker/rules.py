@@ -24,7 +24,7 @@ def job_statements(script: str) -> list[Statement]:
 
 
 def is_repeatable(statement: Plain) -> bool:
-    """Return whether a second run does no harm: it changes only the session, or no data."""
+    """Return whether plain SQL is safe to run twice: it changes only the session, or no data."""
     keys = [token.key for token in statement.tokens]
     if session_form(statement):
         return _WRITES.isdisjoint(keys)

@@ -1,7 +1,7 @@
 """Warm up a job's process and connection before there is a job.
 
-A forked process copies each page that it first writes, and a new backend has yet to read the
-catalog. Together those take longer than a small job does.
+A forked process copies each memory page that it first writes, and a new PostgreSQL backend has yet
+to read the catalog. Together those take longer than a small job does.
 """
 
 from collections.abc import Callable

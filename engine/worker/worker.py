@@ -1,4 +1,8 @@
-"""The worker, which leases one job at a time and supervises the process that runs it."""
+"""The worker, which leases one job at a time and supervises the process that runs it.
+
+A *lease* is one attempt's exclusive right to a job, which lapses unless the worker's heartbeats
+renew it (see `lease.py`). The *spare* is a process that is forked and warmed up before a job comes.
+"""
 
 import gc
 import logging
@@ -84,7 +88,7 @@ class Worker:
         self._signals, self._signal_writer = socket.socketpair()
 
     def run(self) -> None:
-        """RunJob until SIGTERM or SIGINT, through any number of server restarts."""
+        """Run jobs until SIGTERM or SIGINT, through any number of server restarts."""
         with self._stopped_by_signals():
             with self._connection() as connection:  # a first failure is one of configuration
                 role = connection.info.user

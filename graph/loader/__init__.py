@@ -1,1 +1,1 @@
-"""Reads graphs from PostgreSQL. The rest of `joinfit.graph` needs no database."""
+"""Read graphs from PostgreSQL. The rest of `joinfit.graph` needs no database."""

@@ -1,4 +1,9 @@
-"""Reads the labels, categories or features that a second query gives to a graph's vertices."""
+"""Read the labels, categories or features that a second query gives to a graph's vertices.
+
+A *tag* is a label or a category. Rows arrive in *blocks*, with an array for each column (see
+`blocks.py`). A *side* is one of a bipartite graph's two sets of vertices, or all of any other
+graph.
+"""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -48,9 +53,9 @@ def read_tags(
     blocks = _read(snapshot, option, source, ids.fields + tags.fields, [], memory_limit)
 
     # The blocks number ids as they were met. `finish` maps those numbers to sorted positions.
-    space, id_positions = ids.finish(snapshot)
+    vertex_ids, id_positions = ids.finish(snapshot)
     names, tag_positions = tags.finish(snapshot)
-    vertices, side = _locate(snapshot, option, source, space, named)
+    vertices, side = _locate(snapshot, option, source, vertex_ids, named)
     rows = np.concatenate([vertices[id_positions[block.ids[0]]] for block in blocks])
     columns = np.concatenate([tag_positions[block.ids[1]] for block in blocks])
     in_graph = rows >= 0
@@ -60,7 +65,7 @@ def read_tags(
     used = np.bincount(columns, minlength=len(names)) > 0
     names, columns = names.only(used), (np.cumsum(used, dtype=np.int32) - 1)[columns]
     matrix = csr_array((np.ones(len(rows), bool), (rows, columns)), (named.graph.size, len(names)))
-    strays = space.only(vertices < 0).texts()
+    strays = vertex_ids.only(vertices < 0).texts()
     return Tags(matrix, names, side, strays, sum(block.null_rows for block in blocks))
 
 
@@ -89,8 +94,8 @@ def read_features(
     fields = [field for column in (ids, *array_collectors.values()) for field in column.fields]
     block_rows = _ARRAY_BLOCK_ROWS if arrays else BLOCK_ROWS
     blocks = _read(snapshot, "features", source, fields, numbers, memory_limit, block_rows)
-    space, id_positions = ids.finish(snapshot)
-    vertices, _ = _locate(snapshot, "features", source, space, named)
+    vertex_ids, id_positions = ids.finish(snapshot)
+    vertices, _ = _locate(snapshot, "features", source, vertex_ids, named)
     rows = np.concatenate([vertices[id_positions[block.ids[0]]] for block in blocks])
     in_graph = rows >= 0
     rows = rows[in_graph]

@@ -1,4 +1,8 @@
-"""Reads a query's rows in packed blocks, so that no row becomes a Python object."""
+"""Read a query's rows in packed blocks, so that no row becomes a Python object.
+
+A *block* is many rows, which the server sends as a few byte strings (see `joinfit.sql.packing`).
+Each vertex id in it is replaced by a small integer, which counts the distinct ids as they are met.
+"""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -87,7 +91,7 @@ class Block(NamedTuple):
 
     ids: list[Int32Array]
     numbers: list[NDArray[np.float64]]  # NULL is NaN, and NaN is infinity
-    null_rows: int  # left out for a NULL id
+    null_rows: int  # how many rows were left out for a NULL id
 
 
 def read_blocks(

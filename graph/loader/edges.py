@@ -1,4 +1,9 @@
-"""Reads a query that returns one row for each edge into a `Graph`."""
+"""Read a query that returns one row for each edge into a `Graph`.
+
+The query's first two columns are the edge's *ends*. An `IdSpace` is a sorted set of ids. A
+bipartite graph has one for each end, which are its two *sides*, and any other graph has one for
+both.
+"""
 
 from collections.abc import Callable
 from contextlib import closing

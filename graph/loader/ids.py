@@ -1,7 +1,10 @@
-"""Sets of vertex ids of any SQL type. PostgreSQL decides which ids are equal.
+"""Collect sets of vertex ids of any SQL type. PostgreSQL decides which ids are equal.
 
 Ids other than integers arrive as text. One value may have several spellings, as 1.0 and 1.00 do, so
 the server is asked which texts are the same value.
+
+Each id is given a temporary number when it is first read, and the blocks of rows hold those numbers
+(see `blocks.py`). `IdCollector.finish` then maps them to positions in a sorted `IdSpace`.
 """
 
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ from joinfit.sql._numbering import Numbering
 from joinfit.sql.describe import Column, describe
 from joinfit.sql.snapshot import Snapshot
 
-Origin = tuple[DescribedQuery, int]  # a query's column
+Origin = tuple[DescribedQuery, int]  # a query, and the position of a column that ids were read from
 
 
 def comparable(a: Column, b: Column) -> bool:

@@ -1,4 +1,8 @@
-"""Reads a self-join into a `TwoStepGraph`, from the rows of its sides and not from its pairs."""
+"""Read a self-join into a `TwoStepGraph`, from the rows of its sides and not from its pairs.
+
+In `baskets a JOIN baskets b USING (basket)`, the *sides* are the rows of `a` and of `b`, and the
+*pairs* are the rows of the join, which are far more.
+"""
 
 from collections.abc import Callable
 from contextlib import closing

@@ -1,7 +1,9 @@
-"""Infers from types and foreign keys whether a graph is bipartite.
+"""Infer from types and foreign keys whether a graph is bipartite.
 
 In `SELECT user_id, movie_id FROM ratings`, user 7 and movie 7 are different vertices. In `SELECT
 follower, followed FROM follows`, the two 7s are one.
+
+The query's first two columns are called the *ends* of the edges.
 """
 
 import re
@@ -76,7 +78,8 @@ class LoneKey(NamedTuple):
     """A key that only one end of the edges refers to.
 
     That is weak evidence of two kinds of vertex, because the other end may be of the same kind and
-    only lack the constraint. `keyed` is the first of those ends, and `plain` the second.
+    only lack the constraint. `keyed` is the end that refers to the key, and `plain` is the other,
+    whose position in the query (0 or 1) is `plain_side`.
     """
 
     key: Referent
@@ -102,7 +105,7 @@ class LoneKey(NamedTuple):
             )
 
     def _has_outsiders(self, snapshot: Snapshot, spaces: list[IdSpace]) -> bool:
-        """Return whether the key lacks too many of the plain end's ids for them to be its own."""
+        """Return whether the key lacks so many of the plain end's ids that they are not its own."""
         if not self.key.readable:
             return False
         space = spaces[self.plain_side]
@@ -124,10 +127,10 @@ def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None,
         return f"{a.name} is {a.type_sql} and {b.name} is {b.type_sql}", None
     ends, origins = (a, b), [_behind_views(snapshot, column) for column in (a, b)]
     queries = (_REFERENTS.format(table=c.table_oid, attnum=c.attnum) for c in origins)
-    reach = [[Referent(*row) for row in snapshot.rows(query)] for query in queries]
-    if not all(reach) or set(map(str, reach[0])) & set(map(str, reach[1])):
+    referents = [[Referent(*row) for row in snapshot.rows(query)] for query in queries]
+    if not all(referents) or set(map(str, referents[0])) & set(map(str, referents[1])):
         return None, None  # an end is an expression, or both lead to one key
-    keys = [next((referent for referent in found if referent.is_key), None) for found in reach]
+    keys = [next((referent for referent in found if referent.is_key), None) for found in referents]
     for side, key in enumerate(keys):
         if key is None:
             continue
@@ -135,7 +138,9 @@ def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None,
         evidence = f"{keyed.name} refers to {key} and {other.name}"
         if keys[1 - side]:
             return f"{evidence} to {keys[1 - side]}", None
-        if key.table != reach[1 - side][0].table:  # a key beside its own column, as id and boss are
+        if (
+            key.table != referents[1 - side][0].table
+        ):  # a key beside its own column, as id and boss are
             return f"{evidence} does not", LoneKey(key, keyed, other, 1 - side)
     return None, None
 

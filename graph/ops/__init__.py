@@ -2,6 +2,8 @@
 
 Each runs a Cython kernel on the CPU, and a Triton kernel on CUDA. Tables are contiguous float32
 matrices, and row numbers are int32.
+
+A *bag* is a list of row numbers whose rows are added up (see `batch.Bags`).
 """
 
 from importlib import import_module

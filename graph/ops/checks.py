@@ -1,4 +1,4 @@
-"""What each kernel requires of its arguments, on any device.
+"""Check what each kernel requires of its arguments, on any device.
 
 The kernels read memory through raw pointers, and a user's module can call them. Without these
 checks, a tensor of another layout or type would give wrong numbers and no error.

@@ -1,4 +1,7 @@
-"""The operations' kernels on the CPU. Their results do not depend on the number of threads."""
+"""The CPU's kernels for `graph.ops`. Their results do not depend on the number of threads.
+
+A *bag* is a list of row numbers, which are its *members*.
+"""
 
 import numpy as np
 import torch

@@ -1,6 +1,7 @@
-"""The operations' kernels on CUDA, in Triton.
+"""The CUDA kernels for `graph.ops`, written in Triton.
 
-None uses atomics. None waits for the device, except to check row numbers that were computed there.
+No kernel uses atomics. No call waits for the device, except to check row numbers that were computed
+there. A *bag* is a list of row numbers, which are its *members*.
 """
 
 # Triton reads a kernel's annotations as its own types, and has no stubs.
