@@ -6,7 +6,8 @@ from joinfit.planner.parse.text import SqlText
 from joinfit.planner.passes.state import PlanState
 from joinfit.planner.physical.sampling import spread_sample
 from joinfit.planner.probes import quantiles
-from joinfit.planner.tree.node import smallest_node_for
+from joinfit.planner.task import FallbackLevel
+from joinfit.planner.tree.node import Node, smallest_node_for
 from joinfit.sql.quoting import literal
 
 SHARE_BEFORE_VALIDATION = 0.8  # of the training rows, when they are cut in order
@@ -27,8 +28,13 @@ def choose_validation_rows(state: PlanState) -> None:
     samples = []
     for branch in state.branches:
         value = state.outputs(branch.query)[split.column]
-        node = smallest_node_for(branch.query, value)
-        node.filters.append(SqlText.of(value.wrapped(), f"< {literal(str(split.held_from))}"))
-        samples.append(spread_sample(node, SqlText.of(value, "AS value")))
+        if state.request.fallback == FallbackLevel.NONE:
+            node = smallest_node_for(branch.query, value)
+        else:  # The value may be what failed, on a row that the join drops.
+            node = Node(branch.query.sources, list(branch.query.filters))
+        # As a filter, this could be pushed down to rows that the join drops.
+        is_training = SqlText.of(value.wrapped(), f"< {literal(str(split.held_from))}")
+        item = SqlText.of("CASE WHEN", is_training, "THEN", value, "END AS value")
+        samples.append(spread_sample(node, item))
     [cut] = quantiles(state.server, " UNION ALL ".join(samples), [SHARE_BEFORE_VALIDATION])
     state.request = replace(state.request, split=replace(split, validated_from=cut))

@@ -175,3 +175,13 @@ def test_the_default_penalty_respects_groups(pg, db):
     options = {"l2_reg": None, "id_columns": ["g"]}
     by_row = train(db, "TABLE t", **options)
     assert train(db, "TABLE t", split_by=["g"], **options).l2_reg > 30 * by_row.l2_reg
+
+
+def test_a_split_column_may_fail_on_rows_that_the_join_drops(pg, db):
+    pg.execute("""DROP TABLE IF EXISTS readings, sensors;
+        CREATE TABLE readings AS SELECT i AS id, i % 50 AS n, sin(i) AS y
+        FROM generate_series(1, 500) i;
+        CREATE TABLE sensors AS SELECT id FROM readings WHERE n > 0""")
+    query = "SELECT y, ln(n) AS s FROM readings JOIN sensors USING (id)"
+    options = {"model_type": "linear_reg", "label": "y", "split_column": "s", "eval_from": 3.7}
+    assert db.train(None, query, **options).record.counts["held_out_rows"] == 90
