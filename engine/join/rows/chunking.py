@@ -1,4 +1,9 @@
-"""Cut one tree of a factorised join into chunks, which hold all its rows or a sample of them."""
+"""Cut one tree of a factorised join into chunks, which hold all its rows or a sample of them.
+
+A *chunk* is some joined rows of one fold (see `feature_table.py`). A `Factor` is one relation of
+the join with its subtree (see `factor.py`). The root arrives in *parts*, each with rows of one
+fold.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

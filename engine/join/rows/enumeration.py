@@ -1,5 +1,9 @@
 """Enumerate the rows of a factorised join, and make chunks of them.
 
+A *factor* is one relation of the join (see `factor.py`), and a *chunk* is some joined rows of one
+fold. A factor is *single* if a row of its parent joins just one row of its subtree, as with a
+dimension. A *star* is a factor whose children are all single.
+
 A joined row is identified by which row it takes from each factor, so no feature is copied to list
 it. Single factors need no choice, because their parent's row implies theirs.
 """

@@ -1,8 +1,9 @@
 """Hold rows of a join in normalised form: each relation's features, and links between them.
 
-For sales joined to stores, a chunk's table has the sales' own features, and a link with the row
-number of each sale's store. The stores' features are in a table of their own, which all the chunks
-share. So a model can do a store's part of the work once, and look the result up for each sale.
+The join's rows are cut into *chunks*. For sales joined to stores, a chunk's table has the sales'
+own features, and a link with the row number of each sale's store. The stores' features are in a
+table of their own, which all the chunks share. So a model can do a store's part of the work once,
+and look the result up for each sale.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,9 +16,8 @@ from numpy.typing import NDArray
 from joinfit.engine.arrays import Floats
 
 Codes = NDArray[np.int32]
-Keep = Callable[
-    [NDArray[Any]], NDArray[Any]
-]  # returns the array, or a copy that is stored elsewhere
+# Returns the array that it is given, or a copy that is stored elsewhere, as `ArrayStore.keep` does.
+Keep = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class Link(NamedTuple):
@@ -57,15 +57,16 @@ class FeatureTable:
         )
 
     def walk(self) -> Iterator["FeatureTable"]:
-        """Yield the relations below it, children first, and then itself."""
+        """Yield the relations below this one, children first, and then this one."""
         for link in self.links:
             yield from link.relation.walk()
         yield self
 
     def reach(self, rows: Codes | None = None) -> Iterator[tuple["FeatureTable", Codes | None]]:
-        """Yield itself and each relation below it, with the row there for each of its `rows`.
+        """Follow the links from some `rows` of this table to every relation below it.
 
-        None stands for all of its own rows, in order.
+        Yield this table and each of those relations, with the row there that each of `rows`
+        reaches. None stands for all of this table's rows, in order.
         """
         yield self, rows
         for relation, linked in self.links:
@@ -99,9 +100,9 @@ class Chunk:
         table, label = self.rows, self.label[rows]
         links = tuple(Link(relation, linked[rows]) for relation, linked in table.links)
         numbers, codes = table.numbers[rows], table.codes[rows]
-        some = replace(table, size=len(label), numbers=numbers, codes=codes, links=links)
+        taken = replace(table, size=len(label), numbers=numbers, codes=codes, links=links)
         weights = None if self.weights is None else self.weights[rows]
         label_rows = self.label_rows
         if label_rows is not None:
             label_rows = Link(label_rows.relation, label_rows.rows[rows])
-        return Chunk(some, self.fold, label, weights, label_rows)
+        return Chunk(taken, self.fold, label, weights, label_rows)

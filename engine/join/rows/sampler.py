@@ -1,7 +1,10 @@
-"""Draw uniform rows of a factorised join, at a cost for each that does not depend on its size.
+"""Draw rows of a factorised join uniformly, at a cost that does not grow with the join's size.
+
+Each relation is a `Factor`, whose rows are grouped by join key into *entries* (see `factor.py`).
 
 A draw goes down the tree. Within the entry that its parent's row joins, each row is chosen in
 proportion to the size of its own join with its subtree. Every joined row is then equally likely.
+`_drawing.pyx` explains the *guide tables* that make each choice quick.
 """
 
 import numpy as np

@@ -216,13 +216,16 @@ def _choose_edges(sample: Floats, feature: Feature, max_bins: int) -> Floats:
 def _choose_cuts(values: Floats, max_bins: int) -> Ints:
     """Return the positions in sorted values after which a new bin starts.
 
-    Quantiles alone would put a rare code, such as -99999, in one bin with its neighbours. So some
-    cuts go to the two ends and to the strongest gaps and jumps, and the rest are quantiles.
+    Quantiles alone would put a rare sentinel, such as -99999, in one bin with its neighbours. So
+    some cuts go to the two ends and to the strongest gaps and jumps, and the rest are quantiles.
+
+    A *gap* is an unusually wide step between neighbouring values. A *jump* is where one value is
+    several times as common as its neighbour.
     """
     if np.count_nonzero(values[1:] != values[:-1]) < max_bins:
         return quantile_cuts(values, max_bins)
     special: set[int] = set()
-    if max_bins >= 4 * _BINS_PER_BREAK:  # a code is usually the least or the greatest value
+    if max_bins >= 4 * _BINS_PER_BREAK:  # a value like -99999 is usually at one end
         special.add(int(np.searchsorted(values, values[0], "right")) - 1)
         special.add(int(np.searchsorted(values, values[-1])) - 1)
     for breaks in find_breaks(values, max_bins):

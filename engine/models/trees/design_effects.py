@@ -88,15 +88,15 @@ def _sample_labels(
 
 def _codes(rows: Mapping[Chunk, Codes], category: int) -> Iterator[Codes]:
     """Yield a category's codes in some rows of each chunk."""
-    for chunk, some in rows.items():
-        for relation, reached in chunk.rows.reach(some):
+    for chunk, chunk_rows in rows.items():
+        for relation, reached in chunk.rows.reach(chunk_rows):
             if category in relation.categories:
                 yield relation.codes[reached, relation.categories.index(category)]
                 break
 
 
 def _by_bin(labels: Ints, row_bins: NDArray[np.uint16], bin_count: int) -> Floats:
-    """Return D for each bin. One that the sample missed gets the D of all the bins together."""
+    """Return D for each bin. A bin that the sample missed gets the D of all the bins together."""
     pairs, copies = np.unique(labels * bin_count + row_bins, return_counts=True)
     squares = np.bincount(pairs % bin_count, copies**2, bin_count)
     rows = np.bincount(row_bins, minlength=bin_count)

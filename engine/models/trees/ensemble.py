@@ -1,4 +1,8 @@
-"""The loop that adds trees to an ensemble, and the conversion of the result to a stored forest."""
+"""The loop that adds trees to an ensemble, and the conversion of the result to a stored forest.
+
+A *method* says what each tree is fitted to, and how the trees combine (see `methods/base.py`). A
+*round* adds to every output once, which may take a tree for each class.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

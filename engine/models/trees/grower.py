@@ -3,6 +3,9 @@
 Each pass over the chunks moves the rows through the latest splits (`_partition`) and sums the
 histograms of the new nodes (`_histograms`). Those are searched for the next splits (`_splits`),
 and the tree then schedules the next pass (`_tree`).
+
+A *chunk* is some of the join's rows. A tree's *bag* is the random share of the rows that it is
+fitted to. A *message* sums a node's gradients for each row of a dimension (see `_histograms.pyx`).
 """
 
 from collections.abc import Callable, Mapping
@@ -154,20 +157,20 @@ class Grower:
     def grow(self, seed: int) -> GrownTree:
         """Grow a tree on the targets that were set since the last one."""
         tree, histograms = self._tree, self._histograms
-        fitted, self._target_bounds = self._target_bounds, {}
-        rows = sum(chunk.rows.size for chunk in fitted)
-        largest_gradient, largest_hessian = np.max(list(fitted.values()), axis=0)
+        bounds_by_chunk, self._target_bounds = self._target_bounds, {}
+        rows = sum(chunk.rows.size for chunk in bounds_by_chunk)
+        largest_gradient, largest_hessian = np.max(list(bounds_by_chunk.values()), axis=0)
         histograms.choose_units(largest_gradient, largest_hessian, rows)
         tree.start(seed, rows)
 
         def sum_root(thread: int, chunk: Chunk) -> None:
             self._draw_bag(chunk, seed + self._chunk_indices[chunk])
-            if chunk in fitted:
+            if chunk in bounds_by_chunk:
                 histograms.add_chunk(thread, self._partitions[chunk])
 
         def sum_children(thread: int, chunk: Chunk) -> None:
             self._partitions[chunk].route(tree, self._scratch[thread])
-            if chunk in fitted:
+            if chunk in bounds_by_chunk:
                 histograms.add_chunk(thread, self._partitions[chunk])
 
         self._run_pass(sum_root)
@@ -181,7 +184,7 @@ class Grower:
         if not self._bin_count:  # with no features, there is no histogram to take the sums from
             root_sums = np.zeros((1, 1 + self._outputs))
             for chunk, partition in self._partitions.items():
-                if chunk in fitted:
+                if chunk in bounds_by_chunk:
                     partition.sum_leaves(root_sums)
             hessians, gradients = root_sums[:, :1], root_sums[:, 1:]
         return GrownTree(nodes, left_bins, hessians, gradients)

@@ -1,5 +1,7 @@
 """Parallel passes over the chunks of a join, which a timeout or a cancel can stop.
 
+A *chunk* is some of the join's rows, all of one fold.
+
 The rows that a pass has work for may all lie in a few chunks. So threads do not take fixed shares
 of the chunks, as they do in `JoinRows.reduce`. Each takes the next chunk from a common queue.
 """

@@ -16,7 +16,7 @@ _LARGEST_COUNT = 2**31 - 1
 
 
 class RowCounts(NamedTuple):
-    """How many rows each row stands for, according to its sample weight."""
+    """How many rows each of the query's rows stands for, according to its sample weight."""
 
     by_chunk: dict[Chunk, Codes]  # whole numbers from 1; empty if every row stands for one
     mean: float

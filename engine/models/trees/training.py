@@ -99,7 +99,8 @@ class TreeTrainer:
             min_hessian=_MIN_HESSIAN * row_weight,
             few_levels=few_levels,
             step_size=settings.learning_rate * settings.row_fraction,
-            # A bag that has a row has each of the row's copies with the chance `row_fraction`.
+            # If a tree's bag of rows has one copy of a label, it has each other copy with the
+            # chance `row_fraction`.
             design_effects=1 + (effects - 1) * settings.row_fraction,
         )
 
