@@ -54,9 +54,8 @@ class Session:
         self._has_run_statements = False
         self._pooled: PooledSettings | None = None
         self._custom_names: set[str] = set()
-        self._settings: (
-            SessionSettings | None
-        ) = {}  # None if they may have changed since they were read
+        # This is None if the settings may have changed since they were read.
+        self._settings: SessionSettings | None = {}
         self._temporary_tables: list[str] = []
 
     @contextmanager

@@ -147,9 +147,8 @@ class _Journal(Progress):
 
     def mark_unrepeatable(self, connection: Connection, line: int) -> None:
         """Commit that the job may not be tried again, before SQL that is unsafe to repeat."""
-        if (
-            not self._marked_unrepeatable
-        ):  # BEGIN is such SQL, so no rollback can take the mark away
+        # BEGIN counts as such SQL, so no rollback can take the mark away.
+        if not self._marked_unrepeatable:
             self.lease.advance(connection, unrepeatable_line=line)
             self._marked_unrepeatable = True
 

@@ -138,9 +138,8 @@ def why_bipartite(snapshot: Snapshot, a: Column, b: Column) -> tuple[str | None,
         evidence = f"{keyed.name} refers to {key} and {other.name}"
         if keys[1 - side]:
             return f"{evidence} to {keys[1 - side]}", None
-        if (
-            key.table != referents[1 - side][0].table
-        ):  # a key beside its own column, as id and boss are
+        # A key in the other end's own table, as `id` is beside `boss`, is no evidence.
+        if key.table != referents[1 - side][0].table:
             return f"{evidence} does not", LoneKey(key, keyed, other, 1 - side)
     return None, None
 
