@@ -73,7 +73,8 @@ def plan_and_read(
     """Return the result of calling `read` on the query's trees, and the attempt that succeeded."""
     while True:
         try:
-            return job.read(partial(_try_once, job, choose, read, attempt)), attempt
+            with shapes_named(job.query, job.read):
+                return job.read(partial(_try_once, job, choose, read, attempt)), attempt
         except RecursionError:
             raise LimitError(
                 "the query is nested too deeply to be planned: store an inner part of it in a table"
@@ -127,7 +128,7 @@ def _try_once(
     levels = [Levels(f.column, f.kind == "boolean", budget) for f in features.coded]
     context = ScanContext(snapshot, features, levels, attempt.execution, job.memory_limit)
     try:
-        with translated_errors(), shapes_named(job.query, snapshot):
+        with translated_errors():
             with job.stage("planning the query"):
                 trees = plan(request, catalog)
             for tree in trees:

@@ -4,8 +4,9 @@ A bulk read gives the first element of such an array as NaN, which is cheap but 
 Only once that has raised an error is the server asked which fault it was.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from joinfit.errors import DataError
 from joinfit.planner.features.roles import BadArray, Feature
@@ -47,16 +48,26 @@ def shape_message(feature: Feature, array: SqlText) -> str:
 
 
 @contextmanager
-def shapes_named(query: str, snapshot: Snapshot) -> Iterator[None]:
-    """Turn a `BadArray` error into one that names the array's fault, if its shape is wrong."""
+def shapes_named(
+    query: str, read: Callable[[Callable[[Snapshot], str | None]], str | None]
+) -> Iterator[None]:
+    """Turn a `BadArray` error into one that names the array's fault, if its shape is wrong.
+
+    `read` runs a function in a new snapshot. The one that met the error cannot serve, because
+    cancelling its statement has aborted its transaction.
+    """
     try:
         yield
     except BadArray as error:
-        name = error.feature.column
-        column = next(c for c in describe(snapshot, query, check=False) if c.name == name)
-        message = shape_message(error.feature, as_array(SqlText.of(identifier(name)), column))
-        found = snapshot.rows(
-            f"SELECT message FROM (SELECT {message} AS message FROM (\n{query}\n) q OFFSET 0) q"
-            " WHERE message IS NOT NULL LIMIT 1"
-        )
-        raise DataError(found[0][0]) if found else error from None
+        message = read(partial(_first_bad_shape, query, error.feature))
+        raise DataError(message) if message else error from None
+
+
+def _first_bad_shape(query: str, feature: Feature, snapshot: Snapshot) -> str | None:
+    column = next(c for c in describe(snapshot, query, check=False) if c.name == feature.column)
+    message = shape_message(feature, as_array(SqlText.of(identifier(column.name)), column))
+    found = snapshot.rows(
+        f"SELECT message FROM (SELECT {message} AS message FROM (\n{query}\n) q OFFSET 0) q"
+        " WHERE message IS NOT NULL LIMIT 1"
+    )
+    return found[0][0] if found else None

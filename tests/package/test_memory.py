@@ -147,8 +147,8 @@ def test_a_sample_from_a_file_is_the_same_as_from_memory(db, sales, monkeypatch,
     monkeypatch.setattr(population, "row_bytes", lambda _: 4000)
     monkeypatch.setattr(dataset, "_DRAWN_ROWS", 100)
     swept = db.sample(query, label="y", batch_size=50, memory_limit="64kB")
-    assert held._population.sweeper is None
-    assert swept._population.sweeper.store.streamed
+    assert held._population.spilled is None
+    assert swept._population.spilled.store.streamed
     for pair in ((held, swept), (held.encoded(), pickle.loads(pickle.dumps(swept.encoded())))):
         for wanted, found in islice(zip(*pair, strict=True), 50):
             for name, column in wanted.items():

@@ -49,19 +49,19 @@ def scores(job: Job, predictor: Predictor) -> Floats:
     def read(snapshot: Snapshot, cautiously: bool) -> list[Floats]:
         scan = OrderedScan(snapshot, job.query, may_cut=not cautiously)
         check_columns(predictor, predictor.inputs, scan.columns)
-        with shapes_named(job.query, snapshot):
-            if suits_server and not cautiously:
-                return _score_in_server(scan, predictor, present)
-            return _score_in_client(scan, predictor, present)
+        if suits_server and not cautiously:
+            return _score_in_server(scan, predictor, present)
+        return _score_in_client(scan, predictor, present)
 
-    try:
-        with translated_errors(predictor.features):
-            blocks = job.read(partial(read, cautiously=False))
-    except QueryError as error:
-        if not str(error.sqlstate).startswith(_SERVER_LIMITS):
-            raise
-        # Reading by COPY and scoring in NumPy has neither limit.
-        blocks = job.read(partial(read, cautiously=True))
+    with shapes_named(job.query, job.read):
+        try:
+            with translated_errors(predictor.features):
+                blocks = job.read(partial(read, cautiously=False))
+        except QueryError as error:
+            if not str(error.sqlstate).startswith(_SERVER_LIMITS):
+                raise
+            # Reading by COPY and scoring in NumPy has neither limit.
+            blocks = job.read(partial(read, cautiously=True))
     warn_of_nulls(predictor.features, present, sum(map(len, blocks)))
     return np.concatenate([np.empty((0, predictor.form.width)), *blocks])
 

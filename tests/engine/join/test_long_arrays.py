@@ -39,3 +39,14 @@ def test_another_shape_is_refused(db, pg, other):
     for use in (model.predict, lambda query: train(db, query)):
         with pytest.raises(DataError, match="not a list of 40"):
             use(query)
+
+
+@pytest.mark.parametrize("model_type", ["linear_reg", "decision_tree"])
+def test_a_bad_shape_is_named_while_the_server_is_still_sending(db, pg, model_type):
+    pg.execute("""DROP TABLE IF EXISTS many; CREATE TABLE many AS
+        SELECT i AS k, i % 7 AS y, ARRAY[i, i % 3] AS v FROM generate_series(1, 300000) i""")
+    model = train(db, "SELECT y, v FROM many WHERE k < 100", model_type=model_type)
+    query = "SELECT y, CASE WHEN k = 30 THEN v[:1] ELSE v END AS v FROM many"
+    for use in (model.predict, model.evaluate, lambda q: train(db, q, model_type=model_type)):
+        with pytest.raises(DataError, match="not a list of 2"):
+            use(query)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joinfit.engine.join.rows import read
+from joinfit.engine.scoring.metrics import from_query
 from joinfit.errors import DataError
 from tests.engine.scoring.rows import LABELS
 
@@ -34,7 +34,7 @@ def test_the_metrics_are_those_of_the_rows(db, monkeypatch, model_type, label, o
     unseen = f"CASE WHEN id < 20 THEN 'new' ELSE {LABELS[label]} END"
     select = rows(unseen if label == "three" else LABELS[label])
     with monkeypatch.context() as patch:
-        patch.setattr(read, "blocks", lambda *_: pytest.fail("rows were read"))
+        patch.setattr(from_query, "read_rows", lambda *_: pytest.fail("rows were read"))
         found = model.evaluate(select)
     model.record.options["execution"] = "client"
     wanted = model.evaluate(select)
