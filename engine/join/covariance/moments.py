@@ -124,6 +124,9 @@ class Moments:
         moves = self.shifts - shifts
         if not moves.any():
             return self
+        # A column that is all NULL has nothing to move. Its count of values may hold a trace of
+        # rounding, which a large move would magnify.
+        moves[self.column_stats(self.folds).all_null] = 0
         squares = self.numbers(self.folds).diagonal()[VALUES]
         folds = {fold: _add_to_values(sigma, moves) for fold, sigma in self.folds.items()}
         moved = self.moved + np.where(moves != 0, squares, 0)

@@ -79,6 +79,13 @@ def test_sums_equal_those_of_the_materialised_join(pg, session):
     check_schema()
 
 
+@pytest.mark.parametrize("number", [248, 1130])
+def test_schemas_on_which_a_longer_run_found_a_fault(pg, session, number):
+    schema = load_schema(pg, number)
+    for query in range(QUERIES_PER_SCHEMA):
+        check_case(pg, session, schema, Random(f"{number} {query}"))
+
+
 def load_schema(pg, number):
     schema = random_schema(Random(number))
     pg.execute("SET jit = off; DROP SCHEMA public CASCADE; CREATE SCHEMA public")
