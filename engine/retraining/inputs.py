@@ -10,25 +10,12 @@ from contextlib import contextmanager
 from importlib.resources import files
 
 from joinfit.engine.job import Job
-from joinfit.sql.changes import FIRST_USER_OID
 from joinfit.sql.describe import no_rows
-from joinfit.sql.pipeline import Command, Row
+from joinfit.sql.pipeline import Command
 from joinfit.sql.quoting import literal
 from joinfit.sql.snapshot import Snapshot
 
 _USED = (files(__package__) / "inputs.sql").read_text(encoding="utf-8")
-# Parsing a query locks every relation that it reads, also through views and policies. Ordinary
-# tables and built-in functions have nothing to record, so most jobs never need `_USED`.
-_CANDIDATES = """
-SELECT ARRAY(
-    SELECT oid FROM pg_catalog.pg_class
-    WHERE oid = ANY (ARRAY(SELECT relation FROM pg_lock_status() WHERE pid = pg_backend_pid()))
-      AND (relkind = 'v' OR relrowsecurity OR relpersistence = 't')
-), EXISTS (
-    SELECT FROM pg_catalog.pg_proc
-    WHERE oid >= {first_user_oid} AND strpos(lower({queries}), lower(proname COLLATE "default")) > 0
-)
-"""
 # A worker that logs in as this role starts with the settings of ALTER ROLE and ALTER DATABASE.
 _SETTINGS_OF_THIS_SESSION = """
 SELECT name FROM unnest(ARRAY[{names}]::text[]) name
@@ -59,15 +46,10 @@ def recording_inputs(job: Job, queries: Mapping[str, str], snapshot: Snapshot) -
     worker would lack, in words for an error message.
     """
     commands: list[Command] = [(no_rows(query), None) for query in queries.values()]
-    text = "\n".join(queries.values())
-    commands.append((_CANDIDATES.format(queries=literal(text), first_user_oid=FIRST_USER_OID), ()))
+    commands.append((_USED.format(queries=literal("\n".join(queries.values()))), ()))
     snapshot.postpone(commands)
     yield
-    *descriptions, [(locked, may_call_functions)] = snapshot.postponed_results()
-    used: list[Row] = [("query", "", False, text)]
-    if locked or may_call_functions:
-        oids = ", ".join(map(str, locked))
-        used = snapshot.rows(_USED.format(queries=literal(text), locked=oids))
+    *descriptions, used = snapshot.postponed_results()
 
     job.facts["columns"] = {
         key: [name for name, *_ in description]

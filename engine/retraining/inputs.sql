@@ -1,6 +1,6 @@
--- Lists the relations and functions that some queries use, directly or not, given the relations
--- that parsing them has locked. Each row has a kind, a name, whether the object is temporary, and
--- the SQL that runs when it is used.
+-- Lists the relations and functions that some queries use, directly or not. The queries must have
+-- been parsed earlier in this transaction. Each row has a kind, a name, whether the object is
+-- temporary, and the SQL that runs when it is used.
 WITH RECURSIVE relations AS NOT MATERIALIZED (
     SELECT c.oid, CASE relkind WHEN 'v' THEN 'view' ELSE 'table' END AS kind, relname AS name,
            relpersistence = 't' AS is_temporary,
@@ -18,7 +18,9 @@ WITH RECURSIVE relations AS NOT MATERIALIZED (
 ), used (kind, name, is_temporary, sql) AS (
     SELECT 'query', ''::name, false, {queries}::text COLLATE "C"
     UNION
-    SELECT kind, name, is_temporary, sql FROM relations WHERE oid = ANY (ARRAY[{locked}]::oid[])
+    -- Parsing a query locks every relation that it reads, also through views and policies.
+    SELECT kind, name, is_temporary, sql FROM relations
+    WHERE oid = ANY (ARRAY(SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid()))
     UNION
     -- A function's body may be only text, so calls, and what a body reads, are found by name.
     SELECT found.* FROM used, LATERAL (

@@ -17,7 +17,7 @@ def _migrated(db):
 def spare(pg):
     """Its backend, once it has begun to rehearse."""
     query = """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
-        AND application_name = 'joinfit spare' AND query LIKE '%pg_locks%'"""
+        AND application_name = 'joinfit spare' AND query LIKE '%pg_lock%'"""
     return until(lambda: pg.execute(query).fetchone())[0]
 
 
