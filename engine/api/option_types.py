@@ -105,7 +105,7 @@ class ClassOptions(TypedDict, total=False):
     class_weight: Literal["balanced"] | Mapping[Any, float] | None
     """A weight for each of some classes, or "balanced" to give all the same total weight."""
     positive_class: Constant | None
-    """Of two classes, the one that precision, recall and `threshold` are about."""
+    """The class that precision, recall and `threshold` are about, when there are two."""
     threshold: float | None
     """The probability above which the positive class is predicted. The default is 0.5."""
 

@@ -6,6 +6,7 @@ training records those settings, and scoring refuses a session in which they dif
 """
 
 from joinfit.planner.probes import ServerProbes, evaluate
+from joinfit.sql.changes import FIRST_USER_OID
 from joinfit.sql.describe import Column
 
 # For each setting, an expression whose text is the same in any two sessions that write alike.
@@ -28,14 +29,13 @@ _SETTING_BY_TYPE = {
     "money": "lc_monetary",
     "_money": "lc_monetary",
 }
-_FIRST_USER_OID = 16384
 
 
 def of_levels(column: Column, server: ServerProbes) -> dict[str, str]:
     """Return the probe's result for each setting that would rename a category's levels."""
     if column.type_name in _SETTING_BY_TYPE:
         return _probe([_SETTING_BY_TYPE[column.type_name]], server)
-    if column.category in ("C", "R") and column.type_oid >= _FIRST_USER_OID:
+    if column.category in ("C", "R") and column.type_oid >= FIRST_USER_OID:
         return _probe(list(PROBES), server)  # a composite or range may be made of any type
     return {}
 
